@@ -1,0 +1,5 @@
+import sys
+
+from feasible_mass.commands import main
+
+sys.exit(main())

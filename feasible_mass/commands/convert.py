@@ -1,0 +1,47 @@
+"""Convert a public training set to TRL's conversational form."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+from feasible_mass.data import acebench, seal_tools
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.files import refuse_to_overwrite, write_records
+from feasible_mass.data.schemas import call_problem
+from feasible_mass.errors import InputError
+
+_CONVERTERS = {"seal-tools": seal_tools.convert, "acebench": acebench.convert}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", choices=_CONVERTERS)
+    parser.add_argument("folder", type=Path, help="Seal-Tools_Dataset, or data_all/data_en")
+    parser.add_argument("--out", type=Path, required=True, help="a JSON Lines file")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    skipped_file = arguments.out.with_suffix(".skipped.jsonl")
+    for path in (arguments.out, skipped_file):
+        refuse_to_overwrite(path, arguments.overwrite)
+    try:
+        converted = list(_CONVERTERS[arguments.name](arguments.folder))
+    except (KeyError, IndexError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{arguments.folder}: a record is not as {arguments.name} publishes it ({error!r}). "
+            "Give the folder unchanged."
+        ) from None
+
+    kept, skipped = [], []
+    for source, example in converted:
+        if isinstance(example, InputError):
+            skipped.append({"source": source, "reason": str(example)})
+        elif problem := call_problem(example.calls, example.schemas):
+            skipped.append({"source": source, "reason": "a call is invalid", "detail": problem})
+        else:
+            kept.append(as_record(example))
+    write_records(arguments.out, kept)
+    write_records(skipped_file, skipped)
+    print(f"Wrote {len(kept)} examples to {arguments.out}.")
+    print(f"Skipped {len(skipped)}, listed in {skipped_file}.")
+    for reason, count in Counter(record["reason"] for record in skipped).most_common():
+        print(f"{count:6}  {reason}")

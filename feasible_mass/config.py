@@ -1,0 +1,75 @@
+"""A recipe: one flat YAML file in TRL's keys, plus the few that are this project's own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from feasible_mass.errors import InputError
+from feasible_mass.records import Json
+
+DEFAULT_CONFIG = "configs/toolcall.yaml"
+
+
+@dataclass
+class PipelineArguments:
+    """Data and decoding. The remaining keys are TRL's."""
+
+    dataset_name: list[str] = field(
+        default_factory=list, metadata={"help": "training files, or synthetic:train"}
+    )
+    eval_data: list[str] = field(
+        default_factory=list, metadata={"help": "what `compare` reads without --data"}
+    )
+    tool_choice: Literal["required", "auto"] = field(
+        default="required", metadata={"help": "auto also allows a reply in plain text"}
+    )
+    parallel_tool_calls: bool | None = field(
+        default=None, metadata={"help": "unset: true for a file with a reference of several calls"}
+    )
+    max_new_tokens: int | None = field(
+        default=None, metadata={"help": "unset: 128, or more where a file's references need it"}
+    )
+    decode_batch_size: int = field(default=32, metadata={"help": "most prompts decoded at once"})
+
+
+def find_config(name: str) -> Path:
+    """A recipe that ships with the package is found from any folder, unless one lies there too."""
+    path = Path(name).expanduser()
+    package = Path(__file__).parent
+    shipped = [package / path, package.parent / path] if path.parent == Path("configs") else []
+    return next((place for place in (path, *shipped) if place.exists()), path)
+
+
+def read_config(name: str) -> Json:
+    try:
+        raw = find_config(name).read_bytes()
+        values, document = yaml.safe_load(raw), yaml.compose(raw, yaml.SafeLoader)
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}. Give --config a YAML file.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{name}:{line}: not valid YAML ({error.problem}). Correct it.") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise InputError(f"{name}: not readable as YAML. Save it as text in UTF-8.") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{name}: not a config. Write one `key: value` a line.")
+    seen = set()
+    for key, _ in document.value:
+        if key.value in seen:
+            line = key.start_mark.line + 1
+            raise InputError(f"{name}:{line}: `{key.value}` is set twice. Keep one.")
+        seen.add(key.value)
+    return values
+
+
+def check_keys(keys: Iterable[Any], known: Iterable[str]) -> None:
+    known = set(known)
+    for key in keys:
+        if key not in known:
+            near = get_close_matches(str(key), known, n=1)
+            remedy = f"Did you mean `{near[0]}`?" if near else "Remove it."
+            raise InputError(f"unknown key `{key}`. {remedy}")

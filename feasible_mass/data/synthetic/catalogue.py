@@ -1,0 +1,116 @@
+"""The corpus's tools, read from their compact YAML: a schema, and ways to ask for each value.
+
+A tool is `name: {about, ask, with}`. Each entry of `with` is `kind; description`, which makes a
+required argument that every `ask` mentions, or `kind; description; clause`, an optional one.
+A kind is a pool or an object from values.yaml, a range `1..9` or `0.5..9.5`, an enum `a/b=words
+for b`, `list of kind`, or `bool`, whose clause is `words for true/words for false`.
+"""
+
+import random
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from feasible_mass.records import Json
+
+
+@cache
+def read_yaml(name: str) -> Json:
+    return yaml.safe_load((files(__package__) / f"{name}.yaml").read_bytes())
+
+
+@dataclass(frozen=True)
+class Tool:
+    domain: str
+    name: str
+    spec: Json
+
+    def definition(self) -> Json:
+        function = {"name": self.name, "description": self.spec["about"]}
+        return {"type": "function", "function": function | {"parameters": _schema(self.spec)}}
+
+    def draw(self, rng: random.Random) -> tuple[Json, str]:
+        """Arguments, and a request that states them."""
+        return _draw_object(self.spec, rng)
+
+
+def read_tools(name: str) -> list[Tool]:
+    return [
+        Tool(domain, tool_name, spec)
+        for domain, tools in read_yaml(name).items()
+        for tool_name, spec in tools.items()
+    ]
+
+
+def _fields(spec: Json) -> list[tuple[str, str, str, str]]:
+    """(name, kind, description, clause); the clause is empty for a required argument."""
+    parts = {name: [*entry.split("; "), ""] for name, entry in spec["with"].items()}
+    return [(name, part[0], part[1], part[2]) for name, part in parts.items()]
+
+
+def _schema(spec: Json) -> Json:
+    fields = _fields(spec)
+    return {
+        "type": "object",
+        "properties": {
+            name: _kind_schema(kind) | ({"description": description} if description else {})
+            for name, kind, description, _ in fields
+        },
+        "required": [name for name, _, _, clause in fields if not clause],
+    }
+
+
+def _kind_schema(kind: str) -> Json:
+    if kind.startswith("list of "):
+        return {"type": "array", "items": _kind_schema(kind.removeprefix("list of "))}
+    if kind == "bool":
+        return {"type": "boolean"}
+    if ".." in kind:
+        return {"type": "number" if _decimals(kind) else "integer"}
+    if "/" in kind:
+        return {"type": "string", "enum": [option.partition("=")[0] for option in kind.split("/")]}
+    named = read_yaml("values")[kind]
+    return _schema(named) if isinstance(named, dict) else {"type": "string"}
+
+
+def _decimals(number_range: str) -> int:
+    return len(number_range.partition("..")[0].partition(".")[2])
+
+
+def _draw_object(spec: Json, rng: random.Random) -> tuple[Json, str]:
+    values, spoken, clauses = {}, {}, []
+    for name, kind, _, clause in _fields(spec):
+        if clause and rng.random() < 0.5:
+            continue
+        values[name], spoken[name] = _draw(kind, rng)
+        if kind == "bool":
+            clauses.append(clause.split("/")[not values[name]])
+        elif clause:
+            clauses.append(clause.format(spoken[name]))
+    rng.shuffle(clauses)
+    return values, ", ".join([rng.choice(spec["ask"]).format(**spoken), *clauses])
+
+
+def _draw(kind: str, rng: random.Random) -> tuple[Any, str]:
+    if kind.startswith("list of "):
+        drawn = [_draw(kind.removeprefix("list of "), rng) for _ in range(rng.randint(2, 3))]
+        items = {words: value for value, words in drawn}
+        *first, last = items
+        return list(items.values()), f"{', '.join(first)} and {last}" if first else last
+    if kind == "bool":
+        return rng.random() < 0.5, ""
+    if ".." in kind:
+        low, high = map(float, kind.split(".."))
+        number = round(rng.uniform(low, high), _decimals(kind) or None)
+        return number, str(number)
+    if "/" in kind:
+        value, _, words = rng.choice(kind.split("/")).partition("=")
+        return value, words or value
+    named = read_yaml("values")[kind]
+    if isinstance(named, dict):
+        return _draw_object(named, rng)
+    text = rng.choice(named.split(" | "))
+    return text, text

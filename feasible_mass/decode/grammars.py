@@ -1,0 +1,102 @@
+"""Compiles grammars with xgrammar, and follows them token by token."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import torch
+import xgrammar
+from torch import Tensor
+
+from feasible_mass import strict_json
+from feasible_mass.errors import InputError, first_line, located
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.grammar import arguments_schema
+from feasible_mass.mass.reference import BITS_PER_WORD
+from feasible_mass.records import Example, Json
+
+CACHE_BYTES = 256 * 2**20
+
+
+class Grammars:
+    """The grammars of one call format, for logits that are `vocab_size` wide."""
+
+    def __init__(self, call_format: CallFormat, vocab_size: int) -> None:
+        stop_ids = list(call_format.stop_ids)
+        tags = (call_format.syntax.open_tag, call_format.syntax.close_tag)
+        info = xgrammar.TokenizerInfo.from_huggingface(
+            call_format.tokenizer, vocab_size=vocab_size, stop_token_ids=stop_ids
+        )
+        # xgrammar lets control tokens into strings, but never allows a token that spells nothing.
+        hidden = {index for index, text in call_format.control_tokens.items() if text not in tags}
+        spellings = [b"" if i in hidden else text for i, text in enumerate(info.decoded_vocab)]
+        info = xgrammar.TokenizerInfo(spellings, vocab_size=vocab_size, stop_token_ids=stop_ids)
+        self._compiler = xgrammar.GrammarCompiler(info, cache_limit_bytes=CACHE_BYTES)
+        self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
+        self._vocab_size = vocab_size
+
+    def matcher(self, grammar: Json) -> xgrammar.GrammarMatcher:
+        tag = {"type": "structural_tag", "format": _with_fixed_spacing(grammar)}
+        return xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(tag))
+
+    def bitmask(self, matchers: list[xgrammar.GrammarMatcher | None]) -> Tensor:
+        """`(rows, words)`. A row without a matcher allows everything."""
+        bitmask = xgrammar.allocate_token_bitmask(len(matchers), self._vocab_size)
+        for row, matcher in enumerate(matchers):
+            if matcher is not None:
+                matcher.fill_next_token_bitmask(bitmask, row)
+                self._forbid_tags_in_strings(bitmask[row])
+        return bitmask
+
+    def bitmask_along(self, grammar: Json, token_ids: list[int]) -> Tensor | None:
+        """`(steps, words)`: the mask before each token. None if the grammar rejects one."""
+        matcher, masks = self.matcher(grammar), []
+        for token in token_ids:
+            if matcher.is_terminated():
+                return None
+            masks.append(self.bitmask([matcher]))
+            if not (_allows(masks[-1][0], token) and matcher.accept_token(token)):
+                return None
+        return torch.cat(masks)
+
+    def _forbid_tags_in_strings(self, mask: Tensor) -> None:
+        """Where the two tags are single tokens, only the inside of a string allows both."""
+        if len(self._tag_ids) == 2 and all(_allows(mask, tag) for tag in self._tag_ids):
+            for tag in self._tag_ids:
+                word, bit = divmod(tag, BITS_PER_WORD)
+                mask[word] ^= torch.ones((), dtype=torch.int32) << bit
+
+
+def _allows(mask: Tensor, token: int) -> bool:
+    word, bit = divmod(token, BITS_PER_WORD)
+    return bool(int(mask[word]) >> bit & 1)
+
+
+def check_schemas_compile(examples: Iterable[Example]) -> None:
+    for example in examples:
+        for name, schema in example.schemas.items():
+            with located(f"{example.source}: tool {name!r}"):
+                _ebnf(strict_json.dumps(arguments_schema(schema)))
+
+
+def _with_fixed_spacing(node: Any) -> Any:
+    """A structural tag's own JSON format allows any whitespace, so each schema becomes EBNF."""
+    if isinstance(node, list):
+        return [_with_fixed_spacing(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if node["type"] == "json_schema":
+        return {"type": "grammar", "grammar": _ebnf(strict_json.dumps(node["json_schema"]))}
+    return {key: _with_fixed_spacing(child) for key, child in node.items()}
+
+
+@lru_cache(maxsize=4096)
+def _ebnf(schema: str) -> str:
+    try:
+        return str(xgrammar.Grammar.from_json_schema(schema, any_whitespace=False))
+    except RuntimeError as error:
+        cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", first_line(error))  # a C++ time and place
+        raise InputError(
+            f"its schema cannot become a grammar ({cause}). Simplify that part of it."
+        ) from None

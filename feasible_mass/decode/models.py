@@ -1,0 +1,126 @@
+"""Finds and loads models and adapters, from a folder or the Hub."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from peft import PeftConfig, PeftModel
+from safetensors import SafetensorError
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PretrainedConfig,
+    PreTrainedModel,
+)
+from transformers.utils import cached_file, find_adapter_config_file
+
+from feasible_mass.errors import InputError, first_line, located
+from feasible_mass.formats.call_format import CallFormat
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """Where a model's parts lie. Finding them loads no weights."""
+
+    base: str
+    revision: str | None
+    adapter: str | None
+    config: PretrainedConfig
+
+    @property
+    def vocab_size(self) -> int:
+        """The width of the logits, which padding can make larger than the tokenizer."""
+        return self.config.get_text_config().vocab_size
+
+    @property
+    def context_length(self) -> int | None:
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
+    @property
+    def commit(self) -> str | None:
+        """The base model's commit on the Hub, which names the folder that it is cached in."""
+        if Path(self.base).is_dir():
+            return None
+        return Path(cached_file(self.base, "config.json", revision=self.revision)).parent.name
+
+
+def find_model(location: str, revision: str | None = None) -> ModelSource:
+    base, adapter = absolute_if_local(location), None
+    with _loading(location):
+        if find_adapter_config_file(base, revision=revision):
+            adapter, peft_config = base, PeftConfig.from_pretrained(base)
+            base, revision = peft_config.base_model_name_or_path, peft_config.revision
+    with _loading(base):
+        config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
+    return ModelSource(absolute_if_local(base), revision, adapter, config)
+
+
+def absolute_if_local(location: str) -> str:
+    path = Path(location).expanduser()
+    return str(path.resolve()) if path.is_dir() else location
+
+
+def load_call_format(source: ModelSource) -> CallFormat:
+    """With the adapter's tokenizer and template where it has them, else the base model's."""
+    home, revision = source.base, source.revision
+    if source.adapter and cached_file(
+        source.adapter, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False
+    ):
+        home, revision = source.adapter, None
+    with _loading(home):
+        tokenizer = AutoTokenizer.from_pretrained(home, revision=revision, trust_remote_code=False)
+    try:
+        stop = GenerationConfig.from_pretrained(source.base, revision=source.revision).eos_token_id
+    except OSError:  # the file is optional
+        stop = GenerationConfig.from_model_config(source.config).eos_token_id
+    with located(home):
+        return CallFormat.of(tokenizer, [stop] if isinstance(stop, int) else stop or [])
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def weight_dtype(name: str | None, device: str) -> str:
+    """Always explicit: left alone, `transformers` takes the checkpoint's, often bfloat16."""
+    if name not in (None, "auto", "float32", "bfloat16", "float16"):
+        raise InputError(f"dtype is {name!r}. Use float32, bfloat16 or float16.")
+    if device == "cpu" and name in ("bfloat16", "float16"):
+        raise InputError(f"dtype {name} needs a GPU. On CPU, pass --dtype float32.")
+    return "float32" if device == "cpu" or name is None else name
+
+
+def load_base(source: ModelSource, dtype: str, attention: str | None = None) -> PreTrainedModel:
+    with _loading(source.base):
+        return AutoModelForCausalLM.from_pretrained(
+            source.base,
+            revision=source.revision,
+            dtype=dtype,
+            attn_implementation=attention,
+            trust_remote_code=False,
+        )
+
+
+def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:
+    model = load_base(source, dtype)
+    if source.adapter:
+        with _loading(source.adapter):
+            model = PeftModel.from_pretrained(model, source.adapter, torch_device="cpu")
+        if model.dtype == torch.float32:  # half precision would round much of the adapter away
+            model = model.merge_and_unload()
+    return model.to(device).eval()
+
+
+@contextmanager
+def _loading(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"cannot load {location!r} ({first_line(error)}). Give the folder or the Hub id of a "
+            "causal chat model, or of an adapter whose base model can be reached."
+        ) from None

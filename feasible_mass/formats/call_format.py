@@ -1,0 +1,101 @@
+"""One object owns the prompt, the target, the grammar and the parser, so they cannot drift."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from jinja2 import TemplateError
+
+from feasible_mass import strict_json
+from feasible_mass.data.schemas import in_schema_order
+from feasible_mass.errors import InputError
+from feasible_mass.formats.grammar import turn_grammar
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.templates import end_of_turn_id, tool_template
+from feasible_mass.records import CallRules, Example, Json
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase as Tokenizer
+
+SETTINGS_FILE = "call_format.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class CallFormat:
+    tokenizer: "Tokenizer"
+    syntax: Syntax
+    stop_ids: tuple[int, ...]  # any of them ends a turn; training ends on the first
+
+    @classmethod
+    def of(cls, tokenizer: "Tokenizer", other_stop_ids: Iterable[int] = ()) -> Self:
+        """Give the tokenizer a template that shows tools, unless it has one, and read off the rest."""
+        tokenizer.chat_template, syntax = tool_template(tokenizer)
+        stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
+        return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))
+
+    def settings(self) -> Json:
+        return {
+            "format_version": FORMAT_VERSION,
+            "syntax": self.syntax.name,
+            "stop_token_ids": list(self.stop_ids),
+        }
+
+    @cached_property
+    def control_tokens(self) -> dict[int, str]:
+        """Tokens that mark structure, and so may not stand in a string."""
+        return {
+            index: token.content
+            for index, token in self.tokenizer.added_tokens_decoder.items()
+            if token.special
+            or token.content in (self.syntax.open_tag, self.syntax.close_tag)
+            or re.fullmatch(r"<\|.+\|>", token.content)
+        }
+
+    def prompt_ids(self, example: Example) -> list[int]:
+        try:
+            text = self.tokenizer.apply_chat_template(
+                example.messages, tools=example.tools, add_generation_prompt=True, tokenize=False
+            )
+        except TemplateError as error:
+            raise InputError(
+                f"{example.source}: the model's chat template refuses this conversation "
+                f"({error}). Change or remove the record."
+            ) from None
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def target_ids(self, example: Example) -> list[int]:
+        """The reference turn, up to and including the stop token."""
+        if example.calls:
+            ids = self._continuation(self._written_calls(example))
+        else:
+            ids = self._continuation(example.text.strip(), split_special_tokens=True)
+        return [*ids, self.stop_ids[0]]
+
+    def grammar(self, example: Example, rules: CallRules) -> Json:
+        return turn_grammar(example.schemas, self.syntax, rules)
+
+    def text(self, token_ids: list[int]) -> str:
+        """What the tokens spell, less the stop token. Other control tokens stay in sight."""
+        if token_ids and token_ids[-1] in self.stop_ids:
+            token_ids = token_ids[:-1]
+        return self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
+
+    def _written_calls(self, example: Example) -> str:
+        blocks = []
+        for call in example.calls:
+            schema = example.schemas.get(call.name, {})
+            arguments = strict_json.dumps(in_schema_order(call.arguments, schema, schema))
+            for control in self.control_tokens.values():
+                # Escaped, a value that quotes a control token stays text.
+                arguments = arguments.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")
+            blocks.append(self.syntax.head(call.name) + arguments + self.syntax.tail)
+        return self.syntax.separator.join(blocks)
+
+    def _continuation(self, text: str, **options: bool) -> list[int]:
+        """SentencePiece puts a space before a text's first word, which a continuation lacks."""
+        line_break = self.tokenizer.encode("\n", add_special_tokens=False)
+        ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
+        return ids[len(line_break) :]

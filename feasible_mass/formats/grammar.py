@@ -1,0 +1,51 @@
+"""The grammar of a turn as plain data, in the shape of xgrammar's structural tags."""
+
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.records import CallRules, Json
+
+_TEXT_THAT_OPENS_NO_OBJECT = r"(\s*[^{\s][\s\S]*)?"
+
+
+def turn_grammar(schemas: dict[str, Json], syntax: Syntax, rules: CallRules) -> Json:
+    """xgrammar's own tool formats let prose through, and Z is then 1 for a model that never calls."""
+    call = _either(
+        *(
+            _sequence(_text(syntax.head(name)), _arguments(schema), _text(syntax.tail))
+            for name, schema in schemas.items()
+        )
+    )
+    turn = call
+    if rules.parallel_tool_calls:
+        turn = _sequence(
+            call, {"type": "star", "content": _sequence(_text(syntax.separator), call)}
+        )
+    return _either(turn, _reply(syntax)) if rules.tool_choice == "auto" else turn
+
+
+def arguments_schema(schema: Json) -> Json:
+    """Left as it is, a schema without `properties` admits any keys, and without `type` any value."""
+    if schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        return schema
+    return {"type": "object", "properties": {}} | schema
+
+
+def _arguments(schema: Json) -> Json:
+    return {"type": "json_schema", "json_schema": arguments_schema(schema)}
+
+
+def _reply(syntax: Syntax) -> Json:
+    if syntax.open_tag:
+        return {"type": "any_text", "excludes": [syntax.open_tag, syntax.close_tag]}
+    return {"type": "regex", "pattern": _TEXT_THAT_OPENS_NO_OBJECT}
+
+
+def _text(value: str) -> Json:
+    return {"type": "const_string", "value": value}
+
+
+def _sequence(*elements: Json) -> Json:
+    return {"type": "sequence", "elements": list(elements)}
+
+
+def _either(*elements: Json) -> Json:
+    return {"type": "or", "elements": list(elements)}

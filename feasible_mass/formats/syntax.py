@@ -1,0 +1,100 @@
+"""How calls are spelled in text: writing them, and reading them back."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from feasible_mass import strict_json
+from feasible_mass.records import Call
+
+_OBJECT_START = re.compile(r'\{\s*"')
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """A call is a JSON object of a name and arguments, between two tags that may be empty."""
+
+    name: str
+    open_tag: str
+    close_tag: str
+    arguments_key: str
+    separator: str
+
+    def head(self, tool_name: str) -> str:
+        opening = self.open_tag and self.open_tag + "\n"
+        return f'{opening}{{"name": {strict_json.dumps(tool_name)}, "{self.arguments_key}": '
+
+    @property
+    def tail(self) -> str:
+        return "}" + (self.close_tag and "\n" + self.close_tag)
+
+    def write(self, calls: list[Call]) -> str:
+        return self.separator.join(
+            self.head(call.name) + strict_json.dumps(call.arguments) + self.tail for call in calls
+        )
+
+    def tries_to_call(self, text: str) -> bool:
+        if self.open_tag:
+            return self.open_tag in text or self.close_tag in text
+        return text.lstrip().startswith("{")
+
+    def parse(self, text: str) -> list[Call]:
+        """The calls that make up the whole text; none for a plain reply. Raises ValueError."""
+        if not self.tries_to_call(text):
+            return []
+        calls, rest = [], text.strip()
+        while rest:
+            call, rest = self._take_call(rest)
+            calls.append(call)
+            rest = rest.lstrip().removeprefix(self.separator.strip()).lstrip()
+        return calls
+
+    def _take_call(self, text: str) -> tuple[Call, str]:
+        if not text.startswith(self.open_tag):
+            raise ValueError("text stands outside the calls")
+        body = text.removeprefix(self.open_tag).lstrip()
+        value, end = strict_json.decode_at(body, 0)
+        call = _as_call(value, self.arguments_key)
+        if call is None or len(value) > 2:
+            raise ValueError(f'a call must hold "name" and "{self.arguments_key}", and no more')
+        rest = body[end:].lstrip()
+        if not rest.startswith(self.close_tag):
+            raise ValueError(f"{self.close_tag} does not follow the call")
+        return call, rest.removeprefix(self.close_tag)
+
+    def end_of_first_call(self, text: str) -> int | None:
+        """Where the first closed call ends, once there is one."""
+        if self.close_tag:
+            before, tag, _ = text.partition(self.close_tag)
+            return len(before + tag) if tag else None
+        try:
+            return strict_json.decode_at(text, text.index("{"))[1]
+        except ValueError:
+            return None
+
+
+HERMES = Syntax("hermes", "<tool_call>", "</tool_call>", "arguments", "\n")
+LLAMA = Syntax("llama", "", "", "parameters", "; ")
+SYNTAXES = {syntax.name: syntax for syntax in (HERMES, LLAMA)}
+
+
+def find_calls(text: str) -> list[Call]:
+    """The lenient reading: every JSON object that looks like a call, wherever it stands."""
+    calls, position = [], 0
+    while start := _OBJECT_START.search(text, position):
+        position = start.start() + 1
+        try:
+            value, end = strict_json.decode_at(text, start.start())
+        except ValueError:
+            continue
+        if call := _as_call(value, "arguments") or _as_call(value, "parameters"):
+            calls.append(call)
+            position = end
+    return calls
+
+
+def _as_call(value: Any, arguments_key: str) -> Call | None:
+    if not isinstance(value, dict):
+        return None
+    name, arguments = value.get("name"), value.get(arguments_key)
+    return Call(name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None

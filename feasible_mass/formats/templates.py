@@ -1,0 +1,86 @@
+"""Finds out what a chat template does with tools, by rendering probes, and fills what it lacks."""
+
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import TemplateError
+
+from feasible_mass.data.chat import assistant_turn
+from feasible_mass.errors import InputError
+from feasible_mass.formats.syntax import HERMES, SYNTAXES, Syntax
+from feasible_mass.records import Call, Json
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase as Tokenizer
+
+_THINKING_OFF = (
+    "{%- if enable_thinking is not defined %}{%- set enable_thinking = false %}{%- endif %}\n"  # noqa: E501
+)
+_QUESTION = {"role": "user", "content": "probe question"}
+_CALL = Call("probe_tool", {"probe_key": 1})
+_PARAMETERS = {"type": "object", "properties": {"probe_key": {"type": "integer"}}}
+_TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": _CALL.name, "description": "A probe.", "parameters": _PARAMETERS},
+    }
+]
+
+
+def tool_template(tokenizer: "Tokenizer") -> tuple[str, Syntax]:
+    """A template that shows the tools, and the syntax in which it writes calls."""
+    if not tokenizer.chat_template:
+        raise InputError("its tokenizer has no chat template. Use a chat or instruct model.")
+    template = tokenizer.get_chat_template(tools=_TOOLS)
+    # A call must open the turn, so thinking is off unless the template's caller asks for it.
+    if _prompt(tokenizer, template) != _prompt(tokenizer, template, enable_thinking=False):
+        template = _THINKING_OFF + template
+    if syntax := _syntax_of(tokenizer, template):
+        return template, syntax
+    system = {"role": "system", "content": "probe system"}
+    has_system_role = system["content"] in _render(tokenizer, template, [system, _QUESTION])
+    preamble = (files(__package__) / "tools_preamble.jinja").read_text(encoding="utf-8")
+    template = (
+        f"{{%- set has_system_role = {str(has_system_role).lower()} %}}\n{preamble}{template}"
+    )
+    if _syntax_of(tokenizer, template) is None:
+        raise InputError("its chat template cannot show plain messages. Use a text chat model.")
+    return template, HERMES
+
+
+def end_of_turn_id(tokenizer: "Tokenizer") -> int:
+    """The token with which the template ends a reply. It need not be the tokenizer's `eos`."""
+    reply = assistant_turn([], "probe reply")
+    rendered = _render(tokenizer, tokenizer.chat_template, [_QUESTION, reply])
+    after = tokenizer.encode(rendered.rpartition(reply["content"])[2], add_special_tokens=False)
+    added = tokenizer.added_tokens_decoder
+    markers = (token for token in after if token in added and added[token].content.strip())
+    if (token := next(markers, tokenizer.eos_token_id)) is None:
+        raise InputError("its template and tokenizer name no stop token. Use a chat model.")
+    return token
+
+
+def _syntax_of(tokenizer: "Tokenizer", template: str) -> Syntax | None:
+    prompt = _prompt(tokenizer, template, tools=_TOOLS)
+    if _CALL.name not in prompt:
+        return None
+    answered = _render(tokenizer, template, [_QUESTION, assistant_turn([_CALL])], tools=_TOOLS)
+    for syntax in SYNTAXES.values():
+        # Without tags of its own, a call must directly follow the prompt, or it has other ones.
+        if ("" if syntax.open_tag else prompt) + syntax.write([_CALL]) in answered:
+            return syntax
+    return None
+
+
+def _prompt(tokenizer: "Tokenizer", template: str, **options: Any) -> str:
+    return _render(tokenizer, template, [_QUESTION], add_generation_prompt=True, **options)
+
+
+def _render(tokenizer: "Tokenizer", template: str, messages: list[Json], **options: Any) -> str:
+    """Empty where the template refuses the probe."""
+    try:
+        return tokenizer.apply_chat_template(
+            messages, chat_template=template, tokenize=False, **options
+        )
+    except (TemplateError, TypeError):
+        return ""

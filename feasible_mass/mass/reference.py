@@ -1,0 +1,41 @@
+"""Feasible mass in plain torch, on whichever device holds the logits."""
+
+import torch
+from torch import Tensor
+
+BITS_PER_WORD = 32
+
+
+def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
+    """Unpack `(..., words)` int32 to `(..., vocab_size)` bool. Token v is bit v % 32 of word v // 32."""
+    shifts = torch.arange(BITS_PER_WORD, dtype=torch.int32, device=bitmask.device)
+    allowed = ((bitmask.unsqueeze(-1) >> shifts) & 1).bool().flatten(-2)[..., :vocab_size]
+    return torch.nn.functional.pad(allowed, (0, vocab_size - allowed.shape[-1]), value=False)
+
+
+def log_feasible_mass(logits: Tensor, bitmask: Tensor) -> Tensor:
+    """log Z: the log of the probability that `logits` leave on the tokens that `bitmask` allows.
+
+    `logits` is `(..., vocab)`, and `bitmask` is xgrammar's packed int32 `(..., words)`. The result
+    is `(...)`, in float32 or wider, and differentiable. Bits past the vocabulary are ignored, logits
+    past the mask's width are forbidden, and an empty mask gives -inf. Neither input is changed.
+    """
+    if bitmask.dtype != torch.int32:
+        raise TypeError(f"bitmask must be packed into int32, as xgrammar's is, not {bitmask.dtype}")
+    return log_mass(logits, allowed_tokens(bitmask.to(logits.device), logits.shape[-1]))
+
+
+def log_mass(logits: Tensor, allowed: Tensor) -> Tensor:
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    kept, none_kept = _logsumexp(logits, allowed)
+    lost, none_lost = _logsumexp(logits, ~allowed)
+    # log Z = -softplus(lost - kept). The plain kept - lse(all) is 0 in float32 from Z = 1 - 1e-6 on.
+    log_z = torch.nn.functional.logsigmoid(kept - lost)
+    return log_z.masked_fill(none_lost, 0.0).masked_fill(none_kept, -torch.inf)
+
+
+def _logsumexp(logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    """Also says which rows are empty. Those get a finite stand-in, or their gradient is NaN."""
+    values = torch.where(chosen, logits, -torch.inf)
+    empty = values.amax(-1).isneginf()
+    return values.masked_fill(empty.unsqueeze(-1), 0.0).logsumexp(-1), empty

@@ -1,0 +1,96 @@
+"""Turns a config file and flags into TRL's arguments, with defaults that are safe for this job."""
+
+import argparse
+import json
+from dataclasses import dataclass, fields
+from typing import Any, NoReturn
+
+from trl import ModelConfig, SFTConfig, TrlParser
+
+from feasible_mass.config import PipelineArguments, check_keys, read_config
+from feasible_mass.errors import InputError, located
+from feasible_mass.records import Json
+
+_GROUPS = (PipelineArguments, ModelConfig, SFTConfig)
+_DEFAULTS: Json = {
+    "use_peft": True,
+    "lora_target_modules": ["all-linear"],
+    "activation_checkpointing": None,
+    "gradient_checkpointing": None,
+    "save_strategy": "no",
+}
+# TRL accepts these, but here a change from the default would be ignored or would undo the loss mask.
+_FIXED_KEYS = (
+    *("packing", "padding_free", "completion_only_loss", "loss_type", "label_smoothing_factor"),
+    *("chat_template_path", "eos_token", "dataset_kwargs", "dataset_text_field", "truncation_mode"),
+    *("model_init_kwargs", "trust_remote_code", "load_in_4bit", "load_in_8bit", "use_peft"),
+    *("push_to_hub", "hub_token", "eval_strategy", "router_aux_loss_coef", "shuffle_dataset"),
+)
+_POSITIVE_KEYS = (
+    *("max_new_tokens", "decode_batch_size", "max_length", "lora_r", "num_train_epochs"),
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate"),
+)
+
+
+class _Parser(TrlParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.removeprefix('argument ')}. Correct that value.")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    values: Json  # every key, after defaults, file and flags
+    chosen: Json  # those that differ from the libraries' defaults
+
+    def group(self, kind: type, **overrides: Any) -> Any:
+        names = [item.name for item in fields(kind) if item.init]
+        try:
+            return kind(**{name: self.values[name] for name in names} | overrides)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"the config does not hold together: {error}") from None
+
+
+def read_recipe(config: str, flags: list[str]) -> Recipe:
+    parser = _Parser(_GROUPS, allow_abbrev=False, add_help=False)
+    library_defaults = vars(parser.parse_args([]))
+    parser.set_defaults(**_DEFAULTS)
+    defaults = vars(parser.parse_args([]))
+
+    in_file = read_config(config)
+    with located(config):
+        check_keys(in_file, defaults)
+        # As flags, the file's values are checked for type. TrlParser's own --config skips that.
+        parsed = argparse.Namespace(max_length=in_file.get("max_length", defaults["max_length"]))
+        for key, value in in_file.items():
+            if value is not None and value != []:
+                parsed, surplus = parser.parse_known_args(_as_flag(key, value), parsed)
+                if surplus:
+                    raise InputError(f"`{key}` takes one value, not a list. Keep one.")
+    parsed, surplus = parser.parse_known_args(flags, parsed)
+    if surplus:
+        check_keys([surplus[0].lstrip("-").partition("=")[0]], defaults)
+        parser.error(f"{surplus[0]} is not a flag: it needs two dashes")
+
+    values = vars(parsed)
+    _check_values(values, defaults)
+    return Recipe(values, {k: v for k, v in values.items() if v != library_defaults[k]})
+
+
+def _as_flag(key: str, value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [f"--{key}", *map(str, value)]
+    if value is False and key.endswith("_strategy"):  # YAML reads a bare `no` as false
+        value = "no"
+    return [f"--{key}={json.dumps(value) if isinstance(value, dict) else value}"]
+
+
+def _check_values(values: Json, defaults: Json) -> None:
+    for key in ("model_name_or_path", "output_dir"):
+        if not values[key]:
+            raise InputError(f"`{key}` is not set. Add it to the config, or pass --{key}.")
+    for key in _FIXED_KEYS:
+        if values[key] != defaults[key] and (key, values[key]) != ("completion_only_loss", True):
+            raise InputError(f"`{key}` is a key of TRL's that is not supported here. Remove it.")
+    for key in _POSITIVE_KEYS:
+        if values[key] is not None and not values[key] > 0:
+            raise InputError(f"`{key}` is {values[key]}. Give a number above 0.")

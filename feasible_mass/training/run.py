@@ -1,0 +1,90 @@
+"""One training run, from a recipe to an adapter's folder."""
+
+import os
+from pathlib import Path
+
+import psutil
+import torch
+import yaml
+from trl import ModelConfig, SFTConfig, get_peft_config
+
+from feasible_mass import strict_json
+from feasible_mass.data.files import write_text
+from feasible_mass.decode import models
+from feasible_mass.errors import InputError, first_line
+from feasible_mass.formats.call_format import SETTINGS_FILE, CallFormat
+from feasible_mass.records import Example, Json
+from feasible_mass.training.recipe import Recipe
+from feasible_mass.training.rows import training_rows
+from feasible_mass.training.trainer import TargetTrainer
+
+RESOLVED_CONFIG_FILE = "resolved_config.yaml"
+
+
+def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
+    hardware = _hardware(recipe.values)
+    model_config = recipe.group(ModelConfig, dtype=hardware["dtype"])
+    arguments = recipe.group(
+        SFTConfig,
+        use_cpu=hardware["use_cpu"],
+        bf16=hardware["bf16"],
+        dataset_kwargs={"skip_prepare_dataset": True},
+    )
+    source = models.find_model(model_config.model_name_or_path, model_config.model_revision)
+    if source.adapter:
+        raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
+    call_format = models.load_call_format(source)
+    limits = [limit for limit in (arguments.max_length, source.context_length) if limit]
+    rows = training_rows(examples, call_format, min(limits, default=None))
+
+    if arguments.use_cpu and arguments.world_size == 1:
+        _use_every_core()
+    model = models.load_base(source, hardware["dtype"], model_config.attn_implementation)
+    peft_config = get_peft_config(model_config)
+    peft_config.revision = source.revision
+    try:
+        trainer = TargetTrainer(
+            model,
+            arguments,
+            train_dataset=rows,
+            processing_class=call_format.tokenizer,
+            peft_config=peft_config,
+        )
+    except ValueError as error:
+        raise InputError(f"the config does not suit this model: {first_line(error)}") from None
+    trainer.train(resume_from_checkpoint=arguments.resume_from_checkpoint)
+    if trainer.is_world_process_zero():
+        _save(trainer, call_format, recipe, recipe.chosen | hardware)
+
+
+def _hardware(values: Json) -> Json:
+    """TRL turns bfloat16 on by default, even on CPU. Here it is on only where a GPU has it."""
+    device = "cpu" if values["use_cpu"] else models.best_device()
+    for key in ("bf16", "fp16"):
+        if values[key] and device == "cpu":
+            raise InputError(f"`{key}` needs a GPU. On CPU, pass --{key} false.")
+    bf16 = values["bf16"]
+    if bf16 is None:
+        bf16 = device == "cuda" and not values["fp16"] and torch.cuda.is_bf16_supported(False)
+    dtype = models.weight_dtype(values["dtype"], device)
+    return {"use_cpu": device == "cpu", "bf16": bf16, "dtype": dtype}
+
+
+def _use_every_core() -> None:
+    """`accelerate launch` sets OMP_NUM_THREADS to 1 where it was unset, which suits a GPU only."""
+    launched = "ACCELERATE_MIXED_PRECISION" in os.environ
+    if launched and os.environ.get("OMP_NUM_THREADS") == "1":
+        cores = psutil.cpu_count(logical=False) or 1
+        if hasattr(os, "sched_getaffinity"):
+            cores = min(cores, len(os.sched_getaffinity(0)))
+        torch.set_num_threads(cores)
+
+
+def _save(trainer: TargetTrainer, call_format: CallFormat, recipe: Recipe, resolved: Json) -> None:
+    folder = Path(trainer.args.output_dir)
+    rules = {key: recipe.values[key] for key in ("tool_choice", "parallel_tool_calls")}
+    write_text(folder / SETTINGS_FILE, strict_json.dumps(call_format.settings() | rules, 2) + "\n")
+    write_text(folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(resolved, allow_unicode=True))
+    call_format.tokenizer.save_pretrained(folder)
+    trainer.save_state()
+    trainer.model.save_pretrained(folder)  # last, because it marks the run as finished
