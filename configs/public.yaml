@@ -16,7 +16,7 @@ lora_alpha: 32
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 140
+max_steps: 120
 per_device_train_batch_size: 1
 gradient_accumulation_steps: 4
 learning_rate: 1.0e-3

@@ -20,7 +20,7 @@ class Batch:
         self._forward(self._tensor([[0] * (width - len(p)) + p for p in prompts]), keep=1)
 
     def feed(self, token_ids: list[list[int]]) -> Tensor:
-        """Append `(rows, steps)` tokens, and return the `(rows, steps, vocab)` logits after each."""
+        """Append `(rows, steps)` tokens. Returns the logits after each, `(rows, steps, vocab)`."""
         tokens = self._tensor(token_ids)
         self._mask = torch.cat([self._mask, torch.ones_like(tokens)], dim=1)
         return self._forward(tokens, keep=tokens.shape[1])
@@ -38,7 +38,7 @@ class Batch:
         return twin
 
     def reserve(self, rows: int, steps: int) -> None:
-        """Make room, so that a step no longer copies the cache. Other kinds of layer stay as they are."""
+        """Make room in the plain attention layers, so that a step no longer copies them."""
         layers = self._cache.layers
         for index, layer in enumerate(layers):
             if type(layer) is DynamicLayer and layer.get_seq_length():
@@ -62,7 +62,7 @@ class Batch:
 
 
 class _InPlaceLayer(DynamicLayer):
-    """Keys and values as views of buffers `(rows, heads, tokens, dim)` that are never reallocated."""
+    """Keys and values as views of buffers `(rows, heads, tokens, dim)` that never grow."""
 
     def __init__(self, filled: DynamicLayer, rows: int, steps: int) -> None:
         super().__init__()

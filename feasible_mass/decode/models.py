@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 import torch
@@ -47,6 +48,15 @@ class ModelSource:
             return None
         return Path(cached_file(self.base, "config.json", revision=self.revision)).parent.name
 
+    @property
+    def adapter_sha256(self) -> str | None:
+        weights = self.adapter and _optional_file(self.adapter, "adapter_model.safetensors")
+        return sha256(Path(weights).read_bytes()).hexdigest() if weights else None
+
+
+def _optional_file(location: str, name: str) -> str | None:
+    return cached_file(location, name, _raise_exceptions_for_missing_entries=False)
+
 
 def find_model(location: str, revision: str | None = None) -> ModelSource:
     base, adapter = absolute_if_local(location), None
@@ -67,9 +77,7 @@ def absolute_if_local(location: str) -> str:
 def load_call_format(source: ModelSource) -> CallFormat:
     """With the adapter's tokenizer and template where it has them, else the base model's."""
     home, revision = source.base, source.revision
-    if source.adapter and cached_file(
-        source.adapter, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False
-    ):
+    if source.adapter and _optional_file(source.adapter, "tokenizer_config.json"):
         home, revision = source.adapter, None
     with _loading(home):
         tokenizer = AutoTokenizer.from_pretrained(home, revision=revision, trust_remote_code=False)

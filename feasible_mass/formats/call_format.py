@@ -31,7 +31,7 @@ class CallFormat:
 
     @classmethod
     def of(cls, tokenizer: "Tokenizer", other_stop_ids: Iterable[int] = ()) -> Self:
-        """Give the tokenizer a template that shows tools, unless it has one, and read off the rest."""
+        """Gives the tokenizer a template that shows tools, unless it has one."""
         tokenizer.chat_template, syntax = tool_template(tokenizer)
         stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
         return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))

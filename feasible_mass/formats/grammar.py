@@ -7,7 +7,7 @@ _TEXT_THAT_OPENS_NO_OBJECT = r"(\s*[^{\s][\s\S]*)?"
 
 
 def turn_grammar(schemas: dict[str, Json], syntax: Syntax, rules: CallRules) -> Json:
-    """xgrammar's own tool formats let prose through, and Z is then 1 for a model that never calls."""
+    """xgrammar's own tool formats allow prose, which makes Z 1 for a model that never calls."""
     call = _either(
         *(
             _sequence(_text(syntax.head(name)), _arguments(schema), _text(syntax.tail))
@@ -23,7 +23,7 @@ def turn_grammar(schemas: dict[str, Json], syntax: Syntax, rules: CallRules) -> 
 
 
 def arguments_schema(schema: Json) -> Json:
-    """Left as it is, a schema without `properties` admits any keys, and without `type` any value."""
+    """A schema without `properties` would admit any keys, and one without `type` any value."""
     if schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
         return schema
     return {"type": "object", "properties": {}} | schema

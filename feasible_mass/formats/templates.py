@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
 _THINKING_OFF = (
-    "{%- if enable_thinking is not defined %}{%- set enable_thinking = false %}{%- endif %}\n"  # noqa: E501
+    "{%- if enable_thinking is not defined %}{%- set enable_thinking = false %}{%- endif %}\n"
 )
 _QUESTION = {"role": "user", "content": "probe question"}
 _CALL = Call("probe_tool", {"probe_key": 1})

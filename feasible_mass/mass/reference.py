@@ -7,7 +7,7 @@ BITS_PER_WORD = 32
 
 
 def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
-    """Unpack `(..., words)` int32 to `(..., vocab_size)` bool. Token v is bit v % 32 of word v // 32."""
+    """`(..., words)` int32 to `(..., vocab_size)` bool. Token v is bit v % 32 of word v // 32."""
     shifts = torch.arange(BITS_PER_WORD, dtype=torch.int32, device=bitmask.device)
     allowed = ((bitmask.unsqueeze(-1) >> shifts) & 1).bool().flatten(-2)[..., :vocab_size]
     return torch.nn.functional.pad(allowed, (0, vocab_size - allowed.shape[-1]), value=False)
@@ -17,8 +17,8 @@ def log_feasible_mass(logits: Tensor, bitmask: Tensor) -> Tensor:
     """log Z: the log of the probability that `logits` leave on the tokens that `bitmask` allows.
 
     `logits` is `(..., vocab)`, and `bitmask` is xgrammar's packed int32 `(..., words)`. The result
-    is `(...)`, in float32 or wider, and differentiable. Bits past the vocabulary are ignored, logits
-    past the mask's width are forbidden, and an empty mask gives -inf. Neither input is changed.
+    is `(...)`, in float32 or wider, and differentiable. Bits past the vocabulary are ignored,
+    logits past the mask's width are forbidden, and an empty mask gives -inf. No input is changed.
     """
     if bitmask.dtype != torch.int32:
         raise TypeError(f"bitmask must be packed into int32, as xgrammar's is, not {bitmask.dtype}")
@@ -29,7 +29,7 @@ def log_mass(logits: Tensor, allowed: Tensor) -> Tensor:
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     kept, none_kept = _logsumexp(logits, allowed)
     lost, none_lost = _logsumexp(logits, ~allowed)
-    # log Z = -softplus(lost - kept). The plain kept - lse(all) is 0 in float32 from Z = 1 - 1e-6 on.
+    # log Z = -softplus(lost - kept). In float32, kept - lse(all) is 0 from Z = 1 - 1e-6 on.
     log_z = torch.nn.functional.logsigmoid(kept - lost)
     return log_z.masked_fill(none_lost, 0.0).masked_fill(none_kept, -torch.inf)
 

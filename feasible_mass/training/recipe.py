@@ -19,7 +19,7 @@ _DEFAULTS: Json = {
     "gradient_checkpointing": None,
     "save_strategy": "no",
 }
-# TRL accepts these, but here a change from the default would be ignored or would undo the loss mask.
+# TRL accepts these keys, but a change to one would be ignored here, or would spoil the labels.
 _FIXED_KEYS = (
     *("packing", "padding_free", "completion_only_loss", "loss_type", "label_smoothing_factor"),
     *("chat_template_path", "eos_token", "dataset_kwargs", "dataset_text_field", "truncation_mode"),

@@ -1,0 +1,58 @@
+"""Sections as terminal text and as Markdown. Names that users chose stay text in both."""
+
+import re
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from feasible_mass.report.tables import Section, Table
+
+WIDTH = 100
+# Brackets matter only before a link's target, and an underscore only at the edge of a word.
+_MARKUP = re.compile(r"[\\`*|<>&~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
+
+
+def print_sections(sections: list[Section]) -> None:
+    console = Console(width=WIDTH)
+    for section in sections:
+        console.print(Text(f"\n{_printable(section.title)}", style="bold"))
+        for part in section.parts:
+            console.print(Text(_printable(part)) if isinstance(part, str) else _rich_table(part))
+
+
+def _rich_table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
+    for index, title in enumerate(table.header):
+        drawn.add_column(
+            Text(_printable(title)),
+            justify="left" if index < table.label_columns else "right",
+            no_wrap=index >= table.label_columns,
+            overflow="fold",
+        )
+    for row in table.rows:
+        drawn.add_row(*(Text(_printable(cell)) for cell in row))
+    return drawn
+
+
+def markdown(sections: list[Section]) -> str:
+    blocks = []
+    for section in sections:
+        blocks.append(f"## {_escaped(section.title)}")
+        blocks += [_escaped(p) if isinstance(p, str) else _markdown_table(p) for p in section.parts]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _markdown_table(table: Table) -> str:
+    rule = ["---" if i < table.label_columns else "---:" for i in range(len(table.header))]
+    header, *rows = ([_escaped(cell) for cell in row] for row in (table.header, *table.rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _printable(text))
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,50 @@
+"""What `compare` and `score` leave behind."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from feasible_mass import strict_json
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.files import check_output_folder, write_records, write_text
+from feasible_mass.errors import notice
+from feasible_mass.records import Json, Sample
+from feasible_mass.report.draw import markdown, print_sections
+from feasible_mass.report.tables import sections
+from feasible_mass.scoring.results import ScoredSet, build_results
+
+RESULTS, SAMPLES, TABLE, EXAMPLES = "results.json", "samples.jsonl", "table.md", "examples"
+
+
+def check_run_folder(folder: Path, overwrite: bool) -> None:
+    check_output_folder(folder, (RESULTS, SAMPLES, TABLE, EXAMPLES), overwrite)
+
+
+def report_run(
+    folder: Path, scored_sets: list[ScoredSet], provenance: Json, libraries: tuple[str, ...] = ()
+) -> None:
+    """Write the run's folder, and print its tables."""
+    stamp = {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {name: version(name) for name in ("feasible-mass", "jsonschema", *libraries)},
+    }
+    results = build_results(scored_sets, stamp | provenance)
+    drawn = sections(results)
+    for scored in scored_sets:
+        examples = map(as_record, scored.data.examples)
+        write_records(folder / EXAMPLES / f"{scored.data.name}.jsonl", examples)
+    write_records(
+        folder / SAMPLES,
+        (_record(scored.data.name, sample) for scored in scored_sets for sample in scored.samples),
+    )
+    write_text(folder / TABLE, markdown(drawn))
+    write_text(folder / RESULTS, strict_json.dumps(results, indent=2) + "\n")
+    print_sections(drawn)
+    notice(f"\nThe results are in {folder}.")
+
+
+def _record(data: str, sample: Sample) -> Json:
+    return (
+        {"id": sample.example.id, "data": data} | asdict(sample.judgement) | asdict(sample.output)
+    )

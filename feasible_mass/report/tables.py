@@ -1,0 +1,118 @@
+"""results.json as headings, tables and sentences, for the terminal and Markdown to draw alike."""
+
+from dataclasses import dataclass
+
+from feasible_mass.data.synthetic import PREFIX
+from feasible_mass.records import Json
+
+_GAIN_LABELS = {
+    "grammar_alone": "Grammar alone",
+    "tuning_alone": "Tuning alone",
+    "both": "Both",
+    "both_over_grammar": "Both, over the grammar alone",
+    "both_over_tuning": "Both, over tuning alone",
+}
+_RATES = {"validity": "Valid %", "accuracy": "Accurate %", "lenient_accuracy": "Lenient %"}
+_CALL_RATES = {"false_calls": "False calls %", "missed_calls": "Missed calls %"}
+_MASS = {"tax": "Tax", "mean_z": "Mean Z", "min_z": "Min Z", "overrides": "Overrides"}
+_EFFECT = {"rescued": "Rescued", "broken": "Broken"}
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    label_columns: int = 1
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: list[Table | str]
+
+
+def sections(results: Json) -> list[Section]:
+    return [_section(results, data) for data in results["data"]]
+
+
+def _section(results: Json, data: Json) -> Section:
+    def entries(key: str, **match: str) -> list[Json]:
+        wanted = {"data": data["name"], **match}.items()
+        return [entry for entry in results[key] if wanted <= entry.items()]
+
+    cells = entries("cells")
+    parts: list[Table | str] = [_settings(data), _rates(cells, _RATES | {"cut": "Cut %"})]
+    if data["tool_choice"] == "auto":
+        parts.append(_rates(cells, _CALL_RATES))
+    if constrained := [c for c in cells if c["tax_n"] or c["rescued"] is not None]:
+        parts += [_mass(constrained), _mass_note(constrained, data)]
+    for verdict in entries("verdicts"):
+        model = verdict["model"]
+        interactions = entries("interaction", model=model, metric="accuracy")
+        parts.append(_contrasts(verdict, entries("gains", model=model), interactions))
+        parts += verdict["sentences"]
+    return Section(data["name"], parts)
+
+
+def _settings(data: Json) -> str:
+    sampled = f" of {data['n_eligible']}" if data["n"] < data["n_eligible"] else ""
+    aside = f", {len(data['set_aside'])} set aside" if data["set_aside"] else ""
+    limit = f", max_new_tokens: {data['max_new_tokens']}" if "max_new_tokens" in data else ""
+    synthetic = " The data is synthetic." if data["source"].startswith(PREFIX) else ""
+    return (
+        f"n = {data['n']}{sampled}{aside}. tool_choice: {data['tool_choice']}, "
+        f"parallel_tool_calls: {str(data['parallel_tool_calls']).lower()}{limit}. "
+        f"Brackets hold 95% intervals.{synthetic}"
+    )
+
+
+def _rates(cells: list[Json], columns: dict[str, str]) -> Table:
+    def rate(cell: Json, key: str) -> str:
+        if cell[key] is None:
+            return "-"
+        low, high = cell[f"{key}_interval"]
+        return f"{100 * cell[key]:.1f} [{100 * low:.0f}, {100 * high:.0f}]"
+
+    rows = [[c["model"], c["decoding"], *(rate(c, key) for key in columns)] for c in cells]
+    return Table(["Model", "Decoding", *columns.values()], rows, label_columns=2)
+
+
+def _mass(cells: list[Json]) -> Table:
+    def number(value: float | None) -> str:
+        if value is None or isinstance(value, int):
+            return "-" if value is None else str(value)
+        return f"{value:.1e}" if 0 < value < 0.001 else f"{value:.{3 if value <= 1 else 2}f}"
+
+    columns = _MASS | {"reference_tax": "Reference tax"} | _EFFECT
+    rows = [[cell["model"], *(number(cell[key]) for key in columns)] for cell in cells]
+    return Table(["Constrained", *columns.values()], rows)
+
+
+def _mass_note(cells: list[Json], data: Json) -> str:
+    note = "Taxes are in nats an output, and overrides in steps an output."
+    if data["tool_choice"] == "auto":
+        counts = ", ".join(f"{cell['model']}: {cell['tax_n']}" for cell in cells)
+        note += f" They cover the outputs that call ({counts})."
+    if 0 < (covered := cells[0]["reference_tax_n"]) < data["n"]:
+        note += f" The reference tax covers the {covered} reference calls that the grammar accepts."
+    return note
+
+
+def _contrasts(verdict: Json, gains: list[Json], interactions: list[Json]) -> Table:
+    def row(label: str, contrast: Json, scale: int = 100, digits: int = 1) -> list[str]:
+        if contrast["estimate"] is None:
+            return [label, "not estimable", "-"]
+        estimate, low, high = (
+            f"{scale * contrast[key]:+.{digits}f}" for key in ("estimate", "low", "high")
+        )
+        return [label, estimate, f"[{low}, {high}]"]
+
+    difference, log_odds = interactions
+    return Table(
+        [f"Accuracy, {verdict['model']} against {verdict['baseline']}", "Points", "Interval"],
+        [
+            *(row(_GAIN_LABELS[gain["gain"]], gain) for gain in gains),
+            row("Interaction", difference),
+            row("Interaction, in log-odds", log_odds, scale=1, digits=2),
+        ],
+    )

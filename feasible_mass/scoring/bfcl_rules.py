@@ -1,0 +1,83 @@
+"""When a call matches one of BFCL's answers. Follows the leaderboard's checker, quirks included."""
+
+from typing import Any
+
+from feasible_mass.data.bfcl import OMITTED
+from feasible_mass.records import Call, Json
+
+_TYPES = {"integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
+_IGNORED_CHARACTERS = str.maketrans("'", '"', " ,./-_*^")
+
+
+def matches_answer(call: Call, answer: Json, schemas: dict[str, Json]) -> bool:
+    if call.name not in answer or call.name not in schemas:
+        return False
+    expected, schema = answer[call.name], schemas[call.name]
+    properties = schema.get("properties", {})
+    return (
+        _has_the_keys(call.arguments, expected)
+        and set(schema.get("required", [])) <= call.arguments.keys() <= properties.keys()
+        and all(_matches(v, expected[key], properties[key]) for key, v in call.arguments.items())
+    )
+
+
+def _has_the_keys(given: Json, expected: Json) -> bool:
+    needed = {key for key, listed in expected.items() if OMITTED not in _as_list(listed)}
+    return needed <= given.keys() <= expected.keys()
+
+
+def _matches(value: Any, alternatives: list[Any], schema: Any) -> bool:
+    declared, answered = _declared_type(schema), _answered_type(alternatives)
+    item_type = _declared_type(schema["items"]) if declared is list and "items" in schema else None
+    if declared is float and type(value) is int and abs(value) < 1e308:
+        value = float(value)
+    if type(value) not in (declared, answered):
+        return False
+    if type(value) is list and item_type and not _items_fit(value, item_type, alternatives):
+        return False
+    if answered not in (None, declared):  # the answer names a variable: no allowances are made
+        return value in alternatives
+    if declared is dict:
+        return any(_object_matches(value, alternative) for alternative in alternatives)
+    if declared is list:
+        same = _object_matches if item_type is dict else lambda a, b: _folded(a) == _folded(b)
+        return any(
+            len(value) == len(items) and all(map(same, value, items))
+            for items in map(_as_list, alternatives)
+        )
+    return _folded(value) in map(_folded, alternatives)
+
+
+def _items_fit(items: list[Any], item_type: type, alternatives: list[Any]) -> bool:
+    """Inside a list an int does not pass for a float, unless the argument is optional."""
+    return any(
+        not isinstance(alternative, list)
+        or all(type(item) in (item_type, _answered_type(alternative)) for item in items)
+        for alternative in alternatives
+    )
+
+
+def _object_matches(value: Any, expected: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and isinstance(expected, dict)
+        and _has_the_keys(value, expected)
+        and all(_folded(v) in map(_folded, _as_list(expected[key])) for key, v in value.items())
+    )
+
+
+def _declared_type(schema: Any) -> type:
+    """BFCL takes its `any`, which leaves a schema without a type, for a string."""
+    return _TYPES.get(str(schema.get("type")), str) if isinstance(schema, dict) else str
+
+
+def _answered_type(alternatives: list[Any]) -> type | None:
+    return next((type(each) for each in alternatives if each != OMITTED), None)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | str) else [value]
+
+
+def _folded(value: Any) -> Any:
+    return value.translate(_IGNORED_CHARACTERS).lower() if isinstance(value, str) else value

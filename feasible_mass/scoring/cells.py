@@ -1,0 +1,49 @@
+"""One cell's figures: a model and a decoding on a data file."""
+
+from math import exp
+from statistics import fmean, median
+
+from feasible_mass.records import Json, Sample
+from feasible_mass.scoring.intervals import wilson
+
+
+def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
+    judged = [sample.judgement for sample in samples]
+    should_call = [s.judgement.called for s in samples if s.example.calls]
+    should_not = [s.judgement.called for s in samples if not s.example.calls]
+    return {
+        "n": len(samples),
+        **_rate("validity", [j.valid for j in judged]),
+        **_rate("accuracy", [j.accurate for j in judged]),
+        **_rate("lenient_accuracy", [j.lenient_correct for j in judged]),
+        **_rate("cut", [sample.output.finish_reason == "length" for sample in samples]),
+        **_rate("false_calls", should_not if replies_allowed else []),
+        **_rate("missed_calls", [not c for c in should_call] if replies_allowed else []),
+        # A plain reply pays no tax, and would only dilute it.
+        **_mass([s for s in samples if s.judgement.called or not replies_allowed]),
+        **_reference_tax(samples),
+    }
+
+
+def _rate(name: str, outcomes: list[bool]) -> Json:
+    if not outcomes:
+        return {name: None, f"{name}_interval": None}
+    return {name: fmean(outcomes), f"{name}_interval": list(wilson(sum(outcomes), len(outcomes)))}
+
+
+def _mass(samples: list[Sample]) -> Json:
+    paths = [sample.output.log_z for sample in samples if sample.output.log_z]
+    overrides = [len(s.output.overrides) for s in samples if s.output.overrides is not None]
+    taxes = [abs(sum(log_z)) for log_z in paths]
+    return {
+        "tax_n": len(paths),
+        "tax": fmean(taxes) if paths else None,
+        "mean_z": exp(-sum(taxes) / sum(map(len, paths))) if paths else None,
+        "min_z": median(exp(min(log_z)) for log_z in paths) if paths else None,
+        "overrides": fmean(overrides) if overrides else None,
+    }
+
+
+def _reference_tax(samples: list[Sample]) -> Json:
+    taxes = [abs(sum(s.output.reference_log_z)) for s in samples if s.output.reference_log_z]
+    return {"reference_tax_n": len(taxes), "reference_tax": fmean(taxes) if taxes else None}

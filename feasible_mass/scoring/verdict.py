@@ -1,0 +1,108 @@
+"""A 2×2 in plain sentences: what to run, whether the gains add up, and what distorts that."""
+
+from feasible_mass.records import CallRules, Json
+from feasible_mass.scoring.intervals import MIN_CLUSTERS, MIN_COUNT
+
+CUT_SHARE = 0.1  # of a cell's outputs; from here on the token limit shapes the result
+
+
+def points(contrast: Json) -> str:
+    estimate, low, high = (100 * contrast[key] for key in ("estimate", "low", "high"))
+    return f"{estimate:+.1f} points [{low:+.1f}, {high:+.1f}]"
+
+
+def verdict(
+    cells: list[Json], gains: list[Json], interactions: list[Json], rules: CallRules, clusters: int
+) -> list[str]:
+    """`cells` are the baseline's, free and constrained, then the tuned model's."""
+    by_name = {gain["gain"]: gain for gain in gains}
+    on_scale = {(each["metric"], each["scale"]): each for each in interactions}
+    sentences = [
+        *_advice(cells[0]["model"], cells[2]["model"], by_name),
+        _additivity(on_scale["accuracy", "difference"]),
+        *_floors(cells, on_scale["lenient_accuracy", "difference"]),
+        *_cut_outputs(cells, rules),
+    ]
+    if clusters < MIN_CLUSTERS:
+        sentences.append(
+            f"With under {MIN_CLUSTERS} tools the intervals are not clustered, and speak for "
+            "these tools only."
+        )
+    return sentences
+
+
+def _advice(base: str, tuned: str, gains: Json) -> list[str]:
+    over_grammar, over_tuning = gains["both_over_grammar"], gains["both_over_tuning"]
+    finding = (
+        f"With the grammar, {tuned} {_compared(over_grammar)} {base} with the grammar, "
+        f"{points(over_grammar)}, and {_compared(over_tuning)} {tuned} without it, "
+        f"{points(over_tuning)}."
+    )
+    if over_grammar["high"] < 0:
+        advice = f"Tuning hurt: keep {base}, and check the training data against this file."
+    elif over_tuning["high"] < 0:
+        advice = "The grammar hurt: read the outputs that it broke before you serve with it."
+    elif over_grammar["low"] <= 0:
+        advice = (
+            f"Nothing here shows that {base} with the grammar is not enough. Train longer, or "
+            "evaluate on more examples, before you ship the adapter."
+        )
+    elif over_tuning["low"] <= 0:
+        advice = f"Use {tuned}. Keep the grammar for valid output, not for accuracy."
+    else:
+        advice = f"Use {tuned} with the grammar: together they beat each alone."
+    return [finding, advice]
+
+
+def _compared(gain: Json) -> str:
+    if gain["low"] > 0:
+        return "beats"
+    return "loses to" if gain["high"] < 0 else "cannot be told from"
+
+
+def _additivity(interaction: Json) -> str:
+    meaning = {
+        "super-additive": "together they give more than the sum of their separate gains",
+        "sub-additive": "together they give less than the sum of their separate gains",
+        "inconclusive": "these examples do not tell the joint gain from the sum of the two",
+    }[interaction["verdict"]]
+    return f"The interaction is {interaction['verdict']}, {points(interaction)}: {meaning}."
+
+
+def _floors(cells: list[Json], lenient: Json) -> list[str]:
+    right = [(cell, round(cell["accuracy"] * cell["n"])) for cell in cells]
+    floor = [f"{_name(c)} ({k} of {c['n']} right)" for c, k in right if k < MIN_COUNT]
+    ceiling = [f"{_name(c)} ({k} of {c['n']} right)" for c, k in right if c["n"] - k < MIN_COUNT]
+    sentences = []
+    if floor:
+        sentences.append(
+            f"On the floor: {', '.join(floor)}. A cell there cannot show how far off it is, so "
+            "the floor may be what drives the interaction, and log-odds are not estimable. "
+            f"On lenient accuracy the interaction is {points(lenient)}."
+        )
+    if ceiling:
+        sentences.append(
+            f"At the ceiling: {', '.join(ceiling)}. That leaves no room for a gain, and "
+            "log-odds are not estimable. Evaluate on more, or harder, examples."
+        )
+    return sentences
+
+
+def _cut_outputs(cells: list[Json], rules: CallRules) -> list[str]:
+    cut = [f"{_name(cell)} ({cell['cut']:.0%})" for cell in cells if cell["cut"] >= CUT_SHARE]
+    if not cut:
+        return []
+    remedy = "Read them: if they are long calls and not rambling, raise --max_new_tokens."
+    if rules.parallel_tool_calls:
+        remedy += (
+            " An untuned model tends to repeat its call while several are allowed: for a fair "
+            "baseline, also compare with --parallel_tool_calls false."
+        )
+    return [
+        f"Cut at the token limit: {', '.join(cut)}. Those outputs count as wrong, and may be "
+        f"what drives the interaction. {remedy}"
+    ]
+
+
+def _name(cell: Json) -> str:
+    return f"{cell['model']} {cell['decoding']}"

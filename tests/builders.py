@@ -1,0 +1,45 @@
+"""Small examples and files for the tests."""
+
+import json
+
+from feasible_mass.data.chat import assistant_turn
+from feasible_mass.records import Call, Example
+
+
+def tool(name, properties, required=(), **more):
+    schema = {"type": "object", "properties": properties, "required": list(required), **more}
+    return {"type": "function", "function": {"name": name, "parameters": schema}}
+
+
+WEATHER = tool(
+    "weather",
+    {
+        "city": {"type": "string"},
+        "days": {"type": "integer", "default": 1},
+        "unit": {"enum": ["°C", "°F"]},
+        "margin": {"type": "number"},
+        "hourly": {"type": "boolean"},
+    },
+    ["city"],
+)
+OSLO = Call("weather", {"city": "Oslo"})
+LIMA = Call("weather", {"city": "Lima", "days": 3})
+
+
+def example(*calls, tools=(WEATHER,), text="", **more):
+    messages = [{"role": "user", "content": "What is the weather?"}]
+    return Example("x", messages, list(tools), list(calls), text, **more)
+
+
+def record(record_id, *calls, text=""):
+    messages = [*example().messages, assistant_turn(list(calls), text)]
+    return {"id": record_id, "messages": messages, "tools": [WEATHER]}
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(each) + "\n" for each in records))
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]

@@ -1,0 +1,53 @@
+import os
+
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")
+
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from feasible_mass.commands import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("FEASIBLE_MASS_PUBLIC_DATA", default))
+    if not (folder / "bfcl").is_dir():
+        pytest.skip("the public data sets are absent: set FEASIBLE_MASS_PUBLIC_DATA")
+    return folder
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command that must succeed, and gives what it printed."""
+
+    def run(*argv):
+        code = main([str(argument) for argument in argv])
+        printed = capsys.readouterr()
+        assert code == 0, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must fail, and gives its message."""
+
+    def refused(*argv):
+        assert main([str(argument) for argument in argv]) == 2
+        return capsys.readouterr().err.partition("error: ")[2]
+
+    return refused
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    from tests.tiny import save_tiny
+
+    return save_tiny("smollm2", tmp_path_factory.mktemp("tiny"))
