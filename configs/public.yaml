@@ -16,10 +16,10 @@ lora_alpha: 32
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 120
+max_steps: 80
 per_device_train_batch_size: 1
 gradient_accumulation_steps: 4
 learning_rate: 1.0e-3
-warmup_steps: 8
+warmup_steps: 5
 logging_steps: 10
 seed: 0

@@ -40,13 +40,12 @@ class Grammars:
         tag = {"type": "structural_tag", "format": _with_fixed_spacing(grammar)}
         return xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(tag))
 
-    def bitmask(self, matchers: list[xgrammar.GrammarMatcher | None]) -> Tensor:
-        """`(rows, words)`. A row without a matcher allows everything."""
+    def bitmask(self, matchers: list[xgrammar.GrammarMatcher]) -> Tensor:
+        """`(rows, words)`: the tokens that each matcher allows next."""
         bitmask = xgrammar.allocate_token_bitmask(len(matchers), self._vocab_size)
         for row, matcher in enumerate(matchers):
-            if matcher is not None:
-                matcher.fill_next_token_bitmask(bitmask, row)
-                self._forbid_tags_in_strings(bitmask[row])
+            matcher.fill_next_token_bitmask(bitmask, row)
+            self._forbid_tags_in_strings(bitmask[row])
         return bitmask
 
     def bitmask_along(self, grammar: Json, token_ids: list[int]) -> Tensor | None:
@@ -94,9 +93,11 @@ def _with_fixed_spacing(node: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _ebnf(schema: str) -> str:
     try:
-        return str(xgrammar.Grammar.from_json_schema(schema, any_whitespace=False))
+        printed = str(xgrammar.Grammar.from_json_schema(schema, any_whitespace=False))
     except RuntimeError as error:
         cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", first_line(error))  # a C++ time and place
         raise InputError(
             f"its schema cannot become a grammar ({cause}). Simplify that part of it."
         ) from None
+    # xgrammar prints "°C" as \xb0C, and would read that back as one character.
+    return re.sub(r"\\(?:x(..)|.)", lambda m: rf"\u00{m[1]}" if m[1] else m[0], printed)

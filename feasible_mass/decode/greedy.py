@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 from xgrammar import GrammarMatcher
 
 from feasible_mass.decode.batch import Batch
@@ -17,7 +18,7 @@ from feasible_mass.records import Json, Trace
 class Stopping:
     stop_ids: Collection[int]
     max_new_tokens: int
-    free_output_is_closed: Callable[[list[int]], bool] = lambda token_ids: False
+    free_output_is_closed: Callable[[list[int]], bool]
 
 
 @dataclass
@@ -28,22 +29,6 @@ class _Path:
     log_z: list[float] = field(default_factory=list)
     overrides: list[int] = field(default_factory=list)
     stopped: bool = False
-
-    def step(self, free_choice: int, allowed_choice: int, log_z: float, stopping: Stopping) -> None:
-        if self.matcher is None:
-            self.token_ids.append(free_choice)
-            self.stopped = stopping.free_output_is_closed(self.token_ids)
-        else:
-            if not (log_z > -torch.inf and self.matcher.accept_token(allowed_choice)):
-                raise InputError(
-                    "the model gives no allowed token a probability. Its logits may have "
-                    "overflowed: check that training converged, and use float32."
-                )
-            if allowed_choice != free_choice:
-                self.overrides.append(len(self.token_ids))
-            self.token_ids.append(allowed_choice)
-            self.log_z.append(log_z)
-        self.stopped |= self.token_ids[-1] in stopping.stop_ids
 
     def trace(self) -> Trace:
         measured = (self.log_z, self.overrides) if self.matcher is not None else ()
@@ -61,21 +46,43 @@ def decode_both(
     live = [path for pair in pairs for path in pair]
     batch.reserve(rows=len(live), steps=stopping.max_new_tokens)
     while True:
-        logits = batch.logits
-        matchers = {path.row: path.matcher for path in live if path.matcher is not None}
-        bitmask = grammars.bitmask([matchers.get(row) for row in range(len(logits))])
-        allowed = allowed_tokens(bitmask.to(logits.device), logits.shape[-1])
-        free_choice = logits.argmax(-1).tolist()
-        allowed_choice = logits.masked_fill(~allowed, -torch.inf).argmax(-1).tolist()
-        log_z = log_mass(logits, allowed).tolist()
+        wanted = batch.logits.argmax(-1).tolist()
+        _step_constrained(live, batch.logits, wanted, grammars)
         for path in live:
-            path.step(free_choice[path.row], allowed_choice[path.row], log_z[path.row], stopping)
+            if path.matcher is None:
+                path.token_ids.append(wanted[path.row])
+                path.stopped = stopping.free_output_is_closed(path.token_ids)
+            path.stopped |= path.token_ids[-1] in stopping.stop_ids
         live = [p for p in live if not p.stopped and len(p.token_ids) < stopping.max_new_tokens]
         if not live:
             return [(free.trace(), constrained.trace()) for free, constrained in pairs]
         branches = _regroup(live)
         batch.select([row for row, _ in branches])
         batch.feed([[token] for _, token in branches])
+
+
+def _step_constrained(
+    live: list[_Path], logits: Tensor, wanted: list[int], grammars: Grammars
+) -> None:
+    """Give each constrained path its best allowed token. The mask goes to the logits' device."""
+    paths = [(path, path.matcher) for path in live if path.matcher is not None]
+    if not paths:
+        return
+    logits = logits[[path.row for path, _ in paths]]
+    bitmask = grammars.bitmask([matcher for _, matcher in paths])
+    allowed = allowed_tokens(bitmask.to(logits.device), logits.shape[-1])
+    choices = logits.masked_fill(~allowed, -torch.inf).argmax(-1).tolist()
+    log_zs = log_mass(logits, allowed).tolist()
+    for (path, matcher), token, log_z in zip(paths, choices, log_zs, strict=True):
+        if not (log_z > -torch.inf and matcher.accept_token(token)):
+            raise InputError(
+                "the model gives no allowed token a probability. Its logits may have "
+                "overflowed: check that training converged, and use float32."
+            )
+        if token != wanted[path.row]:
+            path.overrides.append(len(path.token_ids))
+        path.token_ids.append(token)
+        path.log_z.append(log_z)
 
 
 def _regroup(paths: list[_Path]) -> list[tuple[int, int]]:

@@ -19,6 +19,7 @@ from transformers import (
 )
 from transformers.utils import cached_file, find_adapter_config_file
 
+from feasible_mass.decode.cpu_linear import use_weight_first_products
 from feasible_mass.errors import InputError, first_line, located
 from feasible_mass.formats.call_format import CallFormat
 
@@ -120,6 +121,8 @@ def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTraine
             model = PeftModel.from_pretrained(model, source.adapter, torch_device="cpu")
         if model.dtype == torch.float32:  # half precision would round much of the adapter away
             model = model.merge_and_unload()
+    if device == "cpu":
+        use_weight_first_products(model)
     return model.to(device).eval()
 
 

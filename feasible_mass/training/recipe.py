@@ -15,8 +15,6 @@ _GROUPS = (PipelineArguments, ModelConfig, SFTConfig)
 _DEFAULTS: Json = {
     "use_peft": True,
     "lora_target_modules": ["all-linear"],
-    "activation_checkpointing": None,
-    "gradient_checkpointing": None,
     "save_strategy": "no",
 }
 # TRL accepts these keys, but a change to one would be ignored here, or would spoil the labels.

@@ -19,6 +19,7 @@ from feasible_mass.training.rows import training_rows
 from feasible_mass.training.trainer import TargetTrainer
 
 RESOLVED_CONFIG_FILE = "resolved_config.yaml"
+_CHECKPOINTING_KEYS = ("activation_checkpointing", "gradient_checkpointing")
 
 
 def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
@@ -28,6 +29,8 @@ def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
         SFTConfig,
         use_cpu=hardware["use_cpu"],
         bf16=hardware["bf16"],
+        # Unset, TRL turns this on, which costs a small model a third of its speed.
+        activation_checkpointing=any(recipe.values[key] for key in _CHECKPOINTING_KEYS),
         dataset_kwargs={"skip_prepare_dataset": True},
     )
     source = models.find_model(model_config.model_name_or_path, model_config.model_revision)

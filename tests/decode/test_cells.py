@@ -1,6 +1,8 @@
 """The decoder against `generate`, uncached forward passes and enumeration."""
 
 import math
+from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import xgrammar
 from feasible_mass.data.synthetic import generate
 from feasible_mass.decode.batch import Batch
 from feasible_mass.decode.cells import Decoder
+from feasible_mass.decode.cpu_linear import use_weight_first_products
 from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.teacher_forcing import log_z_along
 from feasible_mass.formats.call_format import CallFormat
@@ -38,6 +41,8 @@ def decoder(request):
 
 
 def decode(decoder, rules, batch_size=6):
+    decoder = replace(decoder, model=deepcopy(decoder.model))
+    use_weight_first_products(decoder.model)
     outputs = decoder.outputs(EXAMPLES, rules, LIMIT, batch_size)
     return sorted(outputs, key=lambda each: each[0].id)
 

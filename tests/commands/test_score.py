@@ -1,0 +1,136 @@
+import json
+import math
+
+import pytest
+
+from feasible_mass.formats.syntax import HERMES
+from tests.builders import LIMA, OSLO, read_lines, record, write_lines
+
+RIGHT, WRONG = HERMES.write([OSLO]), HERMES.write([LIMA])
+N = 100
+
+
+@pytest.fixture
+def score(tmp_path, run):
+    def score(records, predictions, *flags):
+        data = write_lines(tmp_path / "data.jsonl", records)
+        given = write_lines(tmp_path / "predictions.jsonl", predictions)
+        printed = run(
+            "score", "--data", data, "--predictions", given, "--out", tmp_path / "out", *flags
+        )
+        return json.loads((tmp_path / "out" / "results.json").read_text()), printed
+
+    return score
+
+
+def two_by_two(right_counts, tuned="lora", reference=(OSLO,), **wrong_fields):
+    cells = [(m, d) for m in ("base", tuned) for d in ("free", "constrained")]
+    predictions = [
+        {"id": i, "model": model, "decoding": decoding}
+        | ({"output": HERMES.write(reference)} if i < right else {"output": WRONG} | wrong_fields)
+        for (model, decoding), right in zip(cells, right_counts, strict=True)
+        for i in range(N)
+    ]
+    return [record(str(i), *reference) for i in range(N)], predictions
+
+
+def test_calls_and_raw_text_are_scored_and_a_missing_prediction_is_wrong(score):
+    predictions = [
+        {"id": "a", "calls": [{"name": "weather", "arguments": {"city": "Oslo"}}]},
+        {"id": "b", "output": "Sure: " + RIGHT},
+        {"id": "c", "calls": [{"name": "weather", "arguments": '{"city": '}]},
+    ]
+    results, printed = score([record(name, OSLO) for name in "abcd"], predictions)
+    (cell,) = results["cells"]
+    assert (cell["n"], cell["validity"], cell["accuracy"]) == (4, 0.25, 0.25)
+    assert (cell["lenient_accuracy"], cell["tax"]) == (0.5, None)
+    assert "1 examples have no prediction" in printed.err
+
+
+def test_under_auto_the_tax_covers_calls_only(score):
+    records = [record("a", OSLO), record("b", OSLO), record("c"), record("d"), record("e")]
+    predictions = [
+        {"id": "a", "output": RIGHT, "log_z": [-1.0, -2.0]},
+        {"id": "b", "output": "No.", "log_z": [0.0] * 9},
+        {"id": "c", "output": RIGHT, "log_z": [-5.0, 0.0]},
+        {"id": "d", "calls": []},
+    ]
+    (cell,) = score(records, predictions)[0]["cells"]
+    assert (cell["accuracy"], cell["missed_calls"], cell["false_calls"]) == (0.4, 0.5, 1 / 3)
+    assert (cell["tax"], cell["mean_z"]) == (4.0, math.exp(-2))
+    assert cell["min_z"] == pytest.approx((math.exp(-2) + math.exp(-5)) / 2)
+
+
+def test_references_that_the_rules_forbid_are_set_aside_aloud(score):
+    predictions = [{"id": name, "output": RIGHT} for name in "ab"]
+    results, printed = score(
+        [record("a", OSLO), record("b")], predictions, "--tool_choice", "required"
+    )
+    assert (results["cells"][0]["n"], results["data"][0]["set_aside"]) == (1, ["b"])
+    assert "--tool_choice auto" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("right", "interaction", "verdict", "advice"),
+    [
+        ((10, 15, 30, 80), 0.45, "super-additive", "together they beat each alone"),
+        ((10, 50, 70, 70), -0.40, "sub-additive", "Keep the grammar for valid output"),
+        ((40, 41, 41, 42), 0.0, "inconclusive", "Train longer"),
+        ((10, 80, 20, 30), -0.60, "sub-additive", "Tuning hurt"),
+        ((10, 20, 80, 50), -0.40, "sub-additive", "The grammar hurt"),
+    ],
+)
+def test_the_interaction_and_the_advice(score, right, interaction, verdict, advice):
+    results, _ = score(*two_by_two(right))
+    primary, sentences = results["interaction"][0], " ".join(results["verdicts"][0]["sentences"])
+    assert (primary["estimate"], primary["verdict"]) == (pytest.approx(interaction), verdict)
+    gains = {gain["gain"]: round(N * gain["estimate"]) for gain in results["gains"]}
+    assert [gains[key] for key in ("grammar_alone", "tuning_alone", "both")] == [
+        count - right[0] for count in right[1:]
+    ]
+    tuned = results["cells"][3]
+    assert (tuned["rescued"], tuned["broken"]) == (
+        max(0, right[3] - right[2]),
+        max(0, right[2] - right[3]),
+    )
+    assert advice in sentences
+    assert "floor" not in sentences and "token limit" not in sentences
+
+
+def test_the_verdict_names_a_floor_and_cut_outputs(score):
+    results, _ = score(*two_by_two((0, 0, 55, 58), reference=(OSLO, LIMA), finish_reason="length"))
+    sentences = " ".join(results["verdicts"][0]["sentences"])
+    assert "On the floor: base free (0 of 100 right), base constrained" in sentences
+    assert "base constrained (100%)" in sentences and "--parallel_tool_calls false" in sentences
+    assert results["interaction"][1]["verdict"] == "not estimable"
+
+
+def test_an_odd_name_stays_text_and_the_table_fits(score, tmp_path):
+    name = "[red]a|<b>\x1b[2J" + "/long-folder" * 9
+    _, printed = score(*two_by_two((10, 50, 70, 70), tuned=name))
+    assert max(map(len, printed.out.splitlines())) <= 100
+    assert "[red]a|<b>" in printed.out and "\x1b" not in printed.out and "…" not in printed.out
+    assert r"[red]a\|\<b\>" in (tmp_path / "out" / "table.md").read_text()
+
+
+def test_half_a_character_in_an_output_is_stored(score, tmp_path):
+    score([record("a", OSLO)], [{"id": "a", "output": "\ud83d"}])
+    assert read_lines(tmp_path / "out" / "samples.jsonl")[0]["output"] == "\ud83d"
+
+
+@pytest.mark.parametrize(
+    ("predictions", "message"),
+    [
+        ([{"id": "z", "output": ""}], "p.jsonl:1: no example has the id 'z'"),
+        ([{"id": "a", "output": ""}] * 2, "p.jsonl:2: a second prediction"),
+        ([{"id": "a", "text": ""}], "neither `calls` nor `output`"),
+        ([{"output": ""}], "'id' is a required property"),
+    ],
+)
+def test_bad_predictions_leave_no_output(tmp_path, refused, predictions, message):
+    data = write_lines(tmp_path / "d.jsonl", [record("a", OSLO)])
+    given = write_lines(tmp_path / "p.jsonl", predictions)
+    assert message in refused(
+        "score", "--data", data, "--predictions", given, "--out", tmp_path / "o"
+    )
+    assert not (tmp_path / "o").exists()

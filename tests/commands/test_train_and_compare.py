@@ -1,0 +1,125 @@
+"""Both commands in this process, on tiny random models with real templates."""
+
+import json
+
+import pytest
+import torch
+import yaml
+from peft import AutoPeftModelForCausalLM, PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from feasible_mass.data.synthetic import generate
+from tests.builders import LIMA, OSLO, read_lines, record, tool, write_lines
+from tests.tiny import PADDING, save_tiny
+
+RECORDS = [record("a", OSLO), record("b", OSLO, LIMA), record("c", text="No.")]
+
+
+@pytest.fixture
+def flags(tmp_path, tiny_folder):
+    data = write_lines(tmp_path / "data.jsonl", RECORDS)
+    return [
+        *("--model_name_or_path", tiny_folder, "--output_dir", tmp_path / "adapter"),
+        *("--dataset_name", data, "--max_steps", 3, "--max_length", 4096, "--use_cpu", "true"),
+    ]
+
+
+@pytest.mark.parametrize("family", ["smollm2", "qwen2_5", "qwen3", "llama3_2"])
+def test_the_adapter_loads_with_plain_peft_and_compare_decodes_it(family, flags, tmp_path, run):
+    base, adapter, out = (
+        save_tiny(family, tmp_path / "base"),
+        tmp_path / "adapter",
+        tmp_path / "out",
+    )
+    flags += ["--model_name_or_path", base, "--learning_rate", 0.02, "--max_new_tokens", 12]
+    run("train", *flags)
+    run("compare", "base", "lora", "--limit", 3, "--out", out, *flags)
+
+    tokenizer = AutoTokenizer.from_pretrained(adapter)
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
+    settings = json.loads((adapter / "call_format.json").read_text())
+    assert model.config.vocab_size == len(tokenizer) + PADDING
+    examples = {example.id: example for example in generate("test")}
+    samples = read_lines(out / "samples.jsonl")
+    assert len(samples) == 12 and len({sample["id"] for sample in samples}) == 3
+    for sample in samples:
+        example = examples[sample["id"]]
+        prompt = tokenizer.apply_chat_template(
+            example.messages, tools=example.tools, add_generation_prompt=True, return_tensors="pt"
+        )
+        assert sample["prompt_ids"] == prompt["input_ids"][0].tolist()
+        if (sample["model"], sample["decoding"]) == ("lora", "free"):
+            ids = model.generate(
+                **prompt, max_new_tokens=12, eos_token_id=settings["stop_token_ids"]
+            )
+            assert ids[0].tolist() == sample["prompt_ids"] + sample["token_ids"]
+    cells = json.loads((out / "results.json").read_text())["cells"]
+    assert cells[3]["reference_tax"] < cells[1]["reference_tax"]
+
+
+def test_the_resolved_config_trains_the_same_adapter_again(flags, tmp_path, run, refused):
+    run("train", *flags)
+    resolved = tmp_path / "adapter" / "resolved_config.yaml"
+    assert {"max_steps": 3, "bf16": False}.items() <= yaml.safe_load(resolved.read_text()).items()
+    assert "--overwrite" in refused("train", "--config", resolved)
+    run("train", "--config", resolved, "--output_dir", tmp_path / "again")
+    first, second = (
+        AutoPeftModelForCausalLM.from_pretrained(tmp_path / n) for n in ("adapter", "again")
+    )
+    torch.testing.assert_close(first.state_dict(), second.state_dict())
+
+
+def test_a_run_folder_scores_again_to_the_same_figures(flags, tmp_path, run):
+    out, again = tmp_path / "out", tmp_path / "again"
+    data = [tmp_path / "data.jsonl", write_lines(tmp_path / "single.jsonl", RECORDS[:1])]
+    run("train", *flags)
+    run("compare", "base", "lora", "--data", *data, "--out", out, "--max_new_tokens", 8, *flags)
+    examples = [out / "examples" / path.name for path in data]
+    run("score", "--data", *examples, "--predictions", out / "samples.jsonl", "--out", again)
+    first, second = (json.loads((each / "results.json").read_text()) for each in (out, again))
+    assert [each["parallel_tool_calls"] for each in first["data"]] == [True, False]
+    for key in ("cells", "gains", "interaction", "verdicts"):
+        assert first[key] == second[key]
+
+
+def test_a_long_or_invalid_row_is_reported_and_never_cut(flags, tmp_path, run):
+    invalid = record("bad", OSLO) | {"tools": [tool("weather", {"city": {"type": "integer"}})]}
+    write_lines(tmp_path / "data.jsonl", [RECORDS[0], record("long", text="word " * 5000), invalid])
+    said = run("train", *flags).err
+    assert "Training on 1 of 3" in said and "data.jsonl:2" in said and "data.jsonl:3" in said
+
+
+def test_compare_before_training_says_what_to_run(flags, refused):
+    message = refused("compare", "base", "lora", *flags)
+    assert "accelerate launch train/lora.py --config configs/toolcall.yaml" in message
+
+
+def test_models_that_cannot_share_a_prompt_are_refused(flags, tmp_path, run, refused):
+    other = save_tiny("llama3_2", tmp_path / "other")
+    assert "cannot share one prompt" in refused("compare", "base", other, *flags)
+    run("train", *flags)
+    assert "was trained on" in refused(
+        "compare", "base", "lora", *flags, "--model_name_or_path", other
+    )
+
+
+def test_a_schema_that_xgrammar_cannot_compile_is_named(flags, tmp_path, refused):
+    odd = record("a", OSLO) | {"tools": [tool("weather", {"city": {"enum": []}})]}
+    message = refused(
+        "compare", "base", "--data", write_lines(tmp_path / "odd.jsonl", [odd]), *flags
+    )
+    assert "odd.jsonl:1: tool 'weather'" in message and ".cc" not in message
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (["--bf16", "true"], "needs a GPU"),
+        (["--dtype", "bfloat16"], "needs a GPU"),
+        (["--model_name_or_path", "./no/such/model"], "cannot load './no/such/model'"),
+        (["--lora_target_modules", "nothing"], "does not suit this model"),
+        (["--max_length", "5"], "no example can be trained on"),
+    ],
+)
+def test_training_refuses_what_cannot_work(flags, refused, more, message):
+    assert message in refused("train", *flags, *more)

@@ -1,0 +1,58 @@
+from feasible_mass.data.load import load_examples
+from feasible_mass.data.seal_tools import SPLITS
+from feasible_mass.records import Call
+from tests.builders import WEATHER, read_lines, write_lines
+
+
+def test_seal_tools_is_retyped_and_what_is_skipped_is_listed(tmp_path, run):
+    parameters = {
+        "n": {"type": "int", "description": "N"},
+        "s": {"type": "str", "description": "S"},
+    }
+    spec = {"api_description": "D", "field": "F", "parameters": parameters, "required": ["n"]}
+    write_lines(tmp_path / "tool.jsonl", [spec | {"api_name": name} for name in "fgh"])
+    values = [{"n": "63", "s": "7"}, {"n": 1, "s": "API_call_0"}, {"n": 1, "s": "invented"}]
+    for split, arguments in zip(SPLITS, values, strict=True):
+        calling = [{"api": "f", "parameters": arguments}]
+        write_lines(tmp_path / split, [{"id": split, "query": "63 and 7", "calling": calling}])
+    run("convert", "seal-tools", tmp_path, "--out", tmp_path / "out.jsonl")
+    (example,) = load_examples(str(tmp_path / "out.jsonl"))
+    assert example.calls == [Call("f", {"n": 63, "s": "7"})]
+    chained, invented = read_lines(tmp_path / "out.skipped.jsonl")
+    assert "result of another" in chained["reason"]
+    assert invented["source"].endswith("test_out_domain.jsonl:1")
+
+
+def test_acebench_dialogues_are_unpacked(tmp_path, run):
+    name = "data_normal_atom_enum.json"
+    (tmp_path / "possible_answer").mkdir()
+    function = {
+        "name": "weather",
+        "description": "D",
+        "arguments": WEATHER["function"]["parameters"],
+    }
+    question = {
+        "id": "q",
+        "question": "user: Hi\nthere\nsystem: Where?\nuser: A, B\n",
+        "time": "Noon",
+    }
+    write_lines(tmp_path / name, [question | {"function": [function]}])
+    truth = {"weather_1": {"city": "A"}, "weather_2": {"city": "B"}}
+    write_lines(tmp_path / "possible_answer" / name, [{"id": "q", "ground_truth": truth}])
+    run("convert", "acebench", tmp_path, "--out", tmp_path / "out.jsonl")
+    (example,) = load_examples(str(tmp_path / "out.jsonl"))
+    assert [tuple(message.values()) for message in example.messages] == [
+        ("system", "Noon"),
+        ("user", "Hi\nthere"),
+        ("assistant", "Where?"),
+        ("user", "A, B"),
+    ]
+    assert example.calls == [Call("weather", {"city": "A"}), Call("weather", {"city": "B"})]
+
+
+def test_every_published_record_is_kept_or_listed(public_data, tmp_path, run):
+    for name, total in (("seal-tools", 2054), ("acebench", 600)):
+        run("convert", name, public_data / name, "--out", tmp_path / f"{name}.jsonl")
+        kept = load_examples(str(tmp_path / f"{name}.jsonl"))
+        assert len(kept) + len(read_lines(tmp_path / f"{name}.skipped.jsonl")) == total
+        assert len(kept) > 0.7 * total

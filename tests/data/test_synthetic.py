@@ -1,0 +1,52 @@
+import json
+from hashlib import sha256
+
+import jsonschema
+import pytest
+
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.synthetic import generate
+from feasible_mass.data.synthetic.catalogue import read_tools, read_yaml
+from feasible_mass.data.synthetic.generator import SPLITS
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_every_reference_passes_its_schema(split):
+    for example in generate(split):
+        for call in example.calls:
+            schema = example.schemas[call.name] | {"additionalProperties": False}
+            jsonschema.Draft202012Validator(schema).validate(call.arguments)
+
+
+def test_a_request_mentions_every_required_argument():
+    for tool in read_tools("train_tools") + read_tools("test_tools"):
+        required = tool.definition()["function"]["parameters"]["required"]
+        assert all(f"{{{name}}}" in ask for ask in tool.spec["ask"] for name in required), tool.name
+
+
+def test_the_test_splits_share_no_tool_and_no_phrasing_with_training():
+    def offered(*splits):
+        return {name for split in splits for each in generate(split) for name in each.schemas}
+
+    def phrasings(side):
+        asks = {ask for tool in read_tools(f"{side}_tools") for ask in tool.spec["ask"]}
+        return asks.union(*read_yaml("phrasings")[side].values())
+
+    assert len({each.calls[0].name for each in generate("test")}) >= 30
+    assert not offered("train") & offered("test", "test-parallel", "test-auto")
+    assert not phrasings("train") & phrasings("test")
+
+
+def test_training_covers_every_kind_of_turn_and_value():
+    examples = generate("train")
+    calls = [call for example in examples for call in example.calls]
+    assert {len(example.calls) for example in examples} == {0, 1, 2}
+    assert {len(example.tools) for example in examples if len(example.calls) == 1} == {1, 2, 3}
+    kinds = {type(value) for call in calls for value in call.arguments.values()}
+    assert kinds == {str, int, float, bool, list, dict}
+    assert {len(call.arguments) for call in calls if call.name == "get_forecast"} == {1, 2, 3}
+
+
+def test_the_corpus_is_the_one_that_the_docs_figures_were_measured_on():
+    text = json.dumps([as_record(example) for split in SPLITS for example in generate(split)])
+    assert sha256(text.encode()).hexdigest()[:16] == "PIN"

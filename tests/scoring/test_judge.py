@@ -1,0 +1,100 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feasible_mass.formats.syntax import HERMES, LLAMA
+from feasible_mass.records import Call, Output
+from feasible_mass.scoring.judge import is_correct, judge
+from tests.builders import LIMA, OSLO, example, tool
+
+RIGHT = HERMES.write([OSLO])
+
+
+def verdict(text, case=None, tool_choice="required", finish_reason="stop", syntax=HERMES):
+    output = Output("m", "free", text, finish_reason)
+    judged = judge(case or example(OSLO), output, syntax, tool_choice)
+    return judged.valid, judged.accurate, judged.lenient_correct
+
+
+def weather(**arguments):
+    return Call("weather", {"city": "Oslo"} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("text", "valid", "accurate", "lenient"),
+    [
+        (RIGHT, True, True, True),
+        (
+            '\n<tool_call>{"arguments":{"city":"Oslo"},"name":"weather"}</tool_call> ',
+            True,
+            True,
+            True,
+        ),
+        ("Sure! " + RIGHT, False, False, True),
+        (RIGHT + " Done.", False, False, True),
+        (RIGHT.removesuffix("</tool_call>"), False, False, True),
+        ('```json\n{"name": "weather", "arguments": {"city": "Oslo"}}\n```', False, False, True),
+        (HERMES.write([LIMA]), True, False, False),
+        (HERMES.write([OSLO, OSLO]), True, False, False),
+        (HERMES.write([Call("other", OSLO.arguments)]), False, False, False),
+        (HERMES.write([weather(days="1")]), False, False, False),
+        (HERMES.write([weather(extra=1)]), False, False, False),
+        (RIGHT.replace('"Oslo"', '"Lima", "city": "Oslo"'), False, False, False),
+        (RIGHT.replace('"Oslo"', '"Oslo", "margin": NaN'), False, False, False),
+        ("It rains.", False, False, False),
+        ("<tool_call>" + "[" * 5000, False, False, False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_validity_accuracy_and_lenient_accuracy(text, valid, accurate, lenient):
+    assert verdict(text) == (valid, accurate, lenient)
+
+
+def test_a_cut_output_is_invalid():
+    assert verdict(RIGHT, finish_reason="length") == (False, False, True)
+
+
+def test_under_auto_a_reply_is_valid_and_a_broken_call_is_no_reply():
+    assert verdict("No.", example(), "auto") == (True, True, True)
+    assert verdict("No.", example(OSLO), "auto") == (True, False, False)
+    assert verdict("<tool_call>{oops", example(), "auto") == (False, False, False)
+
+
+def test_llamas_calls_have_no_tags():
+    assert verdict(LLAMA.write([LIMA, OSLO]), example(OSLO, LIMA), syntax=LLAMA) == (True,) * 3
+
+
+def test_an_undeclared_argument_is_valid_only_where_the_schema_says_so():
+    tools = [tool("weather", {"city": {}}, additionalProperties=True)]
+    assert verdict(HERMES.write([weather(extra=1)]), example(OSLO, tools=tools))[0]
+
+
+@pytest.mark.parametrize(
+    ("given_call", "reference", "same"),
+    [
+        (weather(margin=1), weather(margin=1.0), True),
+        (weather(margin=True), weather(margin=1), False),
+        (weather(margin="1"), weather(margin=1), False),
+        (weather(days=1), weather(), True),
+        (weather(), weather(days=1), True),
+        (weather(days=2), weather(), False),
+        (weather(margin=None), weather(), False),
+        (weather(city="oslo"), weather(), False),
+        (weather(margin=[1, 2]), weather(margin=[2, 1]), False),
+    ],
+)
+def test_typed_equality(given_call, reference, same):
+    assert is_correct([given_call], example(reference)) is same
+
+
+@given(*[st.lists(st.integers(2, 4), max_size=4)] * 2)
+def test_calls_match_as_multisets(given_days, reference_days):
+    calls, reference = ([weather(days=n) for n in days] for days in (given_days, reference_days))
+    assert is_correct(calls, example(*reference)) == (sorted(given_days) == sorted(reference_days))
+
+
+@given(st.lists(st.sampled_from([*RIGHT.split(), "{", "}", '"', "\\", ";", " "])).map("".join))
+def test_any_text_gets_a_judgement_and_lenient_is_never_stricter(text):
+    for syntax in (HERMES, LLAMA):
+        valid, accurate, lenient = verdict(text, tool_choice="auto", syntax=syntax)
+        assert accurate <= valid and accurate <= lenient

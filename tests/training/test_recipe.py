@@ -1,0 +1,58 @@
+import pytest
+
+from feasible_mass.errors import InputError
+from feasible_mass.training.recipe import read_recipe
+
+BASE = "model_name_or_path: m\noutput_dir: o\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, *flags, encoding="utf-8"):
+        (tmp_path / "c.yaml").write_bytes((BASE + text).encode(encoding))
+        return read_recipe(str(tmp_path / "c.yaml"), list(flags)).values
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_are_read_as_people_type_them(read, encoding):
+    text = (
+        "learning_rate: 1e-3\r\nsave_strategy: no\r\nmax_length: null\r\ndataset_name: é.json\r\n"
+    )
+    values = read(text, encoding=encoding)
+    assert (values["learning_rate"], values["save_strategy"]) == (0.001, "no")
+    assert (values["max_length"], values["dataset_name"]) == (None, ["é.json"])
+
+
+def test_a_flag_overrides_the_file(read):
+    values = read(
+        "lora_r: 8\nparallel_tool_calls: true\n", "--lora_r=4", "--parallel_tool_calls", "false"
+    )
+    assert (values["lora_r"], values["parallel_tool_calls"]) == (4, False)
+
+
+@pytest.mark.parametrize("name", ["toolcall", "public"])
+def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert read_recipe(f"configs/{name}.yaml", []).values["output_dir"] == f"runs/{name}"
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("max_step: 3", [], "c.yaml: unknown key `max_step`. Did you mean `max_steps`"),
+        ("", ["--lora_rank", "3"], "unknown key `lora_rank`"),
+        ("lora_r: 1.5", [], "lora_r.*invalid int value"),
+        ("lora_r: [1, 2]", [], "takes one value"),
+        ("lora_r: 0", [], "above 0"),
+        ("lora_r: 1\nlora_r: 2", [], "c.yaml:4: `lora_r` is set twice"),
+        ("tool_choice: none", [], "tool_choice"),
+        ("packing: true", [], "`packing` .*not supported"),
+        ("a: b: c", [], "c.yaml:3: not valid YAML"),
+        ("seed: !!python/object/apply:os.getpid []", [], "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named(read, text, flags, message):
+    with pytest.raises(InputError, match=message):
+        read(text, *flags)

@@ -1,0 +1,44 @@
+import pytest
+import torch
+from peft import LoraConfig
+from trl import SFTConfig, SFTTrainer
+
+from feasible_mass.data.synthetic import generate
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.training.rows import training_rows
+from feasible_mass.training.trainer import TargetTrainer
+from tests.tiny import tiny_model, tiny_tokenizer
+
+
+def trained(trainer_class, folder, batch_size):
+    call_format = CallFormat.of(tiny_tokenizer("smollm2"))
+    call_format.tokenizer.pad_token_id = call_format.stop_ids[0]  # as in SmolLM2
+    arguments = SFTConfig(
+        folder,
+        use_cpu=True,
+        bf16=False,
+        optim="sgd",
+        learning_rate=0.1,
+        max_grad_norm=0,
+        max_steps=2,
+        per_device_train_batch_size=batch_size,
+        gradient_accumulation_steps=4 // batch_size,
+        save_strategy="no",
+        dataset_kwargs={"skip_prepare_dataset": True},
+    )
+    trainer = trainer_class(
+        tiny_model("llama", call_format.tokenizer),
+        arguments,
+        train_dataset=training_rows(generate("test")[:4], call_format, None),
+        processing_class=call_format.tokenizer,
+        peft_config=LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM"),
+    )
+    return trainer.train().training_loss, trainer.model.state_dict()
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_loss_and_updates_are_stock_trls_under_padding_and_accumulation(tmp_path, batch_size):
+    loss, weights = trained(TargetTrainer, tmp_path, batch_size)
+    stock_loss, stock_weights = trained(SFTTrainer, tmp_path, 4)
+    assert loss == pytest.approx(stock_loss, rel=1e-5)
+    torch.testing.assert_close(weights, stock_weights)
