@@ -55,7 +55,7 @@ def read_config(name: str) -> Json:
         raise InputError(f"{name}:{line}: not valid YAML ({error.problem}). Correct it.") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{name}: not readable as YAML. Save it as text in UTF-8.") from None
-    if not isinstance(values, dict):
+    if document is None or not isinstance(values, dict):
         raise InputError(f"{name}: not a config. Write one `key: value` a line.")
     seen = set()
     for key, _ in document.value:

@@ -14,6 +14,16 @@ from feasible_mass.records import Json
 if TYPE_CHECKING:
     from feasible_mass.decode.models import ModelSource
 
+_COMMON_KEYS = {
+    "tool_choice": "required, or auto to allow a reply in plain text",
+    "parallel_tool_calls": "true or false; unset, true if a reference of the file has several",
+    "max_new_tokens": "unset, 128 or what the file's longest reference needs",
+    "decode_batch_size": "most prompts decoded at once",
+    "model_name_or_path": "what `base` means",
+    "output_dir": "what `lora` means",
+    "seed": "of the sample that --limit draws",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -31,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--limit", type=int, metavar="N", help="a seeded sample of each file, the same in all cells"
     )
     add("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
+    for key, about in _COMMON_KEYS.items():
+        spellings = dict.fromkeys((f"--{key}", f"--{key.replace('_', '-')}"))
+        add(*spellings, metavar="VALUE", help=f"{about} (default: the config's)")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -39,6 +52,8 @@ def run(arguments: argparse.Namespace) -> None:
     from feasible_mass.scoring.evaluation_set import load_evaluation_sets
     from feasible_mass.training.recipe import read_recipe
 
+    given = {key: vars(arguments)[key] for key in _COMMON_KEYS}
+    arguments.config_flags += [f"--{k}={v}" for k, v in given.items() if v is not None]
     config = read_recipe(arguments.config, arguments.config_flags).values
     folder = arguments.out or Path("runs") / f"compare-{datetime.now():%Y%m%d-%H%M%S}"
     check_run_folder(folder, arguments.overwrite)

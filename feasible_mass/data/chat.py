@@ -19,8 +19,8 @@ _ROLES = {
 
 def read_chat(record: Json, record_id: str, source: str) -> list[Example]:
     """One example for each assistant turn that `weight: 0` does not switch off."""
-    tools = read_tools(_decoded(record.get("tools") or record.get("functions"), "tools"))
-    originals = _decoded(record["messages"], "messages")
+    tools = read_tools(_decoded(record.get("tools") or record.get("functions"), "tools") or [])
+    originals = _conversation(record)
     messages = read_messages(originals)
     turns = [
         index
@@ -31,6 +31,8 @@ def read_chat(record: Json, record_id: str, source: str) -> list[Example]:
         raise InputError("no assistant turn serves as a reference. Add one, or remove the record.")
     if turns[0] == 0:
         raise InputError("the assistant speaks first, with no prompt. Give that turn `weight: 0`.")
+    if not tools and any("tool_calls" in messages[turn] for turn in turns):
+        raise InputError("the assistant calls, but no tools are offered. Add `tools`.")
     group = record.get("group")
     return [
         Example(
@@ -45,6 +47,19 @@ def read_chat(record: Json, record_id: str, source: str) -> list[Example]:
         )
         for number, turn in enumerate(turns, 1)
     ]
+
+
+def _conversation(record: Json) -> Any:
+    if "messages" in record:
+        return _decoded(record["messages"], "messages")
+    prompt, completion = record["prompt"], record["completion"]
+    if not (isinstance(prompt, list) and isinstance(completion, list)):
+        raise InputError("`prompt` and `completion` are not lists of messages. Make them so.")
+    return _as_history(read_messages(prompt)) + completion
+
+
+def _as_history(messages: list[Json]) -> list[Json]:
+    return [each | {"weight": 0} if each["role"] == "assistant" else each for each in messages]
 
 
 def read_messages(messages: Any) -> list[Json]:
@@ -122,13 +137,9 @@ def assistant_turn(calls: list[Call], text: str = "") -> Json:
 
 def as_record(example: Example) -> Json:
     """TRL's conversational form. Reading it gives this one example back."""
-    history = [
-        message | {"weight": 0} if message["role"] == "assistant" else message
-        for message in example.messages
-    ]
     record = {
         "id": example.id,
-        "messages": [*history, assistant_turn(example.calls, example.text)],
+        "messages": [*_as_history(example.messages), assistant_turn(example.calls, example.text)],
         "tools": example.tools,
         "group": example.group,
         "answers": example.answers,

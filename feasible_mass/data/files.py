@@ -11,7 +11,7 @@ from feasible_mass.errors import InputError
 from feasible_mass.records import Json
 
 _SPACE = re.compile(r"\s*")
-_SEPARATOR = re.compile(r"\s*,?\s*")
+_SEPARATOR = re.compile(r"\s*,?[\s\ufeff]*")  # files joined with `cat` keep their byte-order marks
 
 
 def read_records(path: Path) -> Iterator[tuple[str, Json]]:

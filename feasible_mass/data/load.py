@@ -26,7 +26,7 @@ def _read_file(path: Path) -> Iterator[Example]:
         record_id = f"{path.stem}-{number}" if record.get("id") is None else str(record["id"])
         with located(source):
             _check_text(record)
-            if "messages" in record:
+            if "messages" in record or {"prompt", "completion"} <= record.keys():
                 if record.get("answers") is not None:
                     bfcl.check_answers(record["answers"])
                 yield from read_chat(record, record_id, source)

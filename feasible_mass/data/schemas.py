@@ -32,8 +32,8 @@ _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 def read_tools(tools: Any) -> list[Json]:
     """Each tool as {"type": "function", "function": {...}}, with a schema that is JSON Schema."""
-    if not isinstance(tools, list) or not tools:
-        raise InputError("no tools are offered. Give `tools` as a list of functions.")
+    if not isinstance(tools, list):
+        raise InputError("the tools are not a list. Give `tools` as a list of functions.")
     functions: dict[str, Json] = {}
     for tool in tools:
         function = tool.get("function", tool) if isinstance(tool, dict) else None
@@ -68,11 +68,13 @@ def _standard_types(schema: Any) -> Any:
         return schema
     standard: Json = {}
     for key, value in schema.items():
+        if value is None and key not in ("default", "const"):  # Arrow's filler for an absent key
+            continue
         if key == "type" and isinstance(value, str):
             if value != "any":
                 standard[key] = _PYTHON_TYPES.get(value, value)
         elif key in _NAMED_SCHEMAS and isinstance(value, dict):
-            standard[key] = {name: _standard_types(child) for name, child in value.items()}
+            standard[key] = {k: _standard_types(v) for k, v in value.items() if v is not None}
         elif key in (*_BRANCHES, "prefixItems") and isinstance(value, list):
             standard[key] = [_standard_types(child) for child in value]
         else:

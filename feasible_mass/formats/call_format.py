@@ -57,7 +57,10 @@ class CallFormat:
     def prompt_ids(self, example: Example) -> list[int]:
         try:
             text = self.tokenizer.apply_chat_template(
-                example.messages, tools=example.tools, add_generation_prompt=True, tokenize=False
+                example.messages,
+                tools=example.tools or None,
+                add_generation_prompt=True,
+                tokenize=False,
             )
         except TemplateError as error:
             raise InputError(

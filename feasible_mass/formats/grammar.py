@@ -8,6 +8,8 @@ _TEXT_THAT_OPENS_NO_OBJECT = r"(\s*[^{\s][\s\S]*)?"
 
 def turn_grammar(schemas: dict[str, Json], syntax: Syntax, rules: CallRules) -> Json:
     """xgrammar's own tool formats allow prose, which makes Z 1 for a model that never calls."""
+    if not schemas:
+        return _reply(syntax)
     call = _either(
         *(
             _sequence(_text(syntax.head(name)), _arguments(schema), _text(syntax.tail))

@@ -67,6 +67,8 @@ class Syntax:
         if self.close_tag:
             before, tag, _ = text.partition(self.close_tag)
             return len(before + tag) if tag else None
+        if not self.tries_to_call(text):
+            return None
         try:
             return strict_json.decode_at(text, text.index("{"))[1]
         except ValueError:

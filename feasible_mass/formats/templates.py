@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import TemplateError
 
 from feasible_mass.data.chat import assistant_turn
-from feasible_mass.errors import InputError
+from feasible_mass.errors import InputError, notice
 from feasible_mass.formats.syntax import HERMES, SYNTAXES, Syntax
 from feasible_mass.records import Call, Json
 
@@ -37,6 +37,8 @@ def tool_template(tokenizer: "Tokenizer") -> tuple[str, Syntax]:
         template = _THINKING_OFF + template
     if syntax := _syntax_of(tokenizer, template):
         return template, syntax
+    if _CALL.name in _prompt(tokenizer, template, tools=_TOOLS):
+        notice("This model's own form of a call is not supported, so it is asked for Hermes's.")
     system = {"role": "system", "content": "probe system"}
     has_system_role = system["content"] in _render(tokenizer, template, [system, _QUESTION])
     preamble = (files(__package__) / "tools_preamble.jinja").read_text(encoding="utf-8")

@@ -62,7 +62,7 @@ def _read_output(record: Json, syntax: Syntax) -> Output:
     if error := best_match(_PREDICTION.iter_errors(record)):
         raise InputError(f"{error.json_path}: {error.message}. {_SHAPE}")
     known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
-    output = Output(**{"model": "predictions", "decoding": FREE, "output": ""} | known)
+    output = replace(Output("predictions", FREE, ""), **known)
     if record.get("calls"):
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])
         output = replace(output, output=written)

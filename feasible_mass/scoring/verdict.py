@@ -96,7 +96,7 @@ def _cut_outputs(cells: list[Json], rules: CallRules) -> list[str]:
     if rules.parallel_tool_calls:
         remedy += (
             " An untuned model tends to repeat its call while several are allowed: for a fair "
-            "baseline, also compare with --parallel_tool_calls false."
+            "baseline, also compare on single calls, with --parallel_tool_calls false."
         )
     return [
         f"Cut at the token limit: {', '.join(cut)}. Those outputs count as wrong, and may be "

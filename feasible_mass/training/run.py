@@ -29,10 +29,13 @@ def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
         SFTConfig,
         use_cpu=hardware["use_cpu"],
         bf16=hardware["bf16"],
-        # Unset, TRL turns this on, which costs a small model a third of its speed.
+        # Unset, TRL turns this on, which only slows a small model down.
         activation_checkpointing=any(recipe.values[key] for key in _CHECKPOINTING_KEYS),
+        assistant_only_loss=False,  # the labels see to that
         dataset_kwargs={"skip_prepare_dataset": True},
     )
+    if (checkpoint := arguments.resume_from_checkpoint) and not Path(checkpoint).is_dir():
+        raise InputError(f"resume_from_checkpoint: {checkpoint} is no folder. Name a checkpoint-*.")
     source = models.find_model(model_config.model_name_or_path, model_config.model_revision)
     if source.adapter:
         raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
@@ -53,9 +56,11 @@ def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
             processing_class=call_format.tokenizer,
             peft_config=peft_config,
         )
-    except ValueError as error:
-        raise InputError(f"the config does not suit this model: {first_line(error)}") from None
-    trainer.train(resume_from_checkpoint=arguments.resume_from_checkpoint)
+    except (ValueError, RuntimeError, ImportError) as error:
+        raise InputError(
+            f"the config does not suit this model or machine: {first_line(error)}"
+        ) from None
+    trainer.train(resume_from_checkpoint=checkpoint)
     if trainer.is_world_process_zero():
         _save(trainer, call_format, recipe, recipe.chosen | hardware)
 

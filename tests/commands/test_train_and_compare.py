@@ -90,7 +90,7 @@ def test_a_long_or_invalid_row_is_reported_and_never_cut(flags, tmp_path, run):
 
 
 def test_compare_before_training_says_what_to_run(flags, refused):
-    message = refused("compare", "base", "lora", *flags)
+    message = refused("compare", "--tool_choice", "auto", "base", "lora", *flags)
     assert "accelerate launch train/lora.py --config configs/toolcall.yaml" in message
 
 

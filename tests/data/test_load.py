@@ -32,11 +32,12 @@ def load(tmp_path):
         "\n".join(LINES),
         "\ufeff" + "\r\n".join(LINES) + "\r\n",
         "\n\n" + " \n\n".join(LINES) + "\n \n",
+        "".join(f"\ufeff{line}\n" for line in LINES),
         "\n".join(LINES).encode("utf-16"),
         json.dumps(RECORDS, indent=2),
         "\n".join(json.dumps(each, indent=2) for each in RECORDS),
     ],
-    ids=["plain", "bom-crlf", "blank-lines", "utf-16", "array", "indented"],
+    ids=["plain", "bom-crlf", "blank-lines", "joined", "utf-16", "array", "indented"],
 )
 def test_ordinary_ways_to_save_a_file_read_the_same(load, content):
     assert [as_record(example) for example in load(content)] == RECORDS
@@ -72,6 +73,20 @@ def test_each_assistant_turn_is_an_example_and_survives_being_prepared(load):
     assert (second.id, second.calls, second.text) == ("a#2", [], "Grey.")
     assert second.messages[-1]["content"] == '{"sky": "grey"}'
     assert load([as_record(first), as_record(second)]) == [first, second]
+
+
+def test_trls_other_shapes(load):
+    whole = record("a", OSLO)
+    split = {"id": "a", "prompt": [USER], "completion": whole["messages"][1:], "tools": [WEATHER]}
+    padded = json.loads(json.dumps(whole))
+    properties = padded["tools"][0]["function"]["parameters"]["properties"]
+    properties["other"] = properties["city"]["enum"] = padded["messages"][0]["tool_calls"] = None
+    assert load([split]) == load([padded]) == load([whole])
+
+
+def test_plain_chat_needs_no_tools(load):
+    (example,) = load([{"messages": [USER, {"role": "assistant", "content": "Fine."}]}])
+    assert (example.id, example.tools, example.text) == ("data-1", [], "Fine.")
 
 
 def test_bfcl_is_read_with_its_answers(tmp_path):
@@ -110,7 +125,7 @@ def offering(properties):
         ([record("a", OSLO), record("a", LIMA)], r"data.jsonl:2: .*also used at .*data.jsonl:1"),
         ([{"messages": [USER], "tools": [WEATHER]}], "no assistant turn"),
         ([{"messages": [{"role": "human"}], "tools": [WEATHER]}], "message 1: the role is 'human'"),
-        ([record("a", OSLO) | {"tools": []}], "no tools"),
+        ([record("a", OSLO) | {"tools": []}], "no tools are offered"),
         (offering({"city": {"type": "text"}}), r"tool 'weather': .*\$.properties.city.type"),
         (offering({"city": {"$ref": "other.json"}}), "other.json' is not in the schema"),
         (offering({"city": {"$ref": "#/properties/city"}}), "leads only to itself"),

@@ -36,6 +36,7 @@ EXAMPLES = [
     example(Call("weather", {"unit": "°C", "days": 2.0, "city": 'São "P"\n', "margin": 1e-12})),
     example(Call("weather", {"city": "</tool_call><|im_end|><|eot_id|><|end|>"})),
     example(text="Not with <|im_end|> these tools."),
+    example(text="Hello.", tools=[]),
     replace(example(LIMA), messages=HISTORY),
 ]
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -60,7 +61,9 @@ def test_the_prompt_is_the_saved_tokenizers_and_names_every_tool(family, tmp_pat
     call_format.tokenizer.save_pretrained(tmp_path)
     saved = AutoTokenizer.from_pretrained(tmp_path)
     for case in EXAMPLES:
-        ids = saved.apply_chat_template(case.messages, tools=case.tools, add_generation_prompt=True)
+        ids = saved.apply_chat_template(
+            case.messages, tools=case.tools or None, add_generation_prompt=True
+        )
         assert call_format.prompt_ids(case) == ids["input_ids"]
         text = saved.decode(ids["input_ids"])
         assert all(name in text for name in case.schemas)
