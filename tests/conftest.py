@@ -13,13 +13,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+_BESIDE_THE_CHECKOUT = Path(__file__).parents[2] / "shared" / "data"
+PUBLIC_DATA = Path(os.environ.get("FEASIBLE_MASS_PUBLIC_DATA", _BESIDE_THE_CHECKOUT))
+
+
 @pytest.fixture(scope="session")
 def public_data():
-    default = Path(__file__).parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("FEASIBLE_MASS_PUBLIC_DATA", default))
-    if not (folder / "bfcl").is_dir():
+    if not PUBLIC_DATA.is_dir():
         pytest.skip("the public data sets are absent: set FEASIBLE_MASS_PUBLIC_DATA")
-    return folder
+    return PUBLIC_DATA
+
+
+@pytest.fixture(scope="session")
+def bfcl_folder():
+    if (PUBLIC_DATA / "bfcl").is_dir():
+        return PUBLIC_DATA / "bfcl"
+    package = pytest.importorskip("bfcl_eval", reason="BFCL's files are absent")
+    return Path(package.__file__).parent / "data"
 
 
 @pytest.fixture

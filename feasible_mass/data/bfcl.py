@@ -26,6 +26,8 @@ def read_bfcl(record: Json, record_id: str, source: str, ground_truth: Json) -> 
         raise InputError("this looks like ACEBench. Run `feasible-mass convert acebench` on it.")
     if not isinstance(question, list) or len(question) != 1:
         raise InputError("`question` must hold one turn. Use BFCL's single-turn categories.")
+    if record_id.startswith("live_relevance"):
+        raise InputError("BFCL's live_relevance has no reference calls. Use another category.")
     answers = [] if "irrelevance" in record_id else ground_truth.get(record_id)
     if answers is None:
         raise InputError(

@@ -19,6 +19,7 @@ class Syntax:
     close_tag: str
     arguments_key: str
     separator: str
+    optional_prefix: str = ""  # a marker that the untuned model may put before its calls
 
     def head(self, tool_name: str) -> str:
         opening = self.open_tag and self.open_tag + "\n"
@@ -36,13 +37,16 @@ class Syntax:
     def tries_to_call(self, text: str) -> bool:
         if self.open_tag:
             return self.open_tag in text or self.close_tag in text
-        return text.lstrip().startswith("{")
+        return self._trimmed(text).startswith("{")
+
+    def _trimmed(self, text: str) -> str:
+        return text.strip().removeprefix(self.optional_prefix).lstrip()
 
     def parse(self, text: str) -> list[Call]:
         """The calls that make up the whole text; none for a plain reply. Raises ValueError."""
         if not self.tries_to_call(text):
             return []
-        calls, rest = [], text.strip()
+        calls, rest = [], self._trimmed(text)
         while rest:
             call, rest = self._take_call(rest)
             calls.append(call)
@@ -76,7 +80,7 @@ class Syntax:
 
 
 HERMES = Syntax("hermes", "<tool_call>", "</tool_call>", "arguments", "\n")
-LLAMA = Syntax("llama", "", "", "parameters", "; ")
+LLAMA = Syntax("llama", "", "", "parameters", "; ", optional_prefix="<|python_tag|>")
 SYNTAXES = {syntax.name: syntax for syntax in (HERMES, LLAMA)}
 
 

@@ -1,5 +1,6 @@
 """What `compare` and `score` leave behind."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -31,6 +32,7 @@ def report_run(
     }
     results = build_results(scored_sets, stamp | provenance)
     drawn = sections(results)
+    _remove_earlier_examples(folder)
     for scored in scored_sets:
         examples = map(as_record, scored.data.examples)
         write_records(folder / EXAMPLES / f"{scored.data.name}.jsonl", examples)
@@ -42,6 +44,16 @@ def report_run(
     write_text(folder / RESULTS, strict_json.dumps(results, indent=2) + "\n")
     print_sections(drawn)
     notice(f"\nThe results are in {folder}.")
+
+
+def _remove_earlier_examples(folder: Path) -> None:
+    """Under --overwrite. Only those files go that the earlier run lists as its own."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        earlier = strict_json.loads((folder / RESULTS).read_text(encoding="utf-8"))
+        names = {data["name"] for data in earlier["data"]}
+        for path in (folder / EXAMPLES).glob("*.jsonl"):
+            if path.stem in names:
+                path.unlink()
 
 
 def _record(data: str, sample: Sample) -> Json:

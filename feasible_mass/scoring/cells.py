@@ -3,8 +3,9 @@
 from math import exp
 from statistics import fmean, median
 
-from feasible_mass.records import Json, Sample
+from feasible_mass.records import Json, Judgement, Sample
 from feasible_mass.scoring.intervals import wilson
+from feasible_mass.scoring.judge import CALL_IN_A_REPLY
 
 
 def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
@@ -19,10 +20,14 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
         **_rate("cut", [sample.output.finish_reason == "length" for sample in samples]),
         **_rate("false_calls", should_not if replies_allowed else []),
         **_rate("missed_calls", [not c for c in should_call] if replies_allowed else []),
-        # A plain reply pays no tax, and would only dilute it.
-        **_mass([s for s in samples if s.judgement.called or not replies_allowed]),
+        **_mass([s for s in samples if not (replies_allowed and _is_reply(s.judgement))]),
         **_reference_tax(samples),
     }
+
+
+def _is_reply(judgement: Judgement) -> bool:
+    """To the grammar, that is. A reply pays no tax, and would only dilute it."""
+    return not judgement.called or judgement.problem == CALL_IN_A_REPLY
 
 
 def _rate(name: str, outcomes: list[bool]) -> Json:

@@ -10,6 +10,7 @@ from feasible_mass import strict_json
 from feasible_mass.data import synthetic
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.load import load_examples
+from feasible_mass.data.schemas import call_problem
 from feasible_mass.errors import InputError, notice, some_of
 from feasible_mass.records import CallRules, Example, Json, ToolChoice
 
@@ -59,6 +60,7 @@ def load_evaluation_sets(
         set_aside = [example for example in examples if not rules.allow(example.calls)]
         if set_aside:
             _report_set_aside(source, set_aside, nothing_left=not eligible)
+        _report_invalid_references(source, eligible)
         sets.append(
             EvaluationSet(name, source, rules, _sample(eligible, limit, seed), eligible, set_aside)
         )
@@ -78,6 +80,15 @@ def _sample(examples: list[Example], limit: int | None, seed: int) -> list[Examp
     order = list(range(len(examples)))
     random.Random(seed).shuffle(order)
     return [examples[index] for index in sorted(order[:limit])]
+
+
+def _report_invalid_references(source: str, examples: list[Example]) -> None:
+    problems = ((each, call_problem(each.calls, each.schemas)) for each in examples)
+    if invalid := [f"{each.source} ({problem})" for each, problem in problems if problem]:
+        notice(
+            f"{source}: {len(invalid)} references break their own schema, so an output that "
+            f"equals one is invalid. They are scored all the same: {some_of(invalid)}"
+        )
 
 
 def _report_set_aside(source: str, examples: list[Example], nothing_left: bool) -> None:

@@ -10,12 +10,13 @@ from feasible_mass.formats.syntax import Syntax, find_calls
 from feasible_mass.records import Call, Example, Json, Judgement, Output, ToolChoice
 from feasible_mass.scoring.bfcl_rules import matches_answer
 
+CALL_IN_A_REPLY = "a call that is not in the form asked for"
 _ABSENT = object()
 
 
 def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolChoice) -> Judgement:
     found = find_calls(output.output)
-    tried = syntax.tries_to_call(output.output)
+    tried = bool(found) or syntax.tries_to_call(output.output)
     lenient = is_correct(found, example) and (bool(found) or not tried)
     if output.finish_reason == "length":
         return Judgement(False, False, lenient, tried, "cut at the token limit")
@@ -23,9 +24,11 @@ def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolCho
         calls = syntax.parse(output.output)
     except ValueError as error:
         return Judgement(False, False, lenient, tried, f"does not parse: {error}")
+    if found and not calls:
+        return Judgement(False, False, lenient, tried, CALL_IN_A_REPLY)
     problem = call_problem(calls, example.schemas)
     if not calls and tool_choice == "required":
-        problem = "no call in the form that was asked for"
+        problem = "a plain reply where a call is required"
     correct = is_correct(calls, example)
     return Judgement(problem is None, correct, correct or lenient, tried, problem)
 

@@ -43,10 +43,12 @@ def score_predictions(path: Path, sets: list[EvaluationSet], syntax: Syntax) -> 
         for example in data.examples + data.set_aside:
             homes.setdefault(example.id, []).append(data.name)
     outputs: dict[Cell, dict[tuple[str, str], Output]] = {}
-    for source, record in read_records(path):
+    records = list(read_records(path))
+    spans_files = len({str(record.get("data")) for _, record in records}) > 1
+    for source, record in records:
         with located(source):
             output = _read_output(record, syntax)
-            place = _home(record, homes), str(record["id"])
+            place = _home(record, homes, spans_files), str(record["id"])
             cell = outputs.setdefault((output.model, output.decoding), {})
             if place in cell:
                 raise InputError(f"a second prediction for {record['id']!r}. Keep one.")
@@ -77,17 +79,20 @@ def _written(call: object, syntax: Syntax) -> str:
         return syntax.open_tag + strict_json.dumps(call) + syntax.close_tag
 
 
-def _home(record: Json, homes: dict[str, list[str]]) -> str:
+def _home(record: Json, homes: dict[str, list[str]], spans_files: bool) -> str:
     names = homes.get(str(record["id"]))
     if not names:
         raise InputError(
             f"no example has the id {record['id']!r} (the data has {some_of(list(homes))}). "
             "Pass the data that these predictions were made on."
         )
-    if len(names) == 1:
+    if len(names) == 1 and not (spans_files and record.get("data")):
         return names[0]
     if record.get("data") not in names:
-        raise InputError(f"several files have this id. Set `data` to one of {', '.join(names)}.")
+        raise InputError(
+            f"`data` is {record.get('data')!r}, but this id is in {', '.join(names)}. "
+            "Name its file there, and pass every file that the predictions cover."
+        )
     return record["data"]
 
 

@@ -42,6 +42,8 @@ def _advice(base: str, tuned: str, gains: Json) -> list[str]:
         advice = f"Tuning hurt: keep {base}, and check the training data against this file."
     elif over_tuning["high"] < 0:
         advice = "The grammar hurt: read the outputs that it broke before you serve with it."
+    elif gains["both"]["high"] < 0:
+        advice = f"Keep {base} without the grammar: against it, both give {points(gains['both'])}."
     elif over_grammar["low"] <= 0:
         advice = (
             f"Nothing here shows that {base} with the grammar is not enough. Train longer, or "
@@ -70,6 +72,8 @@ def _additivity(interaction: Json) -> str:
 
 
 def _floors(cells: list[Json], lenient: Json) -> list[str]:
+    if (n := cells[0]["n"]) < 2 * MIN_COUNT:
+        return [f"With n = {n}, every cell is near the floor or the ceiling. Use more examples."]
     right = [(cell, round(cell["accuracy"] * cell["n"])) for cell in cells]
     floor = [f"{_name(c)} ({k} of {c['n']} right)" for c, k in right if k < MIN_COUNT]
     ceiling = [f"{_name(c)} ({k} of {c['n']} right)" for c, k in right if c["n"] - k < MIN_COUNT]

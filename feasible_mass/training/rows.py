@@ -30,7 +30,7 @@ def training_rows(
     reasons = [f"{len(at)} because {why}: {some_of(at)}" for why, at in left_out.items()]
     if not rows:
         raise InputError(f"no example can be trained on ({'; '.join(reasons)}). Correct that.")
-    notice(f"Training on {len(rows)} of {len(examples)} examples.")
+    notice(f"{len(rows)} of {len(examples)} examples can be trained on.")
     for reason in reasons:
         notice(f"Left out {reason}")
     if mixed := [example.source for example in examples if example.calls and example.text]:

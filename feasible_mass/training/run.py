@@ -11,7 +11,7 @@ from trl import ModelConfig, SFTConfig, get_peft_config
 from feasible_mass import strict_json
 from feasible_mass.data.files import write_text
 from feasible_mass.decode import models
-from feasible_mass.errors import InputError, first_line
+from feasible_mass.errors import InputError, first_line, notice
 from feasible_mass.formats.call_format import SETTINGS_FILE, CallFormat
 from feasible_mass.records import Example, Json
 from feasible_mass.training.recipe import Recipe
@@ -42,6 +42,9 @@ def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
     call_format = models.load_call_format(source)
     limits = [limit for limit in (arguments.max_length, source.context_length) if limit]
     rows = training_rows(examples, call_format, min(limits, default=None))
+
+    if arguments.max_steps > 0:
+        _report_step_limit(arguments, len(rows))
 
     if arguments.use_cpu and arguments.world_size == 1:
         _use_every_core()
@@ -76,6 +79,15 @@ def _hardware(values: Json) -> Json:
         bf16 = device == "cuda" and not values["fp16"] and torch.cuda.is_bf16_supported(False)
     dtype = models.weight_dtype(values["dtype"], device)
     return {"use_cpu": device == "cpu", "bf16": bf16, "dtype": dtype}
+
+
+def _report_step_limit(arguments: SFTConfig, rows: int) -> None:
+    batch = arguments.train_batch_size * arguments.gradient_accumulation_steps
+    seen = arguments.max_steps * batch * arguments.world_size
+    notice(
+        f"max_steps, {arguments.max_steps}, draws up to {seen} of them ({seen / rows:.2f} epochs). "
+        "To go by num_train_epochs instead, pass --max_steps -1."
+    )
 
 
 def _use_every_core() -> None:

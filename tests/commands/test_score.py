@@ -4,6 +4,7 @@ import math
 import pytest
 
 from feasible_mass.formats.syntax import HERMES
+from feasible_mass.records import Call
 from tests.builders import LIMA, OSLO, read_lines, record, write_lines
 
 RIGHT, WRONG = HERMES.write([OSLO]), HERMES.write([LIMA])
@@ -76,6 +77,7 @@ def test_references_that_the_rules_forbid_are_set_aside_aloud(score):
         ((10, 15, 30, 80), 0.45, "super-additive", "together they beat each alone"),
         ((10, 50, 70, 70), -0.40, "sub-additive", "Keep the grammar for valid output"),
         ((40, 41, 41, 42), 0.0, "inconclusive", "Train longer"),
+        ((90, 20, 30, 60), 1.0, "super-additive", "Keep base without the grammar"),
         ((10, 80, 20, 30), -0.60, "sub-additive", "Tuning hurt"),
         ((10, 20, 80, 50), -0.40, "sub-additive", "The grammar hurt"),
     ],
@@ -113,6 +115,20 @@ def test_an_odd_name_stays_text_and_the_table_fits(score, tmp_path):
     assert r"[red]a\|\<b\>" in (tmp_path / "out" / "table.md").read_text()
 
 
+def test_a_reference_that_breaks_its_schema_is_reported(score):
+    odd = record("a", Call("weather", {"city": "Oslo", "days": None}))
+    assert "1 references break their own schema" in score([odd], [{"id": "a", "calls": []}])[1].err
+
+
+def test_results_are_replaced_only_when_asked_and_then_whole(score, tmp_path, run, refused):
+    score([record("a", OSLO)], [{"id": "a", "output": RIGHT}])
+    other = write_lines(tmp_path / "other.jsonl", [record("a", LIMA)])
+    again = ["--data", other, "--predictions", tmp_path / "predictions.jsonl"]
+    assert "--overwrite" in refused("score", *again, "--out", tmp_path / "out")
+    run("score", *again, "--out", tmp_path / "out", "--overwrite")
+    assert [path.name for path in (tmp_path / "out" / "examples").iterdir()] == ["other.jsonl"]
+
+
 def test_half_a_character_in_an_output_is_stored(score, tmp_path):
     score([record("a", OSLO)], [{"id": "a", "output": "\ud83d"}])
     assert read_lines(tmp_path / "out" / "samples.jsonl")[0]["output"] == "\ud83d"
@@ -124,6 +140,7 @@ def test_half_a_character_in_an_output_is_stored(score, tmp_path):
         ([{"id": "z", "output": ""}], "p.jsonl:1: no example has the id 'z'"),
         ([{"id": "a", "output": ""}] * 2, "p.jsonl:2: a second prediction"),
         ([{"id": "a", "text": ""}], "neither `calls` nor `output`"),
+        ([{"id": "a", "output": "", "data": name} for name in "ed"], "p.jsonl:1: `data` is 'e'"),
         ([{"output": ""}], "'id' is a required property"),
     ],
 )

@@ -86,7 +86,7 @@ def test_a_long_or_invalid_row_is_reported_and_never_cut(flags, tmp_path, run):
     invalid = record("bad", OSLO) | {"tools": [tool("weather", {"city": {"type": "integer"}})]}
     write_lines(tmp_path / "data.jsonl", [RECORDS[0], record("long", text="word " * 5000), invalid])
     said = run("train", *flags).err
-    assert "Training on 1 of 3" in said and "data.jsonl:2" in said and "data.jsonl:3" in said
+    assert "1 of 3 examples" in said and "data.jsonl:2" in said and "data.jsonl:3" in said
 
 
 def test_compare_before_training_says_what_to_run(flags, refused):

@@ -180,14 +180,14 @@ def test_a_string_allows_no_control_token_and_no_padding(family):
     assert not allowed[size:].any()
 
 
-def test_only_four_of_bfcls_references_are_out_of_reach(public_data):
+def test_only_four_of_bfcls_references_are_out_of_reach(bfcl_folder):
     source = models.find_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     call_format = models.load_call_format(source)
     grammars, rules = Grammars(call_format, source.vocab_size), CallRules("required", True)
     rejected = [
         case.id
         for name in ("simple_python", "multiple", "parallel", "live_simple")
-        for case in load_examples(str(public_data / "bfcl" / f"BFCL_v4_{name}.json"))
+        for case in load_examples(str(bfcl_folder / f"BFCL_v4_{name}.json"))
         if grammars.bitmask_along(call_format.grammar(case, rules), call_format.target_ids(case))
         is None
     ]

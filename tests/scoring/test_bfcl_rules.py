@@ -66,8 +66,8 @@ def near_calls(example):
 
 
 @pytest.mark.parametrize("category", ["simple_python", "multiple", "parallel", "live_simple"])
-def test_agrees_with_the_official_checker(public_data, official, category):
-    path = public_data / "bfcl" / f"BFCL_v4_{category}.json"
+def test_agrees_with_the_official_checker(bfcl_folder, official, category):
+    path = bfcl_folder / f"BFCL_v4_{category}.json"
     verdicts, disagreements = Counter(), []
     for example, (_, record) in zip(load_examples(str(path)), read_records(path), strict=True):
         for calls in near_calls(example):

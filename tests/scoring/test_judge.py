@@ -57,10 +57,13 @@ def test_a_cut_output_is_invalid():
 def test_under_auto_a_reply_is_valid_and_a_broken_call_is_no_reply():
     assert verdict("No.", example(), "auto") == (True, True, True)
     assert verdict("No.", example(OSLO), "auto") == (True, False, False)
+    untagged = '{"name": "weather", "arguments": {"city": "Oslo"}}'
+    assert verdict(untagged, example(), "auto") == (False, False, False)
     assert verdict("<tool_call>{oops", example(), "auto") == (False, False, False)
 
 
 def test_llamas_calls_have_no_tags():
+    assert verdict("<|python_tag|>" + LLAMA.write([OSLO]), syntax=LLAMA) == (True,) * 3
     assert verdict(LLAMA.write([LIMA, OSLO]), example(OSLO, LIMA), syntax=LLAMA) == (True,) * 3
 
 
