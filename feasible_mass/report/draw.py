@@ -11,7 +11,7 @@ from feasible_mass.report.tables import Section, Table
 
 WIDTH = 100
 # Brackets matter only before a link's target, and an underscore only at the edge of a word.
-_MARKUP = re.compile(r"[\\`*|<>&~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
+_MARKUP = re.compile(r"[\\`*|<>&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
 
 
 def print_sections(sections: list[Section]) -> None:
