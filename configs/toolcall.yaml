@@ -16,7 +16,7 @@ lora_alpha: 32
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 24 # 96 examples: enough for the form of a call, too few for good choices
+max_steps: 20 # 80 examples: enough for the form of a call, too few for good choices
 per_device_train_batch_size: 1 # no padding, which is fastest on CPU; raise it on a GPU
 gradient_accumulation_steps: 4
 learning_rate: 1.0e-3

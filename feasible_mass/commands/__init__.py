@@ -1,6 +1,8 @@
 """The `feasible-mass` command. A subcommand imports torch only once it needs a model."""
 
 import argparse
+import io
+import sys
 
 from feasible_mass.commands import compare, convert, prepare, score, train
 from feasible_mass.errors import InputError, notice
@@ -30,6 +32,8 @@ def main(argv: list[str] | None = None) -> int:
     arguments.config_flags = config_flags
     if arguments.config_flags and arguments.command not in _TAKE_CONFIG_KEYS:
         parser.error(f"unrecognized arguments: {' '.join(arguments.config_flags)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     try:
         _COMMANDS[arguments.command].run(arguments)
     except (InputError, OSError) as error:

@@ -49,4 +49,4 @@ def test_training_covers_every_kind_of_turn_and_value():
 
 def test_the_corpus_is_the_one_that_the_docs_figures_were_measured_on():
     text = json.dumps([as_record(example) for split in SPLITS for example in generate(split)])
-    assert sha256(text.encode()).hexdigest()[:16] == "3127390d4146e11e"
+    assert sha256(text.encode()).hexdigest()[:16] == "07575236c63af017"

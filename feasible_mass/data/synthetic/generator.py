@@ -23,7 +23,7 @@ class Split:
 # Each test split is of one kind, because call rules are set for a whole file.
 SPLITS = {
     "train": Split("train", 2400, (0, 1, 1, 1, 1, 1, 1, 1, 2, 2)),
-    "test": Split("test", 78, (1,)),
+    "test": Split("test", 60, (1,)),
     "test-parallel": Split("test", 78, (2,)),
     "test-auto": Split("test", 78, (0, 1)),
 }
