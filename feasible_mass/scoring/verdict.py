@@ -46,7 +46,7 @@ def _advice(base: str, tuned: str, gains: Json) -> list[str]:
         advice = f"Keep {base} without the grammar: against it, both give {points(gains['both'])}."
     elif over_grammar["low"] <= 0:
         advice = (
-            f"Nothing here shows that {base} with the grammar is not enough. Train longer, or "
+            f"This does not show that {tuned} adds anything to the grammar. Train longer, or "
             "evaluate on more examples, before you ship the adapter."
         )
     elif over_tuning["low"] <= 0:

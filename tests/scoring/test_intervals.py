@@ -8,6 +8,7 @@ from feasible_mass.scoring.intervals import log_odds_contrast, rate_contrast, wi
 from scripts.interval_coverage import DESIGNS, RATES, coverage
 
 SIGNS = (1, -1, -1, 1)
+RUNS = 2000  # a coverage is then good to about one point
 
 
 @given(st.integers(1, 500), st.floats(0, 1))
@@ -20,13 +21,13 @@ def test_wilson_is_scipys(n, share):
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("rates", RATES)
 def test_the_interaction_interval_covers_the_truth(rates, design):
-    found = coverage(RATES[rates], DESIGNS[design], 600)
+    found = coverage(RATES[rates], DESIGNS[design], RUNS)
     assert found.ours >= 0.93
     assert found.log_odds is None or found.log_odds >= 0.93
 
 
 def test_the_interval_is_no_wider_than_it_needs_to_be_on_a_large_set():
-    assert coverage(RATES["middle"], DESIGNS["400 tools × 1"], 600).ours < 0.975
+    assert coverage(RATES["middle"], DESIGNS["400 tools × 1"], RUNS).ours < 0.975
 
 
 def test_copies_of_an_example_within_its_tool_add_no_certainty():
