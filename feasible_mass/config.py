@@ -1,7 +1,7 @@
 """A recipe: one flat YAML file in TRL's keys, plus the few that are this project's own."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
@@ -25,7 +25,7 @@ class PipelineArguments:
         default_factory=list, metadata={"help": "what `compare` reads without --data"}
     )
     tool_choice: Literal["required", "auto"] = field(
-        default="required", metadata={"help": "auto also allows a reply in plain text"}
+        default="required", metadata={"help": "required, or auto to allow a reply in plain text"}
     )
     parallel_tool_calls: bool | None = field(
         default=None, metadata={"help": "unset: true for a file with a reference of several calls"}
@@ -34,6 +34,14 @@ class PipelineArguments:
         default=None, metadata={"help": "unset: 128, or more where a file's references need it"}
     )
     decode_batch_size: int = field(default=32, metadata={"help": "most prompts decoded at once"})
+    decode_batch_tokens: int = field(
+        default=24_576, metadata={"help": "most tokens in the KV cache, outputs included"}
+    )
+
+
+def about(key: str) -> str | None:
+    """The help text of one of this project's own keys."""
+    return next((f.metadata["help"] for f in fields(PipelineArguments) if f.name == key), None)
 
 
 def find_config(name: str) -> Path:

@@ -1,5 +1,6 @@
 """What flows through the pipeline: Example -> Trace -> Sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,10 +58,19 @@ class CallRules:
 class Trace:
     """A path of tokens. Under a grammar it has log Z at each step, and the overridden steps."""
 
-    token_ids: list[int]
+    token_ids: Sequence[int]
     finish_reason: FinishReason
-    log_z: list[float] | None = None
-    overrides: list[int] | None = None
+    log_z: Sequence[float] | None = None
+    overrides: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """All that one model yields for one prompt."""
+
+    free: Trace
+    constrained: Trace
+    reference_log_z: Sequence[float] | None  # None without a reference that the grammar accepts
 
 
 @dataclass(frozen=True)
@@ -71,12 +81,12 @@ class Output:
     decoding: str
     output: str
     finish_reason: FinishReason = "stop"
-    prompt_ids: list[int] | None = None
-    token_ids: list[int] | None = None
-    log_z: list[float] | None = None
-    overrides: list[int] | None = None
-    reference_ids: list[int] | None = None
-    reference_log_z: list[float] | None = None
+    prompt_ids: Sequence[int] | None = None
+    token_ids: Sequence[int] | None = None
+    log_z: Sequence[float] | None = None
+    overrides: Sequence[int] | None = None
+    reference_ids: Sequence[int] | None = None
+    reference_log_z: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)

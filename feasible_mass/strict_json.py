@@ -2,6 +2,8 @@
 
 import json
 import math
+from array import array
+from hashlib import sha256
 from typing import Any
 
 MAX_DEPTH = 64
@@ -55,4 +57,10 @@ def loads(text: str) -> Any:
 
 def dumps(value: Any, indent: int | None = None) -> str:
     """Spaced and escaped as chat templates' `tojson` and the grammar write it."""
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
+    return json.dumps(
+        value, ensure_ascii=False, allow_nan=False, indent=indent, default=array.tolist
+    )
+
+
+def digest(value: Any) -> str:
+    return sha256(dumps(value).encode(errors="backslashreplace")).hexdigest()

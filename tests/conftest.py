@@ -5,9 +5,13 @@ os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from feasible_mass.commands import main
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported, which TRL does
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -2,23 +2,20 @@
 
 import argparse
 import shlex
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from feasible_mass.commands.train import ADAPTER_FILE
-from feasible_mass.config import DEFAULT_CONFIG
+from feasible_mass.config import DEFAULT_CONFIG, about
 from feasible_mass.errors import InputError
 from feasible_mass.records import Json
 
 if TYPE_CHECKING:
     from feasible_mass.decode.models import ModelSource
 
-_COMMON_KEYS = {
-    "tool_choice": "required, or auto to allow a reply in plain text",
-    "parallel_tool_calls": "true or false; unset, true if a reference of the file has several",
-    "max_new_tokens": "unset, 128 or what the file's longest reference needs",
-    "decode_batch_size": "most prompts decoded at once",
+_DECODING_KEYS = ("tool_choice", "parallel_tool_calls", "max_new_tokens")
+_BATCH_KEYS = ("decode_batch_size", "decode_batch_tokens")
+_COMMON_KEYS = {key: about(key) for key in (*_DECODING_KEYS, *_BATCH_KEYS)} | {
     "model_name_or_path": "what `base` means",
     "output_dir": "what `lora` means",
     "seed": "of the sample that --limit draws",
@@ -40,23 +37,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--limit", type=int, metavar="N", help="a seeded sample of each file, the same in all cells"
     )
-    add("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
-    for key, about in _COMMON_KEYS.items():
+    add("--out", type=Path, metavar="DIR", help="default: a folder under runs/")
+    add(
+        "--no_reuse",
+        "--no-reuse",
+        action="store_true",
+        help="decode everything, even what a run in or beside DIR has decoded",
+    )
+    for key, text in _COMMON_KEYS.items():
         spellings = dict.fromkeys((f"--{key}", f"--{key.replace('_', '-')}"))
-        add(*spellings, metavar="VALUE", help=f"{about} (default: the config's)")
+        add(*spellings, metavar="VALUE", help=f"{text} (default: the config's)")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from feasible_mass.decode.comparison import LIBRARIES, Comparison
-    from feasible_mass.report.run_folder import check_run_folder, report_run
+    from feasible_mass.report.progress import check_can_start, default_folder, in_progress
+    from feasible_mass.report.run_folder import report_run
     from feasible_mass.scoring.evaluation_set import load_evaluation_sets
     from feasible_mass.training.recipe import read_recipe
 
     given = {key: vars(arguments)[key] for key in _COMMON_KEYS}
     arguments.config_flags += [f"--{k}={v}" for k, v in given.items() if v is not None]
     config = read_recipe(arguments.config, arguments.config_flags).values
-    folder = arguments.out or Path("runs") / f"compare-{datetime.now():%Y%m%d-%H%M%S}"
-    check_run_folder(folder, arguments.overwrite)
+    if arguments.out:
+        check_can_start(arguments.out, arguments.overwrite)
     if not (files := arguments.data or config["eval_data"]):
         raise InputError("there is nothing to evaluate on. Pass --data, or set `eval_data`.")
     if arguments.limit is not None and arguments.limit < 1:
@@ -66,12 +70,15 @@ def run(arguments: argparse.Namespace) -> None:
     sets = load_evaluation_sets(
         files, config["tool_choice"], config["parallel_tool_calls"], arguments.limit, config["seed"]
     )
-    comparison = Comparison(sources, config)
+    comparison = Comparison(sources, sets, config)
     provenance = {"command": "compare", **comparison.provenance()}
     provenance["settings"] = {"limit": arguments.limit} | {
-        key: config[key] for key in ("seed", "decode_batch_size")
+        key: config[key] for key in ("seed", *_BATCH_KEYS)
     }
-    report_run(folder, comparison.run(sets), provenance, LIBRARIES)
+    settings = comparison.settings()
+    folder = arguments.out or default_folder(settings)
+    with in_progress(folder, settings, arguments.overwrite, not arguments.no_reuse) as progress:
+        report_run(folder, comparison.run(progress), provenance, LIBRARIES)
 
 
 def _find_models(arguments: argparse.Namespace, config: Json) -> dict[str, "ModelSource"]:

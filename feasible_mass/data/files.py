@@ -56,16 +56,21 @@ def _read_text(path: Path) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
+    _write_pieces(path, [text])
+
+
+def write_records(path: Path, records: Iterable[Json]) -> None:
+    _write_pieces(path, (strict_json.dumps(record) + "\n" for record in records))
+
+
+def _write_pieces(path: Path, pieces: Iterable[str]) -> None:
     """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     # A model can write half of a surrogate pair; backslashreplace spells it as JSON does.
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+    with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+        file.writelines(pieces)
     partial.replace(path)
-
-
-def write_records(path: Path, records: Iterable[Json]) -> None:
-    write_text(path, "".join(strict_json.dumps(record) + "\n" for record in records))
 
 
 def refuse_to_overwrite(path: Path, overwrite: bool) -> None:

@@ -1,22 +1,31 @@
 """Models side by side: one call format for all, and each model loaded in its turn."""
 
+import gc
 from dataclasses import replace
+from functools import cache, partial
+from importlib.metadata import version
 from math import ceil
 
 import torch
 from tqdm.auto import tqdm
 
+from feasible_mass import strict_json
 from feasible_mass.decode import models
-from feasible_mass.decode.cells import Decoder
+from feasible_mass.decode.cells import Task
+from feasible_mass.decode.engines import engine_for
 from feasible_mass.decode.grammars import Grammars, check_schemas_compile
+from feasible_mass.decode.greedy import decode
 from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.records import Json, Sample
+from feasible_mass.records import CONSTRAINED, FREE, Json, Sample
+from feasible_mass.report.progress import Progress
+from feasible_mass.report.store import Store
 from feasible_mass.scoring.evaluation_set import EvaluationSet
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.results import ScoredSet
 
 LIBRARIES = ("torch", "transformers", "peft", "xgrammar")
+DECODER_VERSION = 1  # raise it when a job would decode differently, so that no old one is reused
 MIN_NEW_TOKENS = 128
 HEADROOM = 1.25  # a right output may be wordier than its reference
 
@@ -24,20 +33,39 @@ HEADROOM = 1.25  # a right output may be wordier than its reference
 class Comparison:
     """Everything that can fail without weights fails before the first model loads."""
 
-    def __init__(self, sources: dict[str, models.ModelSource], settings: Json) -> None:
-        self._sources, self._settings = sources, settings
-        self._device = "cpu" if settings["use_cpu"] else models.best_device()
-        self._dtype = models.weight_dtype(settings["dtype"], self._device)
+    def __init__(
+        self, sources: dict[str, models.ModelSource], sets: list[EvaluationSet], config: Json
+    ) -> None:
+        self._sources, self._sets, self._config = sources, sets, config
+        self._device = models.best_device(config["use_cpu"])
+        self._dtype = models.weight_dtype(config["dtype"], self._device)
         self._format = _shared_format(sources)
+        self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
+        self._tasks = {data.name: self._checked_tasks(data) for data in sets}
+        self._weights = {name: source.fingerprint() for name, source in sources.items()}
 
-    def run(self, sets: list[EvaluationSet]) -> list[ScoredSet]:
-        scored_sets = []
-        for data in sets:
-            check_schemas_compile(data.examples)
-            scored_sets.append(ScoredSet(data, [], {"max_new_tokens": self._token_limit(data)}))
-        for name, source in self._sources.items():
-            self._add_model(name, source, scored_sets)
-        return scored_sets
+    def run(self, progress: Progress) -> list[ScoredSet]:
+        tasks = {task.key: task for tasks in self._tasks.values() for task in tasks}
+        stores = {}
+        for name, weights in self._weights.items():
+            fingerprint = strict_json.digest([weights, self._conditions()])
+            stores[name], missing = progress.open(name, fingerprint, set(tasks))
+            if missing:
+                self._decode(name, [tasks[key] for key in tasks if key in missing], stores[name])
+                gc.collect()  # so that two models are never in memory together
+        return [self._scored(data, stores) for data in self._sets]
+
+    def settings(self) -> Json:
+        """All that the outputs depend on. The batch's size is not among it."""
+        return {
+            "models": self._weights,
+            "data": {data.name: data.description()["sha256"] for data in self._sets},
+            "tool_choice": [data.rules.tool_choice for data in self._sets],
+            "parallel_tool_calls": [data.rules.parallel_tool_calls for data in self._sets],
+            "max_new_tokens": [tasks[0].max_new_tokens for tasks in self._tasks.values()],
+            "chat_template": strict_json.digest(self._format.tokenizer.chat_template),
+            **self._conditions(),
+        }
 
     def provenance(self) -> Json:
         return {
@@ -48,41 +76,65 @@ class Comparison:
             ],
             "call_format": self._format.settings()
             | {"chat_template": self._format.tokenizer.chat_template},
-            "device": torch.cuda.get_device_name() if self._device == "cuda" else "cpu",
+            "device": self._device_name(),
             "dtype": self._dtype,
         }
 
-    def _token_limit(self, data: EvaluationSet) -> int:
-        limit = self._settings["max_new_tokens"]
+    def _device_name(self) -> str:
+        return torch.cuda.get_device_name() if self._device == "cuda" else "cpu"
+
+    def _conditions(self) -> Json:
+        """What an output depends on, besides the weights and its task."""
+        vocabulary = sorted(self._format.tokenizer.get_vocab().items())
+        return {
+            "vocabulary": strict_json.digest([vocabulary, sorted(self._format.control_tokens)]),
+            "call_format": self._format.settings(),
+            "device": self._device_name(),
+            "dtype": self._dtype,
+            "versions": {"decoder": DECODER_VERSION} | {name: version(name) for name in LIBRARIES},
+        }
+
+    def _checked_tasks(self, data: EvaluationSet) -> list[Task]:
+        check_schemas_compile(data.examples)
+        limit = self._config["max_new_tokens"]
         if limit is None:
             longest = max(len(self._format.target_ids(example)) for example in data.eligible)
             limit = max(MIN_NEW_TOKENS, ceil(HEADROOM * longest))
-        for example in data.examples:
-            length = len(self._format.prompt_ids(example))
+        tasks = [Task(example, self._format, data.rules, limit) for example in data.examples]
+        for task in tasks:
+            length = len(task.job.prompt)
             for name, source in self._sources.items():
                 if source.context_length and length + limit > source.context_length:
                     raise InputError(
-                        f"{example.source}: a prompt of {length} tokens and {limit} new ones "
+                        f"{task.example.source}: a prompt of {length} tokens and {limit} new ones "
                         f"exceed the context of {name}, {source.context_length}. Shorten the "
                         "record, or lower --max_new_tokens."
                     )
-        return limit
+        return tasks
 
-    def _add_model(self, name: str, source: models.ModelSource, sets: list[ScoredSet]) -> None:
-        model = models.load_for_decoding(source, self._dtype, self._device)
-        decoder = Decoder(name, model, self._format, Grammars(self._format, source.vocab_size))
-        for scored in sets:
-            data, limit = scored.data, scored.settings["max_new_tokens"]
-            decoded = decoder.outputs(
-                data.examples, data.rules, limit, self._settings["decode_batch_size"]
-            )
-            progress = tqdm(decoded, f"{name} on {data.name}", len(data.examples), smoothing=0)
-            outputs = {example.id: pair for example, *pair in progress}
-            for cell in zip(*(outputs[example.id] for example in data.examples), strict=True):
-                scored.samples.extend(
-                    Sample(e, output, judge(e, output, self._format.syntax, data.rules.tool_choice))
-                    for e, output in zip(data.examples, cell, strict=True)
-                )
+    def _decode(self, name: str, tasks: list[Task], store: Store) -> None:
+        source, keys = self._sources[name], {task.job: task.key for task in tasks}
+        engine = engine_for(
+            models.load_for_decoding(source, self._dtype, self._device),
+            self._config["decode_batch_size"],
+            self._config["decode_batch_tokens"],
+        )
+        finished = decode(keys, engine, self._grammars(source.vocab_size))
+        for job, decoded in tqdm(finished, name, len(keys), smoothing=0):
+            store.add(keys[job], decoded)
+
+    def _scored(self, data: EvaluationSet, stores: dict[str, Store]) -> ScoredSet:
+        tasks, samples = self._tasks[data.name], []
+        for name, store in stores.items():
+            decoded = dict(store.items())
+            for decoding in (FREE, CONSTRAINED):
+                for task in tasks:
+                    output = task.output(name, decoding, decoded[task.key])
+                    verdict = judge(
+                        task.example, output, self._format.syntax, data.rules.tool_choice
+                    )
+                    samples.append(Sample(task.example, output, verdict))
+        return ScoredSet(data, samples, {"max_new_tokens": tasks[0].max_new_tokens})
 
 
 def _shared_format(sources: dict[str, models.ModelSource]) -> CallFormat:

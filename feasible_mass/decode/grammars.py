@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -36,35 +37,51 @@ class Grammars:
         self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
         self._vocab_size = vocab_size
 
-    def matcher(self, grammar: Json) -> xgrammar.GrammarMatcher:
-        tag = {"type": "structural_tag", "format": _with_fixed_spacing(grammar)}
-        return xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(tag))
+    def compiled(self, grammar: Json) -> xgrammar.CompiledGrammar:
+        return self._compiler.compile_structural_tag(structural_tag(grammar))
 
-    def bitmask(self, matchers: list[xgrammar.GrammarMatcher]) -> Tensor:
-        """`(rows, words)`: the tokens that each matcher allows next."""
-        bitmask = xgrammar.allocate_token_bitmask(len(matchers), self._vocab_size)
-        for row, matcher in enumerate(matchers):
+    def matcher(self, grammar: Json) -> xgrammar.GrammarMatcher:
+        return xgrammar.GrammarMatcher(self.compiled(grammar))
+
+    def full_bitmask(self, rows: int) -> Tensor:
+        """`(rows, words)`, with every token allowed."""
+        return xgrammar.allocate_token_bitmask(rows, self._vocab_size)
+
+    def fill_along(
+        self, matcher: xgrammar.GrammarMatcher, draft: list[int], bitmask: Tensor, rows: list[int]
+    ) -> None:
+        """Into `rows`: the matcher's next mask, then the one after each token of a valid draft."""
+        for step, row in enumerate(rows):
+            if step:
+                matcher.accept_token(draft[step - 1])
             matcher.fill_next_token_bitmask(bitmask, row)
-            self._forbid_tags_in_strings(bitmask[row])
-        return bitmask
+            if len(self._tag_ids) == 2:
+                self._forbid_tags_in_strings(bitmask[row])
+        matcher.rollback(len(draft))
 
     def bitmask_along(self, grammar: Json, token_ids: list[int]) -> Tensor | None:
         """`(steps, words)`: the mask before each token. None if the grammar rejects one."""
-        matcher, masks = self.matcher(grammar), []
-        for token in token_ids:
-            if matcher.is_terminated():
-                return None
-            masks.append(self.bitmask([matcher]))
-            if not (_allows(masks[-1][0], token) and matcher.accept_token(token)):
-                return None
-        return torch.cat(masks)
+        matcher, bitmask = self.matcher(grammar), self.full_bitmask(len(token_ids))
+        if accepted_part(matcher, token_ids) != token_ids:
+            return None
+        self.fill_along(matcher, token_ids[:-1], bitmask, list(range(len(token_ids))))
+        return bitmask if all(map(_allows, bitmask, token_ids)) else None
 
     def _forbid_tags_in_strings(self, mask: Tensor) -> None:
         """Where the two tags are single tokens, only the inside of a string allows both."""
-        if len(self._tag_ids) == 2 and all(_allows(mask, tag) for tag in self._tag_ids):
+        if all(_allows(mask, tag) for tag in self._tag_ids):
             for tag in self._tag_ids:
                 word, bit = divmod(tag, BITS_PER_WORD)
                 mask[word] ^= torch.ones((), dtype=torch.int32) << bit
+
+
+def accepted_part(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
+    """The tokens up to the first that the grammar rejects. The matcher stays where it is."""
+    accepted = list(
+        takewhile(lambda t: not matcher.is_terminated() and matcher.accept_token(t), token_ids)
+    )
+    matcher.rollback(len(accepted))
+    return accepted
 
 
 def _allows(mask: Tensor, token: int) -> bool:
@@ -77,6 +94,10 @@ def check_schemas_compile(examples: Iterable[Example]) -> None:
         for name, schema in example.schemas.items():
             with located(f"{example.source}: tool {name!r}"):
                 _ebnf(strict_json.dumps(arguments_schema(schema)))
+
+
+def structural_tag(grammar: Json) -> Json:
+    return {"type": "structural_tag", "format": _with_fixed_spacing(grammar)}
 
 
 def _with_fixed_spacing(node: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from hashlib import sha256
+from hashlib import file_digest
 from pathlib import Path
 
 import torch
@@ -19,6 +19,7 @@ from transformers import (
 )
 from transformers.utils import cached_file, find_adapter_config_file
 
+from feasible_mass import strict_json
 from feasible_mass.decode.cpu_linear import use_weight_first_products
 from feasible_mass.errors import InputError, first_line, located
 from feasible_mass.formats.call_format import CallFormat
@@ -52,7 +53,28 @@ class ModelSource:
     @property
     def adapter_sha256(self) -> str | None:
         weights = self.adapter and _optional_file(self.adapter, "adapter_model.safetensors")
-        return sha256(Path(weights).read_bytes()).hexdigest() if weights else None
+        return _file_sha256(Path(weights)) if weights else None
+
+    def fingerprint(self) -> str:
+        """Changes when the weights do, but not when their folder moves."""
+        parts = [_content(self.base, "config.json", self.revision)]
+        if self.adapter:
+            parts.append(_content(self.adapter, "adapter_config.json", None))
+        return strict_json.digest(parts)
+
+
+def _content(location: str, config: str, revision: str | None) -> str | list[str]:
+    """A Hub model's commit, or the hashes of a folder's config and weights."""
+    config_file = Path(cached_file(location, config, revision=revision))
+    if not Path(location).is_dir():
+        return config_file.parent.name
+    weights = [*Path(location).glob("*.safetensors"), *Path(location).glob("*model*.bin")]
+    return [_file_sha256(path) for path in (config_file, *sorted(weights))]
+
+
+def _file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 def _optional_file(location: str, name: str) -> str | None:
@@ -90,8 +112,8 @@ def load_call_format(source: ModelSource) -> CallFormat:
         return CallFormat.of(tokenizer, [stop] if isinstance(stop, int) else stop or [])
 
 
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+def best_device(use_cpu: bool) -> str:
+    return "cuda" if not use_cpu and torch.cuda.is_available() else "cpu"
 
 
 def weight_dtype(name: str | None, device: str) -> str:

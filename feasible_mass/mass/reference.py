@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 BITS_PER_WORD = 32
+_NEGLIGIBLE = -80.0  # on CPU, exp is twenty times slower where it underflows
 
 
 def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
@@ -37,5 +38,8 @@ def log_mass(logits: Tensor, allowed: Tensor) -> Tensor:
 def _logsumexp(logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     """Also says which rows are empty. Those get a finite stand-in, or their gradient is NaN."""
     values = torch.where(chosen, logits, -torch.inf)
-    empty = values.amax(-1).isneginf()
-    return values.masked_fill(empty.unsqueeze(-1), 0.0).logsumexp(-1), empty
+    top = values.detach().amax(-1)
+    empty = top.isneginf()
+    top = top.masked_fill(empty, 0.0)
+    weights = values.sub_(top.unsqueeze(-1)).clamp_(min=_NEGLIGIBLE).exp_()
+    return top + weights.sum(-1).log(), empty

@@ -1,7 +1,6 @@
 """What `compare` and `score` leave behind."""
 
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -16,10 +15,11 @@ from feasible_mass.report.tables import sections
 from feasible_mass.scoring.results import ScoredSet, build_results
 
 RESULTS, SAMPLES, TABLE, EXAMPLES = "results.json", "samples.jsonl", "table.md", "examples"
+DECODED, UNFINISHED = "decoded", "unfinished.json"
 
 
 def check_run_folder(folder: Path, overwrite: bool) -> None:
-    check_output_folder(folder, (RESULTS, SAMPLES, TABLE, EXAMPLES), overwrite)
+    check_output_folder(folder, (RESULTS, SAMPLES, TABLE, EXAMPLES, UNFINISHED), overwrite)
 
 
 def report_run(
@@ -42,6 +42,7 @@ def report_run(
     )
     write_text(folder / TABLE, markdown(drawn))
     write_text(folder / RESULTS, strict_json.dumps(results, indent=2) + "\n")
+    (folder / UNFINISHED).unlink(missing_ok=True)
     print_sections(drawn)
     notice(f"\nThe results are in {folder}.")
 
@@ -57,6 +58,4 @@ def _remove_earlier_examples(folder: Path) -> None:
 
 
 def _record(data: str, sample: Sample) -> Json:
-    return (
-        {"id": sample.example.id, "data": data} | asdict(sample.judgement) | asdict(sample.output)
-    )
+    return {"id": sample.example.id, "data": data} | vars(sample.judgement) | vars(sample.output)

@@ -3,7 +3,6 @@
 import random
 import re
 from dataclasses import asdict, dataclass
-from hashlib import sha256
 from pathlib import Path
 
 from feasible_mass import strict_json
@@ -25,11 +24,10 @@ class EvaluationSet:
     set_aside: list[Example]  # the rules forbid their references
 
     def description(self) -> Json:
-        records = strict_json.dumps([as_record(example) for example in self.examples])
         return {
             "name": self.name,
             "source": self.source,
-            "sha256": sha256(records.encode()).hexdigest(),
+            "sha256": strict_json.digest([as_record(example) for example in self.examples]),
             "n": len(self.examples),
             "n_eligible": len(self.eligible),
             "clusters": len({example.cluster for example in self.examples}),

@@ -25,7 +25,8 @@ _FIXED_KEYS = (
     *("push_to_hub", "hub_token", "eval_strategy", "router_aux_loss_coef", "shuffle_dataset"),
 )
 _POSITIVE_KEYS = (
-    *("max_new_tokens", "decode_batch_size", "max_length", "lora_r", "num_train_epochs"),
+    *("max_new_tokens", "decode_batch_size", "decode_batch_tokens"),
+    *("max_length", "lora_r", "num_train_epochs"),
     *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate"),
 )
 

@@ -70,7 +70,7 @@ def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
 
 def _hardware(values: Json) -> Json:
     """TRL turns bfloat16 on by default, even on CPU. Here it is on only where a GPU has it."""
-    device = "cpu" if values["use_cpu"] else models.best_device()
+    device = models.best_device(values["use_cpu"])
     for key in ("bf16", "fp16"):
         if values[key] and device == "cpu":
             raise InputError(f"`{key}` needs a GPU. On CPU, pass --{key} false.")

@@ -173,7 +173,9 @@ def test_a_string_allows_no_control_token_and_no_padding(family):
     size = len(call_format.tokenizer)
     matcher = grammars.matcher(call_format.grammar(example(), ONE_CALL))
     assert matcher.accept_string(call_format.syntax.head("weather") + '{"city": "')
-    allowed = allowed_tokens(grammars.bitmask([matcher])[0], size + PADDING)
+    bitmask = grammars.full_bitmask(1)
+    grammars.fill_along(matcher, [], bitmask, [0])
+    allowed = allowed_tokens(bitmask[0], size + PADDING)
     control = FAMILIES[family][1] + FAMILIES[family][2][:2] + ["<|begin|>", "<|endoftext|>"]
     assert allowed.sum() > 500
     assert not allowed[call_format.tokenizer.convert_tokens_to_ids(control)].any()

@@ -1,0 +1,78 @@
+"""The three ways through one prompt: free, constrained, and along the reference."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xgrammar import GrammarMatcher
+
+from feasible_mass.errors import InputError
+from feasible_mass.records import Json, Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    prompt: Sequence[int]
+    grammar: Json
+    reference: Sequence[int]  # empty where there is none
+    max_new_tokens: int
+    stop_ids: Collection[int]
+    free_output_is_closed: Callable[[list[int]], bool]
+
+    @property
+    def most_tokens(self) -> int:
+        return len(self.prompt) + 2 * self.max_new_tokens + len(self.reference)
+
+
+class Step(NamedTuple):
+    log_z: float
+    constrained: int
+    free: int
+
+
+@dataclass(eq=False)
+class Path:
+    """A free path, unless it has a matcher. With a script as well, it takes the script's tokens."""
+
+    job: Job
+    matcher: GrammarMatcher | None = None
+    script: list[int] | None = None
+    token_ids: list[int] = field(default_factory=list)
+    draft: list[int] = field(default_factory=list)  # a guess at the tokens that follow
+    log_z: list[float] = field(default_factory=list)
+    overrides: list[int] = field(default_factory=list)
+    stopped: bool = False
+
+    @property
+    def room(self) -> int:
+        """How many more tokens it may take."""
+        limit = self.job.max_new_tokens if self.script is None else len(self.script)
+        return 0 if self.stopped else limit - len(self.token_ids)
+
+    def advance(self, steps: Iterable[Step]) -> None:
+        """`steps` lie along the draft, so they hold only until the path leaves it."""
+        for step, guess in zip(steps, [*self.draft, None], strict=True):
+            self._take(step)
+            if self.token_ids[-1] != guess or not self.room:
+                return
+
+    def trace(self) -> Trace:
+        measured = (self.log_z, self.overrides) if self.matcher is not None else ()
+        return Trace(self.token_ids, "stop" if self.stopped else "length", *measured)
+
+    def _take(self, step: Step) -> None:
+        if self.matcher is None:
+            self.token_ids.append(step.free)
+            self.stopped = self.job.free_output_is_closed(self.token_ids)
+        else:
+            token = step.constrained if self.script is None else self.script[len(self.token_ids)]
+            if not (step.log_z > float("-inf") and self.matcher.accept_token(token)):
+                raise InputError(
+                    "the model gives no allowed token a probability. Its logits may have "
+                    "overflowed: check that training converged, and use float32."
+                )
+            if token != step.free:
+                self.overrides.append(len(self.token_ids))
+            self.token_ids.append(token)
+            self.log_z.append(step.log_z)
+        self.stopped |= self.token_ids[-1] in self.job.stop_ids

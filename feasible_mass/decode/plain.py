@@ -1,0 +1,65 @@
+"""The engine for any architecture: a padded batch in the model's own cache, one token a pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from feasible_mass.decode.paths import Job, Path
+
+
+class PlainEngine:
+    lookahead = 0  # a sliding window or a recurrent state cannot take a wrong guess back
+
+    def __init__(self, model: PreTrainedModel, batch_size: int, batch_tokens: int) -> None:
+        self._model, self._batch_size, self._batch_tokens = model, batch_size, batch_tokens
+        self._rows: dict[tuple[Job, tuple[int, ...]], int] = {}
+        self._cache: Any = None
+
+    def order(self, job: Job) -> int:
+        return -len(job.prompt)
+
+    def has_room(self, job: Job, live: list[Job]) -> bool:
+        if any(each is live[0] for each, _ in self._rows):
+            return False  # the batch has started
+        longest = max(max(each.max_new_tokens, len(each.reference)) for each in (job, *live))
+        forked = 3 * (len(live[0].prompt) + longest)  # each path takes a copy of the prompt
+        return len(live) < min(self._batch_size, self._batch_tokens // forked)
+
+    def logits(self, paths: list[Path]) -> tuple[Tensor, list[list[int]]]:
+        keys = [(path.job, tuple(path.token_ids)) for path in paths]
+        rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
+        if paths[0].token_ids:
+            self._follow([self._rows[job, tokens[:-1]] for job, tokens in rows])
+            inputs = [[tokens[-1]] for _, tokens in rows]
+        else:
+            inputs = self._start([list(job.prompt) for job, _ in rows])
+        positions = (self._mask.cumsum(-1) - 1).clamp(min=0)
+        output = self._model(
+            input_ids=self._tensor(inputs),
+            attention_mask=self._mask,
+            position_ids=positions[:, -len(inputs[0]) :],
+            cache=self._cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        self._cache, self._rows = output.cache, rows
+        return output.logits[:, -1], [[rows[key]] for key in keys]
+
+    def _start(self, prompts: list[list[int]]) -> list[list[int]]:
+        width = max(map(len, prompts))
+        self._cache = None
+        self._mask = self._tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts])
+        return [[0] * (width - len(prompt)) + prompt for prompt in prompts]
+
+    def _follow(self, parents: list[int]) -> None:
+        """A row that is not named has finished, and one that is named twice forks."""
+        if parents != list(range(len(self._mask))):
+            index = self._tensor(parents)
+            self._mask = self._mask[index]
+            self._cache.reorder_cache(index)
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
+
+    def _tensor(self, values: list[Any]) -> Tensor:
+        return torch.tensor(values, device=self._model.device)

@@ -1,0 +1,31 @@
+"""What a greedy step needs from its logits: log Z, the constrained choice and the free one."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from feasible_mass.mass.reference import allowed_tokens, log_mass
+
+_ROWS_AT_ONCE = 8  # few enough to stay in the CPU's cache
+
+
+def choose(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`(rows, vocab)` and `(rows, words)` give three `(rows,)`. A tie goes to the lowest token."""
+    bitmask = bitmask.to(logits.device, non_blocking=True)
+    if logits.is_cuda and find_spec("triton"):
+        from feasible_mass.mass.kernel import choose_fused
+
+        return choose_fused(logits, bitmask)
+    return choose_in_torch(logits, bitmask)
+
+
+def choose_in_torch(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The bitmask must span the vocabulary."""
+    free = logits.argmax(-1)
+    log_z, constrained = torch.zeros(len(logits), device=logits.device), free.clone()
+    for rows in (bitmask != -1).any(-1).nonzero()[:, 0].split(_ROWS_AT_ONCE):
+        some, allowed = logits[rows], allowed_tokens(bitmask[rows], logits.shape[-1])
+        log_z[rows] = log_mass(some, allowed)
+        constrained[rows] = torch.where(allowed, some, -torch.inf).argmax(-1)
+    return log_z, constrained, free

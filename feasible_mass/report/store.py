@@ -1,0 +1,53 @@
+"""What one model has decoded, a line an example, written as each one ends."""
+
+import json
+from array import array
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from feasible_mass import strict_json
+from feasible_mass.records import Decoded, Json, Trace
+
+
+class Store:
+    """A line's key is a hash of all that the model was asked, so it holds in any run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def items(self) -> Iterator[tuple[str, Decoded]]:
+        """A line that a kill cut short is passed over, and its example is decoded again."""
+        with suppress(FileNotFoundError, PermissionError), self.path.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError, KeyError, TypeError):
+                    record = json.loads(line)
+                    traces = _trace(record["free"]), _trace(record["constrained"])
+                    yield record["key"], Decoded(*traces, _array("d", record["reference_log_z"]))
+
+    def add(self, key: str, decoded: Decoded) -> None:
+        line = strict_json.dumps({"key": key} | asdict(decoded)).encode() + b"\n"
+        with self.path.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            cut_short = file.read(1) not in (b"", b"\n")
+            file.write(b"\n" + line if cut_short else line)
+
+    def take_from(self, other: "Store", wanted: Collection[str]) -> set[str]:
+        taken = set()
+        for key, decoded in other.items():
+            if key in wanted and key not in taken:
+                self.add(key, decoded)
+                taken.add(key)
+        return taken
+
+
+def _trace(record: Json) -> Trace:
+    measured = _array("d", record["log_z"]), _array("i", record["overrides"])
+    return Trace(array("i", record["token_ids"]), record["finish_reason"], *measured)
+
+
+def _array(kind: str, values: list[Any] | None) -> "array[Any] | None":
+    """A list would take five to nine times the memory, and a report holds every sample."""
+    return None if values is None else array(kind, values)

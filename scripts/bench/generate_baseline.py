@@ -1,0 +1,133 @@
+"""What users would write instead: batched `generate` with xgrammar's processor, once a cell.
+
+It gets every easy advantage: prompts sorted by length, a merged adapter, cached grammars, an early
+stop in the free cell, and no Z, reference tax, scoring or files on its clock.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+from torch import Tensor
+from transformers import PreTrainedModel
+from xgrammar.contrib.hf import LogitsProcessor
+
+from bench.workload import Workload
+from feasible_mass.decode import models
+from feasible_mass.decode.grammars import Grammars
+from feasible_mass.records import CONSTRAINED, FREE, Example, Json
+
+
+class _Witness:
+    """A last logits processor, which compares each step with our run. Its time is not counted."""
+
+    def __init__(self, ours: list[Json], mask: LogitsProcessor | None) -> None:
+        self.ours, self.mask = ours, mask
+        self.step, self.seconds, self.log_z_error = 0, 0.0, 0.0
+        self.gaps: dict[int, float] = {}  # a row that differs: its margin over our token, in logits
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        start = time.perf_counter()
+        logits = scores.clone()
+        self.seconds += time.perf_counter() - start
+        if self.mask:
+            scores = self.mask(input_ids, scores)
+        start = time.perf_counter()
+        for row, sample in enumerate(self.ours):
+            if row not in self.gaps and self.step < len(sample["token_ids"]):
+                self._compare(row, logits[row], scores[row])
+        self.step += 1
+        self.seconds += time.perf_counter() - start
+        return scores
+
+    def _compare(self, row: int, logits: Tensor, masked: Tensor) -> None:
+        token = self.ours[row]["token_ids"][self.step]
+        if masked.argmax() != token:
+            self.gaps[row] = (masked.max() - masked[token]).item()
+        if self.mask:
+            log_z = logits.double().softmax(-1)[masked.isfinite()].sum().log().item()
+            error = abs(log_z - self.ours[row]["log_z"][self.step])
+            self.log_z_error = max(self.log_z_error, error)
+
+
+def _generate(
+    model: PreTrainedModel, work: Workload, examples: list[Example], witness: _Witness
+) -> list[int]:
+    """Returns the length of each output."""
+    call_format = work.call_format
+    prompts = call_format.tokenizer.pad(
+        {"input_ids": [call_format.prompt_ids(example) for example in examples]},
+        padding_side="left",
+        return_tensors="pt",
+    )
+    width, lengths = prompts["input_ids"].shape[1], [0] * len(examples)
+    ends_with_a_call = not (witness.mask or work.rules.parallel_tool_calls)
+
+    def finished(input_ids: Tensor, scores: Tensor) -> Tensor:
+        for row, tokens in enumerate(input_ids[:, width:].tolist()):
+            if not lengths[row] and (
+                tokens[-1] in call_format.stop_ids
+                or len(tokens) == work.max_new_tokens
+                or (
+                    ends_with_a_call
+                    and call_format.syntax.end_of_first_call(call_format.text(tokens)) is not None
+                )
+            ):
+                lengths[row] = len(tokens)
+        return torch.tensor(lengths) > 0
+
+    model.generate(
+        **prompts,
+        do_sample=False,
+        repetition_penalty=1.0,
+        max_new_tokens=work.max_new_tokens,
+        eos_token_id=list(call_format.stop_ids),
+        logits_processor=[witness],
+        stopping_criteria=[finished],
+    )
+    return lengths
+
+
+def _cell(model: PreTrainedModel, work: Workload, cell: tuple[str, str], size: int) -> Json:
+    grammars = Grammars(work.call_format, model.config.vocab_size)
+    start, witnesses, other_lengths = time.perf_counter(), [], 0
+    waiting = sorted(work.examples, key=lambda each: len(work.call_format.prompt_ids(each)))
+    for first in range(0, len(waiting), size):
+        examples, mask = waiting[first : first + size], None
+        if cell[1] == CONSTRAINED:
+            mask = LogitsProcessor([grammars.compiled(work.grammar(each)) for each in examples])
+        witness = _Witness([work.samples[*cell, each.id] for each in examples], mask)
+        for row, length in enumerate(_generate(model, work, examples, witness)):
+            other_lengths += row not in witness.gaps and length != len(
+                witness.ours[row]["token_ids"]
+            )
+        witnesses.append(witness)
+    return {
+        "cell": " ".join(cell),
+        "batch_size": size,
+        "seconds": time.perf_counter() - start - sum(each.seconds for each in witnesses),
+        "gaps": [gap for each in witnesses for gap in each.gaps.values()],
+        "other_lengths": other_lengths,
+        "log_z_error": max(each.log_z_error for each in witnesses),
+    }
+
+
+def main(run: str, launched: str, *batch_sizes: str) -> None:
+    """Prints a JSON line for each load and each cell. `launched` is when the process began."""
+    work, start = Workload.of(Path(run)), float(launched)
+    for name, source in work.sources.items():
+        model = models.load_base(source, "float32")
+        if source.adapter:
+            model = PeftModel.from_pretrained(model, source.adapter).merge_and_unload()
+        print(json.dumps({"start_up": time.time() - start}), flush=True)
+        for size in map(int, batch_sizes):
+            for decoding in (FREE, CONSTRAINED):
+                print(json.dumps(_cell(model, work, (name, decoding), size)), flush=True)
+        start = time.time()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

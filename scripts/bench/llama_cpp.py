@@ -1,0 +1,102 @@
+"""llama.cpp's server as a peer: the same weights in float32, prompt tokens and grammars."""
+
+import http.client
+import json
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from queue import Queue
+
+import torch
+import xgrammar
+
+from bench.gguf_export import write_gguf
+from bench.workload import Workload
+from feasible_mass.decode import models
+from feasible_mass.decode.grammars import structural_tag
+from feasible_mass.records import CONSTRAINED, FREE, Example, Json
+
+HOST = "127.0.0.1"
+
+
+def report_llama_cpp(work: Workload, server: str, slots: int, ours: float, scratch: Path) -> None:
+    print(f"llama.cpp, {slots} slots, with no Z")
+    total, weights = 0.0, scratch / "model.gguf"
+    context = max(len(each["prompt_ids"]) for each in work.samples.values()) + work.max_new_tokens
+    idle: Queue[int] = Queue()
+    for slot in range(slots):
+        idle.put(slot)
+    for name, source in work.sources.items():
+        write_gguf(models.load_for_decoding(source, "float32", "cpu"), work.call_format, weights)
+        start = time.perf_counter()
+        with _serving(server, weights, slots, context) as port, ThreadPoolExecutor(slots) as pool:
+            same = sum(pool.map(partial(_both_cells, work, name, port, idle), work.examples))
+        seconds = time.perf_counter() - start
+        total += seconds
+        print(f"  {name}: {seconds:.1f} s; {same} of {2 * len(work.examples)} texts equal ours")
+    print(f"  in all: {total:.1f} s, {total / ours:.2f}x ours")
+
+
+def _both_cells(work: Workload, model: str, port: int, idle: Queue[int], example: Example) -> int:
+    """One after the other in one slot, so that the second finds the prompt cached."""
+    same, slot = 0, idle.get()
+    for decoding in (FREE, CONSTRAINED):
+        ours = work.samples[model, decoding, example.id]
+        request = {"prompt": ours["prompt_ids"], "n_predict": work.max_new_tokens, "id_slot": slot}
+        if decoding == CONSTRAINED:
+            request["grammar"] = _gbnf(work.grammar(example))
+        elif not work.rules.parallel_tool_calls:
+            request["stop"] = [work.call_format.syntax.close_tag]
+        reply = _ask(port, "/completion", request | {"temperature": 0, "samplers": ["temperature"]})
+        same += reply["content"] + reply["stopping_word"] == ours["output"]
+    idle.put(slot)
+    return same
+
+
+def _gbnf(grammar: Json) -> str:
+    """xgrammar's EBNF, less its lookahead hints and with hyphens in the names of rules."""
+    ebnf = str(xgrammar.Grammar.from_structural_tag(structural_tag(grammar)))
+    ebnf = re.sub(r" \(=.*\)$", "", ebnf, flags=re.MULTILINE)
+    literal = r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]'
+    return re.sub(rf"{literal}|_", lambda m: "-" if m[0] == "_" else m[0], ebnf)
+
+
+@contextmanager
+def _serving(server: str, weights: Path, slots: int, context: int) -> Iterator[int]:
+    with socket.create_server((HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    options = {"host": HOST, "port": port, "model": weights, "parallel": slots}
+    options |= {"ctx-size": slots * (context + 1), "threads": torch.get_num_threads()}
+    options |= {"cache-type-k": "f32", "cache-type-v": "f32"}
+    flags = [str(part) for key, value in options.items() for part in (f"--{key}", value)]
+    log = weights.with_suffix(".log")
+    with log.open("w") as said, subprocess.Popen([server, *flags], stdout=said, stderr=said) as run:
+        try:
+            while not _is_ready(port):
+                if run.poll() is not None:
+                    raise SystemExit(f"{server} failed:\n{log.read_text()[-2000:]}")
+                time.sleep(0.1)
+            yield port
+        finally:
+            run.kill()
+
+
+def _is_ready(port: int) -> bool:
+    with suppress(OSError):
+        return bool(_ask(port, "/health"))
+    return False
+
+
+def _ask(port: int, route: str, request: Json | None = None) -> Json:
+    with closing(http.client.HTTPConnection(HOST, port)) as connection:
+        connection.request("POST" if request else "GET", route, request and json.dumps(request))
+        response = connection.getresponse()
+        if response.status != http.client.OK:
+            raise OSError(f"llama.cpp answered {response.status}: {response.read().decode()}")
+        return json.load(response)

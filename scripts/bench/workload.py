@@ -1,0 +1,42 @@
+"""The job of a finished `compare`, read back so that other decoders can do the same one."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from feasible_mass.data.load import load_examples
+from feasible_mass.decode import models
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.records import CallRules, Example, Json
+
+
+@dataclass(frozen=True)
+class Workload:
+    sources: dict[str, models.ModelSource]
+    call_format: CallFormat
+    examples: list[Example]
+    rules: CallRules
+    max_new_tokens: int
+    samples: dict[tuple[str, str, str], Json]  # by model, decoding and id
+
+    @classmethod
+    def of(cls, run: Path) -> Self:
+        results = json.loads((run / "results.json").read_bytes())
+        (data,) = results["data"]
+        sources = {
+            model["name"]: models.find_model(model["adapter"] or model["base"])
+            for model in results["models"]
+        }
+        samples = map(json.loads, (run / "samples.jsonl").read_bytes().splitlines())
+        return cls(
+            sources,
+            models.load_call_format(list(sources.values())[-1]),
+            load_examples(str(run / "examples" / f"{data['name']}.jsonl")),
+            CallRules(data["tool_choice"], data["parallel_tool_calls"]),
+            data["max_new_tokens"],
+            {(each["model"], each["decoding"], each["id"]): each for each in samples},
+        )
+
+    def grammar(self, example: Example) -> Json:
+        return self.call_format.grammar(example, self.rules)

@@ -1,0 +1,156 @@
+"""Checks the kernel, decoding and training on a GPU, and times the kernel. Downloads nothing.
+
+With TRITON_INTERPRET=1 it rehearses on CPU, at a small size and with no timing.
+"""
+
+import io
+import json
+import os
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import torch
+import xgrammar
+from peft import AutoPeftModelForCausalLM
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+from bench.workload import Workload
+from feasible_mass import commands
+from feasible_mass.decode.grammars import Grammars
+from feasible_mass.mass.kernel import choose_fused
+from feasible_mass.mass.reference import allowed_tokens
+from feasible_mass.records import CONSTRAINED
+from tests.tiny import save_tiny
+
+REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
+DEVICE = "cpu" if REHEARSAL else "cuda"
+ROWS, VOCAB, REPEATS = (2, 5000, 1) if REHEARSAL else (32, 151_936, 200)
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+def require(holds: object, claim: str) -> None:
+    print(f"{'ok' if holds else 'FAILED'}: {claim}")
+    if not holds:
+        raise SystemExit(1)
+
+
+def random_step(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    logits = (5 * torch.randn(ROWS, VOCAB, device=DEVICE)).to(dtype)
+    words = torch.randint(-(2**31), 2**31, (ROWS, -(-VOCAB // 32)), device=DEVICE)
+    return logits, words.to(torch.int32)
+
+
+def exact_step(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor]:
+    """log Z and the masked logits, in float64."""
+    logits = logits.double()
+    masked = logits.masked_fill(~allowed_tokens(bitmask, logits.shape[-1]), -torch.inf)
+    return masked.logsumexp(-1) - logits.logsumexp(-1), masked
+
+
+def check_kernel(dtype: torch.dtype) -> None:
+    """Many times over, because a race between a row's programs would show only now and then."""
+    errors, same = [], True
+    for _ in range(REPEATS):
+        logits, bitmask = random_step(dtype)
+        log_z, constrained, free = choose_fused(logits, bitmask)
+        expected, masked = exact_step(logits, bitmask)
+        errors.append((log_z - expected).abs().max())
+        same &= bool(((constrained == masked.argmax(-1)) & (free == logits.argmax(-1))).all())
+    error = torch.stack(errors).max()
+    require(same and error < 1e-4, f"kernel, {dtype}: the same choices, log Z within {error:.1e}")
+
+
+def microseconds(step: Callable[[], object]) -> float:
+    """Of calls in a row, so that the launch counts where it is the slower part."""
+    times = []
+    for _ in range(11):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(100):
+            step()
+        end.record()
+        end.synchronize()
+        times.append(10 * start.elapsed_time(end))
+    return median(times)
+
+
+def time_kernel(dtype: torch.dtype) -> None:
+    logits, bitmask = random_step(dtype)
+
+    def unfused() -> Tensor:
+        total = logits.logsumexp(-1)
+        xgrammar.apply_token_bitmask_inplace(logits, bitmask)
+        return logits.logsumexp(-1) - total
+
+    fused = microseconds(lambda: choose_fused(logits, bitmask))
+    print(
+        f"  {fused:.1f} us a step at {ROWS} x {VOCAB} (target on an H100: under 40); "
+        f"xgrammar's mask and two logsumexps: {microseconds(unfused):.1f} us"
+    )
+
+
+def command(*argv: object) -> None:
+    with redirect_stdout(io.StringIO()):
+        code = commands.main([*map(str, argv), "--use_cpu", str(REHEARSAL)])
+    require(code == 0, f"feasible-mass {argv[0]} ran")
+
+
+@torch.no_grad()
+def check_outputs(work: Workload, name: str) -> None:
+    """Against one forward pass with no cache, on CPU."""
+    source = work.sources[name]
+    loader = AutoPeftModelForCausalLM if source.adapter else AutoModelForCausalLM
+    model = loader.from_pretrained(source.adapter or source.base, dtype="float32").cpu()
+    grammars, errors, regrets = Grammars(work.call_format, source.vocab_size), [], []
+    examples = {example.id: example for example in work.examples}
+    for sample in (each for each in work.samples.values() if each["model"] == name):
+        tokens = sample["token_ids"]
+        logits = model(torch.tensor([sample["prompt_ids"] + tokens[:-1]])).logits[0, -len(tokens) :]
+        if sample["decoding"] == CONSTRAINED:
+            bitmask = grammars.bitmask_along(work.grammar(examples[sample["id"]]), tokens)
+            assert bitmask is not None, "the grammar rejects a constrained output"
+            log_z, logits = exact_step(logits, bitmask)
+            errors.append((log_z - torch.tensor(sample["log_z"])).abs())
+        regrets.append(logits.amax(-1) - logits[range(len(tokens)), tokens])
+    error, regret = torch.cat(errors).max(), torch.cat(regrets).max()
+    require(max(error, regret) < 1e-4, f"{name}: greedy tokens, log Z within {error:.1e}")
+
+
+def check_commands(folder: Path) -> None:
+    flags = ["--model_name_or_path", save_tiny("qwen3", folder / "qwen3")]
+    flags += ["--output_dir", folder / "adapter", "--dataset_name", "synthetic:test"]
+    flags += ["--max_steps", 3, "--max_length", 4096, "--per_device_train_batch_size", 2]
+    command("train", *flags, "--gradient_accumulation_steps", 1, "--learning_rate", 0.02)
+    taxes = {}
+    for dtype in ("float32",) if REHEARSAL else ("float32", "bfloat16", "float16"):
+        more = ["--limit", 4, "--max_new_tokens", 24, "--dtype", dtype, "--out", folder / dtype]
+        command("compare", "base", "lora", *flags, *more)
+        cells = json.loads((folder / dtype / "results.json").read_bytes())["cells"]
+        base, tuned = taxes[dtype] = [cell["reference_tax"] for cell in cells[1::2]]
+        require(tuned < base, f"{dtype}: training lowers the tax, {base:.1f} to {tuned:.1f}")
+        if dtype != "float32":
+            require(abs(tuned / taxes["float32"][1] - 1) < 0.05, "within 5% of float32's")
+    work = Workload.of(folder / "float32")
+    for name in work.sources:
+        check_outputs(work, name)
+
+
+def main() -> None:
+    if not (REHEARSAL or torch.cuda.is_available()):
+        raise SystemExit("error: there is no GPU. To rehearse on CPU, set TRITON_INTERPRET=1.")
+    print("A rehearsal on CPU." if REHEARSAL else torch.cuda.get_device_name())
+    torch.manual_seed(0)
+    for dtype in DTYPES:
+        check_kernel(dtype)
+        if not REHEARSAL:
+            time_kernel(dtype)
+    with TemporaryDirectory() as folder:
+        check_commands(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
