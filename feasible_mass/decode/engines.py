@@ -1,20 +1,25 @@
 """Which engine a model gets."""
 
+import torch
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 from feasible_mass.decode.greedy import Engine
 from feasible_mass.decode.packed import PackedEngine
+from feasible_mass.decode.paths import Job, Path
 from feasible_mass.decode.plain import PlainEngine
+from feasible_mass.errors import notice
 
 
 def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> Engine:
-    kind = PackedEngine if _can_pack(model) else PlainEngine
-    return kind(model, batch_size, batch_tokens)
+    if _has_only_full_attention(model) and _packing_changes_nothing(model):
+        return PackedEngine(model, batch_size, batch_tokens)
+    notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")
+    return PlainEngine(model, batch_size, batch_tokens)
 
 
-def _can_pack(model: PreTrainedModel) -> bool:
-    """Tokens must meet in full softmax attention alone, at positions that mean one thing."""
+def _has_only_full_attention(model: PreTrainedModel) -> bool:
+    """And no rotary positions that change with the longest sequence in a pass."""
     rope_types = str([getattr(module, "rope_type", "") for module in model.modules()])
     return (
         model.is_backend_compatible()
@@ -22,3 +27,20 @@ def _can_pack(model: PreTrainedModel) -> bool:
         and all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
         and not any(kind in rope_types for kind in ("dynamic", "longrope"))
     )
+
+
+@torch.inference_mode()
+def _packing_changes_nothing(model: PreTrainedModel) -> bool:
+    """A config does not show every way in which a model mixes tokens, so try a fork."""
+    prompt, drafts = [11, 12, 13], [[14, 15], [16, 17]]
+    sequences = torch.tensor([prompt + draft for draft in drafts], device=model.device)
+    expected = model(input_ids=sequences, use_cache=False).logits[:, len(prompt) - 1 :].float()
+    job = Job(prompt, {}, [], len(drafts[0]), (), bool)
+    try:
+        logits, rows = PackedEngine(model, 1, 1).logits([Path(job, draft=d) for d in drafts])
+        error = (logits[torch.tensor(rows)].float() - expected).norm() / expected.norm()
+    except (TypeError, ValueError, RuntimeError, AttributeError, IndexError):
+        return False
+    finally:
+        model.set_attn_implementation("sdpa")
+    return bool(error < (1e-4 if model.dtype == torch.float32 else 0.05))

@@ -36,14 +36,16 @@ class PlainEngine:
         else:
             inputs = self._start([list(job.prompt) for job, _ in rows])
         positions = (self._mask.cumsum(-1) - 1).clamp(min=0)
-        output = self._model(
-            input_ids=self._tensor(inputs),
+        prepared = self._model.prepare_inputs_for_generation(
+            self._tensor(inputs),
             attention_mask=self._mask,
             position_ids=positions[:, -len(inputs[0]) :],
             cache=self._cache,
             use_cache=True,
             logits_to_keep=1,
+            is_first_iteration=self._cache is None,
         )
+        output = self._model(**prepared)
         self._cache, self._rows = output.cache, rows
         return output.logits[:, -1], [[rows[key]] for key in keys]
 

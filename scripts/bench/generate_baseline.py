@@ -29,7 +29,7 @@ class _Witness:
         self.step, self.seconds, self.log_z_error = 0, 0.0, 0.0
         self.gaps: dict[int, float] = {}  # a row that differs: its margin over our token, in logits
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> Tensor:
         start = time.perf_counter()
         logits = scores.clone()
         self.seconds += time.perf_counter() - start

@@ -95,7 +95,8 @@ def _is_ready(port: int) -> bool:
 
 def _ask(port: int, route: str, request: Json | None = None) -> Json:
     with closing(http.client.HTTPConnection(HOST, port)) as connection:
-        connection.request("POST" if request else "GET", route, request and json.dumps(request))
+        method, body = ("POST", json.dumps(request)) if request else ("GET", None)
+        connection.request(method, route, body)
         response = connection.getresponse()
         if response.status != http.client.OK:
             raise OSError(f"llama.cpp answered {response.status}: {response.read().decode()}")

@@ -31,6 +31,7 @@ ARCHITECTURES = {
     "gpt2": (PackedEngine, {}),  # absolute positions
     "gemma3_text": (PlainEngine, SLIDING),
     "lfm2": (PlainEngine, {"layer_types": ["conv", "full_attention"]}),
+    "mamba": (PlainEngine, {"state_size": 2}),  # takes the padding mask with the prompt alone
 }
 # Under `auto` a random model's two paths stay together for a while; under `required` they fork.
 RULES = [CallRules("required", True), CallRules("auto", True)]
@@ -67,6 +68,13 @@ def plain_steps(name, grammar, prompt, tokens):
 @each_architecture
 def test_an_architecture_gets_the_engine_that_suits_it(name):
     assert type(engine_for(deepcopy(model_of(name)), 1, 1)) is ARCHITECTURES[name][0]
+
+
+def test_a_model_that_mixes_tokens_outside_attention_is_not_packed():
+    model = deepcopy(model_of("llama"))
+    model.model.norm.register_forward_hook(lambda _, args, states: states + states.roll(1, 1))
+    assert type(engine_for(model, 1, 1)) is PlainEngine
+    assert model.config._attn_implementation == "sdpa"
 
 
 @each_architecture
