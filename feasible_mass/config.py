@@ -33,9 +33,9 @@ class PipelineArguments:
     max_new_tokens: int | None = field(
         default=None, metadata={"help": "unset: 128, or more where a file's references need it"}
     )
-    decode_batch_size: int = field(default=32, metadata={"help": "most prompts decoded at once"})
+    decode_batch_size: int = field(default=64, metadata={"help": "most prompts decoded at once"})
     decode_batch_tokens: int = field(
-        default=24_576, metadata={"help": "most tokens in the KV cache, outputs included"}
+        default=32_768, metadata={"help": "most tokens in the KV cache, outputs included"}
     )
 
 

@@ -1,9 +1,9 @@
-"""On CPU, W·xᵀ is faster than x·Wᵀ for the few dozen rows of a decoding step."""
+"""On CPU, W·xᵀ is faster than x·Wᵀ for the few rows of a small forward pass."""
 
 import torch
 from torch import Tensor
 
-_ROWS = range(8, 129)
+_ROWS = range(8, 49)
 
 
 class _WeightFirstLinear(torch.nn.Linear):

@@ -35,7 +35,7 @@ class Grammars:
         info = xgrammar.TokenizerInfo(spellings, vocab_size=vocab_size, stop_token_ids=stop_ids)
         self._compiler = xgrammar.GrammarCompiler(info, cache_limit_bytes=CACHE_BYTES)
         self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
-        self._vocab_size = vocab_size
+        self._call_format, self._vocab_size = call_format, vocab_size
 
     def compiled(self, grammar: Json) -> xgrammar.CompiledGrammar:
         return self._compiler.compile_structural_tag(structural_tag(grammar))
@@ -59,6 +59,14 @@ class Grammars:
                 self._forbid_tags_in_strings(bitmask[row])
         matcher.rollback(len(draft))
 
+    def with_forced_text(self, matcher: xgrammar.GrammarMatcher, draft: list[int]) -> list[int]:
+        """The draft's valid part, then the text that must follow it. A model may split that text
+        into other tokens than the tokenizer does."""
+        draft = _accept(matcher, draft)
+        forced = "" if matcher.is_terminated() else matcher.find_jump_forward_string()
+        matcher.rollback(len(draft))
+        return draft + self._call_format.continuation(forced) if forced else draft
+
     def bitmask_along(self, grammar: Json, token_ids: list[int]) -> Tensor | None:
         """`(steps, words)`: the mask before each token. None if the grammar rejects one."""
         matcher, bitmask = self.matcher(grammar), self.full_bitmask(len(token_ids))
@@ -77,11 +85,15 @@ class Grammars:
 
 def accepted_part(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
     """The tokens up to the first that the grammar rejects. The matcher stays where it is."""
-    accepted = list(
-        takewhile(lambda t: not matcher.is_terminated() and matcher.accept_token(t), token_ids)
-    )
+    accepted = _accept(matcher, token_ids)
     matcher.rollback(len(accepted))
     return accepted
+
+
+def _accept(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
+    return list(
+        takewhile(lambda t: not matcher.is_terminated() and matcher.accept_token(t), token_ids)
+    )
 
 
 def _allows(mask: Tensor, token: int) -> bool:

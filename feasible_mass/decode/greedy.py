@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from feasible_mass.decode.drafts import draft
+from feasible_mass.decode.drafts import set_drafts
 from feasible_mass.decode.grammars import Grammars, accepted_part
 from feasible_mass.decode.paths import Job, Path, Step
 from feasible_mass.mass.choice import choose
@@ -42,6 +42,8 @@ def decode(
         while waiting and (not live or engine.has_room(waiting[0], list(live))):
             job = waiting.popleft()
             live[job] = _paths(job, grammars)
+        for paths in live.values():
+            set_drafts(paths, grammars, engine.lookahead)
         _step([path for paths in live.values() for path in paths if path.room], engine, grammars)
         for job in [job for job, paths in live.items() if not any(path.room for path in paths)]:
             free, constrained, *reference = (path.trace() for path in live.pop(job))
@@ -58,8 +60,6 @@ def _paths(job: Job, grammars: Grammars) -> list[Path]:
 
 @torch.inference_mode()
 def _step(paths: list[Path], engine: Engine, grammars: Grammars) -> None:
-    for path in paths:
-        path.draft = draft(path, engine.lookahead) if engine.lookahead else []
     logits, path_rows = engine.logits(paths)
     # A GPU is still computing the logits: nothing waits for it until `tolist`.
     bitmask = grammars.full_bitmask(len(logits))

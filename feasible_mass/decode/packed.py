@@ -77,5 +77,5 @@ class PackedEngine:
                 position_ids=torch.tensor([[len(e.slots) - 1 for e in queries]], device=device),
                 logits_to_keep=torch.tensor(read, dtype=torch.long, device=device),
                 use_cache=False,
-                tree_layout=tree_attention.Layout(queries, self._model.dtype, device),
+                tree_layout=tree_attention.Layout(queries, device),
             ).logits[0]

@@ -1,7 +1,7 @@
 """An attention function for `transformers`, over tokens of many prompts in one unpadded row."""
 
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,42 +12,62 @@ from transformers import AttentionInterface
 from feasible_mass.decode.tree_cache import Query, TreeCache
 
 NAME = "feasible_mass_tree"
+_BLOCK = 96
 
 
-class _Segment(NamedTuple):
-    cache: TreeCache
-    slots: Tensor  # where its tokens go
-    mask: Tensor  # `(tokens, slots in use)`, added to the scores
+def _block_of(query: Query) -> tuple[TreeCache, int]:
+    """A prompt is cut into blocks, so that its early tokens never score its late ones."""
+    return query.cache, min(len(query.slots), query.cache.prompt_length) // _BLOCK
 
 
 class Layout:
     """Which cache each token of a forward pass belongs to, and what it sees there."""
 
-    def __init__(self, queries: list[Query], dtype: torch.dtype, device: torch.device) -> None:
-        self._segments, self._layer = [], -1
-        for cache, group in groupby(queries, lambda query: query.cache):
-            visible = [query.slots for query in group]
-            mask = np.full((len(visible), max(each.max() for each in visible) + 1), -np.inf, "f")
-            for row, slots in zip(mask, visible, strict=True):
-                row[slots] = 0
-            own = torch.tensor([each[-1] for each in visible], device=device)
-            self._segments.append(_Segment(cache, own, torch.from_numpy(mask).to(device, dtype)))
-        self._sizes = [len(segment.slots) for segment in self._segments]
+    def __init__(self, queries: list[Query], device: torch.device) -> None:
+        self._caches: list[TreeCache] = []
+        self._visible: list[Tensor] = []  # for each block: `(its tokens, its slots in use)`
+        for (cache, _), group in groupby(queries, _block_of):
+            rows = [query.slots for query in group]
+            visible = np.zeros((len(rows), max(slots.max() for slots in rows) + 1), dtype=bool)
+            for row, slots in zip(visible, rows, strict=True):
+                row[slots] = True
+            self._caches.append(cache)
+            self._visible.append(torch.from_numpy(visible).to(device))
+        self._sizes = [len(visible) for visible in self._visible]
+        own_slots = torch.tensor([query.slots[-1] for query in queries], device=device)
+        self._slots = own_slots.split(self._sizes)
+        self._masks: dict[int, list[Tensor]] = {}
+        self._layer = -1
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Takes `(1, heads, tokens, dim)` and gives `(1, tokens, heads, dim)`, once a layer."""
         self._layer += 1
-        # The heads that share a key head form a group: `(key heads, group, tokens, dim)`.
-        grouped = (each[0].unflatten(0, (key.shape[1], -1)) for each in (query, key, value))
-        parts = (each.split(self._sizes, dim=2) for each in grouped)
+        # The heads that share a key head become rows of one query, so the cache is read once.
+        group = query.shape[1] // key.shape[1]
+        query = query.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3)
         outputs = []
-        for (cache, slots, mask), queries, *new in zip(self._segments, *parts, strict=True):
-            keys, values = (
-                stored[:, :, : mask.shape[1]].expand(-1, queries.shape[1], -1, -1)
-                for stored in cache.write(self._layer, slots, *new)
-            )
+        for cache, slots, mask, queries, new_keys, new_values in zip(
+            self._caches,
+            self._slots,
+            self._masks_for(group, query.dtype),
+            query.split([group * size for size in self._sizes], dim=2),
+            key.split(self._sizes, dim=2),
+            value.split(self._sizes, dim=2),
+            strict=True,
+        ):
+            keys, values = cache.write(self._layer, slots, new_keys, new_values)
+            keys, values = keys.narrow(2, 0, mask.shape[1]), values.narrow(2, 0, mask.shape[1])
             outputs.append(scaled_dot_product_attention(queries, keys, values, mask, scale=scale))
-        return torch.cat(outputs, dim=2).flatten(0, 1).transpose(0, 1).unsqueeze(0).contiguous()
+        output = torch.cat(outputs, dim=2).unflatten(2, (-1, group))
+        return output.transpose(1, 2).flatten(2, 3).contiguous()
+
+    def _masks_for(self, group: int, dtype: torch.dtype) -> list[Tensor]:
+        if group not in self._masks:
+            self._masks[group] = [
+                torch.where(visible, 0.0, -torch.inf).to(dtype).repeat_interleave(group, dim=0)
+                for visible in self._visible
+            ]
+        return self._masks[group]
 
 
 def _attention(

@@ -29,6 +29,7 @@ class TreeCache:
     def __init__(self, job: Job, donor: "TreeCache | None") -> None:
         """What the prompt shares with the donor's is copied from it, and not computed again."""
         self._prompt: Sequence[int] = job.prompt
+        self.prompt_length = len(job.prompt)
         self._capacity, self._donor = job.most_tokens, donor
         self._root = len(job.prompt) - 1  # every path starts from the prompt's last token
         shared = shared_length(job.prompt, donor._prompt) if donor else 0
@@ -68,7 +69,7 @@ class TreeCache:
         return placed
 
     def write(self, layer: int, slots: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
-        """Stores `(heads, 1, tokens, dim)` states, and returns all of the layer's."""
+        """Stores `(1, heads, tokens, dim)` states, and returns all of the layer's."""
         if layer == len(self._layers):
             self._add_layer(keys, values)
         stored = self._layers[layer]
@@ -80,8 +81,8 @@ class TreeCache:
         self._donor = None
 
     def _add_layer(self, *states: Tensor) -> None:
-        # Zeros, because a masked slot that held NaN would still spoil the sum.
-        stored = [each.new_zeros(len(each), 1, self._capacity, each.shape[3]) for each in states]
+        # Slots are taken lowest first, so no query reaches past one that was never written.
+        stored = [each.new_empty(*each.shape[:2], self._capacity, each.shape[3]) for each in states]
         if self._donor:
             for own, given in zip(stored, self._donor._layers[len(self._layers)], strict=True):
                 own[:, :, : self._shared] = given[:, :, : self._shared]

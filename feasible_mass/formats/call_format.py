@@ -72,9 +72,9 @@ class CallFormat:
     def target_ids(self, example: Example) -> list[int]:
         """The reference turn, up to and including the stop token."""
         if example.calls:
-            ids = self._continuation(self._written_calls(example))
+            ids = self.continuation(self._written_calls(example))
         else:
-            ids = self._continuation(example.text.strip(), split_special_tokens=True)
+            ids = self.continuation(example.text.strip(), split_special_tokens=True)
         return [*ids, self.stop_ids[0]]
 
     def grammar(self, example: Example, rules: CallRules) -> Json:
@@ -86,6 +86,12 @@ class CallFormat:
             token_ids = token_ids[:-1]
         return self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
 
+    def continuation(self, text: str, **options: bool) -> list[int]:
+        """SentencePiece puts a space before a text's first word, which a continuation lacks."""
+        line_break = self.tokenizer.encode("\n", add_special_tokens=False)
+        ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
+        return ids[len(line_break) :]
+
     def _written_calls(self, example: Example) -> str:
         blocks = []
         for call in example.calls:
@@ -96,9 +102,3 @@ class CallFormat:
                 arguments = arguments.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")
             blocks.append(self.syntax.head(call.name) + arguments + self.syntax.tail)
         return self.syntax.separator.join(blocks)
-
-    def _continuation(self, text: str, **options: bool) -> list[int]:
-        """SentencePiece puts a space before a text's first word, which a continuation lacks."""
-        line_break = self.tokenizer.encode("\n", add_special_tokens=False)
-        ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
-        return ids[len(line_break) :]

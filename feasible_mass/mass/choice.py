@@ -7,7 +7,7 @@ from torch import Tensor
 
 from feasible_mass.mass.reference import allowed_tokens, log_mass
 
-_ROWS_AT_ONCE = 8  # few enough to stay in the CPU's cache
+_ROWS_AT_ONCE = 16  # few enough to stay in the CPU's cache
 
 
 def choose(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -27,5 +27,7 @@ def choose_in_torch(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Te
     for rows in (bitmask != -1).any(-1).nonzero()[:, 0].split(_ROWS_AT_ONCE):
         some, allowed = logits[rows], allowed_tokens(bitmask[rows], logits.shape[-1])
         log_z[rows] = log_mass(some, allowed)
-        constrained[rows] = torch.where(allowed, some, -torch.inf).argmax(-1)
+        overridden = ~allowed.gather(-1, free[rows, None])[:, 0]
+        kept = torch.where(allowed[overridden], some[overridden], -torch.inf)
+        constrained[rows[overridden]] = kept.argmax(-1)
     return log_z, constrained, free
