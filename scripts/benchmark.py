@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import decoding, measure
+from bench import decoding
 from bench.grammar_times import report_grammars
 from bench.scale import report_scale
 from bench.training import report_training
@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--config", default=DEFAULT_CONFIG, help="its adapter must have been trained")
     add("--data", default="synthetic:test", help="one evaluation file")
     add("--limit", type=int, default=96)
-    add("--batch_sizes", type=int, nargs="+", default=[16, 32, 96], help="tried for generate")
+    add("--batch_sizes", type=int, nargs="+", default=[16, 32, 48], help="tried for generate")
     add("--llama_server", default="llama-server", help="the program's name or path")
     add("--llama_slots", type=int, default=16)
     add("--training_steps", type=int, default=4)
@@ -35,21 +35,24 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
-    run, gflops = scratch / "run", measure.matmul_gflops()
     flags = ["base", "lora", "--config", arguments.config, "--data", arguments.data]
     flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]
-    ours = measure.run_python(*measure.COMPARE, *flags, "--out", run, log=scratch / "run.log")
-    work = Workload.of(run)
-    print(f"compare, {len(work.samples)} outputs: {ours.seconds:.1f} s, {ours.peak_mib:.0f} MiB")
-    decoding.report_matmul_share(work, ours.seconds, gflops)
+    run = scratch / "run"
+    ours = decoding.report_compare(flags, run)
     if "grammars" in arguments.parts:
-        report_grammars(work)
-    if "drafts" in arguments.parts:
-        decoding.report_drafts(flags, ours.seconds, scratch)
+        report_grammars(Workload.of(run))
     if "generate" in arguments.parts:
-        decoding.report_generate(run, ours.seconds, arguments.batch_sizes)
-    if "llama.cpp" not in arguments.parts:
-        return
+        baseline = decoding.report_generate(run, arguments.batch_sizes)
+        # A shared machine's speed drifts, so ours is timed on both sides of the baseline.
+        before, ours = ours, decoding.report_compare(flags, scratch / "again")
+        print(f"speed-up over generate: {2 * baseline / (before + ours):.2f}x")
+    if "drafts" in arguments.parts:
+        decoding.report_drafts(flags, ours, scratch)
+    if "llama.cpp" in arguments.parts:
+        report_peer(arguments, Workload.of(run), ours, scratch)
+
+
+def report_peer(arguments: argparse.Namespace, work: Workload, ours: float, scratch: Path) -> None:
     if not (server := shutil.which(arguments.llama_server)):
         print(f"llama.cpp: not run, because {arguments.llama_server} was not found")
     elif any(source.config.model_type != "llama" for source in work.sources.values()):
@@ -57,7 +60,7 @@ def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
     else:
         from bench.llama_cpp import report_llama_cpp
 
-        report_llama_cpp(work, server, arguments.llama_slots, ours.seconds, scratch)
+        report_llama_cpp(work, server, arguments.llama_slots, ours, scratch)
 
 
 def main() -> None:

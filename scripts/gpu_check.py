@@ -6,6 +6,7 @@ With TRITON_INTERPRET=1 it rehearses on CPU, at a small size and with no timing.
 import io
 import json
 import os
+import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -20,16 +21,27 @@ from transformers import AutoModelForCausalLM
 
 from bench.workload import Workload
 from feasible_mass import commands
+from feasible_mass.data.synthetic import generate
+from feasible_mass.decode.cells import Task
+from feasible_mass.decode.engines import engine_for
 from feasible_mass.decode.grammars import Grammars
+from feasible_mass.decode.greedy import decode
+from feasible_mass.decode.packed import PackedEngine
+from feasible_mass.decode.plain import PlainEngine
+from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.kernel import choose_fused
 from feasible_mass.mass.reference import allowed_tokens
-from feasible_mass.records import CONSTRAINED
-from tests.tiny import save_tiny
+from feasible_mass.records import CONSTRAINED, CallRules
+from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
 REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if REHEARSAL else "cuda"
 ROWS, VOCAB, REPEATS = (2, 5000, 1) if REHEARSAL else (32, 151_936, 200)
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+MODEL_DTYPES = ("float32",) if REHEARSAL else ("float32", "bfloat16", "float16")
+_QWEN3_0_6B = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28}
+_QWEN3_0_6B |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
+SHAPE = {} if REHEARSAL else _QWEN3_0_6B | {"vocab_size": VOCAB, "initializer_range": 0.02}
 
 
 def require(holds: object, claim: str) -> None:
@@ -126,7 +138,7 @@ def check_commands(folder: Path) -> None:
     flags += ["--max_steps", 3, "--max_length", 4096, "--per_device_train_batch_size", 2]
     command("train", *flags, "--gradient_accumulation_steps", 1, "--learning_rate", 0.02)
     taxes = {}
-    for dtype in ("float32",) if REHEARSAL else ("float32", "bfloat16", "float16"):
+    for dtype in MODEL_DTYPES:
         more = ["--limit", 4, "--max_new_tokens", 24, "--dtype", dtype, "--out", folder / dtype]
         command("compare", "base", "lora", *flags, *more)
         cells = json.loads((folder / dtype / "results.json").read_bytes())["cells"]
@@ -139,6 +151,23 @@ def check_commands(folder: Path) -> None:
         check_outputs(work, name)
 
 
+def check_engines(dtype: torch.dtype) -> None:
+    """`compare` falls back to the plain engine if the packed one fails, which would hide it."""
+    call_format = CallFormat.of(tiny_tokenizer("qwen3"))
+    model = tiny_model("qwen3", call_format.tokenizer, **SHAPE).to(DEVICE, dtype)
+    grammars, rules = Grammars(call_format, model.config.vocab_size), CallRules("required", True)
+    jobs = [Task(each, call_format, rules, 32).job for each in generate("test")[:ROWS]]
+    taxes = []
+    for kind in (PlainEngine, engine_for):
+        start, engine = time.perf_counter(), kind(model, 64, 2**18)
+        references = [each.reference_log_z or [] for _, each in decode(jobs, engine, grammars)]
+        taxes.append(sum(map(sum, references)))
+        if not REHEARSAL:
+            print(f"  {type(engine).__name__}: {time.perf_counter() - start:.1f} s")
+    agree = abs(taxes[1] / taxes[0] - 1) < (1e-5 if dtype == torch.float32 else 1e-2)
+    require(type(engine) is PackedEngine and agree, f"{dtype}: packed passes, as plain ones")
+
+
 def main() -> None:
     if not (REHEARSAL or torch.cuda.is_available()):
         raise SystemExit("error: there is no GPU. To rehearse on CPU, set TRITON_INTERPRET=1.")
@@ -148,6 +177,8 @@ def main() -> None:
         check_kernel(dtype)
         if not REHEARSAL:
             time_kernel(dtype)
+    for dtype in MODEL_DTYPES:
+        check_engines(getattr(torch, dtype))
     with TemporaryDirectory() as folder:
         check_commands(Path(folder))
 

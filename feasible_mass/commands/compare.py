@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
     provenance["settings"] = {"limit": arguments.limit} | {
         key: config[key] for key in ("seed", *_BATCH_KEYS)
     }
-    settings = comparison.settings()
+    settings = comparison.settings() | {"no_reuse": arguments.no_reuse}
     folder = arguments.out or default_folder(settings)
     with in_progress(folder, settings, arguments.overwrite, not arguments.no_reuse) as progress:
         report_run(folder, comparison.run(progress), provenance, LIBRARIES)

@@ -1,7 +1,8 @@
 """An attention function for `transformers`, over tokens of many prompts in one unpadded row."""
 
 from itertools import groupby
-from typing import Any
+from threading import Semaphore
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from feasible_mass.decode.tree_cache import Query, TreeCache
 
 NAME = "feasible_mass_tree"
 _BLOCK = 96
+_MORE_THAN_ANY_DEPTH = 10_000
 
 
 def _block_of(query: Query) -> tuple[TreeCache, int]:
@@ -23,7 +25,11 @@ def _block_of(query: Query) -> tuple[TreeCache, int]:
 class Layout:
     """Which cache each token of a forward pass belongs to, and what it sees there."""
 
-    def __init__(self, queries: list[Query], device: torch.device) -> None:
+    def __init__(self, queries: list[Query], device: torch.device, earlier: Self | None) -> None:
+        """`earlier` may still be running. This pass then follows it through the layers."""
+        self._written, self._earlier_written = Semaphore(0), earlier and earlier._written
+        self.token_ids = torch.tensor([[query.token for query in queries]], device=device)
+        self.positions = torch.tensor([[len(query.slots) - 1 for query in queries]], device=device)
         self._caches: list[TreeCache] = []
         self._visible: list[Tensor] = []  # for each block: `(its tokens, its slots in use)`
         for (cache, _), group in groupby(queries, _block_of):
@@ -42,24 +48,30 @@ class Layout:
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Takes `(1, heads, tokens, dim)` and gives `(1, tokens, heads, dim)`, once a layer."""
         self._layer += 1
+        if self._earlier_written:
+            self._earlier_written.acquire()
         # The heads that share a key head become rows of one query, so the cache is read once.
         group = query.shape[1] // key.shape[1]
         query = query.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3)
+        new = self._slots, key.split(self._sizes, dim=2), value.split(self._sizes, dim=2)
+        stored = [c.write(self._layer, *each) for c, *each in zip(self._caches, *new, strict=True)]
+        self._written.release()
         outputs = []
-        for cache, slots, mask, queries, new_keys, new_values in zip(
-            self._caches,
-            self._slots,
-            self._masks_for(group, query.dtype),
+        for queries, (keys, values), mask in zip(
             query.split([group * size for size in self._sizes], dim=2),
-            key.split(self._sizes, dim=2),
-            value.split(self._sizes, dim=2),
+            stored,
+            self._masks_for(group, query.dtype),
             strict=True,
         ):
-            keys, values = cache.write(self._layer, slots, new_keys, new_values)
             keys, values = keys.narrow(2, 0, mask.shape[1]), values.narrow(2, 0, mask.shape[1])
             outputs.append(scaled_dot_product_attention(queries, keys, values, mask, scale=scale))
         output = torch.cat(outputs, dim=2).unflatten(2, (-1, group))
         return output.transpose(1, 2).flatten(2, 3).contiguous()
+
+    def end(self) -> None:
+        """A pass that fails must not leave the next one waiting."""
+        self._written.release(_MORE_THAN_ANY_DEPTH)
+        self._masks.clear()
 
     def _masks_for(self, group: int, dtype: torch.dtype) -> list[Tensor]:
         if group not in self._masks:

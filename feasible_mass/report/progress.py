@@ -70,11 +70,11 @@ def in_progress(folder: Path, settings: Json, overwrite: bool, reuse: bool) -> I
         if earlier != settings and not reuse:
             _remove(_stores(folder))
         write_text(folder / UNFINISHED, strict_json.dumps(settings, indent=2) + "\n")
-        progress = Progress(folder, reuse)
+        progress, stored_before = Progress(folder, reuse), _stored_bytes(folder)
         try:
             yield progress
         except BaseException:
-            if _stores(folder):
+            if _stored_bytes(folder) > (stored_before if earlier is None else 0):
                 notice(f"\nWhat was decoded is kept in {folder}. The same command resumes it.")
             else:
                 (folder / UNFINISHED).unlink(missing_ok=True)
@@ -115,6 +115,10 @@ def _unfinished_settings(folder: Path) -> Json | None:
 
 def _stores(folder: Path) -> set[Path]:
     return {path for path in (folder / DECODED).iterdir() if _STORE_NAME.fullmatch(path.name)}
+
+
+def _stored_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in _stores(folder))
 
 
 def _remove(paths: set[Path]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-from bench.measure import matmul_gflops, run_python
+from bench.measure import COMPARE, matmul_gflops, run_python
 from bench.workload import Workload
 from feasible_mass.decode.tree_cache import shared_length
 from feasible_mass.records import Json
@@ -24,10 +24,15 @@ with patch("feasible_mass.decode.drafts._guess", return_value=[]):
 """
 
 
-def report_matmul_share(work: Workload, seconds: float, gflops_before: float) -> None:
-    rate, needed = max(gflops_before, matmul_gflops()), _needed_gflop(work)
+def report_compare(flags: list[object], run: Path) -> float:
+    before = matmul_gflops()
+    seconds, peak, _ = run_python(*COMPARE, *flags, "--out", run, log=run.with_suffix(".log"))
+    rate, work = (before + matmul_gflops()) / 2, Workload.of(run)
+    needed = _needed_gflop(work)
+    print(f"compare, {len(work.samples)} outputs: {seconds:.1f} s, {peak:.0f} MiB")
     print(f"  needed: {needed:,.0f} GFLOP, or {needed / rate:.0f} s at {rate:.0f} GFLOPS")
     print(f"  share of the matmul rate: {needed / rate / seconds:.0%}")
+    return seconds
 
 
 def report_drafts(flags: list[object], seconds: float, scratch: Path) -> None:
@@ -36,10 +41,10 @@ def report_drafts(flags: list[object], seconds: float, scratch: Path) -> None:
     print(f"compare with no draft but the reference: {slower:.1f} s, {slower / seconds:.2f}x ours")
 
 
-def report_generate(run: Path, seconds: float, batch_sizes: list[int]) -> None:
+def report_generate(run: Path, batch_sizes: list[int]) -> float:
     argv = ("-m", "bench.generate_baseline", run, time.time(), *batch_sizes)
     printed = run_python(*argv, log=run.with_name("generate.log")).printed
-    lines = [json.loads(line) for line in printed.splitlines()]
+    lines = [json.loads(line) for line in printed]
     start_up = sum(line.get("start_up", 0) for line in lines)
     by_cell: dict[str, list[Json]] = defaultdict(list)
     for line in lines:
@@ -53,12 +58,12 @@ def report_generate(run: Path, seconds: float, batch_sizes: list[int]) -> None:
     best = [min(tries, key=lambda each: each["seconds"]) for tries in by_cell.values()]
     total = start_up + sum(each["seconds"] for each in best)
     print(f"  each cell at its best size, and {start_up:.1f} s of start-up: {total:.1f} s")
-    print(f"  speed-up of compare: {total / seconds:.2f}x")
     gaps = [gap for each in best for gap in each["gaps"]]
     ties = sum(gap < TIE for gap in gaps)
     others = len(gaps) - ties + sum(each["other_lengths"] for each in best)
     print(f"  outputs that differ: {ties} at a tie, {others} otherwise")
     print(f"  largest difference in log Z: {max(each['log_z_error'] for each in best):.1e}")
+    return total
 
 
 def _needed_gflop(work: Workload) -> float:

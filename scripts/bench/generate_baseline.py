@@ -91,8 +91,9 @@ def _generate(
     return lengths
 
 
-def _cell(model: PreTrainedModel, work: Workload, cell: tuple[str, str], size: int) -> Json:
-    grammars = Grammars(work.call_format, model.config.vocab_size)
+def _cell(
+    model: PreTrainedModel, work: Workload, grammars: Grammars, cell: tuple[str, str], size: int
+) -> Json:
     start, witnesses, other_lengths = time.perf_counter(), [], 0
     waiting = sorted(work.examples, key=lambda each: len(work.call_format.prompt_ids(each)))
     for first in range(0, len(waiting), size):
@@ -118,6 +119,7 @@ def _cell(model: PreTrainedModel, work: Workload, cell: tuple[str, str], size: i
 def main(run: str, launched: str, *batch_sizes: str) -> None:
     """Prints a JSON line for each load and each cell. `launched` is when the process began."""
     work, start = Workload.of(Path(run)), float(launched)
+    grammars = Grammars(work.call_format, work.sources["base"].vocab_size)
     for name, source in work.sources.items():
         model = models.load_base(source, "float32")
         if source.adapter:
@@ -125,7 +127,7 @@ def main(run: str, launched: str, *batch_sizes: str) -> None:
         print(json.dumps({"start_up": time.time() - start}), flush=True)
         for size in map(int, batch_sizes):
             for decoding in (FREE, CONSTRAINED):
-                print(json.dumps(_cell(model, work, (name, decoding), size)), flush=True)
+                print(json.dumps(_cell(model, work, grammars, (name, decoding), size)), flush=True)
         start = time.time()
 
 

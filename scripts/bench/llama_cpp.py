@@ -45,18 +45,22 @@ def report_llama_cpp(work: Workload, server: str, slots: int, ours: float, scrat
 
 def _both_cells(work: Workload, model: str, port: int, idle: Queue[int], example: Example) -> int:
     """One after the other in one slot, so that the second finds the prompt cached."""
-    same, slot = 0, idle.get()
-    for decoding in (FREE, CONSTRAINED):
-        ours = work.samples[model, decoding, example.id]
-        request = {"prompt": ours["prompt_ids"], "n_predict": work.max_new_tokens, "id_slot": slot}
-        if decoding == CONSTRAINED:
-            request["grammar"] = _gbnf(work.grammar(example))
-        elif not work.rules.parallel_tool_calls:
-            request["stop"] = [work.call_format.syntax.close_tag]
-        reply = _ask(port, "/completion", request | {"temperature": 0, "samplers": ["temperature"]})
-        same += reply["content"] + reply["stopping_word"] == ours["output"]
-    idle.put(slot)
-    return same
+    slot = idle.get()
+    try:
+        cells = (work.samples[model, decoding, example.id] for decoding in (FREE, CONSTRAINED))
+        return sum(_complete(work, example, ours, port, slot) == ours["output"] for ours in cells)
+    finally:
+        idle.put(slot)
+
+
+def _complete(work: Workload, example: Example, ours: Json, port: int, slot: int) -> str:
+    request = {"prompt": ours["prompt_ids"], "n_predict": work.max_new_tokens, "id_slot": slot}
+    if ours["decoding"] == CONSTRAINED:
+        request["grammar"] = _gbnf(work.grammar(example))
+    elif not work.rules.parallel_tool_calls:
+        request["stop"] = [work.call_format.syntax.close_tag]
+    reply = _ask(port, "/completion", request | {"temperature": 0, "samplers": ["temperature"]})
+    return reply["content"] + reply["stopping_word"]
 
 
 def _gbnf(grammar: Json) -> str:

@@ -12,27 +12,34 @@ import torch
 from bench import ROOT
 
 COMPARE = (ROOT / "eval" / "compare.py",)
+# On Linux a child inherits its parent's peak memory, so its parent must be small.
+_LAUNCHER = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
 
 
 class Usage(NamedTuple):
     seconds: float
     peak_mib: float
-    printed: str
+    printed: list[str]
 
 
 def run_python(*argv: object, log: Path) -> Usage:
     """The process can import `bench`. What it says besides its result goes to `log`."""
     environment = os.environ | {"PYTHONPATH": str(ROOT / "scripts")}
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, argv)]
     start = time.perf_counter()
-    with log.open("w") as errors, log.with_suffix(".out").open("w+") as printed:
-        command = [sys.executable, *map(str, argv)]
-        process = subprocess.Popen(command, stdout=printed, stderr=errors, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            raise SystemExit(f"{' '.join(command)} failed:\n{log.read_text()[-2000:]}")
-        printed.seek(0)
-        return Usage(time.perf_counter() - start, usage.ru_maxrss / 1024, printed.read())
+    with log.open("w") as errors:
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=errors, env=environment, text=True
+        )
+    if done.returncode:
+        raise SystemExit(f"{log.stem} failed:\n{log.read_text()[-2000:]}")
+    *printed, peak_kib = done.stdout.splitlines()
+    return Usage(time.perf_counter() - start, int(peak_kib) / 1024, printed)
 
 
 def matmul_gflops(size: int = 2048) -> float:

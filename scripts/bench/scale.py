@@ -12,6 +12,8 @@ from feasible_mass.data.synthetic import generate
 from feasible_mass.records import Example, Json
 from tests.tiny import save_tiny
 
+_KEYWORDS = {"id", "name", "description", "type", "items", "content", "role", "user", "group"}
+
 
 def report_scale(sizes: list[int], scratch: Path) -> None:
     model, examples = save_tiny("smollm2", scratch / "tiny"), generate("test")
@@ -28,8 +30,9 @@ def report_scale(sizes: list[int], scratch: Path) -> None:
 
 
 def _renamed(example: Example, number: int) -> Json:
-    """So that no grammar and no output can be reused."""
+    """Tools and parameters get new names, so that no grammar and no output can be reused."""
     text = json.dumps(as_record(replace(example, id=str(number))))
-    for name in example.schemas:
+    parameters = {key for schema in example.schemas.values() for key in schema["properties"]}
+    for name in (example.schemas.keys() | parameters) - _KEYWORDS:
         text = text.replace(f'"{name}"', f'"{name}_{number}"')
     return json.loads(text)

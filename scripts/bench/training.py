@@ -29,6 +29,7 @@ def report_training(config: str, steps: int, scratch: Path) -> None:
     tokens = sum(map(len, rows["input_ids"])) / len(rows)
     print(f"training: {len(rows)} examples of {tokens:.0f} tokens, no activation checkpointing")
     rates: dict[type, list[float]] = {SFTTrainer: [], TargetTrainer: []}
+    _train(SFTTrainer, recipe, source, rows.take(EXAMPLES_A_STEP), 1, scratch)  # a warm-up
     for batch in (1, EXAMPLES_A_STEP):
         for kind in rates:
             seconds, loss = _train(kind, recipe, source, rows, batch, scratch)

@@ -25,7 +25,9 @@ class Workload:
         results = json.loads((run / "results.json").read_bytes())
         (data,) = results["data"]
         sources = {
-            model["name"]: models.find_model(model["adapter"] or model["base"])
+            model["name"]: models.find_model(model["adapter"])
+            if model["adapter"]
+            else models.find_model(model["base"], model["revision"])
             for model in results["models"]
         }
         samples = map(json.loads, (run / "samples.jsonl").read_bytes().splitlines())

@@ -92,6 +92,7 @@ def test_without_out_the_same_command_finishes_the_same_folder(compare, tmp_path
         (["--seed", "1"], "data"),
         (["--tool_choice", "auto"], "tool_choice"),
         (["--parallel_tool_calls", "true"], "parallel_tool_calls"),
+        (["--no_reuse"], "no_reuse"),
     ],
 )
 def test_other_settings_are_refused(compare, run, refused, decoded, change, named):
@@ -145,8 +146,12 @@ def test_two_processes_cannot_share_a_folder(compare, tmp_path, refused):
         assert "another process" in refused(*compare, "--out", "out")
 
 
-def test_a_model_that_cannot_load_leaves_no_folder(compare, tmp_path, refused):
+def test_a_model_that_cannot_load_leaves_things_as_they_were(compare, tmp_path, run, refused):
     broken = save_tiny("smollm2", tmp_path / "broken")
     (broken / "model.safetensors").write_bytes(b"")
     assert "cannot load" in refused(*compare, "--model_name_or_path", broken, "--out", "out")
     assert not (tmp_path / "out").exists()
+    run(*compare, "--out", "out")
+    before = sorted((tmp_path / "out").rglob("*"))
+    refused(*compare, "--model_name_or_path", broken, "--out", "out", "--overwrite")
+    assert sorted((tmp_path / "out").rglob("*")) == before

@@ -2,12 +2,14 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from unittest.mock import patch
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feasible_mass.decode import packed
+from feasible_mass.decode import passes as pass_sizes
 from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.greedy import decode
 from feasible_mass.decode.packed import PackedEngine
@@ -46,8 +48,7 @@ def few_tokens(least, most):
 def test_any_forks_and_rejected_drafts_give_the_logits_of_a_plain_pass(prompts, pass_tokens, data):
     engine, _ = watched()
     waiting, paths = [job(prompt, limit=12) for prompt in prompts], []
-    usual, packed.PASS_TOKENS = packed.PASS_TOKENS, pass_tokens
-    try:
+    with patch.multiple(pass_sizes, PASS_TOKENS=pass_tokens, _WORTH_SPLITTING=2):
         for _ in range(3):
             joining = data.draw(st.integers(0 if paths else 1, len(waiting)))
             paths += [Path(each) for each in waiting[:joining] for _ in range(2)]
@@ -61,8 +62,6 @@ def test_any_forks_and_rejected_drafts_give_the_logits_of_a_plain_pass(prompts, 
                 torch.testing.assert_close(logits[rows], expected, atol=1e-4, rtol=0)
                 path.token_ids += path.draft[: data.draw(st.integers(0, 3))]
                 path.token_ids += data.draw(few_tokens(1, 1))
-    finally:
-        packed.PASS_TOKENS = usual
 
 
 def test_a_shared_prefix_is_computed_once_and_logits_only_where_they_are_read():
@@ -81,7 +80,7 @@ def test_an_output_that_equals_its_reference_takes_one_pass_for_all_three_paths(
     letters = [t for t in range(len(FORMAT.tokenizer)) if FORMAT.text([t]).strip().islower()]
     letters = [t for t in letters if FORMAT.text([t]).strip().isalpha()]
     bonus = torch.zeros(MODEL.config.vocab_size).index_fill(0, torch.tensor(letters), 100)
-    engine._model.lm_head.bias = torch.nn.Parameter(bonus)
+    engine._passes._model.lm_head.bias = torch.nn.Parameter(bonus)
     ((_, first),) = decode([unaided], engine, GRAMMARS)
     assert first.free.token_ids == first.constrained.token_ids and len(passes) > 5
 
@@ -95,9 +94,24 @@ def test_a_long_prompt_is_prefilled_in_pieces_and_shares_the_cache_with_no_other
     engine, passes = watched(tokens=2000)
     short = [job([100 + n, 7], limit=3) for n in range(4)]
     held = []
-    engine._model.register_forward_pre_hook(lambda *_: held.append(list(engine._caches)))
+    engine._passes._model.register_forward_pre_hook(lambda *_: held.append(list(engine._caches)))
     long = job([102, *range(5, 900)] * 3, limit=3)
     assert len(dict(decode([*short, long], engine, GRAMMARS))) == 5
-    assert max(tokens for tokens, _ in passes) <= packed.PASS_TOKENS
+    assert max(tokens for tokens, _ in passes) <= pass_sizes.PASS_TOKENS
     assert all(jobs == [long] for jobs in held if long in jobs)
     assert max(map(len, held)) > 1
+
+
+def test_a_pass_that_fails_stops_the_one_beside_it_and_leaves_the_threads_alone():
+    model, threads = deepcopy(MODEL), torch.get_num_threads()
+
+    def fail_in_the_first_pass(_, args, kwargs):
+        if kwargs["position_ids"][0, 0] == 0:
+            raise MemoryError
+
+    model.model.layers[1].register_forward_pre_hook(fail_in_the_first_pass, with_kwargs=True)
+    engine = PackedEngine(model, 1, 1)
+    with pytest.raises(MemoryError):
+        engine.logits([Path(job([*range(5, 900)]))])
+    engine._passes._pool.shutdown()  # hangs if a pass still waits
+    assert torch.get_num_threads() == threads
