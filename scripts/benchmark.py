@@ -28,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--limit", type=int, default=96)
     add("--batch_sizes", type=int, nargs="+", default=[16, 32, 48], help="tried for generate")
     add("--llama_server", default="llama-server", help="the program's name or path")
-    add("--llama_slots", type=int, default=16)
+    add("--llama_slots", type=int, default=32, help="also how many examples it gets")
     add("--training_steps", type=int, default=4)
     add("--scale_sizes", type=int, nargs="+", default=[400, 1200, 4000])
     return parser.parse_args()

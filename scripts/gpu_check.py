@@ -177,8 +177,8 @@ def main() -> None:
         check_kernel(dtype)
         if not REHEARSAL:
             time_kernel(dtype)
-    for dtype in MODEL_DTYPES:
-        check_engines(getattr(torch, dtype))
+    for name in MODEL_DTYPES:
+        check_engines(getattr(torch, name))
     with TemporaryDirectory() as folder:
         check_commands(Path(folder))
 

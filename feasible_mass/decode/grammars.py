@@ -17,7 +17,7 @@ from feasible_mass.formats.grammar import arguments_schema
 from feasible_mass.mass.reference import BITS_PER_WORD
 from feasible_mass.records import Example, Json
 
-CACHE_BYTES = 256 * 2**20
+CACHE_BYTES = 32 * 2**20  # as xgrammar counts them; the process grows by over twice that
 
 
 class Grammars:

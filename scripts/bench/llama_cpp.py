@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from queue import Queue
 
 import torch
 import xgrammar
@@ -26,31 +26,29 @@ HOST = "127.0.0.1"
 
 
 def report_llama_cpp(work: Workload, server: str, slots: int, ours: float, scratch: Path) -> None:
-    print(f"llama.cpp, {slots} slots, with no Z")
+    """One example a slot: conda-forge's build is too slow to wait for them all."""
+    share = min(1, slots / len(work.examples))
+    work = replace(work, examples=work.examples[:slots])
+    print(f"llama.cpp, with no Z, on the first {len(work.examples)} examples at once")
     total, weights = 0.0, scratch / "model.gguf"
     context = max(len(each["prompt_ids"]) for each in work.samples.values()) + work.max_new_tokens
-    idle: Queue[int] = Queue()
-    for slot in range(slots):
-        idle.put(slot)
     for name, source in work.sources.items():
         write_gguf(models.load_for_decoding(source, "float32", "cpu"), work.call_format, weights)
         start = time.perf_counter()
         with _serving(server, weights, slots, context) as port, ThreadPoolExecutor(slots) as pool:
-            same = sum(pool.map(partial(_both_cells, work, name, port, idle), work.examples))
+            same = sum(
+                pool.map(partial(_both_cells, work, name, port), work.examples, range(slots))
+            )
         seconds = time.perf_counter() - start
         total += seconds
         print(f"  {name}: {seconds:.1f} s; {same} of {2 * len(work.examples)} texts equal ours")
-    print(f"  in all: {total:.1f} s, {total / ours:.2f}x ours")
+    print(f"  in all: {total:.1f} s, {total / share / ours:.1f}x our time an example")
 
 
-def _both_cells(work: Workload, model: str, port: int, idle: Queue[int], example: Example) -> int:
+def _both_cells(work: Workload, model: str, port: int, example: Example, slot: int) -> int:
     """One after the other in one slot, so that the second finds the prompt cached."""
-    slot = idle.get()
-    try:
-        cells = (work.samples[model, decoding, example.id] for decoding in (FREE, CONSTRAINED))
-        return sum(_complete(work, example, ours, port, slot) == ours["output"] for ours in cells)
-    finally:
-        idle.put(slot)
+    cells = (work.samples[model, decoding, example.id] for decoding in (FREE, CONSTRAINED))
+    return sum(_complete(work, example, ours, port, slot) == ours["output"] for ours in cells)
 
 
 def _complete(work: Workload, example: Example, ours: Json, port: int, slot: int) -> str:
@@ -77,8 +75,9 @@ def _serving(server: str, weights: Path, slots: int, context: int) -> Iterator[i
         port = probe.getsockname()[1]
     options = {"host": HOST, "port": port, "model": weights, "parallel": slots}
     options |= {"ctx-size": slots * (context + 1), "threads": torch.get_num_threads()}
-    options |= {"cache-type-k": "f32", "cache-type-v": "f32"}
+    options |= {"cache-type-k": "f32", "cache-type-v": "f32", "flash-attn": "off"}
     flags = [str(part) for key, value in options.items() for part in (f"--{key}", value)]
+    flags.append("--kv-unified")  # or the slots' tokens are not batched into large products
     log = weights.with_suffix(".log")
     with log.open("w") as said, subprocess.Popen([server, *flags], stdout=said, stderr=said) as run:
         try:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from feasible_mass.decode.packed import PackedEngine
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.records import CallRules
 from tests.builders import OSLO, example
@@ -29,7 +30,9 @@ def repeating_model(call_format):
 def test_one_call_ends_both_cells_and_many_calls_cut_both(family):
     call_format = CallFormat.of(tiny_tokenizer(family))
     ((_, *one),), ((_, *many),) = (
-        outputs(repeating_model(call_format), call_format, [example(OSLO)], rules, LIMIT)
+        outputs(
+            repeating_model(call_format), call_format, [example(OSLO)], rules, LIMIT, PackedEngine
+        )
         for rules in (CallRules("required", False), CallRules("required", True))
     )
     call = call_format.syntax.write([OSLO])
