@@ -17,7 +17,7 @@ lora_dropout: 0.0
 lora_target_modules: all-linear
 
 max_steps: 20 # 80 examples: enough for the form of a call, too few for good choices
-per_device_train_batch_size: 1 # no padding, which is fastest on CPU; raise it on a GPU
+per_device_train_batch_size: 1 # raise it on a GPU
 gradient_accumulation_steps: 4
 learning_rate: 1.0e-3
 warmup_steps: 2
