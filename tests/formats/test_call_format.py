@@ -51,7 +51,7 @@ def setting(family):
 def accepts(family, text, rules, tools=None):
     call_format, grammars = setting(family)
     case = example(tools=tools) if tools else example()
-    ids = [*call_format._continuation(text), call_format.stop_ids[0]]
+    ids = [*call_format.continuation(text), call_format.stop_ids[0]]
     return grammars.bitmask_along(call_format.grammar(case, rules), ids) is not None
 
 
