@@ -2,7 +2,7 @@
 
 import gc
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from math import ceil
 
@@ -17,7 +17,7 @@ from feasible_mass.decode.grammars import Grammars, check_schemas_compile
 from feasible_mass.decode.greedy import decode
 from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.records import CONSTRAINED, FREE, Json, Sample
+from feasible_mass.records import CONSTRAINED, FREE, Decoded, Json, Sample
 from feasible_mass.report.progress import Progress
 from feasible_mass.report.store import Store
 from feasible_mass.scoring.evaluation_set import EvaluationSet
@@ -42,18 +42,19 @@ class Comparison:
         self._format = _shared_format(sources)
         self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
         self._tasks = {data.name: self._checked_tasks(data) for data in sets}
-        self._weights = {name: source.fingerprint() for name, source in sources.items()}
+        self._weights = models.fingerprints(sources)
 
     def run(self, progress: Progress) -> list[ScoredSet]:
         tasks = {task.key: task for tasks in self._tasks.values() for task in tasks}
         stores = {}
         for name, weights in self._weights.items():
-            fingerprint = strict_json.digest([weights, self._conditions()])
+            fingerprint = strict_json.digest([weights, self._conditions])
             stores[name], missing = progress.open(name, fingerprint, set(tasks))
             if missing:
                 self._decode(name, [tasks[key] for key in tasks if key in missing], stores[name])
                 gc.collect()  # so that two models are never in memory together
-        return [self._scored(data, stores) for data in self._sets]
+        decoded = {name: dict(store.items()) for name, store in stores.items()}
+        return [self._scored(data, decoded) for data in self._sets]
 
     def settings(self) -> Json:
         """All that the outputs depend on. The batch's size is not among it."""
@@ -64,7 +65,7 @@ class Comparison:
             "parallel_tool_calls": [data.rules.parallel_tool_calls for data in self._sets],
             "max_new_tokens": [tasks[0].max_new_tokens for tasks in self._tasks.values()],
             "chat_template": strict_json.digest(self._format.tokenizer.chat_template),
-            **self._conditions(),
+            **self._conditions,
         }
 
     def provenance(self) -> Json:
@@ -83,6 +84,7 @@ class Comparison:
     def _device_name(self) -> str:
         return torch.cuda.get_device_name() if self._device == "cuda" else "cpu"
 
+    @cached_property
     def _conditions(self) -> Json:
         """What an output depends on, besides the weights and its task."""
         vocabulary = sorted(self._format.tokenizer.get_vocab().items())
@@ -123,10 +125,9 @@ class Comparison:
         for job, decoded in tqdm(finished, name, len(keys), smoothing=0):
             store.add(keys[job], decoded)
 
-    def _scored(self, data: EvaluationSet, stores: dict[str, Store]) -> ScoredSet:
+    def _scored(self, data: EvaluationSet, by_model: dict[str, dict[str, Decoded]]) -> ScoredSet:
         tasks, samples = self._tasks[data.name], []
-        for name, store in stores.items():
-            decoded = dict(store.items())
+        for name, decoded in by_model.items():
             for decoding in (FREE, CONSTRAINED):
                 for task in tasks:
                     output = task.output(name, decoding, decoded[task.key])

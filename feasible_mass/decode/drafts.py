@@ -20,7 +20,7 @@ def set_drafts(paths: list[Path], grammars: Grammars, lookahead: int) -> None:
 def _draft(path: Path, grammars: Grammars, lookahead: int) -> list[int]:
     done, reference = path.token_ids, list(path.job.reference)
     # As a first draft the reference costs nothing: its tax needs those steps anyway.
-    scripted = path.script is not None or (reference and not done)
+    scripted = path.on_reference or (reference and not done)
     guess = reference[len(done) :] if scripted else _guess(path, grammars)
     guess = guess[: min(lookahead, path.room - 1)]
     guess = list(takewhile(lambda token: token not in path.job.stop_ids, guess))

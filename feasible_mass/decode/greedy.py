@@ -54,7 +54,7 @@ def _paths(job: Job, grammars: Grammars) -> list[Path]:
     matcher, reference = grammars.matcher(job.grammar), list(job.reference)
     paths = [Path(job), Path(job, matcher)]
     if reference and accepted_part(matcher, reference) == reference:
-        paths.append(Path(job, matcher.fork(), reference))
+        paths.append(Path(job, matcher.fork(), on_reference=True))
     return paths
 
 

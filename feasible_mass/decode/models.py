@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from hashlib import file_digest
 from pathlib import Path
 
@@ -45,31 +46,39 @@ class ModelSource:
 
     @property
     def commit(self) -> str | None:
-        """The base model's commit on the Hub, which names the folder that it is cached in."""
-        if Path(self.base).is_dir():
-            return None
-        return Path(cached_file(self.base, "config.json", revision=self.revision)).parent.name
+        return _hub_commit(self.base, "config.json", self.revision)
 
     @property
     def adapter_sha256(self) -> str | None:
         weights = self.adapter and _optional_file(self.adapter, "adapter_model.safetensors")
         return _file_sha256(Path(weights)) if weights else None
 
-    def fingerprint(self) -> str:
-        """Changes when the weights do, but not when their folder moves."""
-        parts = [_content(self.base, "config.json", self.revision)]
-        if self.adapter:
-            parts.append(_content(self.adapter, "adapter_config.json", None))
-        return strict_json.digest(parts)
+
+def fingerprints(sources: dict[str, ModelSource]) -> dict[str, str]:
+    """Each changes when its model's weights do, but not when their folder moves."""
+    content, digests = cache(_content), {}  # adapters share their base, which may be gigabytes
+    for name, source in sources.items():
+        parts = [content(source.base, "config.json", source.revision)]
+        if source.adapter:
+            parts.append(content(source.adapter, "adapter_config.json", None))
+        digests[name] = strict_json.digest(parts)
+    return digests
 
 
 def _content(location: str, config: str, revision: str | None) -> str | list[str]:
     """A Hub model's commit, or the hashes of a folder's config and weights."""
-    config_file = Path(cached_file(location, config, revision=revision))
-    if not Path(location).is_dir():
-        return config_file.parent.name
-    weights = [*Path(location).glob("*.safetensors"), *Path(location).glob("*model*.bin")]
-    return [_file_sha256(path) for path in (config_file, *sorted(weights))]
+    if commit := _hub_commit(location, config, revision):
+        return commit
+    folder = Path(location)
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")])
+    return [_file_sha256(path) for path in (folder / config, *weights)]
+
+
+def _hub_commit(location: str, config: str, revision: str | None) -> str | None:
+    """It names the folder that the model is cached in. A local model has none."""
+    if Path(location).is_dir():
+        return None
+    return Path(cached_file(location, config, revision=revision)).parent.name
 
 
 def _file_sha256(path: Path) -> str:

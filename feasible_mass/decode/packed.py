@@ -35,7 +35,7 @@ class PackedEngine:
         jobs = {job: list(group) for job, group in groupby(paths, lambda path: path.job)}
         self._caches = {job: self._caches.get(job) or self._open(job) for job in jobs}
         queries: list[Query] = []
-        read: list[int] = []  # the queries whose logits are wanted
+        read: set[int] = set()  # the queries whose logits are wanted
         path_rows = []
         for job, cache in self._caches.items():
             queries += cache.prefill()
@@ -44,11 +44,11 @@ class PackedEngine:
                 for query in placed:
                     if query.slots[-1] not in row_of_slot:
                         row_of_slot[query.slots[-1]] = len(read)
-                        read.append(len(queries))
+                        read.add(len(queries))
                         queries.append(query)
                 path_rows.append([row_of_slot[query.slots[-1]] for query in placed])
 
-        logits = self._passes.logits(queries, set(read))
+        logits = self._passes.logits(queries, read)
         for cache in self._caches.values():
             cache.release_donor()
         return logits, path_rows

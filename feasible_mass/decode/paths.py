@@ -32,11 +32,11 @@ class Step(NamedTuple):
 
 @dataclass(eq=False)
 class Path:
-    """A free path, unless it has a matcher. With a script as well, it takes the script's tokens."""
+    """A free path, unless it has a matcher."""
 
     job: Job
     matcher: GrammarMatcher | None = None
-    script: list[int] | None = None
+    on_reference: bool = False  # it takes the reference's tokens, whatever the model prefers
     token_ids: list[int] = field(default_factory=list)
     draft: list[int] = field(default_factory=list)  # a guess at the tokens that follow
     log_z: list[float] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Path:
     @property
     def room(self) -> int:
         """How many more tokens it may take."""
-        limit = self.job.max_new_tokens if self.script is None else len(self.script)
+        limit = len(self.job.reference) if self.on_reference else self.job.max_new_tokens
         return 0 if self.stopped else limit - len(self.token_ids)
 
     def advance(self, steps: Iterable[Step]) -> None:
@@ -65,14 +65,15 @@ class Path:
             self.token_ids.append(step.free)
             self.stopped = self.job.free_output_is_closed(self.token_ids)
         else:
-            token = step.constrained if self.script is None else self.script[len(self.token_ids)]
+            at = len(self.token_ids)
+            token = self.job.reference[at] if self.on_reference else step.constrained
             if not (step.log_z > float("-inf") and self.matcher.accept_token(token)):
                 raise InputError(
                     "the model gives no allowed token a probability. Its logits may have "
                     "overflowed: check that training converged, and use float32."
                 )
             if token != step.free:
-                self.overrides.append(len(self.token_ids))
+                self.overrides.append(at)
             self.token_ids.append(token)
             self.log_z.append(step.log_z)
         self.stopped |= self.token_ids[-1] in self.job.stop_ids

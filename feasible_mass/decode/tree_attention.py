@@ -19,7 +19,7 @@ _MORE_THAN_ANY_DEPTH = 10_000
 
 def _block_of(query: Query) -> tuple[TreeCache, int]:
     """A prompt is cut into blocks, so that its early tokens never score its late ones."""
-    return query.cache, min(len(query.slots), query.cache.prompt_length) // _BLOCK
+    return query.cache, min(len(query.slots), len(query.cache.prompt)) // _BLOCK
 
 
 class Layout:

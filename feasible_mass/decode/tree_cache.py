@@ -28,11 +28,10 @@ class TreeCache:
 
     def __init__(self, job: Job, donor: "TreeCache | None") -> None:
         """What the prompt shares with the donor's is copied from it, and not computed again."""
-        self._prompt: Sequence[int] = job.prompt
-        self.prompt_length = len(job.prompt)
+        self.prompt: Sequence[int] = job.prompt
         self._capacity, self._donor = job.most_tokens, donor
         self._root = len(job.prompt) - 1  # every path starts from the prompt's last token
-        shared = shared_length(job.prompt, donor._prompt) if donor else 0
+        shared = shared_length(job.prompt, donor.prompt) if donor else 0
         self._shared = self._prefilled = min(shared, self._root)
         self._children: dict[tuple[int, int], int] = {}  # (slot, next token): that token's slot
         self._layers: list[list[Tensor]] = []
@@ -41,7 +40,7 @@ class TreeCache:
         """The prompt's tokens before its last, the first time that it is asked."""
         start, self._prefilled = self._prefilled, self._root
         slots = np.arange(self._root)
-        return [Query(self, self._prompt[at], slots[: at + 1]) for at in range(start, self._root)]
+        return [Query(self, self.prompt[at], slots[: at + 1]) for at in range(start, self._root)]
 
     def place(self, paths: list[Path]) -> list[list[Query]]:
         """For each path, its last token and its draft. Slots on none of the paths become free."""
@@ -63,7 +62,7 @@ class TreeCache:
                 if (edge := (own[-1], token)) not in kept:
                     kept[edge] = next(free)
                 own.append(kept[edge])
-            slots, tokens = np.append(np.arange(self._root), own), [self._prompt[-1], *chain]
+            slots, tokens = np.append(np.arange(self._root), own), [self.prompt[-1], *chain]
             steps = range(len(path.token_ids), len(tokens))
             placed.append([Query(self, tokens[t], slots[: self._root + t + 1]) for t in steps])
         return placed
