@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from bench import decoding
 from bench.grammar_times import report_grammars
+from bench.measure import Timed, run_in_turns
 from bench.scale import report_scale
 from bench.training import report_training
 from bench.workload import Workload
@@ -26,10 +27,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--config", default=DEFAULT_CONFIG, help="its adapter must have been trained")
     add("--data", default="synthetic:test", help="one evaluation file")
     add("--limit", type=int, default=96)
-    add("--batch_sizes", type=int, nargs="+", default=[16, 32, 48], help="tried for generate")
+    add("--batch_sizes", type=int, nargs="+", default=[32, 48, 96], help="tried for generate")
     add("--llama_server", default="llama-server", help="the program's name or path")
-    add("--llama_slots", type=int, default=32, help="also how many examples it gets")
-    add("--training_steps", type=int, default=4)
+    add("--llama_slots", type=int, default=4, help="also how many examples it gets")
+    add("--training_steps", type=int, default=3, help="timed after one more, to warm up")
     add("--scale_sizes", type=int, nargs="+", default=[400, 1200, 4000])
     return parser.parse_args()
 
@@ -37,30 +38,39 @@ def parse_arguments() -> argparse.Namespace:
 def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
     flags = ["base", "lora", "--config", arguments.config, "--data", arguments.data]
     flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]
-    run = scratch / "run"
-    ours = decoding.report_compare(flags, run)
-    if "grammars" in arguments.parts:
-        report_grammars(Workload.of(run))
-    if "generate" in arguments.parts:
-        baseline = decoding.report_generate(run, arguments.batch_sizes)
-        # A shared machine's speed drifts, so ours is timed on both sides of the baseline.
-        before, ours = ours, decoding.report_compare(flags, scratch / "again")
-        print(f"speed-up over generate: {2 * baseline / (before + ours):.2f}x")
-    if "drafts" in arguments.parts:
-        decoding.report_drafts(flags, ours, scratch)
-    if "llama.cpp" in arguments.parts:
-        report_peer(arguments, Workload.of(run), ours, scratch)
+    run, parts = scratch / "run", arguments.parts
+    decoding.report_compare(flags, run)
+    work = Workload.of(run)
+    if "grammars" in parts:
+        report_grammars(work)
+
+    sizes = arguments.batch_sizes if "generate" in parts else []
+    baselines = {size: decoding.generate(run, size) for size in sizes}
+    undrafted = decoding.undrafted(flags, scratch / "undrafted") if "drafts" in parts else None
+    peer = llama_cpp(arguments, work, run) if "llama.cpp" in parts else None
+    if not (rivals := [*baselines.values(), *filter(None, (undrafted, peer))]):
+        return
+    ours = decoding.compare(flags, scratch / "again")
+    run_in_turns(ours, *rivals)
+    print(f"compare, in turns with what follows: {ours.seconds:.1f} s")
+    if baselines:
+        decoding.report_generate(baselines, ours)
+    if undrafted:
+        decoding.report_drafts(undrafted, ours)
+    if peer:
+        count = min(arguments.llama_slots, len(work.examples))
+        decoding.report_llama_cpp(peer, count, ours.seconds / len(work.examples))
 
 
-def report_peer(arguments: argparse.Namespace, work: Workload, ours: float, scratch: Path) -> None:
+def llama_cpp(arguments: argparse.Namespace, work: Workload, run: Path) -> Timed | None:
     if not (server := shutil.which(arguments.llama_server)):
         print(f"llama.cpp: not run, because {arguments.llama_server} was not found")
     elif any(source.config.model_type != "llama" for source in work.sources.values()):
         print("llama.cpp: not run, because this script converts only SmolLM2")
     else:
-        from bench.llama_cpp import report_llama_cpp
-
-        report_llama_cpp(work, server, arguments.llama_slots, ours, scratch)
+        argv = ("-m", "bench.llama_cpp", run, server, arguments.llama_slots)
+        return Timed(*argv, log=run.with_name("llama.log"))
+    return None
 
 
 def main() -> None:

@@ -1,15 +1,13 @@
-"""The whole `compare` process against `generate`, and against the machine's matmul rate."""
+"""The whole `compare` process against its rivals, and against the machine's matmul rate."""
 
 import json
-import time
-from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM
 
-from bench.measure import COMPARE, matmul_gflops, run_python
+from bench.measure import COMPARE, Timed, matmul_gflops, run_in_turns
 from bench.workload import Workload
 from feasible_mass.decode.tree_cache import shared_length
 from feasible_mass.records import Json
@@ -24,46 +22,68 @@ with patch("feasible_mass.decode.drafts._guess", return_value=[]):
 """
 
 
-def report_compare(flags: list[object], run: Path) -> float:
-    before = matmul_gflops()
-    seconds, peak, _ = run_python(*COMPARE, *flags, "--out", run, log=run.with_suffix(".log"))
+def compare(flags: list[object], run: Path) -> Timed:
+    return Timed(COMPARE, *flags, "--out", run, log=run.with_suffix(".log"))
+
+
+def undrafted(flags: list[object], run: Path) -> Timed:
+    return Timed("-c", _WITHOUT_LOOKUP, *flags, "--out", run, log=run.with_suffix(".log"))
+
+
+def generate(run: Path, batch_size: int) -> Timed:
+    log = run.with_name(f"generate-{batch_size}.log")
+    return Timed("-m", "bench.generate_baseline", run, batch_size, log=log, turn=3.0)
+
+
+def report_compare(flags: list[object], run: Path) -> None:
+    before, ours = matmul_gflops(), compare(flags, run)
+    run_in_turns(ours)
     rate, work = (before + matmul_gflops()) / 2, Workload.of(run)
     needed = _needed_gflop(work)
-    print(f"compare, {len(work.samples)} outputs: {seconds:.1f} s, {peak:.0f} MiB")
+    print(f"compare, {len(work.samples)} outputs: {ours.seconds:.1f} s, {ours.peak_mib:.0f} MiB")
     print(f"  needed: {needed:,.0f} GFLOP, or {needed / rate:.0f} s at {rate:.0f} GFLOPS")
-    print(f"  share of the matmul rate: {needed / rate / seconds:.0%}")
-    return seconds
+    print(f"  share of the matmul rate: {needed / rate / ours.seconds:.0%}")
 
 
-def report_drafts(flags: list[object], seconds: float, scratch: Path) -> None:
-    argv = ("-c", _WITHOUT_LOOKUP, *flags, "--out", scratch / "undrafted")
-    slower = run_python(*argv, log=scratch / "undrafted.log").seconds
-    print(f"compare with no draft but the reference: {slower:.1f} s, {slower / seconds:.2f}x ours")
+def report_drafts(slower: Timed, ours: Timed) -> None:
+    ratio = slower.seconds / ours.seconds
+    print(f"compare with no draft but the reference: {slower.seconds:.1f} s, {ratio:.2f}x ours")
 
 
-def report_generate(run: Path, batch_sizes: list[int]) -> float:
-    argv = ("-m", "bench.generate_baseline", run, time.time(), *batch_sizes)
-    printed = run_python(*argv, log=run.with_name("generate.log")).printed
-    lines = [json.loads(line) for line in printed]
-    start_up = sum(line.get("start_up", 0) for line in lines)
-    by_cell: dict[str, list[Json]] = defaultdict(list)
-    for line in lines:
-        if "cell" in line:
-            by_cell[line["cell"]].append(line)
-
+def report_generate(baselines: dict[int, Timed], ours: Timed) -> None:
     print("generate with xgrammar's logits processor")
-    for cell, tries in by_cell.items():
-        times = (f"{each['seconds']:.1f} s at batch {each['batch_size']}" for each in tries)
-        print(f"  {cell}: {', '.join(times)}")
-    best = [min(tries, key=lambda each: each["seconds"]) for tries in by_cell.values()]
-    total = start_up + sum(each["seconds"] for each in best)
-    print(f"  each cell at its best size, and {start_up:.1f} s of start-up: {total:.1f} s")
-    gaps = [gap for each in best for gap in each["gaps"]]
+    cells, totals = [], {}
+    for size, baseline in baselines.items():
+        stages = _stages(baseline)
+        totals[size] = sum(stage["seconds"] for stage in stages)
+        cells += [stage for stage in stages if "gaps" in stage]
+        times = ", ".join(f"{stage['stage']} {stage['seconds']:.0f}" for stage in stages)
+        print(f"  batch {size}: {totals[size]:.1f} s ({times})")
+    gaps = [gap for each in cells for gap in each["gaps"]]
     ties = sum(gap < TIE for gap in gaps)
-    others = len(gaps) - ties + sum(each["other_lengths"] for each in best)
+    others = len(gaps) - ties + sum(each["other_lengths"] for each in cells)
     print(f"  outputs that differ: {ties} at a tie, {others} otherwise")
-    print(f"  largest difference in log Z: {max(each['log_z_error'] for each in best):.1e}")
-    return total
+    print(f"  largest difference in log Z: {max(each['log_z_error'] for each in cells):.1e}")
+    print(f"  speed-up over its best batch size: {min(totals.values()) / ours.seconds:.2f}x")
+
+
+def report_llama_cpp(peer: Timed, examples: int, ours_an_example: float) -> None:
+    print(f"llama.cpp, with no Z, on the first {examples} examples at once")
+    served = [stage for stage in _stages(peer) if "same" in stage]
+    for stage in served:
+        same = f"{stage['same']} of {2 * examples} texts equal ours"
+        print(f"  {stage['stage']}: {stage['seconds']:.1f} s; {same}")
+    total = sum(stage["seconds"] for stage in served)
+    print(f"  {total / examples / ours_an_example:.1f}x our time an example")
+
+
+def _stages(process: Timed) -> list[Json]:
+    """It prints a JSON line as each stage ends."""
+    stages = []
+    for (start, _), (end, line) in pairwise([(0.0, ""), *process.printed]):
+        stage = json.loads(line)
+        stages.append(stage | {"seconds": end - start - stage.get("not_counted", 0)})
+    return stages
 
 
 def _needed_gflop(work: Workload) -> float:

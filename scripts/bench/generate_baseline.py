@@ -30,17 +30,17 @@ class _Witness:
         self.gaps: dict[int, float] = {}  # a row that differs: its margin over our token, in logits
 
     def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> Tensor:
-        start = time.perf_counter()
+        start = time.thread_time()  # it stands still while another process has its turn
         logits = scores.clone()
-        self.seconds += time.perf_counter() - start
+        self.seconds += time.thread_time() - start
         if self.mask:
             scores = self.mask(input_ids, scores)
-        start = time.perf_counter()
+        start = time.thread_time()
         for row, sample in enumerate(self.ours):
             if row not in self.gaps and self.step < len(sample["token_ids"]):
                 self._compare(row, logits[row], scores[row])
         self.step += 1
-        self.seconds += time.perf_counter() - start
+        self.seconds += time.thread_time() - start
         return scores
 
     def _compare(self, row: int, logits: Tensor, masked: Tensor) -> None:
@@ -94,7 +94,7 @@ def _generate(
 def _cell(
     model: PreTrainedModel, work: Workload, grammars: Grammars, cell: tuple[str, str], size: int
 ) -> Json:
-    start, witnesses, other_lengths = time.perf_counter(), [], 0
+    witnesses, other_lengths = [], 0
     waiting = sorted(work.examples, key=lambda each: len(work.call_format.prompt_ids(each)))
     for first in range(0, len(waiting), size):
         examples, mask = waiting[first : first + size], None
@@ -107,28 +107,25 @@ def _cell(
             )
         witnesses.append(witness)
     return {
-        "cell": " ".join(cell),
-        "batch_size": size,
-        "seconds": time.perf_counter() - start - sum(each.seconds for each in witnesses),
+        "stage": " ".join(cell),
+        "not_counted": sum(each.seconds for each in witnesses),
         "gaps": [gap for each in witnesses for gap in each.gaps.values()],
         "other_lengths": other_lengths,
         "log_z_error": max(each.log_z_error for each in witnesses),
     }
 
 
-def main(run: str, launched: str, *batch_sizes: str) -> None:
-    """Prints a JSON line for each load and each cell. `launched` is when the process began."""
-    work, start = Workload.of(Path(run)), float(launched)
+def main(run: str, batch_size: str) -> None:
+    """Prints a JSON line after each load and each cell."""
+    work = Workload.of(Path(run))
     grammars = Grammars(work.call_format, work.sources["base"].vocab_size)
     for name, source in work.sources.items():
         model = models.load_base(source, "float32")
         if source.adapter:
             model = PeftModel.from_pretrained(model, source.adapter).merge_and_unload()
-        print(json.dumps({"start_up": time.time() - start}), flush=True)
-        for size in map(int, batch_sizes):
-            for decoding in (FREE, CONSTRAINED):
-                print(json.dumps(_cell(model, work, grammars, (name, decoding), size)), flush=True)
-        start = time.time()
+        print(json.dumps({"stage": "load"}))
+        for decoding in (FREE, CONSTRAINED):
+            print(json.dumps(_cell(model, work, grammars, (name, decoding), int(batch_size))))
 
 
 if __name__ == "__main__":

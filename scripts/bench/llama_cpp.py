@@ -5,11 +5,11 @@ import json
 import re
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,24 +25,16 @@ from feasible_mass.records import CONSTRAINED, FREE, Example, Json
 HOST = "127.0.0.1"
 
 
-def report_llama_cpp(work: Workload, server: str, slots: int, ours: float, scratch: Path) -> None:
+def main(run: str, server: str, slots: int) -> None:
     """One example a slot: conda-forge's build is too slow to wait for them all."""
-    share = min(1, slots / len(work.examples))
-    work = replace(work, examples=work.examples[:slots])
-    print(f"llama.cpp, with no Z, on the first {len(work.examples)} examples at once")
-    total, weights = 0.0, scratch / "model.gguf"
+    work, weights = Workload.of(Path(run)), Path(run).with_name("model.gguf")
     context = max(len(each["prompt_ids"]) for each in work.samples.values()) + work.max_new_tokens
     for name, source in work.sources.items():
         write_gguf(models.load_for_decoding(source, "float32", "cpu"), work.call_format, weights)
-        start = time.perf_counter()
+        print(json.dumps({"stage": "convert"}))
         with _serving(server, weights, slots, context) as port, ThreadPoolExecutor(slots) as pool:
-            same = sum(
-                pool.map(partial(_both_cells, work, name, port), work.examples, range(slots))
-            )
-        seconds = time.perf_counter() - start
-        total += seconds
-        print(f"  {name}: {seconds:.1f} s; {same} of {2 * len(work.examples)} texts equal ours")
-    print(f"  in all: {total:.1f} s, {total / share / ours:.1f}x our time an example")
+            same = pool.map(partial(_both_cells, work, name, port), work.examples, range(slots))
+            print(json.dumps({"stage": name, "same": sum(same)}))
 
 
 def _both_cells(work: Workload, model: str, port: int, example: Example, slot: int) -> int:
@@ -104,3 +96,7 @@ def _ask(port: int, route: str, request: Json | None = None) -> Json:
         if response.status != http.client.OK:
             raise OSError(f"llama.cpp answered {response.status}: {response.read().decode()}")
         return json.load(response)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

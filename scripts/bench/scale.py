@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
-from bench.measure import COMPARE, run_python
+from bench.measure import COMPARE, Timed, run_in_turns
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.files import write_records
 from feasible_mass.data.synthetic import generate
@@ -18,15 +18,16 @@ _KEYWORDS = {"id", "name", "description", "type", "items", "content", "role", "u
 def report_scale(sizes: list[int], scratch: Path) -> None:
     model, examples = save_tiny("smollm2", scratch / "tiny"), generate("test")
     print("scale: a tiny random model, 16 new tokens, another tool set in every example")
+    runs = []
     for size in sizes:
         data = scratch / f"scale-{size}.jsonl"
         write_records(data, map(_renamed, islice(cycle(examples), size), range(size)))
-        usage = run_python(
-            *(*COMPARE, model, "--data", data, "--out", data.with_suffix(""), "--no_reuse"),
-            *("--max_new_tokens", 16, "--use_cpu", "true"),
-            log=data.with_suffix(".log"),
-        )
-        print(f"  {size} examples: {usage.seconds:.1f} s, {usage.peak_mib:.0f} MiB")
+        argv = (COMPARE, model, "--data", data, "--out", data.with_suffix(""), "--no_reuse")
+        flags = ("--max_new_tokens", 16, "--use_cpu", "true")
+        runs.append(Timed(*argv, *flags, log=data.with_suffix(".log"), turn=size / min(sizes)))
+    run_in_turns(*runs)
+    for size, run in zip(sizes, runs, strict=True):
+        print(f"  {size} examples: {run.seconds:.1f} s, {run.peak_mib:.0f} MiB")
 
 
 def _renamed(example: Example, number: int) -> Json:
