@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from array import array
 from hashlib import sha256
 from typing import Any
@@ -20,7 +21,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, value in pairs:
         if key in merged:
             raise ValueError(f"the key {key!r} is given twice in one object")
-        merged[key] = value
+        merged[sys.intern(key)] = value  # a file repeats a few keys many times
     return merged
 
 

@@ -56,7 +56,7 @@ def _read_function(function: Json) -> Json:
         raise InputError("`parameters` must be a JSON Schema of type `object`.")
     if not schema.keys() & {"type", "properties", "$ref", *_BRANCHES}:
         raise InputError('`parameters` declares nothing. Put the arguments under "properties".')
-    _validator(json.dumps(schema))
+    _check_schema(json.dumps(schema))
     return {key: value for key, value in function.items() if value is not None} | {
         "parameters": schema
     }
@@ -83,16 +83,19 @@ def _standard_types(schema: Any) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _validator(schema_text: str) -> Validator:
+def _check_schema(schema_text: str) -> None:
     schema = json.loads(schema_text)
-    dialect = validator_for(schema, default=Draft202012Validator)
     try:
-        dialect.check_schema(schema)
+        validator_for(schema, default=Draft202012Validator).check_schema(schema)
     except SchemaError as error:
         raise InputError(
             f"not a JSON Schema at {error.json_path}: {error.message}. Correct the schema."
         ) from None
     _check_references(schema, schema)
+
+
+def _validator(schema: Json) -> Validator:
+    dialect = validator_for(schema, default=Draft202012Validator)
     return dialect(schema, registry=Registry())  # an empty registry never fetches
 
 
@@ -157,7 +160,7 @@ def call_problem(calls: list[Call], schemas: dict[str, Json]) -> str | None:
     for call in calls:
         if (schema := schemas.get(call.name)) is None:
             return f"{call.name!r} is not an offered tool"
-        if error := best_match(_validator(json.dumps(schema)).iter_errors(call.arguments)):
+        if error := best_match(_validator(schema).iter_errors(call.arguments)):
             return f"{call.name}: {error.json_path}: {error.message}"
         shapes = _shapes(schema, schema)
         for key in call.arguments:

@@ -17,7 +17,7 @@ from feasible_mass.formats.grammar import arguments_schema
 from feasible_mass.mass.reference import BITS_PER_WORD
 from feasible_mass.records import Example, Json
 
-CACHE_BYTES = 32 * 2**20  # as xgrammar counts them; the process grows by over twice that
+CACHE_GRAMMARS, CACHE_BYTES = 128, 64 * 2**20
 
 
 class Grammars:
@@ -33,12 +33,20 @@ class Grammars:
         hidden = {index for index, text in call_format.control_tokens.items() if text not in tags}
         spellings = [b"" if i in hidden else text for i, text in enumerate(info.decoded_vocab)]
         info = xgrammar.TokenizerInfo(spellings, vocab_size=vocab_size, stop_token_ids=stop_ids)
-        self._compiler = xgrammar.GrammarCompiler(info, cache_limit_bytes=CACHE_BYTES)
+        self._compiler = xgrammar.GrammarCompiler(info)
+        self._compiled: dict[str, xgrammar.CompiledGrammar] = {}
         self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
         self._call_format, self._vocab_size = call_format, vocab_size
 
     def compiled(self, grammar: Json) -> xgrammar.CompiledGrammar:
-        return self._compiler.compile_structural_tag(structural_tag(grammar))
+        """xgrammar's own limit undercounts its cache of rules up to twentyfold."""
+        if (key := strict_json.dumps(grammar)) not in self._compiled:
+            held = sum(each.memory_size_bytes for each in self._compiled.values())
+            if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
+                self._compiled.clear()
+                self._compiler.clear_cache()
+            self._compiled[key] = self._compiler.compile_structural_tag(structural_tag(grammar))
+        return self._compiled[key]
 
     def matcher(self, grammar: Json) -> xgrammar.GrammarMatcher:
         return xgrammar.GrammarMatcher(self.compiled(grammar))
@@ -123,7 +131,7 @@ def _with_fixed_spacing(node: Any) -> Any:
     return {key: _with_fixed_spacing(child) for key, child in node.items()}
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _ebnf(schema: str) -> str:
     try:
         printed = str(xgrammar.Grammar.from_json_schema(schema, any_whitespace=False))

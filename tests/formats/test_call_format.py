@@ -195,3 +195,13 @@ def test_only_four_of_bfcls_references_are_out_of_reach(bfcl_folder):
     ]
     live = [f"live_simple_{number}-0" for number in ("71-35", "106-63", "112-68")]
     assert rejected == ["parallel_29", *live]
+
+
+def test_the_grammar_cache_is_bounded_but_keeps_one_of_any_size(monkeypatch):
+    monkeypatch.setattr("feasible_mass.decode.grammars.CACHE_BYTES", 1)
+    call_format, grammars = setting("smollm2")
+    first, second = (call_format.grammar(example(tools=[tool(n, {})]), ONE_CALL) for n in "xy")
+    compiled = grammars.compiled(first)
+    assert grammars.compiled(first) is compiled
+    grammars.compiled(second)
+    assert grammars.compiled(first) is not compiled
