@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 import yaml
 
-from feasible_mass.errors import InputError
+from feasible_mass.errors import InputError, located
 from feasible_mass.records import Json
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
+MARK_KEYS = ("free_text_arguments", "caseless_arguments")
 
 
 @dataclass
@@ -23,6 +24,16 @@ class PipelineArguments:
     )
     eval_data: list[str] = field(
         default_factory=list, metadata={"help": "what `compare` reads without --data"}
+    )
+    tools: str | None = field(
+        default=None,
+        metadata={"help": "an OpenAI, Anthropic or MCP list, for rows that offer none"},
+    )
+    free_text_arguments: list[str] = field(
+        default_factory=list, metadata={"help": "where any text is right, as tool.argument"}
+    )
+    caseless_arguments: list[str] = field(
+        default_factory=list, metadata={"help": "where case does not count, as tool.argument"}
     )
     tool_choice: Literal["required", "auto"] = field(
         default="required", metadata={"help": "required, or auto to allow a reply in plain text"}
@@ -72,6 +83,20 @@ def read_config(name: str) -> Json:
             raise InputError(f"{name}:{line}: `{key.value}` is set twice. Keep one.")
         seen.add(key.value)
     return values
+
+
+def read_scoring_keys(name: str) -> Json:
+    """`tools` and the marks. Without TRL's keys at hand, only a near miss counts as unknown."""
+    values, keys = read_config(name), ("tools", *MARK_KEYS)
+    read = {key: values[key] for key in keys if values.get(key)}
+    with located(name):
+        check_keys((key for key in values if get_close_matches(str(key), keys, cutoff=0.7)), keys)
+        for key, value in read.items():
+            listed = value if isinstance(value, list) and key != "tools" else [value]
+            if not all(isinstance(each, str) for each in listed):
+                raise InputError(f"`{key}` is {value!r}. Give {about(key)}.")
+            read[key] = value if key == "tools" else listed
+    return read
 
 
 def check_keys(keys: Iterable[Any], known: Iterable[str]) -> None:

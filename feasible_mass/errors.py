@@ -4,9 +4,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+_said: set[str] = set()
+
 
 class InputError(Exception):
     """Something the user can fix. The message gives the place, the cause and the remedy."""
+
+
+class LimitError(InputError):
+    """Input past a stated limit. It stops a command even where a faulty row would be skipped."""
 
 
 @contextmanager
@@ -15,11 +21,26 @@ def located(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        raise type(error)(f"{where}: {error}") from None
 
 
 def notice(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def notice_once(message: str) -> None:
+    """For what may hold in every row of a file."""
+    if message not in _said:
+        _said.add(message)
+        notice(printable(message))
+
+
+def forget_notices() -> None:
+    _said.clear()
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def first_line(error: BaseException) -> str:

@@ -2,11 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 ToolChoice = Literal["required", "auto"]
 FinishReason = Literal["stop", "length"]
+ErrorKind = Literal[
+    "no_parse",
+    "cut",
+    "wrong_tool",
+    "call_count",
+    "missing_argument",
+    "extra_argument",
+    "wrong_argument",
+    "no_prediction",
+]
 
 FREE = "free"
 CONSTRAINED = "constrained"
@@ -16,6 +26,13 @@ CONSTRAINED = "constrained"
 class Call:
     name: str
     arguments: Json
+
+
+class Marks(NamedTuple):
+    """The arguments whose strings are not compared exactly, each as `path` or `tool.path`."""
+
+    free_text: tuple[str, ...] = ()
+    caseless: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,9 @@ class Example:
     answers: list[Json] | None = None  # BFCL's alternatives; they bring BFCL's rules with them
     group: str | None = None
     source: str = field(default="", compare=False)  # file and line, for messages
+    has_reference: bool = True  # without one, `calls` and `text` say nothing
+    marks: Marks = field(default_factory=Marks)
+    synthetic: bool = False
 
     @property
     def schemas(self) -> dict[str, Json]:
@@ -48,10 +68,10 @@ class CallRules:
     tool_choice: ToolChoice
     parallel_tool_calls: bool
 
-    def allow(self, calls: list[Call]) -> bool:
-        if not calls:
-            return self.tool_choice == "auto"
-        return len(calls) == 1 or self.parallel_tool_calls
+    def allow(self, example: Example) -> bool:
+        if not example.calls:
+            return self.tool_choice == "auto" or not example.has_reference
+        return len(example.calls) == 1 or self.parallel_tool_calls
 
 
 @dataclass(frozen=True)
@@ -92,14 +112,15 @@ class Output:
 @dataclass(frozen=True)
 class Judgement:
     valid: bool
-    correct: bool  # of the strict parse; accuracy counts outputs that are also valid
-    lenient_correct: bool
+    correct: bool | None  # of the strict parse. None without a reference
+    lenient_correct: bool | None
     called: bool
     problem: str | None = None  # why the output is invalid
+    error_kind: ErrorKind | None = None
 
     @property
     def accurate(self) -> bool:
-        return self.valid and self.correct
+        return self.valid and bool(self.correct)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,18 @@
 
 import json
 import math
-import sys
 from array import array
+from collections import Counter
 from hashlib import sha256
 from typing import Any
 
 MAX_DEPTH = 64
+_CONTAINERS = (dict, list)
+
+
+class TooDeepError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"nested deeper than the limit of {MAX_DEPTH} levels")
 
 
 def _finite(text: str) -> float:
@@ -17,11 +23,9 @@ def _finite(text: str) -> float:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in merged:
-            raise ValueError(f"the key {key!r} is given twice in one object")
-        merged[sys.intern(key)] = value  # a file repeats a few keys many times
+    if len(merged := dict(pairs)) < len(pairs):
+        (key, _), *_ = Counter(key for key, _ in pairs).most_common()
+        raise ValueError(f"the key {key!r} is given twice in one object")
     return merged
 
 
@@ -30,21 +34,29 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def _check_depth(value: Any, depth: int = 0) -> None:
-    if isinstance(value, dict | list):
-        if depth == MAX_DEPTH:
-            raise RecursionError
-        for child in value.values() if isinstance(value, dict) else value:
-            _check_depth(child, depth + 1)
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if type(value) in _CONTAINERS else []
+    for _ in range(MAX_DEPTH):
+        if not level:
+            break
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in _CONTAINERS
+        ]
+    return bool(level)
 
 
 def decode_at(text: str, start: int) -> tuple[Any, int]:
     """The value that begins at `start`, and where it ends. Raises ValueError."""
     try:
         value, end = _DECODER.raw_decode(text, start)
-        _check_depth(value)
     except RecursionError:
-        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise TooDeepError from None
+    brackets = text.count("{", start, end) + text.count("[", start, end)
+    if brackets > MAX_DEPTH and _is_too_deep(value):
+        raise TooDeepError
     return value, end
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from feasible_mass.data.chat import assistant_turn
+from feasible_mass.data.messages import assistant_turn
 from feasible_mass.records import Call, Example
 
 

@@ -7,7 +7,17 @@ import feasible_mass
 from tests.builders import OSLO, record, write_lines
 
 LAYERS = [
-    *("errors", "records", "strict_json", "config", "data", "formats", "scoring", "report"),
+    *(
+        "errors",
+        "records",
+        "strict_json",
+        "config",
+        "schemas",
+        "data",
+        "formats",
+        "scoring",
+        "report",
+    ),
     *("mass", "decode", "training", "commands"),
 ]
 

@@ -4,17 +4,19 @@ import argparse
 import io
 import sys
 
-from feasible_mass.commands import compare, convert, prepare, score, train
-from feasible_mass.errors import InputError, notice
+from feasible_mass.commands import check, compare, convert, draft, prepare, score, train
+from feasible_mass.errors import InputError, forget_notices, notice
 
 _COMMANDS = {
     "train": train,
     "compare": compare,
     "score": score,
     "prepare": prepare,
+    "check": check,
+    "draft": draft,
     "convert": convert,
 }
-_TAKE_CONFIG_KEYS = ("train", "compare")
+_TAKE_CONFIG_KEYS = ("train", "compare", "check")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -34,6 +36,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(arguments.config_flags)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
+    forget_notices()
     try:
         _COMMANDS[arguments.command].run(arguments)
     except (InputError, OSError) as error:

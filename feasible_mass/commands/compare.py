@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from feasible_mass.commands.train import ADAPTER_FILE
-from feasible_mass.config import DEFAULT_CONFIG, about
+from feasible_mass.config import DEFAULT_CONFIG, MARK_KEYS, about
 from feasible_mass.errors import InputError
-from feasible_mass.records import Json
+from feasible_mass.records import Json, Marks
 
 if TYPE_CHECKING:
     from feasible_mass.decode.models import ModelSource
 
 _DECODING_KEYS = ("tool_choice", "parallel_tool_calls", "max_new_tokens")
 _BATCH_KEYS = ("decode_batch_size", "decode_batch_tokens")
-_COMMON_KEYS = {key: about(key) for key in (*_DECODING_KEYS, *_BATCH_KEYS)} | {
+_COMMON_KEYS = {key: about(key) for key in ("tools", *_DECODING_KEYS, *_BATCH_KEYS)} | {
     "model_name_or_path": "what `base` means",
     "output_dir": "what `lora` means",
     "seed": "of the sample that --limit draws",
@@ -47,6 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for key, text in _COMMON_KEYS.items():
         spellings = dict.fromkeys((f"--{key}", f"--{key.replace('_', '-')}"))
         add(*spellings, metavar="VALUE", help=f"{text} (default: the config's)")
+    for key in MARK_KEYS:
+        add(f"--{key}", nargs="+", metavar="NAME", help=f"{about(key)} (default: the config's)")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -68,7 +70,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     sources = _find_models(arguments, config)
     sets = load_evaluation_sets(
-        files, config["tool_choice"], config["parallel_tool_calls"], arguments.limit, config["seed"]
+        files,
+        config["tool_choice"],
+        config["parallel_tool_calls"],
+        arguments.limit,
+        config["seed"],
+        config["tools"],
+        Marks(*(tuple(vars(arguments)[key] or config[key]) for key in MARK_KEYS)),
     )
     comparison = Comparison(sources, sets, config)
     provenance = {"command": "compare", **comparison.provenance()}

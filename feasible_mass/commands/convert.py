@@ -7,8 +7,8 @@ from pathlib import Path
 from feasible_mass.data import acebench, seal_tools
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.files import refuse_to_overwrite, write_records
-from feasible_mass.data.schemas import call_problem
 from feasible_mass.errors import InputError
+from feasible_mass.schemas.validity import call_problem
 
 _CONVERTERS = {"seal-tools": seal_tools.convert, "acebench": acebench.convert}
 

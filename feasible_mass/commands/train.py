@@ -5,8 +5,7 @@ from pathlib import Path
 
 from feasible_mass.config import DEFAULT_CONFIG
 from feasible_mass.data.files import check_output_folder
-from feasible_mass.data.load import load_examples
-from feasible_mass.errors import InputError, notice
+from feasible_mass.errors import notice
 
 ADAPTER_FILE = "adapter_config.json"
 
@@ -22,10 +21,5 @@ def run(arguments: argparse.Namespace) -> None:
     recipe = read_recipe(arguments.config, arguments.config_flags)
     folder = Path(recipe.values["output_dir"]).expanduser()
     check_output_folder(folder, (ADAPTER_FILE, "config.json"), arguments.overwrite)
-    if not recipe.values["dataset_name"]:
-        raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
-    examples = [
-        example for name in recipe.values["dataset_name"] for example in load_examples(name)
-    ]
-    train_adapter(recipe, examples)
+    train_adapter(recipe)
     notice(f"The adapter is in {folder}.")

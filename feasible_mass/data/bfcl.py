@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from feasible_mass.data.chat import read_messages
-from feasible_mass.data.files import read_records
-from feasible_mass.data.schemas import read_tools
+from feasible_mass.data.json_records import read_records
+from feasible_mass.data.messages import read_messages
+from feasible_mass.data.tools import read_tools
 from feasible_mass.errors import InputError
 from feasible_mass.records import Call, Example, Json
 

@@ -1,147 +1,97 @@
-"""TRL's and OpenAI's chat records, to and from examples."""
+"""A record of `messages` and `tools`, to and from examples."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from feasible_mass import strict_json
-from feasible_mass.data.schemas import read_tools
-from feasible_mass.errors import InputError, located
-from feasible_mass.records import Call, Example, Json
-
-_ROLES = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
+from feasible_mass.data import hermes, padding
+from feasible_mass.data.bfcl import check_answers
+from feasible_mass.data.embedded import check_is_text
+from feasible_mass.data.findings import Finding
+from feasible_mass.data.messages import as_history, assistant_turn, read_call, read_messages
+from feasible_mass.data.tools import read_tools, tools_text
+from feasible_mass.errors import InputError
+from feasible_mass.records import Example, Json, Marks
 
 
-def read_chat(record: Json, record_id: str, source: str) -> list[Example]:
-    """One example for each assistant turn that `weight: 0` does not switch off."""
-    tools = read_tools(_decoded(record.get("tools") or record.get("functions"), "tools") or [])
-    originals = _conversation(record)
-    messages = read_messages(originals)
-    turns = [
-        index
-        for index, message in enumerate(messages)
-        if message["role"] == "assistant" and originals[index].get("weight") != 0
-    ]
-    if not turns:
-        raise InputError("no assistant turn serves as a reference. Add one, or remove the record.")
-    if turns[0] == 0:
-        raise InputError("the assistant speaks first, with no prompt. Give that turn `weight: 0`.")
-    if not tools and any("tool_calls" in messages[turn] for turn in turns):
-        raise InputError("the assistant calls, but no tools are offered. Add `tools`.")
+def read_chat(
+    record: Json, record_id: str, source: str, default_tools: list[Json]
+) -> Iterator[Example | Finding]:
+    """One example for each assistant turn that `weight: 0` does not switch off. A record that has
+    none, and ends before the assistant's turn, is a prompt without a reference."""
+    weighted, tools = _conversation(record, default_tools)
+    messages = [{key: value for key, value in m.items() if key != "weight"} for m in weighted]
+    turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
+    if turns[:1] == [0]:
+        turns.pop(0)
+        yield Finding(
+            source, record_id, "skipped", "the assistant's first turn, for lack of a prompt"
+        )
     group = record.get("group")
-    return [
-        Example(
+    common: Json = {"tools": tools, "source": source, "marks": _marks(record.get("marks"))}
+    common |= {"group": None if group is None else str(group)}
+    common |= {"synthetic": record.get("synthetic") is True}
+    if not turns:
+        _check_is_prompt(messages, tools)
+        yield Example(record_id, messages, calls=[], has_reference=False, **common)
+    if not tools and any("tool_calls" in messages[turn] for turn in turns):
+        raise InputError("the assistant calls, but no tools are offered. Pass them as --tools.")
+    if record.get("answers") is not None:
+        check_answers(record["answers"])
+    for number, turn in enumerate(turns, 1):
+        yield Example(
             id=record_id if len(turns) == 1 else f"{record_id}#{number}",
             messages=messages[:turn],
-            tools=tools,
             calls=[read_call(call) for call in messages[turn].get("tool_calls", [])],
             text=messages[turn]["content"],
             answers=record.get("answers") if turn == turns[-1] else None,
-            group=None if group is None else str(group),
-            source=source,
+            **common,
         )
-        for number, turn in enumerate(turns, 1)
-    ]
 
 
-def _conversation(record: Json) -> Any:
-    if "messages" in record:
-        return _decoded(record["messages"], "messages")
-    prompt, completion = record["prompt"], record["completion"]
-    if not (isinstance(prompt, list) and isinstance(completion, list)):
-        raise InputError("`prompt` and `completion` are not lists of messages. Make them so.")
-    return _as_history(read_messages(prompt)) + completion
+def _conversation(record: Json, default_tools: list[Json]) -> tuple[list[Json], list[Json]]:
+    messages, in_text = hermes.unpack(read_messages(record["messages"]))
+    written, padded = record.get("tools") or record.get("functions"), padding.is_padded(record)
+    tools = read_tools(padding.tools_without_nulls(written) if padded else written)
+    tools = tools or read_tools(in_text) or default_tools
+    if "null" in check_is_text(messages):
+        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+        for call in padding.calls_stored_as_objects(record["messages"], messages):
+            if call["name"] in schemas:
+                padding.remove_fillers(call["arguments"], schemas[call["name"]], padded)
+    return messages, tools
 
 
-def _as_history(messages: list[Json]) -> list[Json]:
-    return [each | {"weight": 0} if each["role"] == "assistant" else each for each in messages]
+def _check_is_prompt(messages: list[Json], tools: list[Json]) -> None:
+    if not messages or messages[-1]["role"] not in ("user", "tool"):
+        raise InputError("no assistant turn serves as a reference, or each has `weight: 0`.")
+    if not tools:
+        raise InputError("it has no assistant turn and offers no tools. Pass them as --tools.")
 
 
-def read_messages(messages: Any) -> list[Json]:
-    if not isinstance(messages, list) or not messages:
-        raise InputError('there are no messages. Give a list of {"role", "content"} objects.')
-    read = []
-    for number, message in enumerate(messages, 1):
-        with located(f"message {number}"):
-            read.append(_read_message(message))
-    return read
-
-
-def _read_message(message: Any) -> Json:
-    role = message.get("role") if isinstance(message, dict) else None
-    if not isinstance(role, str) or role not in _ROLES:
-        raise InputError(f"the role is {role!r}. Use system, user, assistant or tool.")
-    read = {"role": _ROLES[role], "content": _text(message.get("content"), _ROLES[role])}
-    read |= {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
-    legacy = message.get("function_call")
-    calls = _decoded(message.get("tool_calls"), "tool_calls") or ([legacy] if legacy else [])
-    if not isinstance(calls, list):
-        raise InputError("`tool_calls` is not a list. Put the call in one.")
-    if not calls:
-        return read
-    return read | {"tool_calls": [_tool_call(read_call(call), call.get("id")) for call in calls]}
-
-
-def _text(content: Any, role: str) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list) and all(_is_text_part(part) for part in content):
-        return "\n".join(part["text"] for part in content)
-    if role == "tool":
-        return strict_json.dumps(content)
-    raise InputError("`content` holds more than text. Give a string, or a list of text parts.")
-
-
-def _is_text_part(part: Any) -> bool:
-    return (
-        isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
-    )
-
-
-def read_call(call: Any) -> Call:
-    """A call, flat or under `function`, whose arguments are an object or JSON text."""
-    function = call.get("function", call) if isinstance(call, dict) else None
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
-        raise InputError('a call has no name. Write it as {"name": ..., "arguments": {...}}.')
-    if "arguments" not in function and function.keys() & {"parameters", "args", "input"}:
-        raise InputError(f"the call of {function['name']!r} needs its values under `arguments`.")
-    arguments = _decoded(function.get("arguments"), "arguments")
-    if arguments is not None and not isinstance(arguments, dict):
-        raise InputError(f"the arguments of {function['name']!r} must be a JSON object.")
-    return Call(function["name"], arguments or {})
-
-
-def _decoded(value: Any, key: str) -> Any:
-    while isinstance(value, str):  # some exports encode twice
-        try:
-            value = strict_json.loads(value) if value.strip() else None
-        except ValueError as error:
-            raise InputError(f"`{key}` is text but not JSON ({error}). Correct it.") from None
-    return value
-
-
-def _tool_call(call: Call, call_id: str | None = None) -> Json:
-    function = {"name": call.name, "arguments": call.arguments}
-    return ({"id": call_id} if call_id else {}) | {"type": "function", "function": function}
-
-
-def assistant_turn(calls: list[Call], text: str = "") -> Json:
-    turn: Json = {"role": "assistant", "content": text}
-    return turn | {"tool_calls": [_tool_call(call) for call in calls]} if calls else turn
+def _marks(written: Any) -> Marks:
+    lists = written if isinstance(written, dict) else {}
+    return Marks(*(tuple(map(str, lists.get(key) or ())) for key in Marks._fields))
 
 
 def as_record(example: Example) -> Json:
     """TRL's conversational form. Reading it gives this one example back."""
+    reference = [assistant_turn(example.calls, example.text)] if example.has_reference else []
     record = {
         "id": example.id,
-        "messages": [*_as_history(example.messages), assistant_turn(example.calls, example.text)],
+        "messages": as_history(example.messages) + reference,
         "tools": example.tools,
         "group": example.group,
         "answers": example.answers,
+        "marks": example.marks._asdict() if any(example.marks) else None,
+        "synthetic": example.synthetic or None,
     }
     return {key: value for key, value in record.items() if value is not None}
+
+
+def as_line(example: Example) -> str:
+    pairs = (
+        f'"{key}": {tools_text(value) if key == "tools" else strict_json.dumps(value)}'
+        for key, value in as_record(example).items()
+    )
+    return "{" + ", ".join(pairs) + "}\n"

@@ -1,61 +1,105 @@
-"""From what the user names, a file or a split of the embedded corpus, to examples."""
+"""From what the user names to examples, and to the rows that give none."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from pathlib import Path
 
-from feasible_mass import strict_json
-from feasible_mass.data import bfcl, synthetic
+from feasible_mass.data import bfcl, dialects, synthetic
 from feasible_mass.data.chat import read_chat
-from feasible_mass.data.files import read_records
-from feasible_mass.errors import InputError, located, some_of
+from feasible_mass.data.embedded import check_is_text
+from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.sources import find_files, records_of
+from feasible_mass.data.tools import read_tools_file
+from feasible_mass.errors import InputError, LimitError, located, notice
 from feasible_mass.records import Example, Json
 
-
-def load_examples(name: str) -> list[Example]:
-    if name.startswith(synthetic.PREFIX):
-        return synthetic.generate(name.removeprefix(synthetic.PREFIX))
-    examples = list(_read_file(Path(name).expanduser()))
-    check_unique_ids(examples)
-    return examples
+_ID_KEYS = ("custom_id", "id", "request_id")
 
 
-def _read_file(path: Path) -> Iterator[Example]:
-    ground_truth = cache(lambda: bfcl.read_ground_truth(path))
-    for number, (source, record) in enumerate(read_records(path), 1):
-        record_id = f"{path.stem}-{number}" if record.get("id") is None else str(record["id"])
-        with located(source):
-            _check_text(record)
-            if "messages" in record or {"prompt", "completion"} <= record.keys():
-                if record.get("answers") is not None:
-                    bfcl.check_answers(record["answers"])
-                yield from read_chat(record, record_id, source)
-            elif {"question", "function"} <= record.keys():
-                yield bfcl.read_bfcl(record, record_id, source, ground_truth())
-            else:
-                raise InputError(
-                    f"a record with the keys ({some_of(list(record), 5)}) is of no known shape. "
-                    "Give `messages` and `tools`, or a BFCL file. For Seal-Tools, run "
-                    "`feasible-mass convert seal-tools` first."
+@dataclass
+class Loader:
+    """A row of a known shape that gives no example is skipped. Any other fault stops it."""
+
+    tools_file: str | None = None  # for the rows that offer none
+    split: str | None = None  # taken from a folder that has several
+    skip_unreadable: bool = False
+    skipped: list[Finding] = field(default_factory=list)
+
+    def examples(self, *names: str) -> Iterator[Example]:
+        """Their ids are unique."""
+        sources: dict[str, str] = {}
+        for name in names:
+            before, skipped_before = len(sources), len(self.skipped)
+            for example in self._examples_of(name):
+                if example.id in sources:
+                    raise InputError(
+                        f"{example.source}: the id {example.id!r} is also used at "
+                        f"{sources[example.id]}. Give each record its own."
+                    )
+                sources[example.id] = example.source
+                yield example
+            if len(sources) == before:
+                first, *more = self.skipped[skipped_before:]
+                first = next((each for each in more if each.source == first.source), first)
+                rest = f" No other row of {name} can be used either." if more else ""
+                raise InputError(f"{first.source}: {first.reason}{rest}")
+
+    @cached_property
+    def _tools(self) -> list[Json]:
+        return read_tools_file(self.tools_file) if self.tools_file else []
+
+    def _examples_of(self, name: str) -> Iterator[Example]:
+        tools = self._tools
+        if name.startswith(synthetic.PREFIX):
+            yield from synthetic.generate(name.removeprefix(synthetic.PREFIX))
+            return
+        tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
+        for label, path in find_files(name, self.split, tools_path).items():
+            answers = cache(partial(bfcl.read_ground_truth, path))
+            records = records_of(path, self._skip if self.skip_unreadable else None)
+            for number, (source, record) in enumerate(records, 1):
+                record = {key: value for key, value in record.items() if value is not None}
+                yield from self._read(
+                    record, _id(record, f"{label}-{number}"), source, answers, tools
                 )
 
+    def _read(
+        self,
+        record: Json,
+        record_id: str,
+        source: str,
+        answers: Callable[[], Json],
+        tools: list[Json],
+    ) -> list[Example]:
+        if {"question", "function"} <= record.keys() and "messages" not in record:
+            with located(source):
+                check_is_text(record)
+                return [bfcl.read_bfcl(record, record_id, source, answers())]
+        may_skip = self.skip_unreadable
+        try:
+            reader, may_skip = dialects.reader_for(record), True
+            read = list(read_chat(reader(record), record_id, source, tools))
+        except InputError as error:
+            if isinstance(error, LimitError) or not may_skip:
+                raise type(error)(f"{source}: {error}") from None
+            self._skip(source, error, record_id)
+            return []
+        self.skipped += [each for each in read if isinstance(each, Finding)]
+        return [each for each in read if isinstance(each, Example)]
 
-def _check_text(record: Json) -> None:
-    try:
-        strict_json.dumps(record).encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{error.object[error.start]!a} is half of a character, which no tokenizer takes. "
-            "Remove it."
-        ) from None
+    def _skip(self, source: str, error: InputError, record_id: str | None = None) -> None:
+        self.skipped.append(Finding(source, record_id, "skipped", str(error)))
 
 
-def check_unique_ids(examples: Iterable[Example]) -> None:
-    sources: dict[str, str] = {}
-    for example in examples:
-        if example.id in sources:
-            raise InputError(
-                f"{example.source}: the id {example.id!r} is also used at {sources[example.id]}. "
-                "Give each record its own."
-            )
-        sources[example.id] = example.source
+def _id(record: Json, default: str) -> str:
+    keys = ("id",) if "messages" in record else _ID_KEYS
+    return next((str(record[key]) for key in keys if key in record), default)
+
+
+def load_examples(name: str, tools_file: str | None = None) -> list[Example]:
+    loader = Loader(tools_file)
+    examples = list(loader.examples(name))
+    for line in summary(loader.skipped):
+        notice(line)
+    return examples

@@ -13,8 +13,9 @@ from feasible_mass import strict_json
 from feasible_mass.decode import models
 from feasible_mass.decode.cells import Task
 from feasible_mass.decode.engines import engine_for
-from feasible_mass.decode.grammars import Grammars, check_schemas_compile
+from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.greedy import decode
+from feasible_mass.decode.schema_grammar import check_schemas_compile
 from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.records import CONSTRAINED, FREE, Decoded, Json, Sample

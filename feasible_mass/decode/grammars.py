@@ -1,8 +1,5 @@
 """Compiles grammars with xgrammar, and follows them token by token."""
 
-import re
-from collections.abc import Iterable
-from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -11,11 +8,10 @@ import xgrammar
 from torch import Tensor
 
 from feasible_mass import strict_json
-from feasible_mass.errors import InputError, first_line, located
+from feasible_mass.decode.schema_grammar import arguments_ebnf
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.grammar import arguments_schema
 from feasible_mass.mass.reference import BITS_PER_WORD
-from feasible_mass.records import Example, Json
+from feasible_mass.records import Json
 
 CACHE_GRAMMARS, CACHE_BYTES = 128, 64 * 2**20
 
@@ -109,13 +105,6 @@ def _allows(mask: Tensor, token: int) -> bool:
     return bool(int(mask[word]) >> bit & 1)
 
 
-def check_schemas_compile(examples: Iterable[Example]) -> None:
-    for example in examples:
-        for name, schema in example.schemas.items():
-            with located(f"{example.source}: tool {name!r}"):
-                _ebnf(strict_json.dumps(arguments_schema(schema)))
-
-
 def structural_tag(grammar: Json) -> Json:
     return {"type": "structural_tag", "format": _with_fixed_spacing(grammar)}
 
@@ -127,18 +116,5 @@ def _with_fixed_spacing(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     if node["type"] == "json_schema":
-        return {"type": "grammar", "grammar": _ebnf(strict_json.dumps(node["json_schema"]))}
+        return {"type": "grammar", "grammar": arguments_ebnf(node["json_schema"])}
     return {key: _with_fixed_spacing(child) for key, child in node.items()}
-
-
-@lru_cache(maxsize=1024)
-def _ebnf(schema: str) -> str:
-    try:
-        printed = str(xgrammar.Grammar.from_json_schema(schema, any_whitespace=False))
-    except RuntimeError as error:
-        cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", first_line(error))  # a C++ time and place
-        raise InputError(
-            f"its schema cannot become a grammar ({cause}). Simplify that part of it."
-        ) from None
-    # xgrammar prints "°C" as \xb0C, and would read that back as one character.
-    return re.sub(r"\\(?:x(..)|.)", lambda m: rf"\u00{m[1]}" if m[1] else m[0], printed)

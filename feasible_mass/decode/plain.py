@@ -7,6 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from feasible_mass.decode.paths import Job, Path
+from feasible_mass.errors import InputError
 
 
 class PlainEngine:
@@ -46,6 +47,11 @@ class PlainEngine:
             is_first_iteration=self._cache is None,
         )
         output = self._model(**prepared)
+        if getattr(output, "cache", None) is None:
+            raise InputError(
+                f"a {self._model.config.model_type} model keeps no standard cache, so it cannot be "
+                "decoded here. Use another architecture."
+            )
         self._cache, self._rows = output.cache, rows
         return output.logits[:, -1], [[rows[key]] for key in keys]
 

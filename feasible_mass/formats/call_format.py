@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Self
 from jinja2 import TemplateError
 
 from feasible_mass import strict_json
-from feasible_mass.data.schemas import in_schema_order
 from feasible_mass.errors import InputError
 from feasible_mass.formats.grammar import turn_grammar
+from feasible_mass.formats.spelling import spelled
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.templates import end_of_turn_id, tool_template
 from feasible_mass.records import CallRules, Example, Json
@@ -96,7 +96,7 @@ class CallFormat:
         blocks = []
         for call in example.calls:
             schema = example.schemas.get(call.name, {})
-            arguments = strict_json.dumps(in_schema_order(call.arguments, schema, schema))
+            arguments = strict_json.dumps(spelled(call.arguments, schema))
             for control in self.control_tokens.values():
                 # Escaped, a value that quotes a control token stays text.
                 arguments = arguments.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")

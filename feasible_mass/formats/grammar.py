@@ -2,12 +2,14 @@
 
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.records import CallRules, Json
+from feasible_mass.schemas.simple import simplified
 
 _TEXT_THAT_OPENS_NO_OBJECT = r"(\s*[^{\s][\s\S]*)?"
 
 
 def turn_grammar(schemas: dict[str, Json], syntax: Syntax, rules: CallRules) -> Json:
     """xgrammar's own tool formats allow prose, which makes Z 1 for a model that never calls."""
+    schemas = {name: schema for name, schema in schemas.items() if simplified(schema).schema}
     if not schemas:
         return _reply(syntax)
     call = _either(
@@ -24,15 +26,8 @@ def turn_grammar(schemas: dict[str, Json], syntax: Syntax, rules: CallRules) -> 
     return _either(turn, _reply(syntax)) if rules.tool_choice == "auto" else turn
 
 
-def arguments_schema(schema: Json) -> Json:
-    """A schema without `properties` would admit any keys, and one without `type` any value."""
-    if schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
-        return schema
-    return {"type": "object", "properties": {}} | schema
-
-
 def _arguments(schema: Json) -> Json:
-    return {"type": "json_schema", "json_schema": arguments_schema(schema)}
+    return {"type": "json_schema", "json_schema": schema}
 
 
 def _reply(syntax: Syntax) -> Json:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from feasible_mass.data.chat import assistant_turn
+from feasible_mass.data.messages import assistant_turn
 from feasible_mass.errors import InputError, notice
 from feasible_mass.formats.syntax import HERMES, SYNTAXES, Syntax
 from feasible_mass.records import Call, Json

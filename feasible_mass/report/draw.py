@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from feasible_mass.errors import printable
 from feasible_mass.report.tables import Section, Table
 
 WIDTH = 100
@@ -17,22 +18,22 @@ _MARKUP = re.compile(r"[\\`*|<>&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
 def print_sections(sections: list[Section]) -> None:
     console = Console(width=WIDTH)
     for section in sections:
-        console.print(Text(f"\n{_printable(section.title)}", style="bold"))
+        console.print(Text(f"\n{printable(section.title)}", style="bold"))
         for part in section.parts:
-            console.print(Text(_printable(part)) if isinstance(part, str) else _rich_table(part))
+            console.print(Text(printable(part)) if isinstance(part, str) else _rich_table(part))
 
 
 def _rich_table(table: Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
     for index, title in enumerate(table.header):
         drawn.add_column(
-            Text(_printable(title)),
+            Text(printable(title)),
             justify="left" if index < table.label_columns else "right",
             no_wrap=index >= table.label_columns,
             overflow="fold",
         )
     for row in table.rows:
-        drawn.add_row(*(Text(_printable(cell)) for cell in row))
+        drawn.add_row(*(Text(printable(cell)) for cell in row))
     return drawn
 
 
@@ -51,8 +52,4 @@ def _markdown_table(table: Table) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _printable(text))
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _MARKUP.sub(r"\\\g<0>", printable(text))

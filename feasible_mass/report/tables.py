@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from feasible_mass.data.synthetic import PREFIX
 from feasible_mass.records import Json
 
 _GAIN_LABELS = {
@@ -15,6 +14,15 @@ _GAIN_LABELS = {
 _RATES = {"validity": "Valid %", "accuracy": "Accurate %", "lenient_accuracy": "Lenient %"}
 _CALL_RATES = {"false_calls": "False calls %", "missed_calls": "Missed calls %"}
 _MASS = {"tax": "Tax", "mean_z": "Mean Z", "min_z": "Min Z", "overrides": "Overrides"}
+_ERRORS = {
+    "no_parse": "No parse",
+    "cut": "Cut",
+    "wrong_tool": "Wrong tool",
+    "call_count": "Call count",
+    "missing_argument": "Missing arg",
+    "extra_argument": "Extra arg",
+    "wrong_argument": "Wrong arg",
+}
 _EFFECT = {"rescued": "Rescued", "broken": "Broken"}
 
 
@@ -44,6 +52,7 @@ def _section(results: Json, data: Json) -> Section:
     parts: list[Table | str] = [_settings(data), _rates(cells, _RATES | {"cut": "Cut %"})]
     if data["tool_choice"] == "auto":
         parts.append(_rates(cells, _CALL_RATES))
+    parts += [*_reference_note(cells[0]), _errors(cells)]
     if constrained := [c for c in cells if c["tax_n"] or c["rescued"] is not None]:
         parts += [_mass(constrained), _mass_note(constrained, data)]
     for verdict in entries("verdicts"):
@@ -57,12 +66,18 @@ def _section(results: Json, data: Json) -> Section:
 def _settings(data: Json) -> str:
     sampled = f" of {data['n_eligible']}" if data["n"] < data["n_eligible"] else ""
     aside = f", {len(data['set_aside'])} set aside" if data["set_aside"] else ""
+    aside += f", {len(data['skipped'])} rows skipped" if data["skipped"] else ""
     limit = f", max_new_tokens: {data['max_new_tokens']}" if "max_new_tokens" in data else ""
-    synthetic = " The data is synthetic." if data["source"].startswith(PREFIX) else ""
+    synthetic = " The data is synthetic." if data["synthetic"] else ""
+    marked = "".join(
+        f" {title}: {', '.join(data[key])}."
+        for key, title in (("free_text_arguments", "Free text"), ("caseless_arguments", "Caseless"))
+        if data[key]
+    )
     return (
         f"n = {data['n']}{sampled}{aside}. tool_choice: {data['tool_choice']}, "
         f"parallel_tool_calls: {str(data['parallel_tool_calls']).lower()}{limit}. "
-        f"Brackets hold 95% intervals.{synthetic}"
+        f"Brackets hold 95% intervals.{synthetic}{marked}"
     )
 
 
@@ -75,6 +90,22 @@ def _rates(cells: list[Json], columns: dict[str, str]) -> Table:
 
     rows = [[c["model"], c["decoding"], *(rate(c, key) for key in columns)] for c in cells]
     return Table(["Model", "Decoding", *columns.values()], rows, label_columns=2)
+
+
+def _reference_note(cell: Json) -> list[str]:
+    if (referenced := cell["n_referenced"]) == cell["n"]:
+        return []
+    if not referenced:
+        return ["No example has a reference, so accuracy is not measured."]
+    return [f"Accuracy and the contrasts cover the {referenced} examples that have a reference."]
+
+
+def _errors(cells: list[Json]) -> Table:
+    columns = dict(_ERRORS)
+    if any(cell["errors"]["no_prediction"] for cell in cells):
+        columns["no_prediction"] = "Absent"
+    rows = [[c["model"], c["decoding"], *(str(c["errors"][k]) for k in columns)] for c in cells]
+    return Table(["Errors", "Decoding", *columns.values()], rows, label_columns=2)
 
 
 def _mass(cells: list[Json]) -> Table:

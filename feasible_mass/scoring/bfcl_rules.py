@@ -21,9 +21,12 @@ def matches_answer(call: Call, answer: Json, schemas: dict[str, Json]) -> bool:
     )
 
 
+def needed_keys(expected: Json) -> set[str]:
+    return {key for key, listed in expected.items() if OMITTED not in _as_list(listed)}
+
+
 def _has_the_keys(given: Json, expected: Json) -> bool:
-    needed = {key for key, listed in expected.items() if OMITTED not in _as_list(listed)}
-    return needed <= given.keys() <= expected.keys()
+    return needed_keys(expected) <= given.keys() <= expected.keys()
 
 
 def _matches(value: Any, alternatives: list[Any], schema: Any) -> bool:

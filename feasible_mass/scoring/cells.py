@@ -2,26 +2,31 @@
 
 from math import exp
 from statistics import fmean, median
+from typing import get_args
 
-from feasible_mass.records import Json, Judgement, Sample
+from feasible_mass.records import ErrorKind, Json, Judgement, Sample
 from feasible_mass.scoring.intervals import wilson
 from feasible_mass.scoring.judge import CALL_IN_A_REPLY
 
 
 def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
     judged = [sample.judgement for sample in samples]
-    should_call = [s.judgement.called for s in samples if s.example.calls]
-    should_not = [s.judgement.called for s in samples if not s.example.calls]
+    referenced = [sample for sample in samples if sample.example.has_reference]
+    should_call = [s.judgement.called for s in referenced if s.example.calls]
+    should_not = [s.judgement.called for s in referenced if not s.example.calls]
+    kinds = [judgement.error_kind for judgement in judged]
     return {
         "n": len(samples),
+        "n_referenced": len(referenced),
         **_rate("validity", [j.valid for j in judged]),
-        **_rate("accuracy", [j.accurate for j in judged]),
-        **_rate("lenient_accuracy", [j.lenient_correct for j in judged]),
+        **_rate("accuracy", [s.judgement.accurate for s in referenced]),
+        **_rate("lenient_accuracy", [bool(s.judgement.lenient_correct) for s in referenced]),
         **_rate("cut", [sample.output.finish_reason == "length" for sample in samples]),
         **_rate("false_calls", should_not if replies_allowed else []),
         **_rate("missed_calls", [not c for c in should_call] if replies_allowed else []),
         **_mass([s for s in samples if not (replies_allowed and _is_reply(s.judgement))]),
         **_reference_tax(samples),
+        "errors": {kind: kinds.count(kind) for kind in get_args(ErrorKind)},
     }
 
 

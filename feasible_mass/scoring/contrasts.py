@@ -19,7 +19,7 @@ GAINS = {  # name: (to, from)
 }
 _METRICS: dict[str, Callable[[Judgement], bool]] = {
     "accuracy": lambda judgement: judgement.accurate,
-    "lenient_accuracy": lambda judgement: judgement.lenient_correct,
+    "lenient_accuracy": lambda judgement: bool(judgement.lenient_correct),
     "validity": lambda judgement: judgement.valid,
 }
 

@@ -2,16 +2,19 @@
 
 import random
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from feasible_mass import strict_json
 from feasible_mass.data import synthetic
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.load import load_examples
-from feasible_mass.data.schemas import call_problem
+from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.load import Loader
+from feasible_mass.data.survey import ToolSurvey
 from feasible_mass.errors import InputError, notice, some_of
-from feasible_mass.records import CallRules, Example, Json, ToolChoice
+from feasible_mass.records import CallRules, Example, Json, Marks, ToolChoice
+from feasible_mass.schemas.validity import call_problem
+from feasible_mass.scoring.marks import check_marks
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class EvaluationSet:
     examples: list[Example]  # those scored
     eligible: list[Example]  # those that a sample is drawn from
     set_aside: list[Example]  # the rules forbid their references
+    ids: list[str]  # of all the file's examples, in its order
+    skipped: list[Finding]  # the rows that gave no example
+    unenforced: list[Finding]
 
     def description(self) -> Json:
         return {
@@ -30,8 +36,16 @@ class EvaluationSet:
             "sha256": strict_json.digest([as_record(example) for example in self.examples]),
             "n": len(self.examples),
             "n_eligible": len(self.eligible),
-            "clusters": len({example.cluster for example in self.examples}),
+            "clusters": len({each.cluster for each in self.examples if each.has_reference}),
             "set_aside": [example.id for example in self.set_aside],
+            "skipped": [finding._asdict() for finding in self.skipped],
+            "unenforced": [finding.reason for finding in self.unenforced],
+            "synthetic": self.source.startswith(synthetic.PREFIX)
+            or any(example.synthetic for example in self.examples),
+            **{
+                f"{kind}_arguments": sorted({n for each in self.examples for n in each.marks[at]})
+                for at, kind in enumerate(Marks._fields)
+            },
             **asdict(self.rules),
         }
 
@@ -42,32 +56,42 @@ def load_evaluation_sets(
     parallel_tool_calls: bool | None,
     limit: int | None = None,
     seed: int = 0,
+    tools_file: str | None = None,
+    marks: Marks = Marks(),  # noqa: B008
 ) -> list[EvaluationSet]:
     """A rule that is None is set for each file to what its references need."""
     if len(set(sources)) < len(sources):
         raise InputError("a data file is named twice. Name each once.")
     sets = []
     for name, source in zip(_names(sources), sources, strict=True):
-        examples = load_examples(source)
-        counts = [len(example.calls) for example in examples]
+        loader = Loader(tools_file, "test")
+        examples = [replace(e, marks=marks) if any(marks) else e for e in loader.examples(source)]
+        counts = [len(example.calls) for example in examples if example.has_reference] or [1]
         rules = CallRules(
             tool_choice or ("auto" if min(counts) == 0 else "required"),
             max(counts) > 1 if parallel_tool_calls is None else parallel_tool_calls,
         )
-        eligible = [example for example in examples if rules.allow(example.calls)]
-        set_aside = [example for example in examples if not rules.allow(example.calls)]
+        eligible = [example for example in examples if rules.allow(example)]
+        set_aside = [example for example in examples if not rules.allow(example)]
         if set_aside:
             _report_set_aside(source, set_aside, nothing_left=not eligible)
         _report_invalid_references(source, eligible)
+        scored, ids, tools = _sample(eligible, limit, seed), [e.id for e in examples], ToolSurvey()
+        unenforced = [finding for example in scored for finding in tools.findings(example)]
+        for line in summary(loader.skipped + unenforced):
+            notice(line)
         sets.append(
-            EvaluationSet(name, source, rules, _sample(eligible, limit, seed), eligible, set_aside)
+            EvaluationSet(
+                name, source, rules, scored, eligible, set_aside, ids, loader.skipped, unenforced
+            )
         )
+    check_marks(marks, (example for data in sets for example in data.eligible))
     return sets
 
 
 def _names(sources: list[str]) -> list[str]:
     """File stems, numbered where two are alike. Each becomes a file name in the run's folder."""
-    stems = [s if s.startswith(synthetic.PREFIX) else Path(s).stem for s in sources]
+    stems = [s if s.startswith(synthetic.PREFIX) else Path(s).stem or "data" for s in sources]
     stems = [re.sub(r"[^\w.-]", "-", stem) for stem in stems]
     if len({stem.casefold() for stem in stems}) == len(stems):
         return stems

@@ -1,82 +1,70 @@
 """Outputs made elsewhere, or an earlier run's samples, matched to their examples and judged."""
 
-from dataclasses import fields, replace
-from pathlib import Path
+from dataclasses import replace
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-
-from feasible_mass import strict_json
-from feasible_mass.data.chat import read_call
-from feasible_mass.data.files import read_records
+from feasible_mass.data.sources import find_files, records_of
 from feasible_mass.errors import InputError, located, notice, some_of
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.records import FREE, Json, Judgement, Output, Sample
+from feasible_mass.records import Json, Judgement, Output, Sample
 from feasible_mass.scoring.evaluation_set import EvaluationSet
 from feasible_mass.scoring.judge import judge
+from feasible_mass.scoring.prediction_lines import (
+    NO_PREDICTION,
+    from_response,
+    holds_a_response,
+    read_output,
+)
 from feasible_mass.scoring.results import ScoredSet
 
-_MISSING = Judgement(False, False, False, False, "no prediction")
-_INTEGERS = {"type": "array", "items": {"type": "integer"}}
-_LOG_Z = {"type": "array", "items": {"type": "number", "maximum": 0}}
-_PREDICTION = Draft202012Validator(
-    {
-        "required": ["id"],
-        "properties": {
-            "id": {"type": ["string", "integer"]},
-            "calls": {"type": "array"},
-            "finish_reason": {"type": "string"},
-            **{key: {"type": "string"} for key in ("output", "data", "model", "decoding")},
-            **dict.fromkeys(("prompt_ids", "token_ids", "overrides", "reference_ids"), _INTEGERS),
-            **dict.fromkeys(("log_z", "reference_log_z"), _LOG_Z),
-        },
-    }
-)
-_SHAPE = 'Write {"id", "calls": [{"name", "arguments"}]} or {"id", "output": "text"}.'
+_MISSING = Judgement(False, False, False, False, NO_PREDICTION, "no_prediction")
 
 Cell = tuple[str, str]
 
 
-def score_predictions(path: Path, sets: list[EvaluationSet], syntax: Syntax) -> list[ScoredSet]:
+def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> list[ScoredSet]:
     homes: dict[str, list[str]] = {}
     for data in sets:
-        for example in data.examples + data.set_aside:
-            homes.setdefault(example.id, []).append(data.name)
+        for example_id in data.ids:
+            homes.setdefault(example_id, []).append(data.name)
+    skipped = {finding.id for data in sets for finding in data.skipped} - homes.keys()
     outputs: dict[Cell, dict[tuple[str, str], Output]] = {}
-    records = list(read_records(path))
+    records = _lines(name, sets)
     spans_files = len({str(record.get("data")) for _, record in records}) > 1
     for source, record in records:
         with located(source):
-            output = _read_output(record, syntax)
-            place = _home(record, homes, spans_files), str(record["id"])
+            output = read_output(record, syntax)
             cell = outputs.setdefault((output.model, output.decoding), {})
+            if str(record["id"]) in skipped:
+                continue
+            place = _home(record, homes, spans_files), str(record["id"])
             if place in cell:
                 raise InputError(f"a second prediction for {record['id']!r}. Keep one.")
-            if record.get("problem") != _MISSING.problem:  # an earlier run's gap stays a gap
+            if record.get("problem") != NO_PREDICTION:  # an earlier run's gap stays a gap
                 cell[place] = output
     return [_score_set(data, outputs, syntax) for data in sets]
 
 
-def _read_output(record: Json, syntax: Syntax) -> Output:
-    if not record.keys() & {"calls", "output"}:
-        raise InputError(f"the prediction has neither `calls` nor `output`. {_SHAPE}")
-    record = {key: value for key, value in record.items() if value is not None}
-    if error := best_match(_PREDICTION.iter_errors(record)):
-        raise InputError(f"{error.json_path}: {error.message}. {_SHAPE}")
-    known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
-    output = replace(Output("predictions", FREE, ""), **known)
-    if record.get("calls"):
-        written = syntax.separator.join(_written(call, syntax) for call in record["calls"])
-        output = replace(output, output=written)
-    return output if output.finish_reason == "length" else replace(output, finish_reason="stop")
-
-
-def _written(call: object, syntax: Syntax) -> str:
-    """A malformed call is the model's mistake, and is kept as an output that will not parse."""
-    try:
-        return syntax.write([read_call(call)])
-    except InputError:
-        return syntax.open_tag + strict_json.dumps(call) + syntax.close_tag
+def _lines(name: str, sets: list[EvaluationSet]) -> list[tuple[str, Json]]:
+    """An API gives its responses ids of its own. Where no id is an example's, the order counts."""
+    lines, only_responses = [], True
+    for path in find_files(name, None).values():
+        for source, record in records_of(path):
+            only_responses &= (is_raw := holds_a_response(record))
+            with located(source):
+                lines.append((source, from_response(record) if is_raw else record))
+    ids = [(data.name, example_id) for data in sets for example_id in data.ids]
+    if not only_responses or {str(line["id"]) for _, line in lines} & {each for _, each in ids}:
+        return lines
+    if len(lines) != len(ids) or any(data.skipped for data in sets):
+        raise InputError(
+            f"{name}: no response has an example's id, and the {len(lines)} responses cannot be "
+            f'paired with the {len(ids)} examples in order. Write each as {{"id", "response"}}.'
+        )
+    notice(f"{name}: no response has an example's id, so they are paired with them in order.")
+    return [
+        (source, line | {"data": data, "id": example_id})
+        for (source, line), (data, example_id) in zip(lines, ids, strict=True)
+    ]
 
 
 def _home(record: Json, homes: dict[str, list[str]], spans_files: bool) -> str:
@@ -107,6 +95,8 @@ def _score_set(
                 judgement = judge(example, output, syntax, data.rules.tool_choice)
             else:
                 output, judgement = Output(model, decoding, ""), _MISSING
+                if not example.has_reference:
+                    judgement = replace(judgement, correct=None, lenient_correct=None)
                 missing.append(example.id)
             samples.append(Sample(example, output, judgement))
         if missing:

@@ -36,11 +36,14 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
     for cell in samples.values():
         cell.sort(key=lambda sample: sample.example.id)  # pairs the cells
 
+    referenced = {
+        key: [s for s in cell if s.example.has_reference] for key, cell in samples.items()
+    }
     cells = {}
     for (model, decoding), cell in samples.items():
         effect: Json = {"rescued": None, "broken": None}
-        if decoding == CONSTRAINED and (model, FREE) in samples:
-            effect = grammar_effect(samples[model, FREE], cell)
+        if decoding == CONSTRAINED and referenced.get((model, FREE)):
+            effect = grammar_effect(referenced[model, FREE], referenced[model, decoding])
         label = {"data": scored.data.name, "model": model, "decoding": decoding}
         cells[model, decoding] = label | summarise_cell(cell, rules.tool_choice == "auto") | effect
     results["cells"] += cells.values()
@@ -48,10 +51,10 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
     baseline, *others = dict.fromkeys(model for model, _ in samples)
     for model in others:
         keys = [(name, decoding) for name in (baseline, model) for decoding in (FREE, CONSTRAINED)]
-        if not all(key in samples for key in keys):
+        if not all(referenced.get(key) for key in keys):
             continue
         label = {"data": scored.data.name, "model": model, "baseline": baseline}
-        square = TwoByTwo([samples[key] for key in keys])
+        square = TwoByTwo([referenced[key] for key in keys])
         gains, interactions = square.gains(), square.interactions()
         sentences = verdict(
             [cells[key] for key in keys], gains, interactions, rules, description["clusters"]

@@ -72,11 +72,11 @@ def _additivity(interaction: Json) -> str:
 
 
 def _floors(cells: list[Json], lenient: Json) -> list[str]:
-    if (n := cells[0]["n"]) < 2 * MIN_COUNT:
+    if (n := cells[0]["n_referenced"]) < 2 * MIN_COUNT:
         return [f"With n = {n}, every cell is near the floor or the ceiling. Use more examples."]
-    right = [(cell, round(cell["accuracy"] * cell["n"])) for cell in cells]
-    floor = [f"{_name(c)} ({k} of {c['n']} right)" for c, k in right if k < MIN_COUNT]
-    ceiling = [f"{_name(c)} ({k} of {c['n']} right)" for c, k in right if c["n"] - k < MIN_COUNT]
+    right = [(cell, round(cell["accuracy"] * n)) for cell in cells]
+    floor = [f"{_name(c)} ({k} of {n} right)" for c, k in right if k < MIN_COUNT]
+    ceiling = [f"{_name(c)} ({k} of {n} right)" for c, k in right if n - k < MIN_COUNT]
     sentences = []
     if floor:
         sentences.append(

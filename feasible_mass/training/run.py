@@ -6,23 +6,25 @@ from pathlib import Path
 import psutil
 import torch
 import yaml
+from datasets import Dataset
 from trl import ModelConfig, SFTConfig, get_peft_config
 
 from feasible_mass import strict_json
 from feasible_mass.data.files import write_text
+from feasible_mass.data.findings import SHOWN, write_findings
 from feasible_mass.decode import models
 from feasible_mass.errors import InputError, first_line, notice
 from feasible_mass.formats.call_format import SETTINGS_FILE, CallFormat
-from feasible_mass.records import Example, Json
+from feasible_mass.records import Json
+from feasible_mass.training.check import FINDINGS_FILE, check_training_data
 from feasible_mass.training.recipe import Recipe
-from feasible_mass.training.rows import training_rows
 from feasible_mass.training.trainer import TargetTrainer
 
 RESOLVED_CONFIG_FILE = "resolved_config.yaml"
 _CHECKPOINTING_KEYS = ("activation_checkpointing", "gradient_checkpointing")
 
 
-def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
+def train_adapter(recipe: Recipe) -> None:
     hardware = _hardware(recipe.values)
     model_config = recipe.group(ModelConfig, dtype=hardware["dtype"])
     arguments = recipe.group(
@@ -36,13 +38,10 @@ def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
     )
     if (checkpoint := arguments.resume_from_checkpoint) and not Path(checkpoint).is_dir():
         raise InputError(f"resume_from_checkpoint: {checkpoint} is no folder. Name a checkpoint-*.")
-    source = models.find_model(model_config.model_name_or_path, model_config.model_revision)
-    if source.adapter:
-        raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
-    call_format = models.load_call_format(source)
-    limits = [limit for limit in (arguments.max_length, source.context_length) if limit]
-    rows = training_rows(examples, call_format, min(limits, default=None))
-
+    data = check_training_data(recipe.values)
+    source, call_format, rows = data.source, data.call_format, Dataset.from_list(data.rows)
+    if arguments.process_index == 0:
+        notice("\n".join(data.report(SHOWN)))
     if arguments.max_steps > 0:
         _report_step_limit(arguments, len(rows))
 
@@ -65,6 +64,7 @@ def train_adapter(recipe: Recipe, examples: list[Example]) -> None:
         ) from None
     trainer.train(resume_from_checkpoint=checkpoint)
     if trainer.is_world_process_zero():
+        write_findings(Path(arguments.output_dir) / FINDINGS_FILE, data.findings)
         _save(trainer, call_format, recipe, recipe.chosen | hardware)
 
 

@@ -10,10 +10,9 @@ from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import ModelConfig, SFTConfig, SFTTrainer, get_peft_config
 
 from bench.measure import Timed, run_in_turns
-from feasible_mass.data.load import load_examples
 from feasible_mass.decode import models
+from feasible_mass.training.check import check_training_data
 from feasible_mass.training.recipe import Recipe, read_recipe
-from feasible_mass.training.rows import training_rows
 from feasible_mass.training.trainer import TargetTrainer
 
 EXAMPLES_A_STEP = 4
@@ -22,9 +21,7 @@ TRAINERS = {"stock": SFTTrainer, "ours": TargetTrainer}
 
 def report_training(config: str, steps: int, scratch: Path) -> None:
     recipe, saved = read_recipe(config, []), scratch / "rows"
-    examples = [each for name in recipe.values["dataset_name"] for each in load_examples(name)]
-    call_format = models.load_call_format(_source(recipe))
-    rows = training_rows(examples, call_format, recipe.values["max_length"])
+    rows = Dataset.from_list(check_training_data(recipe.values).rows)
     rows = rows.select(random.Random(0).choices(range(len(rows)), k=(steps + 1) * EXAMPLES_A_STEP))
     rows.save_to_disk(saved)
 

@@ -151,3 +151,60 @@ def test_bad_predictions_leave_no_output(tmp_path, refused, predictions, message
         "score", "--data", data, "--predictions", given, "--out", tmp_path / "o"
     )
     assert not (tmp_path / "o").exists()
+
+
+def completion(arguments, finish_reason="tool_calls"):
+    call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": arguments}}
+    message = {"role": "assistant", "content": None, "tool_calls": [call]}
+    choice = {"message": message, "finish_reason": finish_reason}
+    return {"id": "chatcmpl-1", "model": "m", "choices": [choice]}
+
+
+RESPONSES = [
+    completion('{"city": "Oslo"}'),
+    completion('{"city": '),
+    completion('{"city": ', "length"),
+    {"id": "r", "output": [{"type": "function_call", "name": "weather", "arguments": "{}"}]},
+    {"error": {"message": "overloaded"}},
+]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda name, response: response,
+        lambda name, response: {"id": name, "response": response},
+        lambda name, response: {"id": "x", "custom_id": name, "response": {"body": response}},
+    ],
+    ids=["in order", "by id", "batch"],
+)
+def test_raw_responses_are_scored(score, tmp_path, line):
+    score([record(name, OSLO) for name in "abcde"], list(map(line, "abcde", RESPONSES)))
+    kinds = [sample["error_kind"] for sample in read_lines(tmp_path / "out" / "samples.jsonl")]
+    assert kinds == [None, "no_parse", "cut", "missing_argument", "no_prediction"]
+
+
+def test_accuracy_and_its_contrasts_cover_only_examples_with_a_reference(score):
+    records, predictions = two_by_two((10, 15, 30, 50))
+    for each in records[50:]:
+        each["messages"].pop()
+    results, printed = score(records, predictions)
+    assert [(c["n"], c["accuracy"]) for c in results["cells"]] == [
+        (N, a) for a in (0.2, 0.3, 0.6, 1)
+    ]
+    assert results["interaction"][0]["estimate"] == pytest.approx(0.3)
+    assert "the 50 examples that have a reference" in printed.out
+
+
+def test_marks_come_from_the_config_and_stay_with_the_run(score, tmp_path, run, refused):
+    config, out = tmp_path / "config.yaml", tmp_path / "out"
+    config.write_text("caseless_arguments: weather.city\n")
+    predictions = [{"id": "a", "output": RIGHT.replace("Oslo", "OSLO")}]
+    assert (
+        score([record("a", OSLO)], predictions, "--config", config)[0]["cells"][0]["accuracy"] == 1
+    )
+    again = ["score", "--data", out / "examples", "--predictions", out / "samples.jsonl"]
+    run(*again, "--out", tmp_path / "again")
+    assert read_lines(tmp_path / "again" / "samples.jsonl")[0]["correct"]
+    mistyped = ["--out", tmp_path / "new", "--free_text_arguments", "weather.cty"]
+    assert "Did you mean `weather.city`" in refused(*again, *mistyped)

@@ -1,6 +1,7 @@
 """Both commands in this process, on tiny random models with real templates."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -8,11 +9,14 @@ import yaml
 from peft import AutoPeftModelForCausalLM, PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from feasible_mass.data.messages import assistant_turn
 from feasible_mass.data.synthetic import generate
-from tests.builders import LIMA, OSLO, read_lines, record, tool, write_lines
+from feasible_mass.records import Call
+from tests.builders import LIMA, OSLO, WEATHER, read_lines, record, tool, write_lines
 from tests.tiny import PADDING, save_tiny
 
 RECORDS = [record("a", OSLO), record("b", OSLO, LIMA), record("c", text="No.")]
+ASKED = [{"role": "user", "content": "is it  warm in Lima?"}, assistant_turn([LIMA])]
 
 
 @pytest.fixture
@@ -103,12 +107,40 @@ def test_models_that_cannot_share_a_prompt_are_refused(flags, tmp_path, run, ref
     )
 
 
-def test_a_schema_that_xgrammar_cannot_compile_is_named(flags, tmp_path, refused):
-    odd = record("a", OSLO) | {"tools": [tool("weather", {"city": {"enum": []}})]}
-    message = refused(
-        "compare", "base", "--data", write_lines(tmp_path / "odd.jsonl", [odd]), *flags
-    )
-    assert "odd.jsonl:1: tool 'weather'" in message and ".cc" not in message
+def test_prompts_alone_get_validity_and_z_and_the_grammars_gaps_are_named(flags, tmp_path, run):
+    tools = [tool("weather", {"city": {"enum": []}, "at": {"type": "array", "uniqueItems": True}})]
+    prompts = write_lines(tmp_path / "p.jsonl", [{"prompt": "Oslo?"}, {"prompt": "Lima?"}])
+    flags += ["--tools", write_lines(tmp_path / "tools.json", tools), "--max_new_tokens", 6]
+    printed = run("compare", "base", "--data", prompts, "--out", tmp_path / "out", *flags)
+    assert "p.jsonl:1: tool 'weather': `uniqueItems` at #/properties/at" in printed.err
+    assert "no value fits #/properties/city" in printed.err
+    _, cell = json.loads((tmp_path / "out" / "results.json").read_text())["cells"]
+    assert (cell["n"], cell["validity"], cell["accuracy"], cell["rescued"]) == (2, 0, None, None)
+    assert cell["tax"] > 0 and cell["errors"]["cut"] == 2
+
+
+def test_the_check_names_each_row_and_needs_no_weights(flags, tiny_folder, tmp_path, run):
+    model = shutil.copytree(tiny_folder, tmp_path / "m", ignore=shutil.ignore_patterns("*.safet*"))
+    nested = [tool("weather", {"city": {}, "at": {"properties": {"x": {}}}})]
+    rows = [
+        record("kept", OSLO),
+        record("twice", OSLO),
+        record("long", text="word " * 5000),
+        record("invalid", Call("weather", {"city": 1})),
+        record("undeclared", Call("weather", {"at": {"y": 1}})) | {"tools": nested},
+        record("broken") | {"messages": [{"role": "bot"}]},
+        {"id": "alone", "prompt": "Is it warm in Lima?", "tools": [WEATHER]},
+    ]
+    write_lines(tmp_path / "data.jsonl", rows)
+    evaluation = write_lines(tmp_path / "e.jsonl", [record("e", LIMA) | {"messages": ASKED}])
+    flags += ["--model_name_or_path", model, "--eval_data", evaluation]
+    printed = run("check", *flags, "--out", tmp_path / "found.jsonl").out
+    assert "3 of 6 examples can be trained on" in printed and "The limit is 4096" in printed
+    found = {(int(f["source"][-1]), f["kind"]) for f in read_lines(tmp_path / "found.jsonl")}
+    assert found == {
+        *((1, "shared_tool"), (2, "duplicate"), (3, "too_long"), (4, "invalid_reference")),
+        *((5, "outside_grammar"), (6, "skipped"), (7, "no_reference"), (7, "shared_query")),
+    }
 
 
 @pytest.mark.parametrize(

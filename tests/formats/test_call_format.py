@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from feasible_mass.data.chat import assistant_turn
 from feasible_mass.data.load import load_examples
+from feasible_mass.data.messages import assistant_turn
 from feasible_mass.data.synthetic import generate
 from feasible_mass.decode import models
 from feasible_mass.decode.grammars import Grammars
@@ -17,7 +17,7 @@ from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.reference import allowed_tokens
 from feasible_mass.records import Call, CallRules
-from feasible_mass.training.rows import training_rows
+from feasible_mass.training.rows import training_row
 from tests.builders import LIMA, OSLO, example, tool
 from tests.tiny import FAMILIES, PADDING, tiny_tokenizer
 
@@ -75,7 +75,8 @@ def test_the_prompt_is_the_saved_tokenizers_and_names_every_tool(family, tmp_pat
 def test_a_row_is_the_prompt_unsupervised_then_the_target_through_the_stop_token(family):
     call_format, _ = setting(family)
     stop = call_format.tokenizer.convert_tokens_to_ids(FAMILIES[family][1][0])
-    for case, row in zip(EXAMPLES, training_rows(EXAMPLES, call_format, None), strict=True):
+    for case in EXAMPLES:
+        row = {key: list(ids) for key, ids in training_row(case, call_format).items()}
         prompt = call_format.prompt_ids(case)
         assert row["input_ids"][: len(prompt)] == prompt
         assert row["labels"] == [-100] * len(prompt) + row["input_ids"][len(prompt) :]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feasible_mass.formats.syntax import HERMES, LLAMA
-from feasible_mass.records import Call, Output
+from feasible_mass.records import Call, Marks, Output
 from feasible_mass.scoring.judge import is_correct, judge
 from tests.builders import LIMA, OSLO, example, tool
 
@@ -101,3 +101,58 @@ def test_any_text_gets_a_judgement_and_lenient_is_never_stricter(text):
     for syntax in (HERMES, LLAMA):
         valid, accurate, lenient = verdict(text, tool_choice="auto", syntax=syntax)
         assert accurate <= valid and accurate <= lenient
+
+
+@pytest.mark.parametrize("as_bfcl", [False, True])
+@pytest.mark.parametrize(
+    ("calls", "kind"),
+    [
+        ([LIMA, OSLO], None),
+        ([OSLO], "call_count"),
+        ([LIMA, Call("other", {})], "wrong_tool"),
+        ([Call("weather", {"city": "Lima"}), OSLO], "missing_argument"),
+        ([LIMA, weather(hourly=True)], "extra_argument"),
+        ([LIMA, weather(unheard_of=1)], "extra_argument"),
+        ([LIMA, weather(city="Rome")], "wrong_argument"),
+        ([LIMA, weather(city=1)], "wrong_argument"),
+    ],
+)
+def test_the_error_kind_is_that_of_the_best_pairing(calls, kind, as_bfcl):
+    answers = [{c.name: {k: [v] for k, v in c.arguments.items()}} for c in (OSLO, LIMA)]
+    case = example(OSLO, LIMA, answers=answers if as_bfcl else None)
+    assert judge(case, Output("m", "free", HERMES.write(calls)), HERMES, "auto").error_kind == kind
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (RIGHT, None),
+        ("Sure! " + RIGHT, "no_parse"),
+        (HERMES.write([Call("weather", {})]), "missing_argument"),
+        (HERMES.write([weather(unheard_of=1)]), "extra_argument"),
+        (HERMES.write([weather(days="1")]), "wrong_argument"),
+    ],
+)
+def test_without_a_reference_only_an_invalid_output_has_an_error(text, kind):
+    judged = judge(example(has_reference=False), Output("m", "free", text), HERMES, "required")
+    assert (judged.valid, judged.correct, judged.error_kind) == (kind is None, None, kind)
+
+
+@pytest.mark.parametrize(
+    ("marks", "given_values", "same"),
+    [
+        (Marks(), {"to": [{"name": "ADA"}]}, False),
+        (Marks(caseless=("mail.send.to.name",)), {"to": [{"name": "ADA"}]}, True),
+        (Marks(caseless=("to",)), {"to": [{"name": "ADA"}]}, True),
+        (Marks(caseless=("to",)), {"to": [{"name": "Eva"}]}, False),
+        (Marks(caseless=("tone",)), {"tone": "WARM"}, True),
+        (Marks(free_text=("body",)), {"body": "Hello there"}, True),
+        (Marks(free_text=("body",)), {"body": " "}, False),
+        (Marks(free_text=("other.body",)), {"body": "Hello there"}, False),
+    ],
+)
+def test_marked_arguments(marks, given_values, same):
+    tools = [tool("mail.send", {"to": {}, "body": {}, "tone": {"default": "Warm"}})]
+    values = {"to": [{"name": "Ada"}], "body": "Hi"}
+    case = example(Call("mail.send", values), tools=tools, marks=marks)
+    assert is_correct([Call("mail.send", values | given_values)], case) is same

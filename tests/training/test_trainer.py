@@ -1,11 +1,12 @@
 import pytest
 import torch
+from datasets import Dataset
 from peft import LoraConfig
 from trl import SFTConfig, SFTTrainer
 
 from feasible_mass.data.synthetic import generate
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.training.rows import training_rows
+from feasible_mass.training.rows import training_row
 from feasible_mass.training.trainer import TargetTrainer
 from tests.tiny import tiny_model, tiny_tokenizer
 
@@ -29,7 +30,9 @@ def trained(trainer_class, folder, batch_size):
     trainer = trainer_class(
         tiny_model("llama", call_format.tokenizer),
         arguments,
-        train_dataset=training_rows(generate("test")[:4], call_format, None),
+        train_dataset=Dataset.from_list(
+            [training_row(e, call_format) for e in generate("test")[:4]]
+        ),
         processing_class=call_format.tokenizer,
         peft_config=LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM"),
     )

@@ -1,0 +1,134 @@
+"""Reads objects from JSON Lines, indented JSON or an array, each with its line, as a stream."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from feasible_mass import strict_json
+from feasible_mass.errors import InputError, LimitError
+from feasible_mass.records import Json
+
+MAX_RECORD = 32 * 2**20  # in characters
+_CHUNK = 2**20
+_LONGEST_WORD = 16  # a fault this near the end of a chunk may be a word that the chunk cut
+_BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # where a byte could not be decoded
+
+OnUnreadable = Callable[[str, InputError], None]
+
+
+def read_records(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[str, Json]]:
+    """Yields ("file:line", object). With `skip`, a line that is not JSON is passed to it."""
+    try:
+        opened: Any = gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # noqa: SIM115
+        with opened as raw:
+            encoding = json.detect_encoding(raw.peek(4)[:4])
+            text = io.TextIOWrapper(raw, encoding, "surrogateescape")
+            yield from _Reader(path, text, skip).records()
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: {cause}. Give the path of a JSON file.") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as JSON in UTF-8.") from None
+
+
+class _Reader:
+    def __init__(self, path: Path, file: IO[str], skip: OnUnreadable | None) -> None:
+        self._path, self._file, self._skip = path, file, skip
+        self._text, self._at, self._line = "", 0, 1
+
+    def records(self) -> Iterator[tuple[str, Json]]:
+        in_array, is_empty = False, True
+        while first := self._next_character():
+            if first == "[]"[in_array] and (in_array or is_empty or not self._skip):
+                in_array = not in_array
+                self._move_to(self._at + 1)
+                continue
+            source, is_empty = f"{self._path}:{self._line}", False
+            try:
+                record = self._record()
+            except InputError as error:
+                if self._skip is None or in_array or isinstance(error, LimitError):
+                    raise type(error)(f"{source}: {error}") from None
+                self._skip(source, error)
+                self._pass_the_line()
+            else:
+                yield source, record
+        if in_array:
+            raise InputError(f"{self._path}: the array is never closed. Is the file cut short?")
+        if is_empty:
+            raise InputError(
+                f"{self._path}: the file holds no records. Give one JSON object a line."
+            )
+
+    def _record(self) -> Json:
+        while True:
+            try:
+                record, end = strict_json.decode_at(self._text, self._at)
+                break
+            except strict_json.TooDeepError as error:
+                raise LimitError(f"this record is {error}. Flatten it.") from None
+            except ValueError as error:
+                if not (self._may_go_on(error) and self._read_more()):
+                    self._check_decoded(self._text.find("\n", self._at) % (len(self._text) + 1))
+                    raise InputError(
+                        f"this record is not valid JSON ({self._cause(error)}). Fix or remove it."
+                    ) from None
+        self._check_size(end)
+        if not self._text.isascii():
+            self._check_decoded(end)
+        if not isinstance(record, dict):
+            raise InputError("not a JSON object. Give one object a line.")
+        self._move_to(end)
+        return record
+
+    def _may_go_on(self, error: ValueError) -> bool:
+        return isinstance(error, json.JSONDecodeError) and (
+            error.msg.startswith("Unterminated") or len(self._text) - error.pos < _LONGEST_WORD
+        )
+
+    def _cause(self, error: ValueError) -> str:
+        if not isinstance(error, json.JSONDecodeError):
+            return str(error)
+        if error.msg.startswith("Unterminated") or self._text[error.pos :][:1] in ("", "\n"):
+            return "it is cut short, or a string holds a line break"
+        line = self._line + self._text.count("\n", self._at, error.pos)
+        return f"{error.msg.removesuffix(' at')} in line {line}"
+
+    def _check_decoded(self, end: int) -> None:
+        if _NOT_TEXT.search(self._text, self._at, end):
+            raise InputError("not UTF-8 text. Save it as JSON in UTF-8, or as a .parquet file.")
+
+    def _check_size(self, end: int) -> None:
+        if end - self._at > MAX_RECORD:
+            raise LimitError(
+                f"this record is past the limit of {MAX_RECORD >> 20} MiB. Shorten it."
+            )
+
+    def _next_character(self) -> str:
+        while True:
+            self._move_to(_BETWEEN.match(self._text, self._at).end())  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _pass_the_line(self) -> None:
+        while (end := self._text.find("\n", self._at)) < 0:
+            self._move_to(len(self._text))
+            if not self._read_more():
+                return
+        self._move_to(end)
+
+    def _read_more(self) -> bool:
+        self._check_size(len(self._text))
+        if more := self._file.read(max(_CHUNK, len(self._text) - self._at)):
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._at, position)
+        self._at = position

@@ -1,0 +1,118 @@
+"""Training examples from tools alone: drawn arguments, and a request that states them."""
+
+import random
+import re
+from typing import Any
+
+from feasible_mass import strict_json
+from feasible_mass.data.synthetic.catalogue import read_yaml
+from feasible_mass.data.synthetic.generator import PREFIX
+from feasible_mass.data.synthetic.schema_values import Values, words_of
+from feasible_mass.errors import InputError, located, notice_once
+from feasible_mass.records import Call, Example, Json
+from feasible_mass.schemas.simple import simplified
+from feasible_mass.schemas.validity import call_problem
+
+CALL_COUNTS = (1, 1, 1, 1, 2, 1, 1, 1, 1, 0)  # in turn, for each tool
+_TRIES = 50
+_CLAUSES = (
+    "{name} {value}",
+    "the {name} set to {value}",
+    "{value} as the {name}",
+    "{name}: {value}",
+)
+_LINKS = (" with ", ", using ", " for ")
+
+
+def draft_examples(tools: list[Json], per_tool: int, max_tools: int, seed: int) -> list[Example]:
+    rng, examples = random.Random(seed), []
+    for tool in tools:
+        name = tool["function"]["name"]
+        with located(f"tool {name!r}"):
+            drafts = [_example(tool, n, tools, max_tools, rng) for n in range(per_tool)]
+        if made := [example for example in drafts if example]:
+            examples += made
+        if len(made) < per_tool:
+            notice_once(f"Tool {name!r} gets {len(made)} examples: few drawn calls fit its schema.")
+    if not any(example.calls for example in examples):
+        raise InputError("no valid call could be drawn. Simplify the schemas, or write examples.")
+    rng.shuffle(examples)
+    return examples
+
+
+def _example(
+    tool: Json, number: int, tools: list[Json], max_tools: int, rng: random.Random
+) -> Example | None:
+    phrasings, name = read_yaml("phrasings")["train"], tool["function"]["name"]
+    others = [other for other in tools if other is not tool]
+    offered = [tool, *rng.sample(others, min(len(others), rng.randrange(max_tools)))]
+    count = CALL_COUNTS[number % len(CALL_COUNTS)] if others else 1
+    asked = [tool, rng.choice(offered)] if count == 2 else [tool]
+    calls = [call for each in asked if (call := _call(each["function"], rng))]
+    if len(calls) < len(asked):
+        return None
+    calls = calls[:1] if calls[0] == calls[-1] else calls
+    if count == 0:
+        offered = offered[1:] or [rng.choice(others)]
+    rng.shuffle(offered)
+    parts = [_request(each["function"], c, rng) for each, c in zip(asked, calls, strict=False)]
+    request = rng.choice(phrasings["frames"]).format(rng.choice(phrasings["joins"]).join(parts))
+    return Example(
+        id=f"draft-{name}-{number + 1}",
+        messages=[{"role": "user", "content": request[0].upper() + request[1:]}],
+        tools=offered,
+        calls=calls if count else [],
+        text="" if count else rng.choice(phrasings["refusals"]),
+        source=f"{PREFIX}{name}",
+        synthetic=True,
+    )
+
+
+def _call(function: Json, rng: random.Random) -> Call | None:
+    """Drawn again where it breaks a rule that the simple schema does not hold."""
+    name, schema = function["name"], function["parameters"]
+    if (simple := simplified(schema).schema) is None:
+        return None
+    for _ in range(_TRIES):
+        try:
+            call = Call(name, Values(simple, rng).draw(simple))
+        except RecursionError:
+            return None
+        if not call_problem([call], {name: schema}):
+            return call
+    return None
+
+
+def _request(function: Json, call: Call, rng: random.Random) -> str:
+    task = words_of(call.name)
+    sentence = re.split(r"\.(?:\s|$)|\n", str(function.get("description", "")).strip())[0]
+    if sentence and len(sentence) < 120 and rng.random() < 0.6:
+        task = sentence[0].lower() + sentence[1:]
+    return task + (rng.choice(_LINKS) + _stated(call.arguments, rng) if call.arguments else "")
+
+
+def _stated(value: Any, rng: random.Random) -> str:
+    """Every string and number stands as it is, so that the model learns to copy and not invent."""
+    if isinstance(value, dict) and value:
+        clauses = [_clause(key, child, rng) for key, child in value.items()]
+        return _listed(rng.sample(clauses, len(clauses)))
+    if isinstance(value, list) and value:
+        return _listed([_enclosed(item, rng) for item in value])
+    if isinstance(value, bool):
+        return rng.choice((("off", "on"), ("false", "true"), ("disabled", "enabled")))[value]
+    if isinstance(value, str):
+        return f'"{value}"' if rng.random() < 0.3 or value != value.strip() or not value else value
+    return strict_json.dumps(value)
+
+
+def _clause(key: str, value: Any, rng: random.Random) -> str:
+    return rng.choice(_CLAUSES).format(name=words_of(key), value=_enclosed(value, rng))
+
+
+def _enclosed(value: Any, rng: random.Random) -> str:
+    is_several = isinstance(value, dict | list) and len(value) > isinstance(value, list)
+    return f"({_stated(value, rng)})" if is_several else _stated(value, rng)
+
+
+def _listed(parts: list[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]

@@ -1,0 +1,39 @@
+"""Arguments as the grammar spells them: keys in the schema's order, 5 for the integer 5.0."""
+
+from typing import Any
+
+from jsonschema.protocols import Validator
+
+from feasible_mass.records import Json
+from feasible_mass.schemas.simple import resolved, simplified
+from feasible_mass.schemas.validity import validator_of
+
+
+def spelled(arguments: Json, schema: Json) -> Json:
+    """An equal value. What does not fit the schema stays as it is."""
+    root = simplified(schema).schema or {}
+    return _spelled(arguments, root, root, validator_of(root))
+
+
+def _spelled(value: Any, shape: Any, root: Json, validator: Validator) -> Any:
+    def fits(candidate: Json) -> bool:
+        return validator.evolve(schema=candidate).is_valid(value)
+
+    shape = resolved(shape or {}, root)
+    if "anyOf" in shape:
+        shape = next(filter(fits, shape["anyOf"]), {})
+    if "enum" in shape:
+        return next(
+            (each for each in shape["enum"] if each == value and fits({"const": each})), value
+        )
+    if isinstance(value, dict):
+        properties = shape.get("properties", {})
+        patterned = shape.get("patternProperties", {}).values()
+        other = next(iter(patterned), shape.get("additionalProperties"))
+        keys = [key for key in properties | value if key in value]
+        return {k: _spelled(value[k], properties.get(k, other), root, validator) for k in keys}
+    if isinstance(value, list):
+        items = shape.get("prefixItems", []) + [shape.get("items")] * len(value)
+        return [_spelled(*pair, root, validator) for pair in zip(value, items, strict=False)]
+    whole = isinstance(value, float) and value.is_integer()
+    return int(value) if whole and shape.get("type") == "integer" else value

@@ -1,0 +1,168 @@
+"""The strings that a `pattern` and length limits allow, as a small tree.
+
+It starts from `re`'s own parse, so that it means what it means to `jsonschema`.
+"""
+
+import re
+import sys
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from math import ceil, inf
+from re import _parser  # type: ignore[attr-defined]
+from typing import Any
+
+Ranges = tuple[tuple[int, int], ...]  # of code points, with both ends included
+
+
+@dataclass(frozen=True)
+class Chars:
+    ranges: Ranges
+
+
+@dataclass(frozen=True)
+class Chain:
+    parts: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    options: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    body: "Node"
+    least: int
+    most: float
+
+
+Node = Chars | Chain | Choice | Repeat
+_SURROGATES = (0xD800, 0xDFFF)
+_CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
+_ASSERTIONS = ("AT", "ASSERT", "ASSERT_NOT", "FAILURE")
+
+
+def without(ranges: Ranges, *removed: tuple[int, int]) -> Ranges:
+    return _complement((*_complement(ranges), *removed))
+
+
+def _complement(ranges: Ranges) -> Ranges:
+    """Half a surrogate pair is no character, and so in neither."""
+    rest, start = [], 0
+    for low, high in sorted([*ranges, _SURROGATES, (sys.maxunicode + 1,) * 2]):
+        if start < low:
+            rest.append((start, low - 1))
+        start = max(start, high + 1)
+    return tuple(rest)
+
+
+ANY_CHARACTER = Chars(_complement(()))
+_ANYTHING = Repeat(ANY_CHARACTER, 0, inf)
+
+
+@lru_cache(maxsize=1024)
+def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[str, ...]]:
+    """The tree, or None if no string fits, and the keywords that it allows more than."""
+    reader = _Reader()
+    tree = reader.read(pattern)
+    loose = () if reader.exact else ("pattern",)
+    shortest, longest = _widths(tree)
+    if max(least, shortest) > min(most, longest):
+        return None, loose
+    parts = _flat(tree)
+    varying = [at for at, part in enumerate(parts) if len(set(_widths(part))) > 1]
+    if len(varying) == 1 and isinstance(part := parts[varying[0]], Repeat):
+        step, longest_step = _widths(part.body)
+        if step == longest_step:
+            fixed = shortest - step * part.least
+            fewest = max(part.least, ceil((least - fixed) / step))
+            utmost = part.most if most == inf else min(part.most, (most - fixed) // step)
+            parts[varying[0]] = replace(part, least=fewest, most=utmost)
+            return Chain(tuple(parts)) if fewest <= utmost else None, loose
+    limits = {"minLength": shortest < least, "maxLength": longest > most}
+    return tree, (*loose, *(keyword for keyword, broken in limits.items() if broken))
+
+
+class _Reader:
+    exact = True
+
+    def read(self, pattern: str) -> Node:
+        try:
+            parsed = _parser.parse(pattern)
+        except re.error:
+            return self._loosely(_ANYTHING)
+        if parsed.state.flags & ~(re.UNICODE | re.VERBOSE):
+            return self._loosely(_ANYTHING)
+        return self._chain(list(parsed), True, True) if parsed else _ANYTHING
+
+    def _chain(self, items: list[Any], first: bool, last: bool) -> Node:
+        """Where it comes first or last in the pattern, any text may stand unless it is anchored."""
+        if first and items and str(items[0][1]).startswith("AT_BEGINNING"):
+            items, first = items[1:], False
+        if last and items and str(items[-1][1]).startswith("AT_END"):
+            items, last = items[:-1], False
+        if not items:
+            return _ANYTHING if first or last else Chain(())
+        return Chain(
+            tuple(
+                self._item(str(kind), value, first and at == 0, last and at == len(items) - 1)
+                for at, (kind, value) in enumerate(items)
+            )
+        )
+
+    def _item(self, kind: str, value: Any, first: bool, last: bool) -> Node:
+        if kind == "BRANCH":
+            return Choice(tuple(self._chain(list(each), first, last) for each in value[1]))
+        if kind == "SUBPATTERN" and not (value[1] or value[2]):  # a group without flags
+            return self._chain(list(value[3]), first, last)
+        return Chain((_ANYTHING,) * first + (self._atom(kind, value),) + (_ANYTHING,) * last)
+
+    def _atom(self, kind: str, value: Any) -> Node:
+        if kind in ("MAX_REPEAT", "MIN_REPEAT"):
+            least, most, body = value
+            most = inf if most is _parser.MAXREPEAT else most
+            return Repeat(self._chain(list(body), False, False), least, most)
+        if kind == "ANY":
+            return Chars(_complement(((ord("\n"),) * 2,)))
+        if kind in ("LITERAL", "NOT_LITERAL", "IN") and (ranges := _ranges(kind, value)):
+            return Chars(ranges)
+        return self._loosely(Chain(()) if kind in _ASSERTIONS else _ANYTHING)
+
+    def _loosely(self, stand_in: Node) -> Node:
+        self.exact = False
+        return stand_in
+
+
+def _ranges(kind: str, value: Any) -> Ranges:
+    if kind == "IN":
+        listed = tuple(r for k, v in value if str(k) != "NEGATE" for r in _ranges(str(k), v))
+        return _complement(listed) if str(value[0][0]) == "NEGATE" else without(listed)
+    if kind == "CATEGORY":
+        ranges = _category(_CATEGORIES[str(value).rpartition("_")[2]])
+        return _complement(ranges) if "_NOT_" in str(value) else ranges
+    ranges = (value if kind == "RANGE" else (value, value),)
+    return _complement(ranges) if kind == "NOT_LITERAL" else without(ranges)
+
+
+@cache
+def _category(letter: str) -> Ranges:
+    everything = "".join(map(chr, range(sys.maxunicode + 1)))
+    return tuple((run.start(), run.end() - 1) for run in re.finditer(rf"\{letter}+", everything))
+
+
+def _flat(node: Node) -> list[Node]:
+    return [p for part in node.parts for p in _flat(part)] if isinstance(node, Chain) else [node]
+
+
+def _widths(node: Node) -> tuple[float, float]:
+    match node:
+        case Chain(parts):
+            widths = [_widths(part) for part in parts]
+            return sum(low for low, _ in widths), sum(high for _, high in widths)
+        case Choice(options):
+            widths = [_widths(option) for option in options]
+            return min(low for low, _ in widths), max(high for _, high in widths)
+        case Repeat(body, least, most):
+            low, high = _widths(body)
+            return low * least, high * most if high and most else 0
+    return 1, 1

@@ -1,0 +1,86 @@
+"""One line of a predictions file, in our forms or as an API's raw response, to an `Output`."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+
+from feasible_mass import strict_json
+from feasible_mass.data.dialects.logged import is_response, unwrap_response
+from feasible_mass.data.messages import read_call, read_text, written_calls
+from feasible_mass.errors import InputError
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.records import FREE, Json, Output
+
+NO_PREDICTION = "no prediction"
+_INTEGERS = {"type": "array", "items": {"type": "integer"}}
+_LOG_Z = {"type": "array", "items": {"type": "number", "maximum": 0}}
+_PREDICTION = Draft202012Validator(
+    {
+        "required": ["id"],
+        "properties": {
+            "id": {"type": ["string", "integer"]},
+            "calls": {"type": "array"},
+            "finish_reason": {"type": "string"},
+            **{key: {"type": "string"} for key in ("output", "data", "model", "decoding")},
+            **dict.fromkeys(("prompt_ids", "token_ids", "overrides", "reference_ids"), _INTEGERS),
+            **dict.fromkeys(("log_z", "reference_log_z"), _LOG_Z),
+        },
+    }
+)
+_SHAPE = (
+    'Write {"id", "calls": [{"name", "arguments"}]}, {"id", "output": "text"}, or '
+    '{"id", "response": an API\'s response}.'
+)
+
+
+def holds_a_response(record: Json) -> bool:
+    if "calls" in record or isinstance(record.get("output"), str):
+        return False
+    return is_response(record) or bool(record.keys() & {"response", "error"})
+
+
+def from_response(record: Json) -> Json:
+    """As a line of our own. A request that failed has no prediction."""
+    is_bare = is_response(record)  # its `model` may name another snapshot in every line
+    keys = ("data", "decoding") if is_bare else ("data", "decoding", "model")
+    ids = (record[key] for key in ("custom_id", "id", "request_id") if record.get(key) is not None)
+    line = {key: record.get(key) for key in keys} | {"id": next(ids, ""), "output": ""}
+    try:
+        items, cut = unwrap_response(record if is_bare else record.get("response"))
+    except InputError:
+        if not _has_failed(record):
+            raise
+        return line | {"problem": NO_PREDICTION}
+    calls = [call for item in items for call in written_calls(item)]
+    text = "\n".join(filter(None, map(read_text, items)))
+    return line | {"output": text, "calls": calls, "finish_reason": "length" if cut else "stop"}
+
+
+def _has_failed(value: Any) -> bool:
+    return isinstance(value, dict) and (
+        bool(value.get("error")) or _has_failed(value.get("response") or value.get("body"))
+    )
+
+
+def read_output(record: Json, syntax: Syntax) -> Output:
+    if not record.keys() & {"calls", "output"}:
+        raise InputError(f"the prediction has neither `calls` nor `output`. {_SHAPE}")
+    record = {key: value for key, value in record.items() if value is not None}
+    if error := best_match(_PREDICTION.iter_errors(record)):
+        raise InputError(f"{error.json_path}: {error.message}. {_SHAPE}")
+    known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
+    output = replace(Output("predictions", FREE, ""), **known)
+    if record.get("calls"):
+        written = syntax.separator.join(_written(call, syntax) for call in record["calls"])
+        output = replace(output, output=written)
+    return output if output.finish_reason == "length" else replace(output, finish_reason="stop")
+
+
+def _written(call: object, syntax: Syntax) -> str:
+    """A malformed call is the model's mistake, and is kept as an output that will not parse."""
+    try:
+        return syntax.write([read_call(call)])
+    except InputError:
+        return syntax.open_tag + strict_json.dumps(call) + syntax.close_tag

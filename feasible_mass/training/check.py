@@ -1,0 +1,104 @@
+"""The check before training. It makes the rows, and says why any example is not among them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feasible_mass import strict_json
+from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.load import Loader
+from feasible_mass.data.survey import Survey
+from feasible_mass.decode import models
+from feasible_mass.decode.schema_grammar import accepts
+from feasible_mass.errors import InputError, located, notice
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.spelling import spelled
+from feasible_mass.records import Example, Json
+from feasible_mass.training.rows import training_row
+
+FINDINGS_FILE = "data.findings.jsonl"
+_LEFT_OUT = ("no_reference", "invalid_reference", "refused_by_template", "too_long")
+
+
+@dataclass
+class TrainingData:
+    source: models.ModelSource
+    call_format: CallFormat
+    max_length: int | None
+    findings: list[Finding]
+    examples: int = 0
+    rows: list[Json] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)  # the overlong ones too
+
+    def add(self, example: Example, findings: list[Finding]) -> None:
+        """A row that cannot be trained on whole is left out, never cut."""
+        self.examples += 1
+        self.findings += findings
+        if not any(finding.kind in _LEFT_OUT for finding in findings):
+            self.findings += [Finding(example.source, example.id, *f) for f in self._add(example)]
+
+    def report(self, shown: int | None) -> list[str]:
+        median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
+        return [
+            f"{len(self.rows)} of {self.examples} examples can be trained on.",
+            f"Tokens: median {median}, 95th percentile {high}, longest {longest}. "
+            f"The limit is {self.max_length}.",
+            *summary(self.findings, shown),
+        ]
+
+    def _add(self, example: Example) -> Iterator[tuple[str, str]]:
+        try:
+            row = training_row(example, self.call_format)
+        except InputError as error:
+            yield "refused_by_template", str(error).removeprefix(f"{example.source}: ")
+            return
+        self.lengths.append(length := len(row["input_ids"]))
+        if self.max_length is not None and length > self.max_length:
+            yield "too_long", f"{length} tokens, against {self.max_length}"
+            return
+        self.rows.append(row)
+        for call in example.calls:
+            schema = example.schemas[call.name]
+            text = strict_json.dumps(spelled(call.arguments, schema))
+            with located(f"{example.source}: tool {call.name!r}"):
+                if not accepts(schema, text):
+                    yield "outside_grammar", f"{call.name}: {text}"
+
+
+def check_training_data(config: Json) -> TrainingData:
+    """Loads a tokenizer, but no weights."""
+    if not config["dataset_name"]:
+        raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
+    loader = Loader(config["tools"], "train")
+    examples = [example for name in config["dataset_name"] for example in loader.examples(name)]
+    source = models.find_model(config["model_name_or_path"], config["model_revision"])
+    if source.adapter:
+        raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
+    limit = min(filter(None, (config["max_length"], source.context_length)), default=None)
+    data = TrainingData(source, models.load_call_format(source), limit, loader.skipped)
+    survey = Survey(_evaluation_examples(config))
+    for example in examples:
+        data.add(example, survey.findings(example))
+    if not data.rows:
+        raise InputError(f"no example can be trained on. {_why_none(data)}")
+    return data
+
+
+def _evaluation_examples(config: Json) -> Iterator[Example]:
+    for name in config["eval_data"]:
+        try:
+            yield from Loader(config["tools"], "test").examples(name)
+        except InputError as error:
+            notice(f"The overlap with the evaluation data is not checked: {error}")
+
+
+def _why_none(data: TrainingData) -> str:
+    if data.lengths:
+        return (
+            f"The shortest has {min(data.lengths)} tokens and the longest {max(data.lengths)}, "
+            f"against a limit of {data.max_length}. Raise --max_length, or offer fewer tools."
+        )
+    first = next(finding for finding in data.findings if finding.kind in _LEFT_OUT)
+    remedy = "Add references, or run `feasible-mass draft`." if first.kind == _LEFT_OUT[0] else ""
+    return f"{first.source}: {first.reason}. {remedy or 'Correct that.'}"
