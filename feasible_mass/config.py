@@ -71,7 +71,8 @@ def read_config(name: str) -> Json:
         raise InputError(f"{name}: {error.strerror}. Give --config a YAML file.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{name}:{line}: not valid YAML ({error.problem}). Correct it.") from None
+        hint = "Replace its no-break spaces." if "\xa0".encode() in raw else "Correct it."
+        raise InputError(f"{name}:{line}: not valid YAML ({error.problem}). {hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{name}: not readable as YAML. Save it as text in UTF-8.") from None
     if document is None or not isinstance(values, dict):

@@ -4,6 +4,7 @@ import json
 import math
 from array import array
 from collections import Counter
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -48,16 +49,30 @@ def _is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
-def decode_at(text: str, start: int) -> tuple[Any, int]:
+def decode_at(text: str, start: int, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, int]:
     """The value that begins at `start`, and where it ends. Raises ValueError."""
     try:
-        value, end = _DECODER.raw_decode(text, start)
+        value, end = decoder.raw_decode(text, start)
     except RecursionError:
         raise TooDeepError from None
     brackets = text.count("{", start, end) + text.count("[", start, end)
     if brackets > MAX_DEPTH and _is_too_deep(value):
         raise TooDeepError
     return value, end
+
+
+def decode_around(before: str, known: Any, after: str) -> tuple[Any, int]:
+    """A value with `known` in its middle, and how much of `after` is left. Raises ValueError."""
+    unused, text = [known], f"{before}NaN{after}"
+    decoder = json.JSONDecoder(
+        parse_float=_finite,
+        parse_constant=lambda word: unused.pop() if unused else _finite(word),
+        object_pairs_hook=_unique_keys,
+    )
+    value, end = decode_at(text, 0, decoder)
+    if end <= len(before) or unused:
+        raise ValueError("the known value is no part of this one")
+    return value, len(text) - end
 
 
 def loads(text: str) -> Any:
@@ -70,8 +85,13 @@ def loads(text: str) -> Any:
 
 def dumps(value: Any, indent: int | None = None) -> str:
     """Spaced and escaped as chat templates' `tojson` and the grammar write it."""
-    return json.dumps(
-        value, ensure_ascii=False, allow_nan=False, indent=indent, default=array.tolist
+    return _encoder(indent).encode(value)
+
+
+@cache
+def _encoder(indent: int | None) -> json.JSONEncoder:
+    return json.JSONEncoder(
+        ensure_ascii=False, allow_nan=False, indent=indent, default=array.tolist
     )
 
 

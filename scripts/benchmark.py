@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from bench import decoding
 from bench.grammar_times import report_grammars
 from bench.measure import Timed, run_in_turns
+from bench.prepare import report_prepare
 from bench.scale import report_scale
 from bench.training import report_training
 from bench.workload import Workload
@@ -17,7 +18,7 @@ from feasible_mass.config import DEFAULT_CONFIG
 from feasible_mass.errors import InputError
 
 DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")
-PARTS = (*DECODING_PARTS, "training", "scale")
+PARTS = (*DECODING_PARTS, "training", "scale", "prepare")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--llama_slots", type=int, default=4, help="also how many examples it gets")
     add("--training_steps", type=int, default=3, help="timed after one more, to warm up")
     add("--scale_sizes", type=int, nargs="+", default=[400, 1200, 4000])
+    add("--prepare_rows", type=int, default=100_000)
     return parser.parse_args()
 
 
@@ -84,6 +86,8 @@ def main() -> None:
             report_training(arguments.config, arguments.training_steps, Path(folder))
         if "scale" in arguments.parts:
             report_scale(arguments.scale_sizes, Path(folder))
+        if "prepare" in arguments.parts:
+            report_prepare(arguments.prepare_rows, Path(folder))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ LAYERS = [
         "errors",
         "records",
         "strict_json",
+        "identity_cache",
         "config",
         "schemas",
         "data",

@@ -1,11 +1,14 @@
 """What a release wrote must stay readable. Never edit the files under stored/."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
+from feasible_mass.report.progress import in_progress
 from feasible_mass.training.recipe import read_recipe
+from tests.builders import read_lines
 
 V1 = Path(__file__).parent / "stored" / "v1"
 
@@ -23,3 +26,19 @@ def test_a_version_1_run_scores_to_the_figures_that_it_holds(tmp_path, run):
 def test_a_version_1_resolved_config_is_read():
     values = read_recipe(str(V1 / "resolved_config.yaml"), []).values
     assert (values["lora_r"], values["dataset_name"]) == (16, ["synthetic:train"])
+
+
+def test_prepared_data_is_prepared_again_unchanged(tmp_path, run):
+    run("prepare", V1 / "prepared.jsonl", "--out", tmp_path / "again.jsonl")
+    assert (tmp_path / "again.jsonl").read_bytes() == (V1 / "prepared.jsonl").read_bytes()
+
+
+def test_an_unfinished_run_opens_under_its_own_settings(tmp_path):
+    folder = shutil.copytree(V1 / "unfinished", tmp_path / "run")
+    (stored,) = (folder / "decoded").iterdir()
+    lines = read_lines(stored)
+    settings = json.loads((folder / "unfinished.json").read_bytes())
+    with in_progress(folder, settings, overwrite=False, reuse=False) as progress:
+        store, missing = progress.open("m", stored.stem, {line["key"] for line in lines} | {"new"})
+        log_z = [list(decoded.constrained.log_z) for _, decoded in store.items()]
+    assert missing == {"new"} and log_z == [line["constrained"]["log_z"] for line in lines]

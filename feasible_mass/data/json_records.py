@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from feasible_mass import strict_json
+from feasible_mass.data.repeated_tools import RepeatedTools
 from feasible_mass.errors import InputError, LimitError
 from feasible_mass.records import Json
 
@@ -17,7 +18,6 @@ MAX_RECORD = 32 * 2**20  # in characters
 _CHUNK = 2**20
 _LONGEST_WORD = 16  # a fault this near the end of a chunk may be a word that the chunk cut
 _BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # where a byte could not be decoded
 
 OnUnreadable = Callable[[str, InputError], None]
 
@@ -41,6 +41,7 @@ class _Reader:
     def __init__(self, path: Path, file: IO[str], skip: OnUnreadable | None) -> None:
         self._path, self._file, self._skip = path, file, skip
         self._text, self._at, self._line = "", 0, 1
+        self._decoder = RepeatedTools()
 
     def records(self) -> Iterator[tuple[str, Json]]:
         in_array, is_empty = False, True
@@ -69,7 +70,7 @@ class _Reader:
     def _record(self) -> Json:
         while True:
             try:
-                record, end = strict_json.decode_at(self._text, self._at)
+                record, end = self._decoder.decode_at(self._text, self._at)
                 break
             except strict_json.TooDeepError as error:
                 raise LimitError(f"this record is {error}. Flatten it.") from None
@@ -101,7 +102,11 @@ class _Reader:
         return f"{error.msg.removesuffix(' at')} in line {line}"
 
     def _check_decoded(self, end: int) -> None:
-        if _NOT_TEXT.search(self._text, self._at, end):
+        try:
+            is_text = b"\0" not in self._text[self._at : end].encode()
+        except UnicodeEncodeError:  # at a byte that could not be decoded
+            is_text = False
+        if not is_text:
             raise InputError("not UTF-8 text. Save it as JSON in UTF-8, or as a .parquet file.")
 
     def _check_size(self, end: int) -> None:

@@ -5,17 +5,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from feasible_mass import strict_json
 from feasible_mass.data.embedded import check_is_text, decoded
 from feasible_mass.data.json_records import read_records
 from feasible_mass.errors import InputError, LimitError, located, notice, notice_once
+from feasible_mass.identity_cache import identity_cache
 from feasible_mass.records import Json
 from feasible_mass.schemas.standard import standard_schema
 
 MAX_TOOLS = 2048
 _SCHEMA_KEYS = ("input_schema", "inputSchema")
 _LIST_KEYS = ("tools", "functions")
-_texts: dict[int, tuple[list[Json], str]] = {}
 
 
 def read_tools_file(name: str) -> list[Json]:
@@ -39,10 +38,19 @@ def read_tools_file(name: str) -> list[Json]:
 
 def read_tools(tools: Any) -> list[Json]:
     """Each as {"type": "function", "function": {...}}. Rows that offer the same share the list."""
-    if not isinstance(tools := decoded(tools, "tools") or [], list):
+    if not tools:
+        return []
+    if isinstance(tools, str):
+        return _read_text(tools)
+    if not isinstance(tools, list):
         raise InputError("the tools are not a list. Give `tools` as a list of functions.")
     _check_count(tools)
-    return _read_list(check_is_text(tools))
+    return _read_list(tools_text(tools))
+
+
+@lru_cache(maxsize=256)
+def _read_text(text: str) -> list[Json]:
+    return read_tools(decoded(text, "tools"))
 
 
 def _check_count(tools: list[Any]) -> None:
@@ -97,10 +105,7 @@ def _is_hosted(tool: Any) -> bool:
     return True
 
 
+@identity_cache
 def tools_text(tools: list[Json]) -> str:
     """The list as JSON. It can be most of a row, so it is written once for rows that share it."""
-    if id(tools) not in _texts:
-        if len(_texts) >= 256:
-            _texts.clear()
-        _texts[id(tools)] = tools, strict_json.dumps(tools)  # kept, so that its id stays its own
-    return _texts[id(tools)][1]
+    return check_is_text(tools)

@@ -12,6 +12,7 @@ from math import inf
 from typing import Any
 
 from feasible_mass.errors import LimitError
+from feasible_mass.identity_cache import identity_cache
 from feasible_mass.records import Json
 from feasible_mass.schemas.branches import (
     TYPES,
@@ -52,6 +53,7 @@ class Simple:
     dead_ends: list[str]  # the paths at which no value is valid
 
 
+@identity_cache
 def simplified(schema: Json) -> Simple:
     return _simplified(json.dumps(schema))
 

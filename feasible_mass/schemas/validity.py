@@ -14,6 +14,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from feasible_mass.errors import InputError
+from feasible_mass.identity_cache import identity_cache
 from feasible_mass.records import Call, ErrorKind, Json
 from feasible_mass.schemas.structure import shapes_of
 
@@ -32,6 +33,7 @@ def dialect_of(schema: Json) -> type[Validator]:
     return validator_for({"$schema": str(schema.get("$schema"))}, default=Draft202012Validator)
 
 
+@identity_cache
 def validator_of(schema: Json) -> Validator:
     """`evolve(schema=part)` gives a validator of one part, in which a `$ref` still resolves."""
     body = {key: value for key, value in schema.items() if key != "$schema"}

@@ -180,6 +180,18 @@ def test_where_a_chunk_ends_changes_nothing(tmp_path_factory, chunk, indent, as_
     assert [row for _, row in whole] == rows
 
 
+def test_repeated_tools_are_decoded_once_and_hide_no_fault(tmp_path):
+    tools = [tool(f"t{number}", {}) for number in range(30)]
+    rows = [{"n": n, "request": {"tools": tools[: 30 - n // 4]}, "m": n} for n in range(8)]
+    path = write_lines(tmp_path / "log.jsonl", rows)
+    read = [row for _, row in json_records.read_records(path)]
+    assert read == rows and read[2]["request"]["tools"] is read[3]["request"]["tools"]
+    for key in "nm":
+        write_lines(path, [*rows[:3], rows[3] | {key: float("nan")}])
+        with pytest.raises(InputError, match=r"log.jsonl:4: .*NaN"):
+            list(json_records.read_records(path))
+
+
 def test_a_limit_stops_the_command_and_is_never_a_skipped_row(load, tmp_path, monkeypatch):
     many = [tool(f"t{number}", {}) for number in range(MAX_TOOLS + 1)]
     with pytest.raises(InputError, match=f"log.jsonl:2: .*limit of {MAX_TOOLS}"):

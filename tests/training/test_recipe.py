@@ -49,6 +49,7 @@ def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypat
         ("lora_r: 1\nlora_r: 2", [], "c.yaml:4: `lora_r` is set twice"),
         ("tool_choice: none", [], "tool_choice"),
         ("packing: true", [], "`packing` .*not supported"),
+        ("seed:\xa01\nlora_r: 2", [], "no-break spaces"),
         ("a: b: c", [], "c.yaml:3: not valid YAML"),
         ("seed: !!python/object/apply:os.getpid []", [], "not valid YAML"),
     ],
