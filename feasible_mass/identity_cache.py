@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
-Key, Value = TypeVar("Key"), TypeVar("Value")
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 _SIZE = 256
 
 

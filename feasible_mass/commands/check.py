@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from feasible_mass.config import DEFAULT_CONFIG
-from feasible_mass.data.files import refuse_to_overwrite
+from feasible_mass.data.files import check_output_file
 from feasible_mass.data.findings import SHOWN, write_findings
 
 
@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     from feasible_mass.training.recipe import read_recipe
 
     if arguments.out:
-        refuse_to_overwrite(arguments.out, arguments.overwrite)
+        check_output_file(arguments.out, arguments.overwrite)
     checked = check_training_data(read_recipe(arguments.config, arguments.config_flags).values)
     print("\n".join(checked.report(SHOWN if arguments.out else None)))
     if arguments.out:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from feasible_mass.data import acebench, seal_tools
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.files import refuse_to_overwrite, write_records
+from feasible_mass.data.files import check_output_file, write_records
 from feasible_mass.errors import InputError
 from feasible_mass.schemas.validity import call_problem
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     skipped_file = arguments.out.with_suffix(".skipped.jsonl")
     for path in (arguments.out, skipped_file):
-        refuse_to_overwrite(path, arguments.overwrite)
+        check_output_file(path, arguments.overwrite)
     try:
         converted = list(_CONVERTERS[arguments.name](arguments.folder))
     except (KeyError, IndexError, TypeError, AttributeError) as error:

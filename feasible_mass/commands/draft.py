@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from feasible_mass.data.chat import as_line
-from feasible_mass.data.files import refuse_to_overwrite, writing
+from feasible_mass.data.files import check_output_file, writing
 from feasible_mass.data.synthetic.drafts import draft_examples
 from feasible_mass.data.tools import read_tools_file
 from feasible_mass.errors import InputError, located
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     for flag in ("per_tool", "max_tools"):
         if vars(arguments)[flag] < 1:
             raise InputError(f"--{flag} is {vars(arguments)[flag]}. Give a number above 0.")
-    refuse_to_overwrite(arguments.out, arguments.overwrite)
+    check_output_file(arguments.out, arguments.overwrite)
     tools = read_tools_file(arguments.tools)
     with located(arguments.tools):
         examples = draft_examples(tools, arguments.per_tool, arguments.max_tools, arguments.seed)

@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 
 from feasible_mass.config import about
 from feasible_mass.data.chat import as_line
-from feasible_mass.data.files import refuse_to_overwrite, writing
+from feasible_mass.data.files import check_output_file, writing
 from feasible_mass.data.findings import Finding, summary, write_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import SPLIT_KINDS, Split
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    findings_file = arguments.out.with_suffix(".findings.jsonl")
+    findings_file = arguments.out.parent / f"{arguments.out.stem}.findings.jsonl"
     _check_flags(arguments, findings_file)
     loader = Loader(arguments.tools, skip_unreadable=arguments.skip_unreadable)
     evaluation = (Loader(arguments.tools, "test").examples(name) for name in arguments.eval_data)
@@ -80,7 +80,7 @@ def _check_flags(arguments: argparse.Namespace, findings_file: Path) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("--out and --test_out name the same file. Give each its own.")
     for path in outputs:
-        refuse_to_overwrite(path, arguments.overwrite)
+        check_output_file(path, arguments.overwrite)
 
 
 def _write_both(

@@ -15,11 +15,11 @@ from feasible_mass.records import Example, Json, Marks
 
 
 def read_chat(
-    record: Json, record_id: str, source: str, default_tools: list[Json]
+    record: Json, record_id: str, source: str, default_tools: list[Json], from_arrow: bool
 ) -> Iterator[Example | Finding]:
     """One example for each assistant turn that `weight: 0` does not switch off. A record that has
     none, and ends before the assistant's turn, is a prompt without a reference."""
-    weighted, tools = _conversation(record, default_tools)
+    weighted, tools = _conversation(record, default_tools, from_arrow)
     messages = [{key: value for key, value in m.items() if key != "weight"} for m in weighted]
     turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
     if turns[:1] == [0]:
@@ -49,9 +49,12 @@ def read_chat(
         )
 
 
-def _conversation(record: Json, default_tools: list[Json]) -> tuple[list[Json], list[Json]]:
-    messages, in_text = hermes.unpack(read_messages(record["messages"]))
-    written, padded = record.get("tools") or record.get("functions"), padding.is_padded(record)
+def _conversation(
+    record: Json, default_tools: list[Json], from_arrow: bool
+) -> tuple[list[Json], list[Json]]:
+    written = record.get("tools") or record.get("functions")
+    messages, in_text = hermes.unpack(read_messages(record["messages"]), bool(written))
+    padded = from_arrow or padding.is_padded(record)
     tools = read_tools(padding.tools_without_nulls(written) if padded else written)
     tools = tools or read_tools(in_text) or default_tools
     if "null" in check_is_text(messages):

@@ -40,15 +40,21 @@ def writing(path: Path) -> Iterator[IO[str]]:
         raise
 
 
-def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
+def _refuse_to_overwrite(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Write somewhere else, or pass --overwrite.")
+
+
+def check_output_file(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    _refuse_to_overwrite(path, overwrite)
 
 
 def check_output_folder(folder: Path, names: Iterable[str], overwrite: bool) -> None:
     """Find out before a long run that it could not write `names` into `folder`."""
     for name in names:
-        refuse_to_overwrite(folder / name, overwrite)
+        _refuse_to_overwrite(folder / name, overwrite)
     existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"{existing} is not a folder that can be written to. Choose another.")

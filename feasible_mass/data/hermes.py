@@ -7,30 +7,40 @@ from typing import Any
 from feasible_mass import strict_json
 from feasible_mass.data.embedded import json_or_literal
 from feasible_mass.data.messages import read_messages
-from feasible_mass.errors import InputError
+from feasible_mass.errors import InputError, notice_once
 from feasible_mass.records import Json
 
-_TOOLS = re.compile(r"<tools>\s*([\[{].*?[\]}])\s*</tools>", re.DOTALL)
-_OPENING = re.compile(r"You are a function calling AI model|# Tools\n")
-_SENTENCE_END = re.compile(r"[.!?]\s|\n\n")
-_CALL = re.compile(r"<tool_call>(?:\s|\\n)*(?=\{)")
+_OBJECTS = r"""(?=\[?\s*\{\s*["'])"""
+_TOOLS = re.compile(rf"<tools>\s*{_OBJECTS}(.*?)</tools>", re.DOTALL)
+_DUMMY_CALL = re.compile(r"<tool_call>\s*\{.*?</tool_call>", re.DOTALL)
+_SENTENCE = re.compile(r".+?(?:[.!?] +|$)", re.MULTILINE)
+_ON_CALLING = re.compile(
+    r"</?tool(s|_call|_response)>|^# Tools$|function calling AI|call one or more functions"
+    r"|assumptions about what values|available tools|pydantic model"
+)
+_CALL = re.compile(rf"<tool_call>(?:\s|\\n)*{_OBJECTS}")
 _CALL_END = re.compile(r"(?:\s|\\n)*(?:</tool_call>|\Z)")
 _RESULT = re.compile(r"<tool_response>(.*?)</tool_response>", re.DOTALL)
 
 
-def unpack(messages: list[Json]) -> tuple[list[Json], list[Any]]:
-    """The messages without such tags, and the tools that the system text held."""
-    if not any("<tool" in message["content"] for message in messages):
+def unpack(messages: list[Json], has_tools: bool) -> tuple[list[Json], list[Any]]:
+    """The messages without such tags, and the tools that the system text held. Beside tools and
+    calls in keys of their own, the tags are only text."""
+    if not any("<tool" in message["content"] for message in messages) or (
+        has_tools and any("tool_calls" in message for message in messages)
+    ):
         return messages, []
     unpacked, tools = [], []
     for message in messages:
         role, text = message["role"], message["content"]
         if role == "system" and (listed := _TOOLS.search(text)):
-            tools += _tools(listed[1])
+            tools += _tools(listed[1].strip())
             if own := _own_words(text):
                 unpacked.append(message | {"content": own})
         elif role == "assistant" and "tool_calls" not in message and _CALL.search(text):
             unpacked += read_messages([message | _calls(text)])
+        elif role == "assistant" and text.lstrip().startswith("<tool_call>"):
+            raise InputError('a <tool_call> holds no JSON. Write {"name": ..., "arguments": ...}.')
         elif role in ("tool", "user") and text.strip() and not _RESULT.sub("", text).strip():
             unpacked += read_messages(list(map(_result, _RESULT.findall(text))))
         else:
@@ -40,19 +50,23 @@ def unpack(messages: list[Json]) -> tuple[list[Json], list[Any]]:
 
 def _tools(text: str) -> list[Any]:
     """A list, or objects one after the other."""
-    listed = text if text.startswith("[") else "[" + re.sub(r"\}\s+\{", "}, {", text) + "]"
-    return json_or_literal(listed, "the text in <tools>")
+    tools: list[Any] = []
+    while text:
+        try:
+            value, end = strict_json.decode_at(text, 0)
+        except ValueError:
+            value, end = json_or_literal(text, "the text in <tools>"), len(text)
+        tools += value if isinstance(value, list) else [value]
+        text = text[end:].lstrip(", \t\r\n")
+    return tools
 
 
 def _own_words(system: str) -> str:
-    """Less the instructions for calling, which the model's own template gives again."""
-    before = system[: system.index("<tools>")]
-    start = max((found.end() for found in _SENTENCE_END.finditer(before)), default=0)
-    if opening := _OPENING.search(before):
-        start = opening.start()
-    end = max(system.rfind(tag) + len(tag) for tag in ("</tools>", "</tool_call>") if tag in system)
-    after = re.sub(r"^ XML tags.*", "", system[end:])
-    return "\n\n".join(filter(None, (system[:start].strip(), after.strip())))
+    notice_once("System texts lose their <tools> and the sentences on how to call them.")
+    text = re.sub(r":\s*(?=<tools>|<tool_call>)", " <tools>\n", system)  # a lead-in goes too
+    text = _DUMMY_CALL.sub("<tool_call>\n", _TOOLS.sub("\n", text))
+    text = _SENTENCE.sub(lambda found: "" if _ON_CALLING.search(found[0]) else found[0], text)
+    return re.sub(r" *\n\s*\n", "\n\n", text).strip()
 
 
 def _calls(text: str) -> Json:
@@ -65,8 +79,8 @@ def _calls(text: str) -> Json:
             end = _CALL_END.search(text, start.end()).start()  # type: ignore[union-attr]
             call = json_or_literal(text[start.end() : end], "a <tool_call>")
         if not (closing := _CALL_END.match(text, end)):
-            raise InputError("a <tool_call> holds more than one call. Give each its own.")
-        calls.append(call)
+            raise InputError("text follows the call inside a <tool_call>. Give each call its own.")
+        calls += call if isinstance(call, list) else [call]
         text = text[closing.end() :]
     return {"content": "\n".join(filter(None, map(str.strip, [*prose, text]))), "tool_calls": calls}
 

@@ -17,6 +17,7 @@ from feasible_mass.records import Json
 MAX_RECORD = 32 * 2**20  # in characters
 _CHUNK = 2**20
 _LONGEST_WORD = 16  # a fault this near the end of a chunk may be a word that the chunk cut
+_ARRAY = re.compile(r"\[\s*(?:[{\]]|\Z)")
 _BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
 
 OnUnreadable = Callable[[str, InputError], None]
@@ -46,7 +47,7 @@ class _Reader:
     def records(self) -> Iterator[tuple[str, Json]]:
         in_array, is_empty = False, True
         while first := self._next_character():
-            if first == "[]"[in_array] and (in_array or is_empty or not self._skip):
+            if first == "]" if in_array else _ARRAY.match(self._text, self._at):
                 in_array = not in_array
                 self._move_to(self._at + 1)
                 continue

@@ -1,15 +1,15 @@
 """From what the user names to examples, and to the rows that give none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 
 from feasible_mass.data import bfcl, dialects, synthetic
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding, summary
-from feasible_mass.data.sources import find_files, records_of
+from feasible_mass.data.sources import find_files, is_arrow, records_of
 from feasible_mass.data.tools import read_tools_file
 from feasible_mass.errors import InputError, LimitError, located, notice
 from feasible_mass.records import Example, Json
@@ -26,12 +26,16 @@ class Loader:
     skip_unreadable: bool = False
     skipped: list[Finding] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._tools = read_tools_file(self.tools_file) if self.tools_file else []
+
     def examples(self, *names: str) -> Iterator[Example]:
         """Their ids are unique."""
         sources: dict[str, str] = {}
+        labels: set[str] = set()
         for name in names:
             before, skipped_before = len(sources), len(self.skipped)
-            for example in self._examples_of(name):
+            for example in self._examples_of(name, labels):
                 if example.id in sources:
                     raise InputError(
                         f"{example.source}: the id {example.id!r} is also used at "
@@ -45,41 +49,33 @@ class Loader:
                 rest = f" No other row of {name} can be used either." if more else ""
                 raise InputError(f"{first.source}: {first.reason}{rest}")
 
-    @cached_property
-    def _tools(self) -> list[Json]:
-        return read_tools_file(self.tools_file) if self.tools_file else []
-
-    def _examples_of(self, name: str) -> Iterator[Example]:
-        tools = self._tools
+    def _examples_of(self, name: str, labels: set[str]) -> Iterator[Example]:
+        tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
         if name.startswith(synthetic.PREFIX):
             yield from synthetic.generate(name.removeprefix(synthetic.PREFIX))
             return
-        tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
         for label, path in find_files(name, self.split, tools_path).items():
-            answers = cache(partial(bfcl.read_ground_truth, path))
-            records = records_of(path, self._skip if self.skip_unreadable else None)
-            for number, (source, record) in enumerate(records, 1):
-                record = {key: value for key, value in record.items() if value is not None}
-                yield from self._read(
-                    record, _id(record, f"{label}-{number}"), source, answers, tools
-                )
+            labels.add(label := str(path) if label in labels else label)
+            yield from self._read_file(path, label)
 
-    def _read(
-        self,
-        record: Json,
-        record_id: str,
-        source: str,
-        answers: Callable[[], Json],
-        tools: list[Json],
-    ) -> list[Example]:
-        if {"question", "function"} <= record.keys() and "messages" not in record:
-            with located(source):
-                check_is_text(record)
-                return [bfcl.read_bfcl(record, record_id, source, answers())]
+    def _read_file(self, path: Path, label: str) -> Iterator[Example]:
+        answers, from_arrow = cache(partial(bfcl.read_ground_truth, path)), is_arrow(path)
+        records = records_of(path, self._skip if self.skip_unreadable else None)
+        for number, (source, record) in enumerate(records, 1):
+            record = {key: value for key, value in record.items() if value is not None}
+            record_id = _id(record, f"{label}-{number}")
+            if {"question", "function"} <= record.keys() and "messages" not in record:
+                with located(source):
+                    check_is_text(record)
+                    yield bfcl.read_bfcl(record, record_id, source, answers())
+            else:
+                yield from self._read(record, record_id, source, from_arrow)
+
+    def _read(self, record: Json, record_id: str, source: str, from_arrow: bool) -> list[Example]:
         may_skip = self.skip_unreadable
         try:
             reader, may_skip = dialects.reader_for(record), True
-            read = list(read_chat(reader(record), record_id, source, tools))
+            read = list(read_chat(reader(record), record_id, source, self._tools, from_arrow))
         except InputError as error:
             if isinstance(error, LimitError) or not may_skip:
                 raise type(error)(f"{source}: {error}") from None
@@ -93,7 +89,7 @@ class Loader:
 
 
 def _id(record: Json, default: str) -> str:
-    keys = ("id",) if "messages" in record else _ID_KEYS
+    keys = ("id",) if record.keys() & {"messages", "completion"} else _ID_KEYS
     return next((str(record[key]) for key in keys if key in record), default)
 
 

@@ -12,6 +12,7 @@ _ROLES = {
     **{"developer": "system", "function": "tool", "ipython": "tool"},
 }
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_IMAGES = ("image", "image_url", "input_image")
 _REASONING = ("reasoning", "thinking", "redacted_thinking")
 
 
@@ -25,7 +26,7 @@ def read_messages(messages: Any) -> list[Json]:
             new = _read_item(message)
         except InputError as error:
             raise InputError(f"message {number}: {error}") from None
-        if _kind(message) == "function_call" and read and read[-1]["role"] == "assistant":
+        if read and read[-1]["role"] == "assistant" and _goes_on(read[-1], message):
             new = [_joined([read.pop(), *new])]
         read += new
     if not read:
@@ -82,6 +83,12 @@ def read_text(item: Any) -> str:
     return _text(content, "assistant")
 
 
+def _goes_on(turn: Json, item: Json) -> bool:
+    """The Responses API gives each call of a turn, and its text, as an item."""
+    is_text = _kind(item) == "message" and item.get("role") == "assistant"
+    return _kind(item) == "function_call" or (is_text and "tool_calls" in turn)
+
+
 def _read_item(item: Any) -> list[Json]:
     kind = _kind(item)
     if kind in _REASONING:
@@ -94,9 +101,9 @@ def _read_item(item: Any) -> list[Json]:
     role = item.get("role") if isinstance(item, dict) else None
     if kind and not role:
         raise InputError(f"an item of the type {kind!r} is no text, call or result. Remove it.")
-    if not isinstance(role, str) or role.lower() not in _ROLES:
+    if not isinstance(role, str) or role.strip().lower() not in _ROLES:
         raise InputError(f"the role is {role!r}. Use system, user, assistant or tool.")
-    role, content = _ROLES[role.lower()], item.get("content") or item.get("refusal")
+    role, content = _ROLES[role.strip().lower()], item.get("content") or item.get("refusal")
     if role == "tool":
         content = item.get("content")
     elif isinstance(content, list):
@@ -134,7 +141,8 @@ def _text(content: Any, role: str) -> str:
         texts = [_kind(p) in _TEXT_KEYS and p.get(_TEXT_KEYS[p["type"]]) for p in content]
         if all(isinstance(text, str) for text in texts) and (content or role != "tool"):
             return "\n".join(map(str, texts))
-    if role == "tool":
+    holds_an_image = isinstance(content, list) and any(_kind(p) in _IMAGES for p in content)
+    if role == "tool" and not holds_an_image:
         return check_is_text(content)
     raise InputError("`content` holds more than text. Give a string, or a list of text parts.")
 

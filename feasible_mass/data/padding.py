@@ -20,7 +20,9 @@ def is_padded(record: Json) -> bool:
 
 def tools_without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: tools_without_nulls(v) for key, v in value.items() if v is not None}
+        nullable = "null" in str([value.get("type"), value.get("anyOf")])
+        meant = ("default",) if nullable else ()
+        return {k: tools_without_nulls(v) for k, v in value.items() if v is not None or k in meant}
     return list(map(tools_without_nulls, value)) if isinstance(value, list) else value
 
 
@@ -46,8 +48,14 @@ def _remove(value: Any, schema: Any, root: Json) -> None:
             if child is not None:
                 _remove(child, properties.get(key, other), root)
             elif not validator_of(root).evolve(schema=properties.get(key, other)).is_valid(None):
-                notice_once("Nulls that Arrow put into arguments are read as absent keys.")
+                notice_once(
+                    "Forbidden nulls in arguments look like Arrow's, and are read as absent."
+                )
                 del value[key]
+            else:
+                notice_once(
+                    "Allowed nulls in arguments are kept, though Arrow may have added them."
+                )
 
 
 def _is_declared(key: str, schema: Json, root: Json) -> bool:

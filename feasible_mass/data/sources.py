@@ -45,8 +45,12 @@ def find_files(name: str, split: str | None, but: Path | None = None) -> dict[st
     return {label: found[key] for label, key in zip(labels, files, strict=True)}
 
 
+def is_arrow(path: Path) -> bool:
+    return path.suffix.lower() in _ARROW
+
+
 def records_of(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[str, Json]]:
-    if path.suffix.lower() in _ARROW:
+    if is_arrow(path):
         from feasible_mass.data.arrow_records import read_rows
 
         return read_rows(path)
@@ -56,7 +60,18 @@ def records_of(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[s
 def _chosen(place: str, files: list[str], part: str | None, split: str | None) -> list[str]:
     """Reading all the splits as one would put test rows into training."""
     splits = [each for each in _SPLITS if _having(each, files)]
-    if part is None and len(splits) > 1:
+    if (
+        part is None
+        and splits == ["test"]
+        and (rest := sorted({*files} - {*_having("test", files)}))
+    ):
+        if split != "test":
+            notice(f"{place}: its split `test` is not read. For that, write {place}:test.")
+            return rest
+        part = split
+    elif part is None and splits == ["train"] and split == "test":
+        notice(f"{place}: it has no split `test`, so `train` is what is evaluated.")
+    elif part is None and len(splits) > 1:
         if split not in splits:
             raise InputError(
                 f"{place} has the splits {', '.join(splits)}. Name one, as in {place}:{splits[0]}."

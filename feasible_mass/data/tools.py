@@ -97,7 +97,13 @@ def _essentials(tool: Json, schema: Any) -> Json:
 
 def _is_hosted(tool: Any) -> bool:
     """The provider runs it, and it has no schema: web search, say."""
-    if not isinstance(tool, dict) or tool.get("type") in (None, "function", "tool", "object"):
+    if not isinstance(tool, dict) or tool.get("type") in (
+        None,
+        "function",
+        "tool",
+        "custom",
+        "object",
+    ):
         return False
     if any(tool.get(key) for key in ("function", "parameters", *_SCHEMA_KEYS)):
         return False

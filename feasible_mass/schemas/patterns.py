@@ -42,6 +42,17 @@ _CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
 _ASSERTIONS = ("AT", "ASSERT", "ASSERT_NOT", "FAILURE")
 
 
+def as_python(pattern: str) -> str:
+    """Respells what JavaScript writes otherwise: `[^]`, `\\u{1F600}` and `(?<name>`."""
+
+    def respelled(found: re.Match[str]) -> str:
+        if found[1]:
+            return rf"\U{int(found[1], 16):08x}"
+        return {"[^]": r"[\s\S]", "(?<": "(?P<"}.get(found[0], found[0])
+
+    return re.sub(r"\\u\{([0-9a-fA-F]+)\}|\\.|\[\^\](?![^\[]*\])|\(\?<(?=\w)", respelled, pattern)
+
+
 def without(ranges: Ranges, *removed: tuple[int, int]) -> Ranges:
     return _complement((*_complement(ranges), *removed))
 
@@ -88,7 +99,7 @@ class _Reader:
 
     def read(self, pattern: str) -> Node:
         try:
-            parsed = _parser.parse(pattern)
+            parsed = _parser.parse(as_python(pattern))
         except re.error:
             return self._loosely(_ANYTHING)
         if parsed.state.flags & ~(re.UNICODE | re.VERBOSE):

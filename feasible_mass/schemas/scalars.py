@@ -8,6 +8,7 @@ from feasible_mass.records import Json
 from feasible_mass.schemas.patterns import strings
 
 MAX_MULTIPLE = 1024  # xgrammar's limit for `multipleOf`, and ours for listing the multiples
+_NEVER_REACHED = 2**20  # generators write 2^31 - 1 for no limit
 
 
 class Part(NamedTuple):
@@ -26,7 +27,8 @@ def given(parts: list[Part], keyword: str) -> list[Part]:
 def counts(parts: list[Part], what: str) -> tuple[int, float]:
     """The tightest minWhat and maxWhat."""
     least = max((int(value) for _, value in given(parts, f"min{what}")), default=0)
-    return least, min((int(value) for _, value in given(parts, f"max{what}")), default=inf)
+    most = min((int(value) for _, value in given(parts, f"max{what}")), default=inf)
+    return least, most if most < _NEVER_REACHED else inf
 
 
 def count_keywords(what: str, least: int, most: float) -> Json:

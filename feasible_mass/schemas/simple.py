@@ -212,6 +212,9 @@ class _Simplifier:
             value = self._value([each for part in parts for each in schemas_for_key(part, key)])
             if value is not None and self._is_allowed_name(key, name_rules):
                 properties[key] = value
+        # xgrammar can take such a key for one of the others.
+        if not closed and not all(key.isascii() and key in properties for key in declared):
+            self._gap(parts[0].path, "properties")
         least, most = counts(parts, "Properties")
         room = min(most, len(properties) if closed else inf)
         if not properties.keys() >= set(required) or max(least, len(required)) > room:

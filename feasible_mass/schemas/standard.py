@@ -10,6 +10,7 @@ from jsonschema import SchemaError
 
 from feasible_mass.errors import InputError
 from feasible_mass.records import Json
+from feasible_mass.schemas.patterns import as_python
 from feasible_mass.schemas.structure import (
     BRANCHES,
     HOLD_NAMED_SCHEMAS,
@@ -29,14 +30,29 @@ _BOUND_OF = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
 def standard_schema(parameters: Any) -> Json:
-    names_its_draft = isinstance(parameters, dict) and "/draft-0" in str(parameters.get("$schema"))
-    schema = _standard(parameters or {"type": "object", "properties": {}}, names_its_draft)
-    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+    dialect = parameters.get("$schema") if isinstance(parameters, dict) else None
+    schema = _standard(parameters or {}, "/draft-0" in str(dialect))
+    kinds = schema.get("type", "object") if isinstance(schema, dict) else None
+    if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
         raise InputError("`parameters` must be a JSON Schema of type `object`.")
+    if schema.keys() <= {"$schema", "title", "description", "additionalProperties"} and not any(
+        isinstance(value, dict) for value in schema.values()
+    ):
+        schema = {"type": "object", "properties": {}} | schema
     if not schema.keys() & {"type", "properties", "$ref", *BRANCHES}:
         raise InputError('`parameters` declares nothing. Put the arguments under "properties".')
+    for child in children_of(schema):
+        _remove_dialects(child)
     _check(json.dumps(schema))
     return schema
+
+
+def _remove_dialects(schema: Any) -> None:
+    """One draft holds for a whole tool."""
+    if isinstance(schema, dict):
+        schema.pop("$schema", None)
+        for child in children_of(schema):
+            _remove_dialects(child)
 
 
 def _standard(schema: Any, names_its_draft: bool) -> Any:
@@ -51,6 +67,10 @@ def _standard(schema: Any, names_its_draft: bool) -> Any:
         if key == "type":
             if "any" not in (types := _standard_types(value)):
                 standard[key] = types if isinstance(value, list) else types[0]
+        elif key == "properties" and value == []:  # PHP's empty object
+            standard[key] = {}
+        elif key == "examples" and not isinstance(value, list):
+            standard[key] = [value]
         elif key in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
             named = {name: child for name, child in value.items() if child is not None}
             standard[key] = {k: _standard(child, names_its_draft) for k, child in named.items()}
@@ -58,7 +78,7 @@ def _standard(schema: Any, names_its_draft: bool) -> Any:
             standard[key] = _standard(value, names_its_draft) if key in HOLD_SCHEMAS else value
     if not names_its_draft:
         _update_older_keywords(standard)
-        _gather_required(standard, schema.get("properties"))
+    _gather_required(standard, schema.get("properties"))
     return standard
 
 
@@ -68,6 +88,8 @@ def _standard_types(written: Any) -> list[Any]:
 
 
 def _update_older_keywords(schema: Json) -> None:
+    if str(schema.get("$id")).startswith("#"):
+        del schema["$id"]
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
         if "additionalItems" in schema:
@@ -115,7 +137,7 @@ def _check_keywords(schema: Any, root: Json) -> None:
 
 def _check_patterns(schema: Json) -> None:
     try:
-        regex.compile(schema.get("pattern", ""))
+        regex.compile(as_python(schema.get("pattern", "")))
         for pattern in schema.get("patternProperties", {}):
             re.compile(pattern)
     except (regex.error, re.error, OverflowError) as error:

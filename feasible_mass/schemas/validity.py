@@ -16,6 +16,7 @@ from referencing.exceptions import Unresolvable
 from feasible_mass.errors import InputError
 from feasible_mass.identity_cache import identity_cache
 from feasible_mass.records import Call, ErrorKind, Json
+from feasible_mass.schemas.patterns import as_python
 from feasible_mass.schemas.structure import shapes_of
 
 _KIND_OF_KEYWORD: dict[Any, ErrorKind] = {
@@ -49,9 +50,9 @@ def _pattern(_: Validator, pattern: str, value: Any, schema: Json) -> Iterator[V
     """As `jsonschema` has it, but for what JavaScript has and `re` lacks, such as \\p{L}."""
     if isinstance(value, str):
         try:
-            found = bool(re.search(pattern, value))
+            found = bool(re.search(as_python(pattern), value))
         except re.error:
-            found = bool(regex.search(pattern, value))
+            found = bool(regex.search(as_python(pattern), value))
         if not found:
             yield ValidationError(f"{value!r} does not match {pattern!r}")
 

@@ -55,7 +55,9 @@ def check_marks(marks: Marks, examples: Iterable[Example]) -> None:
         }
         if name in known:
             continue
-        if near := get_close_matches(name, sorted(known), n=1, cutoff=0.8):
+        parent = name.rpartition(".")[0]  # another tool may just be absent from this data
+        siblings = sorted(each for each in known if each.rpartition(".")[0] == parent)
+        if near := get_close_matches(name, siblings, n=1, cutoff=0.8):
             raise InputError(f"no tool has the marked argument `{name}`. Did you mean `{near[0]}`?")
         notice(f"No tool here has the marked argument `{name}`. Write it as `tool.argument`.")
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from feasible_mass.records import Call, ErrorKind, Example, Json
-from feasible_mass.schemas.structure import items_of, properties_of
+from feasible_mass.schemas.structure import items_of, properties_of, shapes_of
 from feasible_mass.scoring.bfcl_rules import matches_answer, needed_keys
 from feasible_mass.scoring.marks import Place
 
@@ -59,7 +59,7 @@ def _differing_keys(a: Json, b: Json, schema: Any, root: Json, place: Place) -> 
     properties, keys = properties_of(schema, root, a | b), set()
     for key in a | b:
         child = properties.get(key)
-        default = child.get("default", _ABSENT) if isinstance(child, dict) else _ABSENT
+        default = next((s["default"] for s in shapes_of(child, root) if "default" in s), _ABSENT)
         if not _equal(a.get(key, default), b.get(key, default), child, root, place.under(key)):
             keys.add(key)
     return keys

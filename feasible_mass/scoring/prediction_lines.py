@@ -1,19 +1,25 @@
 """One line of a predictions file, in our forms or as an API's raw response, to an `Output`."""
 
 from dataclasses import fields, replace
-from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from feasible_mass import strict_json
-from feasible_mass.data.dialects.logged import is_response, unwrap_response
 from feasible_mass.data.messages import read_call, read_text, written_calls
+from feasible_mass.data.responses import (
+    RESPONSE_KEYS,
+    failure_of,
+    is_response,
+    response_of,
+    unwrap_response,
+)
 from feasible_mass.errors import InputError
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.records import FREE, Json, Output
 
 NO_PREDICTION = "no prediction"
+_ID_KEYS = ("custom_id", "id", "request_id")
 _INTEGERS = {"type": "array", "items": {"type": "integer"}}
 _LOG_Z = {"type": "array", "items": {"type": "number", "maximum": 0}}
 _PREDICTION = Draft202012Validator(
@@ -38,30 +44,27 @@ _SHAPE = (
 def holds_a_response(record: Json) -> bool:
     if "calls" in record or isinstance(record.get("output"), str):
         return False
-    return is_response(record) or bool(record.keys() & {"response", "error"})
+    return is_response(record) or bool(record.keys() & {*RESPONSE_KEYS, "error"} - {"output"})
+
+
+def names_an_example(record: Json) -> bool:
+    """A bare response's id is the API's own."""
+    keys = _ID_KEYS[:1] if is_response(record) else _ID_KEYS
+    return any(record.get(key) is not None for key in keys)
 
 
 def from_response(record: Json) -> Json:
     """As a line of our own. A request that failed has no prediction."""
     is_bare = is_response(record)  # its `model` may name another snapshot in every line
     keys = ("data", "decoding") if is_bare else ("data", "decoding", "model")
-    ids = (record[key] for key in ("custom_id", "id", "request_id") if record.get(key) is not None)
+    ids = (record[key] for key in _ID_KEYS if record.get(key) is not None)
     line = {key: record.get(key) for key in keys} | {"id": next(ids, ""), "output": ""}
-    try:
-        items, cut = unwrap_response(record if is_bare else record.get("response"))
-    except InputError:
-        if not _has_failed(record):
-            raise
+    if failure_of(record) or not (response := record if is_bare else response_of(record)):
         return line | {"problem": NO_PREDICTION}
+    items, ended_by = unwrap_response(response)
     calls = [call for item in items for call in written_calls(item)]
     text = "\n".join(filter(None, map(read_text, items)))
-    return line | {"output": text, "calls": calls, "finish_reason": "length" if cut else "stop"}
-
-
-def _has_failed(value: Any) -> bool:
-    return isinstance(value, dict) and (
-        bool(value.get("error")) or _has_failed(value.get("response") or value.get("body"))
-    )
+    return line | {"output": text, "calls": calls, "finish_reason": ended_by}
 
 
 def read_output(record: Json, syntax: Syntax) -> Output:

@@ -12,6 +12,7 @@ from feasible_mass.scoring.prediction_lines import (
     NO_PREDICTION,
     from_response,
     holds_a_response,
+    names_an_example,
     read_output,
 )
 from feasible_mass.scoring.results import ScoredSet
@@ -34,7 +35,10 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
         with located(source):
             output = read_output(record, syntax)
             cell = outputs.setdefault((output.model, output.decoding), {})
-            if str(record["id"]) in skipped:
+            if (given := str(record["id"])) not in homes and skipped & {
+                given,
+                given.rpartition("#")[0],
+            }:
                 continue
             place = _home(record, homes, spans_files), str(record["id"])
             if place in cell:
@@ -46,14 +50,15 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
 
 def _lines(name: str, sets: list[EvaluationSet]) -> list[tuple[str, Json]]:
     """An API gives its responses ids of its own. Where no id is an example's, the order counts."""
-    lines, only_responses = [], True
+    lines, anonymous = [], True
     for path in find_files(name, None).values():
         for source, record in records_of(path):
-            only_responses &= (is_raw := holds_a_response(record))
+            is_raw = holds_a_response(record)
+            anonymous &= is_raw and not names_an_example(record)
             with located(source):
                 lines.append((source, from_response(record) if is_raw else record))
     ids = [(data.name, example_id) for data in sets for example_id in data.ids]
-    if not only_responses or {str(line["id"]) for _, line in lines} & {each for _, each in ids}:
+    if not anonymous or {str(line["id"]) for _, line in lines} & {each for _, each in ids}:
         return lines
     if len(lines) != len(ids) or any(data.skipped for data in sets):
         raise InputError(

@@ -11,6 +11,22 @@ RIGHT, WRONG = HERMES.write([OSLO]), HERMES.write([LIMA])
 N = 100
 
 
+def completion(arguments, finish_reason="tool_calls"):
+    call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": arguments}}
+    message = {"role": "assistant", "content": None, "tool_calls": [call]}
+    choice = {"message": message, "finish_reason": finish_reason}
+    return {"id": "chatcmpl-1", "model": "m", "choices": [choice]}
+
+
+RESPONSES = [
+    completion('{"city": "Oslo"}'),
+    completion('{"city": '),
+    completion('{"city": ', "length"),
+    {"id": "r", "output": [{"type": "function_call", "name": "weather", "arguments": "{}"}]},
+    {"error": {"message": "overloaded"}},
+]
+
+
 @pytest.fixture
 def score(tmp_path, run):
     def score(records, predictions, *flags):
@@ -141,6 +157,7 @@ def test_half_a_character_in_an_output_is_stored(score, tmp_path):
         ([{"id": "a", "output": ""}] * 2, "p.jsonl:2: a second prediction"),
         ([{"id": "a", "text": ""}], "neither `calls` nor `output`"),
         ([{"id": "a", "output": "", "data": name} for name in "ed"], "p.jsonl:1: `data` is 'e'"),
+        ([{"id": "z", "response": RESPONSES[0]}], "no example has the id 'z'"),
         ([{"output": ""}], "'id' is a required property"),
     ],
 )
@@ -151,22 +168,6 @@ def test_bad_predictions_leave_no_output(tmp_path, refused, predictions, message
         "score", "--data", data, "--predictions", given, "--out", tmp_path / "o"
     )
     assert not (tmp_path / "o").exists()
-
-
-def completion(arguments, finish_reason="tool_calls"):
-    call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": arguments}}
-    message = {"role": "assistant", "content": None, "tool_calls": [call]}
-    choice = {"message": message, "finish_reason": finish_reason}
-    return {"id": "chatcmpl-1", "model": "m", "choices": [choice]}
-
-
-RESPONSES = [
-    completion('{"city": "Oslo"}'),
-    completion('{"city": '),
-    completion('{"city": ', "length"),
-    {"id": "r", "output": [{"type": "function_call", "name": "weather", "arguments": "{}"}]},
-    {"error": {"message": "overloaded"}},
-]
 
 
 @pytest.mark.parametrize(

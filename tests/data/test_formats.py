@@ -94,6 +94,11 @@ def test_rows_that_give_no_example_are_skipped_with_their_line_and_reason(tmp_pa
     rows = {
         "failed": {"request": request, "response": {"error": {"message": "overloaded"}}},
         "token limit": {"request": request, "response": completion(talk.CALLED, "length")},
+        "(502)": {"request": request, "status": 502, "response": "Bad Gateway"},
+        "stream": {"request": request, "response": 'data: {"choices": []}'},
+        "empty": {"request": request, "response": completion(said("assistant", None))},
+        "holds no JSON": {"messages": [*talk.OPENING, said("assistant", "<tool_call><f>")]},
+        "behind `conversation`": {"input": "And Lima?", "conversation": "c", "tools": TOOLS},
         "not JSON": {"messages": [*talk.OPENING, garbled], "tools": TOOLS},
         "more than text": {"messages": [said("user", [{"type": "image_url"}])], "tools": TOOLS},
         "weight: 0": {"messages": [*talk.OPENING, talk.CALLED | {"weight": 0}], "tools": TOOLS},
@@ -139,6 +144,34 @@ def test_arrows_fillers_are_removed_and_a_null_that_is_meant_stays(load, tmp_pat
     assert load(*table.to_pylist()) == load(*rows)
     for name in ("log.parquet", "saved"):
         assert load_examples(str(tmp_path / name)) == load(*rows)
+
+
+def test_parquet_is_padded_even_where_no_message_shows_it(tmp_path):
+    uses = [
+        [said("user", [{"type": "text", "text": "?"}]), said("assistant", [u])] for u in talk.USES
+    ]
+    rows = [{"messages": messages, "tools": json.dumps(TOOLS)} for messages in uses]
+    parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    assert [e.calls[0].arguments for e in load_examples(str(tmp_path / "a.parquet"))] == talk.VALUES
+
+
+def test_hermes_keeps_the_users_own_words_and_leaves_mere_mentions_alone(load):
+    listed = json.dumps(FUNCTION | {"description": "{a} {b}"})
+    system = f"You are a function calling AI model. Use French.\n<tools>{listed}</tools>\nNo °F"
+    called = said("assistant", f"<tool_call>{json.dumps(talk.CALLS)}</tool_call>")
+    mention = "Write <tool_call>{name}</tool_call>."
+    tagged = {"messages": [said("system", system), talk.OPENING[1], called]}
+    first, second = load(tagged, record("b", text=mention))
+    assert first.messages[0]["content"] == "Use French.\n\nNo °F" and len(first.calls) == 2
+    assert first.tools[0]["function"]["description"] == "{a} {b}" and second.text == mention
+
+
+def test_other_columns_change_nothing_and_equal_file_names_give_other_ids(tmp_path):
+    row = {"prompt": talk.OPENING, "completion": [talk.CALLED], "tools": TOOLS}
+    paths = [tmp_path / "log.jsonl", tmp_path / "log.json"]
+    write_lines(paths[0], [row | {"params": {"temperature": 0}}])
+    write_lines(paths[1], [row | {"input": "raw"}])
+    assert [e.calls for e in Loader().examples(*map(str, paths))] == [EXAMPLES[0].calls] * 2
 
 
 def test_arrows_json_type_keeps_its_values(tmp_path):

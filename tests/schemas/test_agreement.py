@@ -14,8 +14,10 @@ from feasible_mass import strict_json
 from feasible_mass.decode.schema_grammar import accepts
 from feasible_mass.errors import InputError
 from feasible_mass.formats.spelling import spelled
+from feasible_mass.records import Call
 from feasible_mass.schemas.simple import simplified
 from feasible_mass.schemas.standard import standard_schema
+from feasible_mass.schemas.validity import call_problem
 
 INTEGER, STRING, NULL = ({"type": kind} for kind in ("integer", "string", "null"))
 
@@ -124,6 +126,22 @@ def test_each_kind_of_disagreement_is_rewritten_away(name):
 def test_what_no_grammar_holds_is_named_and_costs_no_valid_value(schema, keyword, valid):
     assert simplified(around(schema)).gaps == [("#/properties/x", keyword)]
     assert is_allowed(valid, around(schema))
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        (STRING | {"minLength": 1, "maxLength": 2**31 - 1, "examples": "a", "$id": "#/x"}, "a", ""),
+        (STRING | {"pattern": r"^(?<a>[^])\u{1F600}$"}, "\n😀", "a"),
+        ({"type": "OBJECT", "properties": []}, {}, []),
+        (obj(a=INTEGER | {"required": True}), {"a": 1}, {}),
+    ],
+)
+def test_the_quirks_of_schema_generators(schema, valid, invalid):
+    root = around(schema)
+    for value in (valid, invalid):
+        problem = call_problem([Call("t", {"x": value})], {"t": root})
+        assert is_allowed(value, root) == (problem is None) == (value == valid)
 
 
 def test_a_named_draft_keeps_its_own_rules():

@@ -11,16 +11,16 @@ _TOOL_KEYS = {"tools", "functions", "result", "inputSchema", "input_schema", "pa
 
 def reader_for(record: Json) -> Callable[[Json], Json]:
     """`record` holds no null at its top level."""
-    if logged.is_exchange(record):
-        return logged.read_exchange
     if logged.is_request(record):
         return logged.read_request
-    if record.keys() & {"conversations", "conversation"}:
+    if "conversations" in record or isinstance(record.get("conversation"), list):
         return sharegpt.read
     if isinstance(record.get("chat"), str):
         return glaive.read
     if isinstance(record.get("query"), str) and "calling" not in record:
         return xlam.read
+    if logged.is_exchange(record):
+        return logged.read_exchange
     remedy = "Give `messages` and `tools`, or another of the formats in docs/data.md."
     if "calling" in record:
         remedy = "For Seal-Tools, run `feasible-mass convert seal-tools` first."

@@ -28,10 +28,12 @@ def _tool(tool: Any) -> Any:
     parameters = tool.get("parameters") if isinstance(tool, dict) else None
     if not isinstance(parameters, dict) or not parameters:
         return tool
+    parameters = {name: each for name, each in parameters.items() if each is not None}
     if not all(isinstance(each, dict) for each in parameters.values()):
         return tool  # JSON Schema, whose own `type` is a word
     properties, required = {}, []
     for name, parameter in parameters.items():
+        parameter = {key: value for key, value in parameter.items() if value is not None}
         written = parameter.get("type", "")
         rest = {key: value for key, value in parameter.items() if key not in ("type", "required")}
         properties[name] = _type_schema(_REMARK.sub("", str(written))) | rest
