@@ -1,12 +1,15 @@
 """The scripts still run. What they measure is not judged here."""
 
+import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from bench import generate_baseline
+from bench.measure import Timed, run_in_turns
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
@@ -23,14 +26,20 @@ def test_the_gpu_check_passes_its_rehearsal():
     assert "ok: lora: greedy tokens" in script("gpu_check.py", TRITON_INTERPRET="1")
 
 
-def test_the_benchmarks_baselines_give_our_tokens_and_loss(tiny_folder, tmp_path, run):
-    config = tmp_path / "config.yaml"
-    config.write_text(
-        f"model_name_or_path: {tiny_folder}\noutput_dir: {tmp_path / 'adapter'}\nuse_cpu: true\n"
-        "dataset_name: synthetic:test\nmax_length: 4096\nmax_steps: 2\nmax_new_tokens: 12\n"
-    )
-    run("train", "--config", config)
-    parts = ["--parts", "generate", "grammars", "training", "--training_steps", 1]
-    printed = script("benchmark.py", *parts, "--config", config, "--limit", 3, "--batch_sizes", 2)
-    assert "outputs that differ: 0 at a tie, 0 otherwise" in printed
-    assert len(set(re.findall(r"loss (\d+\.\d{3})", printed))) == 1
+def test_the_benchmarks_baseline_gives_our_tokens(tiny_folder, tmp_path, run, capsys):
+    flags = ["--model_name_or_path", tiny_folder, "--use_cpu", "true", "--max_new_tokens", 12]
+    run("compare", "base", "--limit", 3, "--out", tmp_path, *flags)
+    generate_baseline.main(str(tmp_path), "2")
+    _, free, constrained = map(json.loads, capsys.readouterr().out.splitlines())
+    assert not (free["gaps"] or constrained["gaps"] or free["other_lengths"])
+    assert 0 < constrained["log_z_error"] < 1e-4
+
+
+def test_processes_that_take_turns_keep_their_own_lines_and_failures(tmp_path):
+    counting = "import time\nfor n in range(3): time.sleep(0.02); print('{}', n)"
+    runs = [Timed("-c", counting.format(name), log=tmp_path / name, turn=0.01) for name in "ab"]
+    run_in_turns(*runs)
+    for name, done in zip("ab", runs, strict=True):
+        assert [line for _, line in done.printed] == [f"{name} {n}" for n in range(3)]
+    with pytest.raises(SystemExit, match="ZeroDivisionError"):
+        run_in_turns(Timed("-c", "1 / 0", log=tmp_path / "c"))

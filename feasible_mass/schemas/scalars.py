@@ -59,7 +59,7 @@ def number_shape(parts: list[Part], whole: bool, gap: ReportGap) -> Json | None:
     whole = whole or any(each % 1 == 0 for each in steps)
     low = _tightest(parts, "minimum", "exclusiveMinimum", whole, 1)
     high = _tightest(parts, "maximum", "exclusiveMaximum", whole, -1)
-    if low > high:
+    if low > high or inf in (low, -high):
         return None
     shape: Json = {"type": "integer" if whole else "number"}
     bounds = {"minimum": low, "maximum": high}

@@ -183,7 +183,7 @@ def test_a_string_allows_no_control_token_and_no_padding(family):
     assert not allowed[size:].any()
 
 
-def test_only_four_of_bfcls_references_are_out_of_reach(bfcl_folder):
+def test_only_three_of_bfcls_references_are_out_of_reach(bfcl_folder):
     source = models.find_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     call_format = models.load_call_format(source)
     grammars, rules = Grammars(call_format, source.vocab_size), CallRules("required", True)
@@ -195,7 +195,7 @@ def test_only_four_of_bfcls_references_are_out_of_reach(bfcl_folder):
         is None
     ]
     live = [f"live_simple_{number}-0" for number in ("71-35", "106-63", "112-68")]
-    assert rejected == ["parallel_29", *live]
+    assert rejected == live
 
 
 def test_the_grammar_cache_is_bounded_but_keeps_one_of_any_size(monkeypatch):
