@@ -6,18 +6,20 @@ from typing import TypeVar
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
-_SIZE = 256
 
 
-def identity_cache(function: Callable[[Key], Value]) -> Callable[[Key], Value]:
-    known: dict[int, tuple[Key, Value]] = {}  # each key is kept, so that its id stays its own
+def identity_cache(size: int) -> Callable[[Callable[[Key], Value]], Callable[[Key], Value]]:
+    def decorate(function: Callable[[Key], Value]) -> Callable[[Key], Value]:
+        known: dict[int, tuple[Key, Value]] = {}  # each key is kept, so that its id stays its own
 
-    @wraps(function)
-    def cached(key: Key) -> Value:
-        if id(key) not in known:
-            if len(known) >= _SIZE:
-                known.clear()
-            known[id(key)] = key, function(key)
-        return known[id(key)][1]
+        @wraps(function)
+        def cached(key: Key) -> Value:
+            if (found := known.get(id(key))) is None:
+                if len(known) >= size:
+                    known.clear()
+                found = known[id(key)] = key, function(key)
+            return found[1]
 
-    return cached
+        return cached
+
+    return decorate

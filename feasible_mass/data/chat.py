@@ -8,10 +8,10 @@ from feasible_mass.data import hermes, padding
 from feasible_mass.data.bfcl import check_answers
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding
-from feasible_mass.data.messages import as_history, assistant_turn, read_call, read_messages
+from feasible_mass.data.messages import as_history, assistant_turn, read_messages
 from feasible_mass.data.tools import read_tools, tools_text
 from feasible_mass.errors import InputError
-from feasible_mass.records import Example, Json, Marks
+from feasible_mass.records import Call, Example, Json, Marks
 
 
 def read_chat(
@@ -20,7 +20,7 @@ def read_chat(
     """One example for each assistant turn that `weight: 0` does not switch off. A record that has
     none, and ends before the assistant's turn, is a prompt without a reference."""
     weighted, tools = _conversation(record, default_tools, from_arrow)
-    messages = [{key: value for key, value in m.items() if key != "weight"} for m in weighted]
+    messages = [_without_weight(m) if "weight" in m else m for m in weighted]
     turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
     if turns[:1] == [0]:
         turns.pop(0)
@@ -42,7 +42,7 @@ def read_chat(
         yield Example(
             id=record_id if len(turns) == 1 else f"{record_id}#{number}",
             messages=messages[:turn],
-            calls=[read_call(call) for call in messages[turn].get("tool_calls", [])],
+            calls=[Call(**call["function"]) for call in messages[turn].get("tool_calls", [])],
             text=messages[turn]["content"],
             answers=record.get("answers") if turn == turns[-1] else None,
             **common,
@@ -56,13 +56,17 @@ def _conversation(
     messages, in_text = hermes.unpack(read_messages(record["messages"]), bool(written))
     padded = from_arrow or padding.is_padded(record)
     tools = read_tools(padding.tools_without_nulls(written) if padded else written)
-    tools = tools or read_tools(in_text) or default_tools
+    tools = tools or (read_tools(in_text) if in_text else default_tools)
     if "null" in check_is_text(messages):
         schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
         for call in padding.calls_stored_as_objects(record["messages"], messages):
             if call["name"] in schemas:
                 padding.remove_fillers(call["arguments"], schemas[call["name"]], padded)
     return messages, tools
+
+
+def _without_weight(message: Json) -> Json:
+    return {key: value for key, value in message.items() if key != "weight"}
 
 
 def _check_is_prompt(messages: list[Json], tools: list[Json]) -> None:
@@ -73,8 +77,9 @@ def _check_is_prompt(messages: list[Json], tools: list[Json]) -> None:
 
 
 def _marks(written: Any) -> Marks:
-    lists = written if isinstance(written, dict) else {}
-    return Marks(*(tuple(map(str, lists.get(key) or ())) for key in Marks._fields))
+    if not isinstance(written, dict):
+        return Marks()
+    return Marks(*(tuple(map(str, written.get(key) or ())) for key in Marks._fields))
 
 
 def as_record(example: Example) -> Json:
@@ -93,8 +98,9 @@ def as_record(example: Example) -> Json:
 
 
 def as_line(example: Example) -> str:
-    pairs = (
-        f'"{key}": {tools_text(value) if key == "tools" else strict_json.dumps(value)}'
-        for key, value in as_record(example).items()
-    )
-    return "{" + ", ".join(pairs) + "}\n"
+    """`as_record` as JSON, in which the tools follow the id and the messages."""
+    record = as_record(example)
+    head = strict_json.dumps({key: record.pop(key) for key in ("id", "messages")})[:-1]
+    tools = tools_text(record.pop("tools"))
+    tail = f", {strict_json.dumps(record)[1:]}" if record else "}"
+    return f'{head}, "tools": {tools}{tail}\n'

@@ -104,13 +104,12 @@ def _read_item(item: Any) -> list[Json]:
     if not isinstance(role, str) or role.strip().lower() not in _ROLES:
         raise InputError(f"the role is {role!r}. Use system, user, assistant or tool.")
     role, content = _ROLES[role.strip().lower()], item.get("content") or item.get("refusal")
-    if role == "tool":
-        content = item.get("content")
-    elif isinstance(content, list):
-        for block in content:
-            if _kind(block) in _REASONING:
-                _read_item(block)
-        content = [b for b in content if _kind(b) not in ("tool_use", "tool_result", *_REASONING)]
+    if role == "tool" or not isinstance(content, list):
+        return [_message(role, item, item.get("content") if role == "tool" else content)]
+    for block in content:
+        if _kind(block) in _REASONING:
+            _read_item(block)
+    content = [b for b in content if _kind(b) not in ("tool_use", "tool_result", *_REASONING)]
     results = [
         _result(b.get("content"), b.get("tool_use_id")) for b in _blocks(item, "tool_result")
     ]
@@ -170,6 +169,8 @@ def _joined(turns: list[Json]) -> Json:
 
 def _results_in_call_order(messages: list[Json]) -> list[Json]:
     """A prompt shows no ids, so only its place ties a result to its call."""
+    if sum(message["role"] == "tool" for message in messages) < 2:
+        return messages
     ordered: list[Json] = []
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
         run = list(group)

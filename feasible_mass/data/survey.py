@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
-from feasible_mass import strict_json
 from feasible_mass.data.findings import Finding
 from feasible_mass.data.tools import tools_text
 from feasible_mass.errors import located
@@ -91,5 +90,5 @@ def _content(example: Example) -> bytes:
         for each in example.messages
     ]
     reference = [example.has_reference, example.text, *map(vars, example.calls)]
-    text = strict_json.dumps([hash(tools_text(example.tools)), turns, reference])
+    text = repr([hash(tools_text(example.tools)), turns, reference])
     return blake2b(text.encode(), digest_size=16).digest()

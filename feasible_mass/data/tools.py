@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from feasible_mass import strict_json
 from feasible_mass.data.embedded import check_is_text, decoded
 from feasible_mass.data.json_records import read_records
 from feasible_mass.errors import InputError, LimitError, located, notice, notice_once
@@ -36,6 +37,7 @@ def read_tools_file(name: str) -> list[Json]:
         return read_tools(tools)
 
 
+@identity_cache(4)
 def read_tools(tools: Any) -> list[Json]:
     """Each as {"type": "function", "function": {...}}. Rows that offer the same share the list."""
     if not tools:
@@ -45,10 +47,10 @@ def read_tools(tools: Any) -> list[Json]:
     if not isinstance(tools, list):
         raise InputError("the tools are not a list. Give `tools` as a list of functions.")
     _check_count(tools)
-    return _read_list(tools_text(tools))
+    return _read_list(check_is_text(tools))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _read_text(text: str) -> list[Json]:
     return read_tools(decoded(text, "tools"))
 
@@ -58,7 +60,7 @@ def _check_count(tools: list[Any]) -> None:
         raise LimitError(f"{len(tools)} tools are past the limit of {MAX_TOOLS}. Offer fewer.")
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _read_list(text: str) -> list[Json]:
     by_name: dict[str, Json] = {}
     for written in json.loads(text):
@@ -111,7 +113,7 @@ def _is_hosted(tool: Any) -> bool:
     return True
 
 
-@identity_cache
+@identity_cache(4096)
 def tools_text(tools: list[Json]) -> str:
     """The list as JSON. It can be most of a row, so it is written once for rows that share it."""
-    return check_is_text(tools)
+    return strict_json.dumps(tools)

@@ -53,7 +53,7 @@ class Simple:
     dead_ends: list[str]  # the paths at which no value is valid
 
 
-@identity_cache
+@identity_cache(256)
 def simplified(schema: Json) -> Simple:
     return _simplified(json.dumps(schema))
 

@@ -23,6 +23,7 @@ _KIND_OF_KEYWORD: dict[Any, ErrorKind] = {
     "required": "missing_argument",
     "additionalProperties": "extra_argument",
 }
+_PLAIN_TYPES = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
 
 
 class Fault(NamedTuple):
@@ -34,7 +35,7 @@ def dialect_of(schema: Json) -> type[Validator]:
     return validator_for({"$schema": str(schema.get("$schema"))}, default=Draft202012Validator)
 
 
-@identity_cache
+@identity_cache(256)
 def validator_of(schema: Json) -> Validator:
     """`evolve(schema=part)` gives a validator of one part, in which a `$ref` still resolves."""
     body = {key: value for key, value in schema.items() if key != "$schema"}
@@ -67,6 +68,8 @@ def first_fault(calls: list[Call], schemas: dict[str, Json]) -> Fault | None:
     for call in calls:
         if (schema := schemas.get(call.name)) is None:
             return Fault("wrong_tool", f"{call.name!r} is not an offered tool")
+        if _is_plainly_valid(call.arguments, schema):
+            continue
         try:
             error = best_match(validator_of(schema).iter_errors(call.arguments))
         except (Unresolvable, RecursionError):
@@ -83,6 +86,33 @@ def first_fault(calls: list[Call], schemas: dict[str, Json]) -> Fault | None:
             if not any(declares(shape, key) for shape in shapes):
                 return Fault("extra_argument", f"{call.name}: {key!r} is not a declared argument")
     return None
+
+
+def _is_plainly_valid(arguments: Json, schema: Json) -> bool:
+    """Most arguments need only be of a type or in an enum, and `jsonschema` is slow to say so."""
+    plain = _plain_properties(schema)
+    return (
+        bool(plain)
+        and all(key in arguments for key in schema.get("required", ()))
+        and all(key in plain and _fits(value, plain[key]) for key, value in arguments.items())
+    )
+
+
+def _fits(value: Any, plain: Json) -> bool:
+    is_listed = "enum" not in plain or (type(value) is str and value in plain["enum"])
+    return is_listed and type(value) in _PLAIN_TYPES.get(str(plain.get("type")), ())
+
+
+@identity_cache(256)
+def _plain_properties(schema: Json) -> Json:
+    rules = dialect_of(schema).VALIDATORS.keys() - {"format", "type"}
+    if schema.keys() & rules - {"properties", "required", "additionalProperties"}:
+        return {}
+    return {
+        key: child
+        for key, child in schema.get("properties", {}).items()
+        if isinstance(child, dict) and child.keys() & rules <= {"enum"}
+    }
 
 
 def declares(schema: Json, key: str) -> bool:

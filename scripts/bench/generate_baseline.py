@@ -58,6 +58,7 @@ def _generate(
 ) -> list[int]:
     """Returns the length of each output."""
     call_format = work.call_format
+    call_format.tokenizer.pad_token_id = call_format.stop_ids[0]
     prompts = call_format.tokenizer.pad(
         {"input_ids": [call_format.prompt_ids(example) for example in examples]},
         padding_side="left",

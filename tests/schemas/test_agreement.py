@@ -270,6 +270,7 @@ def likely(schema):
 def test_valid_values_are_allowed_and_others_only_where_a_gap_is_named(schema, data):
     root = around(schema, **{"$defs": {"n": INTEGER}})
     for value in data.draw(st.lists(likely(schema), min_size=6, max_size=10)):
+        assert is_valid(value, root) == (not call_problem([Call("t", {"x": value})], {"t": root}))
         if is_valid(value, root):
             assert is_allowed(value, root)
         elif not simplified(root).gaps:
