@@ -71,7 +71,7 @@ def _without_weight(message: Json) -> Json:
 
 def _check_is_prompt(messages: list[Json], tools: list[Json]) -> None:
     if not messages or messages[-1]["role"] not in ("user", "tool"):
-        raise InputError("no assistant turn serves as a reference, or each has `weight: 0`.")
+        raise InputError("no assistant turn without `weight: 0` follows a prompt. Add one.")
     if not tools:
         raise InputError("it has no assistant turn and offers no tools. Pass them as --tools.")
 
