@@ -13,6 +13,9 @@ from feasible_mass.records import Json
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
 MARK_KEYS = ("free_text_arguments", "caseless_arguments")
+NO_TOKEN_IN_A_CONFIG = (
+    "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
+)
 
 
 @dataclass
@@ -24,6 +27,15 @@ class PipelineArguments:
     )
     eval_data: list[str] = field(
         default_factory=list, metadata={"help": "what `compare` reads without --data"}
+    )
+    dev_data: list[str] = field(
+        default_factory=list, metadata={"help": "whose loss and tax are logged during training"}
+    )
+    dev_size: int | None = field(
+        default=None, metadata={"help": "training examples to hold out, in place of dev_data"}
+    )
+    data_credit: list[str] = field(
+        default_factory=list, metadata={"help": "for the model card: who made the training data"}
     )
     tools: str | None = field(
         default=None,
@@ -87,17 +99,27 @@ def read_config(name: str) -> Json:
 
 
 def read_scoring_keys(name: str) -> Json:
-    """`tools` and the marks. Without TRL's keys at hand, only a near miss counts as unknown."""
+    """`tools` and the marks."""
     values, keys = read_config(name), ("tools", *MARK_KEYS)
     read = {key: values[key] for key in keys if values.get(key)}
     with located(name):
-        check_keys((key for key in values if get_close_matches(str(key), keys, cutoff=0.7)), keys)
+        check_near_misses(values, keys, cutoff=0.7)
         for key, value in read.items():
-            listed = value if isinstance(value, list) and key != "tools" else [value]
-            if not all(isinstance(each, str) for each in listed):
+            items = value if isinstance(value, list) and key != "tools" else [value]
+            if not all(isinstance(each, str) for each in items):
                 raise InputError(f"`{key}` is {value!r}. Give {about(key)}.")
-            read[key] = value if key == "tools" else listed
+            read[key] = value if key == "tools" else items
     return read
+
+
+def listed(value: Any) -> list[str]:
+    """A key that takes one value or several."""
+    return list(map(str, value if isinstance(value, list) else [value] if value else []))
+
+
+def check_near_misses(values: Json, keys: tuple[str, ...], cutoff: float) -> None:
+    """Without TRL's keys at hand, only a near miss of one of `keys` counts as unknown."""
+    check_keys((key for key in values if get_close_matches(str(key), keys, cutoff=cutoff)), keys)
 
 
 def check_keys(keys: Iterable[Any], known: Iterable[str]) -> None:

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from feasible_mass import processes
+
 _said: set[str] = set()
 
 
@@ -25,7 +27,9 @@ def located(where: str) -> Iterator[None]:
 
 
 def notice(message: str) -> None:
-    print(message, file=sys.stderr)
+    """Several processes would each say the same."""
+    if processes.rank_on_machine() == 0:
+        print(message, file=sys.stderr)
 
 
 def notice_once(message: str) -> None:

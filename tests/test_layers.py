@@ -8,6 +8,7 @@ from tests.builders import OSLO, record, write_lines
 
 LAYERS = [
     *(
+        "processes",
         "errors",
         "records",
         "strict_json",
@@ -19,7 +20,7 @@ LAYERS = [
         "scoring",
         "report",
     ),
-    *("mass", "decode", "training", "commands"),
+    *("mass", "decode", "calling", "training", "shipping", "commands"),
 ]
 
 

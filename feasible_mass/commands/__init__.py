@@ -2,21 +2,38 @@
 
 import argparse
 import io
+import re
 import sys
+import time
 
-from feasible_mass.commands import check, compare, convert, draft, prepare, score, train
-from feasible_mass.errors import InputError, forget_notices, notice
+from feasible_mass import processes
+from feasible_mass.commands import (
+    check,
+    compare,
+    convert,
+    draft,
+    export,
+    prepare,
+    push,
+    score,
+    train,
+)
+from feasible_mass.errors import InputError, forget_notices
 
 _COMMANDS = {
     "train": train,
     "compare": compare,
     "score": score,
+    "push": push,
+    "export": export,
     "prepare": prepare,
     "check": check,
     "draft": draft,
     "convert": convert,
 }
 _TAKE_CONFIG_KEYS = ("train", "compare", "check")
+# In seconds. Where the first process has the same error, its launcher ends the others in that time.
+_FIRST_PROCESS_SPEAKS = 15
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -29,19 +46,25 @@ def main(argv: list[str] | None = None) -> int:
         about = command.__doc__
         subparser = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.add_arguments(subparser)
-        subparser.add_argument("--overwrite", action="store_true", help="replace earlier output")
+        if command is not push:  # the Hub keeps every commit
+            subparser.add_argument(
+                "--overwrite", action="store_true", help="replace earlier output"
+            )
     arguments, config_flags = parser.parse_known_args(argv)
     arguments.config_flags = config_flags
     if arguments.config_flags and arguments.command not in _TAKE_CONFIG_KEYS:
+        if any(re.match(r"--(hub.|hf.)?token", flag) for flag in config_flags):
+            parser.error("a token is not taken as a flag. Set HF_TOKEN, or run `hf auth login`.")
         parser.error(f"unrecognized arguments: {' '.join(arguments.config_flags)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     forget_notices()
     try:
-        _COMMANDS[arguments.command].run(arguments)
+        return _COMMANDS[arguments.command].run(arguments) or 0
     except (InputError, OSError) as error:
-        notice(f"error: {error}")
+        if processes.rank_on_machine() > 0:
+            time.sleep(_FIRST_PROCESS_SPEAKS)
+        print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    return 0

@@ -3,11 +3,9 @@
 import argparse
 from pathlib import Path
 
+from feasible_mass import processes
 from feasible_mass.config import DEFAULT_CONFIG
-from feasible_mass.data.files import check_output_folder
 from feasible_mass.errors import notice
-
-ADAPTER_FILE = "adapter_config.json"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,11 +13,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from feasible_mass.shipping.hub import Repository, push_adapter
     from feasible_mass.training.recipe import read_recipe
-    from feasible_mass.training.run import train_adapter
+    from feasible_mass.training.resume import check_can_train
+    from feasible_mass.training.run import Training
 
     recipe = read_recipe(arguments.config, arguments.config_flags)
     folder = Path(recipe.values["output_dir"]).expanduser()
-    check_output_folder(folder, (ADAPTER_FILE, "config.json"), arguments.overwrite)
-    train_adapter(recipe)
+    check_can_train(folder, arguments.overwrite)
+    pushes = recipe.values["push_to_hub"] and processes.rank() == 0
+    repository = Repository.of(recipe.values, folder) if pushes else None
+    training = Training(recipe)
+    repository = repository and repository.opened()
+    training.run(arguments.overwrite)
     notice(f"The adapter is in {folder}.")
+    if repository:
+        push_adapter(folder, repository)

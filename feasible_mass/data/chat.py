@@ -49,6 +49,17 @@ def read_chat(
         )
 
 
+def read_prompt(record: Json, source: str) -> Example:
+    """The whole conversation, as the prompt of a turn that is yet to come."""
+    weighted, tools = _conversation(record, [], from_arrow=False)
+    if not tools:
+        raise InputError("no tools are offered. Pass at least one.")
+    if not weighted or weighted[-1]["role"] not in ("user", "tool"):
+        raise InputError("the messages end with neither the user's turn nor a tool's. Add one.")
+    messages = list(map(_without_weight, weighted))
+    return Example(source, messages, tools, [], source=source, has_reference=False)
+
+
 def _conversation(
     record: Json, default_tools: list[Json], from_arrow: bool
 ) -> tuple[list[Json], list[Json]]:

@@ -1,10 +1,13 @@
-"""Writing files: whole or not at all, and never over another unasked."""
+"""The files that the commands write: whole or not at all, and never over another unasked."""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from hashlib import file_digest
 from pathlib import Path
 from typing import IO
+
+from filelock import FileLock, Timeout
 
 from feasible_mass import strict_json
 from feasible_mass.errors import InputError
@@ -14,6 +17,25 @@ from feasible_mass.records import Json
 def write_text(path: Path, text: str) -> None:
     with writing(path) as file:
         file.write(text)
+
+
+def write_object(path: Path, value: Json) -> None:
+    write_text(path, strict_json.dumps(value, indent=2) + "\n")
+
+
+def read_object(path: Path) -> Json:
+    try:
+        if isinstance(value := strict_json.loads(path.read_text(encoding="utf-8-sig")), dict):
+            return value
+        cause = "it is not an object"
+    except ValueError as error:
+        cause = str(error)
+    raise InputError(f"{path}: not the JSON that was written there ({cause}). Restore the file.")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 def write_records(path: Path, records: Iterable[Json]) -> None:
@@ -38,6 +60,29 @@ def writing(path: Path) -> Iterator[IO[str]]:
             for folder in made:
                 folder.rmdir()
         raise
+
+
+@contextmanager
+def locked(folder: Path, lock_name: str, flag: str) -> Iterator[None]:
+    """Leaves no folder of its own making behind, where nothing was written."""
+    path = folder / lock_name
+    made = [place for place in path.parents if not place.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"another process is writing to {folder}. Wait for it, or choose another {flag}."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            path.unlink(missing_ok=True)
+            for place in made:
+                place.rmdir()
 
 
 def _refuse_to_overwrite(path: Path, overwrite: bool) -> None:

@@ -27,7 +27,7 @@ def find_files(name: str, split: str | None, but: Path | None = None) -> dict[st
     path = Path(place).expanduser()
     if path.is_dir():
         folder = path
-    elif _HUB_ID.fullmatch(place) and not (path.exists() or place.lower().endswith(_SUFFIXES)):
+    elif _is_hub_id(place):
         folder = _download(place)
     else:
         return {Path(name).stem: Path(name).expanduser()}
@@ -43,6 +43,20 @@ def find_files(name: str, split: str | None, but: Path | None = None) -> dict[st
     stems = [str(Path(key).with_suffix("")) for key in files]
     labels = stems if len(set(stems)) == len(stems) else files
     return {label: found[key] for label, key in zip(labels, files, strict=True)}
+
+
+def cached_hub_id(name: str) -> str | None:
+    """A folder that has since gone looks like a Hub id too, but was never downloaded."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    place = name.partition(":")[0]
+    cached = Path(HF_HUB_CACHE, f"datasets--{place.replace('/', '--')}", "snapshots")
+    return place if _is_hub_id(place) and cached.is_dir() else None
+
+
+def _is_hub_id(place: str) -> bool:
+    is_file = Path(place).exists() or place.lower().endswith(_SUFFIXES)
+    return bool(_HUB_ID.fullmatch(place)) and not is_file
 
 
 def is_arrow(path: Path) -> bool:

@@ -1,7 +1,8 @@
 """Models side by side: one call format for all, and each model loaded in its turn."""
 
 import gc
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from functools import cache, cached_property, partial
 from importlib.metadata import version
 from math import ceil
@@ -9,18 +10,19 @@ from math import ceil
 import torch
 from tqdm.auto import tqdm
 
-from feasible_mass import strict_json
-from feasible_mass.decode import models
+from feasible_mass import processes, strict_json
+from feasible_mass.decode import hardware, models
 from feasible_mass.decode.cells import Task
 from feasible_mass.decode.engines import engine_for
 from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.greedy import decode
 from feasible_mass.decode.schema_grammar import check_schemas_compile
+from feasible_mass.decode.team import Team
 from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.records import CONSTRAINED, FREE, Decoded, Json, Sample
 from feasible_mass.report.progress import Progress
-from feasible_mass.report.store import Store
+from feasible_mass.report.store import as_line
 from feasible_mass.scoring.evaluation_set import EvaluationSet
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.results import ScoredSet
@@ -38,24 +40,40 @@ class Comparison:
         self, sources: dict[str, models.ModelSource], sets: list[EvaluationSet], config: Json
     ) -> None:
         self._sources, self._sets, self._config = sources, sets, config
-        self._device = models.best_device(config["use_cpu"])
-        self._dtype = models.weight_dtype(config["dtype"], self._device)
+        self._device = hardware.best_device(config["use_cpu"])
+        self._dtype = hardware.weight_dtype(config["dtype"], self._device)
+        hardware.take_share_of(self._device)
         self._format = _shared_format(sources)
         self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
         self._tasks = {data.name: self._checked_tasks(data) for data in sets}
         self._weights = models.fingerprints(sources)
 
     def run(self, progress: Progress) -> list[ScoredSet]:
-        tasks = {task.key: task for tasks in self._tasks.values() for task in tasks}
-        stores = {}
+        """In the first process, or the only one."""
+        team, keys, stores = Team(), [task.key for task in self._distinct], {}
         for name, weights in self._weights.items():
             fingerprint = strict_json.digest([weights, self._conditions])
-            stores[name], missing = progress.open(name, fingerprint, set(tasks))
+            stores[name], missing = progress.open(name, fingerprint, set(keys))
+            own = team.deal([n for n, key in enumerate(keys) if key in missing], self._work(name))
             if missing:
-                self._decode(name, [tasks[key] for key in tasks if key in missing], stores[name])
-                gc.collect()  # so that two models are never in memory together
+                lines = self._decoded_by_all(name, own, team)
+                for line in tqdm(lines, name, len(missing), smoothing=0):
+                    stores[name].add_line(line)
+        gc.collect()
         decoded = {name: dict(store.items()) for name, store in stores.items()}
         return [self._scored(data, decoded) for data in self._sets]
+
+    def assist(self) -> None:
+        """In each of the other processes."""
+        team = Team()
+        for name in self._sources:
+            for line in self._decoded(name, team.share(self._work(name))):
+                team.hand_in(line)
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        quantized = any(source.quantization for source in self._sources.values())
+        return LIBRARIES + ("bitsandbytes",) * quantized
 
     def settings(self) -> Json:
         """All that the outputs depend on. The batch's size is not among it."""
@@ -74,12 +92,14 @@ class Comparison:
             "models": [
                 {"name": name, "base": s.base, "revision": s.commit}
                 | {"adapter": s.adapter, "adapter_sha256": s.adapter_sha256}
+                | {"quantization": s.quantization and asdict(s.quantization)}
                 for name, s in self._sources.items()
             ],
             "call_format": self._format.settings()
             | {"chat_template": self._format.tokenizer.chat_template},
             "device": self._device_name(),
             "dtype": self._dtype,
+            "processes": processes.count(),
         }
 
     def _device_name(self) -> str:
@@ -115,16 +135,35 @@ class Comparison:
                     )
         return tasks
 
-    def _decode(self, name: str, tasks: list[Task], store: Store) -> None:
-        source, keys = self._sources[name], {task.job: task.key for task in tasks}
+    @cached_property
+    def _distinct(self) -> list[Task]:
+        return list({task.key: task for tasks in self._tasks.values() for task in tasks}.values())
+
+    def _work(self, name: str) -> str:
+        """What the processes must agree on. Their devices may differ."""
+        keys = [task.key for task in self._distinct]
+        return strict_json.digest([self._weights[name], keys, self._conditions | {"device": None}])
+
+    def _decoded_by_all(self, name: str, own: list[int], team: Team) -> Iterator[str]:
+        for line in self._decoded(name, own):
+            yield line
+            yield from team.handed_in()
+        yield from team.the_rest()
+
+    def _decoded(self, name: str, numbers: list[int]) -> Iterator[str]:
+        """Lines for the store."""
+        if not numbers:
+            return
+        gc.collect()  # so that two models are never in memory together
+        source, tasks = self._sources[name], [self._distinct[number] for number in numbers]
+        keys = {task.job: task.key for task in tasks}
         engine = engine_for(
             models.load_for_decoding(source, self._dtype, self._device),
             self._config["decode_batch_size"],
             self._config["decode_batch_tokens"],
         )
-        finished = decode(keys, engine, self._grammars(source.vocab_size))
-        for job, decoded in tqdm(finished, name, len(keys), smoothing=0):
-            store.add(keys[job], decoded)
+        for job, decoded in decode(keys, engine, self._grammars(source.vocab_size)):
+            yield as_line(keys[job], decoded)
 
     def _scored(self, data: EvaluationSet, by_model: dict[str, dict[str, Decoded]]) -> ScoredSet:
         tasks, samples = self._tasks[data.name], []

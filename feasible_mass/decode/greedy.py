@@ -52,7 +52,7 @@ def decode(
 
 def _paths(job: Job, grammars: Grammars) -> list[Path]:
     matcher, reference = grammars.matcher(job.grammar), list(job.reference)
-    paths = [Path(job), Path(job, matcher)]
+    paths = [Path(job, stopped=not job.with_free_path), Path(job, matcher)]
     if reference and accepted_part(matcher, reference) == reference:
         paths.append(Path(job, matcher.fork(), on_reference=True))
     return paths

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache
-from hashlib import file_digest
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -21,9 +21,13 @@ from transformers import (
 from transformers.utils import cached_file, find_adapter_config_file
 
 from feasible_mass import strict_json
+from feasible_mass.data.files import file_sha256, read_object
 from feasible_mass.decode.cpu_linear import use_weight_first_products
+from feasible_mass.decode.quantization import Quantization, check_installed, compute_in_float32
 from feasible_mass.errors import InputError, first_line, located
+from feasible_mass.formats.adapter_settings import SETTINGS_FILE, WEIGHTS_FILE
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.records import Json
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,12 @@ class ModelSource:
     revision: str | None
     adapter: str | None
     config: PretrainedConfig
+    quantization: Quantization | None = None
+    settings: Json = field(default_factory=dict)  # what training or `export` recorded
+
+    @property
+    def is_stored_quantized(self) -> bool:
+        return bool(getattr(self.config, "quantization_config", None))
 
     @property
     def vocab_size(self) -> int:
@@ -50,17 +60,19 @@ class ModelSource:
 
     @property
     def adapter_sha256(self) -> str | None:
-        weights = self.adapter and _optional_file(self.adapter, "adapter_model.safetensors")
-        return _file_sha256(Path(weights)) if weights else None
+        weights = self.adapter and _optional_file(self.adapter, WEIGHTS_FILE)
+        return file_sha256(Path(weights)) if weights else None
 
 
 def fingerprints(sources: dict[str, ModelSource]) -> dict[str, str]:
     """Each changes when its model's weights do, but not when their folder moves."""
     content, digests = cache(_content), {}  # adapters share their base, which may be gigabytes
     for name, source in sources.items():
-        parts = [content(source.base, "config.json", source.revision)]
+        parts: list[object] = [content(source.base, "config.json", source.revision)]
         if source.adapter:
             parts.append(content(source.adapter, "adapter_config.json", None))
+        if source.quantization:
+            parts += [asdict(source.quantization), version("bitsandbytes")]
         digests[name] = strict_json.digest(parts)
     return digests
 
@@ -71,7 +83,7 @@ def _content(location: str, config: str, revision: str | None) -> str | list[str
         return commit
     folder = Path(location)
     weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")])
-    return [_file_sha256(path) for path in (folder / config, *weights)]
+    return [file_sha256(path) for path in (folder / config, *weights)]
 
 
 def _hub_commit(location: str, config: str, revision: str | None) -> str | None:
@@ -79,11 +91,6 @@ def _hub_commit(location: str, config: str, revision: str | None) -> str | None:
     if Path(location).is_dir():
         return None
     return Path(cached_file(location, config, revision=revision)).parent.name
-
-
-def _file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
 
 
 def _optional_file(location: str, name: str) -> str | None:
@@ -98,7 +105,10 @@ def find_model(location: str, revision: str | None = None) -> ModelSource:
             base, revision = peft_config.base_model_name_or_path, peft_config.revision
     with _loading(base):
         config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
-    return ModelSource(absolute_if_local(base), revision, adapter, config)
+    recorded = (adapter or Path(base).is_dir()) and _optional_file(adapter or base, SETTINGS_FILE)
+    settings = read_object(Path(recorded)) if recorded else {}
+    trained_on = Quantization(**settings["quantization"]) if settings.get("quantization") else None
+    return ModelSource(absolute_if_local(base), revision, adapter, config, trained_on, settings)
 
 
 def absolute_if_local(location: str) -> str:
@@ -121,40 +131,50 @@ def load_call_format(source: ModelSource) -> CallFormat:
         return CallFormat.of(tokenizer, [stop] if isinstance(stop, int) else stop or [])
 
 
-def best_device(use_cpu: bool) -> str:
-    return "cuda" if not use_cpu and torch.cuda.is_available() else "cpu"
-
-
-def weight_dtype(name: str | None, device: str) -> str:
-    """Always explicit: left alone, `transformers` takes the checkpoint's, often bfloat16."""
-    if name not in (None, "auto", "float32", "bfloat16", "float16"):
-        raise InputError(f"dtype is {name!r}. Use float32, bfloat16 or float16.")
-    if device == "cpu" and name in ("bfloat16", "float16"):
-        raise InputError(f"dtype {name} needs a GPU. On CPU, pass --dtype float32.")
-    return "float32" if device == "cpu" or name is None else name
-
-
-def load_base(source: ModelSource, dtype: str, attention: str | None = None) -> PreTrainedModel:
+def load_base(
+    source: ModelSource,
+    dtype: str,
+    device: str = "cpu",
+    attention: str | None = None,
+    quant_storage: str | None = None,
+) -> PreTrainedModel:
+    """Weights that are quantised as they load go straight to `device`. Others stay on the CPU."""
+    options: Json = {}
+    if source.quantization:
+        check_installed(source.quantization)
+        options["quantization_config"] = source.quantization.for_transformers(dtype, quant_storage)
+    if source.quantization or source.is_stored_quantized:
+        options["device_map"] = {"": torch.cuda.current_device() if device == "cuda" else device}
     with _loading(source.base):
-        return AutoModelForCausalLM.from_pretrained(
+        model = AutoModelForCausalLM.from_pretrained(
             source.base,
             revision=source.revision,
             dtype=dtype,
             attn_implementation=attention,
             trust_remote_code=False,
+            **options,
         )
+    if device == "cpu" and getattr(model, "quantization_method", None) == "bitsandbytes":
+        compute_in_float32(model)
+    return model
+
+
+def with_adapter(model: PreTrainedModel, adapter: str) -> PeftModel:
+    with _loading(adapter):
+        return PeftModel.from_pretrained(model, adapter, torch_device="cpu")
 
 
 def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:
-    model = load_base(source, dtype)
+    model = load_base(source, dtype, device)
+    quantized = getattr(model, "is_quantized", False)
     if source.adapter:
-        with _loading(source.adapter):
-            model = PeftModel.from_pretrained(model, source.adapter, torch_device="cpu")
-        if model.dtype == torch.float32:  # half precision would round much of the adapter away
+        model = with_adapter(model, source.adapter)
+        # Fewer bits would round much of the adapter away.
+        if model.dtype == torch.float32 and not quantized:
             model = model.merge_and_unload()
     if device == "cpu":
         use_weight_first_products(model)
-    return model.to(device).eval()
+    return (model if quantized else model.to(device)).eval()
 
 
 @contextmanager

@@ -18,6 +18,7 @@ class Job:
     max_new_tokens: int
     stop_ids: Collection[int]
     free_output_is_closed: Callable[[list[int]], bool]
+    with_free_path: bool = True
 
     @property
     def most_tokens(self) -> int:

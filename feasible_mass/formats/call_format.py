@@ -19,7 +19,6 @@ from feasible_mass.records import CallRules, Example, Json
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
-SETTINGS_FILE = "call_format.json"
 FORMAT_VERSION = 1
 
 

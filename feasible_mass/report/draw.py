@@ -37,19 +37,19 @@ def _rich_table(table: Table) -> RichTable:
     return drawn
 
 
-def markdown(sections: list[Section]) -> str:
+def markdown(sections: list[Section], level: int = 2) -> str:
     blocks = []
     for section in sections:
-        blocks.append(f"## {_escaped(section.title)}")
-        blocks += [_escaped(p) if isinstance(p, str) else _markdown_table(p) for p in section.parts]
+        blocks.append(f"{'#' * level} {escaped(section.title)}")
+        blocks += [escaped(p) if isinstance(p, str) else _markdown_table(p) for p in section.parts]
     return "\n\n".join(blocks) + "\n"
 
 
 def _markdown_table(table: Table) -> str:
     rule = ["---" if i < table.label_columns else "---:" for i in range(len(table.header))]
-    header, *rows = ([_escaped(cell) for cell in row] for row in (table.header, *table.rows))
+    header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.rows))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))

@@ -3,15 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from feasible_mass import strict_json
-from feasible_mass.data.files import write_text
+from feasible_mass.data.files import locked, write_object
 from feasible_mass.errors import InputError, notice
 from feasible_mass.records import Json
 from feasible_mass.report.run_folder import DECODED, UNFINISHED, check_run_folder
@@ -49,7 +46,7 @@ def check_can_start(folder: Path, overwrite: bool) -> None:
 def default_folder(settings: Json) -> Path:
     """An unfinished run of the same settings, or else a new folder."""
     for folder in sorted(RUNS.glob("compare-*"), reverse=True):
-        if _unfinished_settings(folder) == settings:
+        if unfinished_settings(folder) == settings:
             return folder
     return RUNS / f"compare-{datetime.now():%Y%m%d-%H%M%S}"
 
@@ -58,8 +55,8 @@ def default_folder(settings: Json) -> Path:
 def in_progress(folder: Path, settings: Json, overwrite: bool, reuse: bool) -> Iterator[Progress]:
     """`settings` are all that the outputs depend on. Writing the report ends the run."""
     check_can_start(folder, overwrite)
-    with _locked(folder):
-        earlier = _unfinished_settings(folder)
+    with locked(folder, f"{DECODED}/lock", "--out"):
+        earlier = unfinished_settings(folder)
         if earlier not in (None, settings) and not overwrite and _stores(folder):
             differing = [key for key in settings if (earlier or {}).get(key) != settings[key]]
             raise InputError(
@@ -69,7 +66,7 @@ def in_progress(folder: Path, settings: Json, overwrite: bool, reuse: bool) -> I
             )
         if earlier != settings and not reuse:
             _remove(_stores(folder))
-        write_text(folder / UNFINISHED, strict_json.dumps(settings, indent=2) + "\n")
+        write_object(folder / UNFINISHED, settings)
         progress, stored_before = Progress(folder, reuse), _stored_bytes(folder)
         try:
             yield progress
@@ -82,29 +79,7 @@ def in_progress(folder: Path, settings: Json, overwrite: bool, reuse: bool) -> I
         _remove(_stores(folder) - progress.in_use)
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Leaves no folder of its own making behind, where a run wrote nothing."""
-    made = [place for place in (folder / DECODED, folder) if not place.exists()]
-    (folder / DECODED).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / DECODED / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"another process is writing to {folder}. Wait for it, or choose another --out."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-        with suppress(OSError):
-            Path(lock.lock_file).unlink(missing_ok=True)
-            for place in made:
-                place.rmdir()
-
-
-def _unfinished_settings(folder: Path) -> Json | None:
+def unfinished_settings(folder: Path) -> Json | None:
     try:
         return dict(json.loads((folder / UNFINISHED).read_bytes()))
     except FileNotFoundError:

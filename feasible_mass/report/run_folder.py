@@ -7,11 +7,13 @@ from pathlib import Path
 
 from feasible_mass import strict_json
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.files import check_output_folder, write_records, write_text
+from feasible_mass.data.files import check_output_folder, write_object, write_records, write_text
 from feasible_mass.errors import notice
 from feasible_mass.records import Json, Sample
 from feasible_mass.report.draw import markdown, print_sections
+from feasible_mass.report.gate_section import gate_section
 from feasible_mass.report.tables import sections
+from feasible_mass.scoring.gate import Gate
 from feasible_mass.scoring.results import ScoredSet, build_results
 
 RESULTS, SAMPLES, TABLE, EXAMPLES = "results.json", "samples.jsonl", "table.md", "examples"
@@ -23,15 +25,22 @@ def check_run_folder(folder: Path, overwrite: bool) -> None:
 
 
 def report_run(
-    folder: Path, scored_sets: list[ScoredSet], provenance: Json, libraries: tuple[str, ...] = ()
-) -> None:
-    """Write the run's folder, and print its tables."""
+    folder: Path,
+    scored_sets: list[ScoredSet],
+    provenance: Json,
+    gate: Gate | None,
+    libraries: tuple[str, ...] = (),
+) -> bool:
+    """Write the run's folder, and print its tables. False if it fails the gate."""
     stamp = {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {name: version(name) for name in ("feasible-mass", "jsonschema", *libraries)},
     }
     results = build_results(scored_sets, stamp | provenance)
     drawn = sections(results)
+    if gate:
+        results["gate"] = gate.verdict(scored_sets, results["cells"])
+        drawn.append(gate_section(results["gate"]))
     _remove_earlier_examples(folder)
     for scored in scored_sets:
         examples = map(as_record, scored.data.examples)
@@ -41,10 +50,11 @@ def report_run(
         (_record(scored.data.name, sample) for scored in scored_sets for sample in scored.samples),
     )
     write_text(folder / TABLE, markdown(drawn))
-    write_text(folder / RESULTS, strict_json.dumps(results, indent=2) + "\n")
+    write_object(folder / RESULTS, results)
     (folder / UNFINISHED).unlink(missing_ok=True)
     print_sections(drawn)
     notice(f"\nThe results are in {folder}.")
+    return not gate or results["gate"]["passed"]
 
 
 def _remove_earlier_examples(folder: Path) -> None:

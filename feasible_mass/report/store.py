@@ -28,7 +28,10 @@ class Store:
                     yield record["key"], Decoded(*traces, _array("d", record["reference_log_z"]))
 
     def add(self, key: str, decoded: Decoded) -> None:
-        line = strict_json.dumps({"key": key} | asdict(decoded)).encode() + b"\n"
+        self.add_line(as_line(key, decoded))
+
+    def add_line(self, text: str) -> None:
+        line = text.encode() + b"\n"
         with self.path.open("a+b") as file:
             file.seek(max(file.tell() - 1, 0))
             cut_short = file.read(1) not in (b"", b"\n")
@@ -41,6 +44,10 @@ class Store:
                 self.add(key, decoded)
                 taken.add(key)
         return taken
+
+
+def as_line(key: str, decoded: Decoded) -> str:
+    return strict_json.dumps({"key": key} | asdict(decoded))
 
 
 def _trace(record: Json) -> Trace:

@@ -49,21 +49,22 @@ def _section(results: Json, data: Json) -> Section:
         return [entry for entry in results[key] if wanted <= entry.items()]
 
     cells = entries("cells")
-    parts: list[Table | str] = [_settings(data), _rates(cells, _RATES | {"cut": "Cut %"})]
+    parts: list[Table | str] = [settings_line(data), rates_table(cells, _RATES | {"cut": "Cut %"})]
+    parts[1:1] = _quantization_note(results.get("models", []))
     if data["tool_choice"] == "auto":
-        parts.append(_rates(cells, _CALL_RATES))
+        parts.append(rates_table(cells, _CALL_RATES))
     parts += [*_reference_note(cells[0]), _errors(cells)]
     if constrained := [c for c in cells if c["tax_n"] or c["rescued"] is not None]:
         parts += [_mass(constrained), _mass_note(constrained, data)]
     for verdict in entries("verdicts"):
         model = verdict["model"]
         interactions = entries("interaction", model=model, metric="accuracy")
-        parts.append(_contrasts(verdict, entries("gains", model=model), interactions))
+        parts.append(contrasts_table(verdict, entries("gains", model=model), interactions))
         parts += verdict["sentences"]
     return Section(data["name"], parts)
 
 
-def _settings(data: Json) -> str:
+def settings_line(data: Json) -> str:
     sampled = f" of {data['n_eligible']}" if data["n"] < data["n_eligible"] else ""
     aside = f", {len(data['set_aside'])} set aside" if data["set_aside"] else ""
     aside += f", {len(data['skipped'])} rows skipped" if data["skipped"] else ""
@@ -81,7 +82,12 @@ def _settings(data: Json) -> str:
     )
 
 
-def _rates(cells: list[Json], columns: dict[str, str]) -> Table:
+def _quantization_note(models: list[Json]) -> list[str]:
+    bits = [f"{m['name']} in {q['bits']} bits" for m in models if (q := m.get("quantization"))]
+    return [f"Quantised base weights: {', '.join(bits)}."] if bits else []
+
+
+def rates_table(cells: list[Json], columns: dict[str, str]) -> Table:
     def rate(cell: Json, key: str) -> str:
         if cell[key] is None:
             return "-"
@@ -129,7 +135,7 @@ def _mass_note(cells: list[Json], data: Json) -> str:
     return note
 
 
-def _contrasts(verdict: Json, gains: list[Json], interactions: list[Json]) -> Table:
+def contrasts_table(verdict: Json, gains: list[Json], interactions: list[Json]) -> Table:
     def row(label: str, contrast: Json, scale: int = 100, digits: int = 1) -> list[str]:
         if contrast["estimate"] is None:
             return [label, "not estimable", "-"]

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from feasible_mass import strict_json
+from feasible_mass.data.credit import credit_for
 from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
 from feasible_mass.data.survey import Survey
 from feasible_mass.decode import models
-from feasible_mass.decode.schema_grammar import accepts
+from feasible_mass.decode.grammars import Grammars
+from feasible_mass.decode.schema_grammar import accepts, check_schemas_compile
 from feasible_mass.errors import InputError, located, notice
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.spelling import spelled
-from feasible_mass.records import Example, Json
+from feasible_mass.records import CallRules, Example, Json
+from feasible_mass.training.development import Development, divide
 from feasible_mass.training.rows import training_row
 
 FINDINGS_FILE = "data.findings.jsonl"
@@ -27,61 +30,104 @@ class TrainingData:
     call_format: CallFormat
     max_length: int | None
     findings: list[Finding]
+    credit: list[str]
     examples: int = 0
     rows: list[Json] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)  # the overlong ones too
+    has_parallel_calls: bool = False
+    development: Development | None = None
 
     def add(self, example: Example, findings: list[Finding]) -> None:
-        """A row that cannot be trained on whole is left out, never cut."""
         self.examples += 1
         self.findings += findings
-        if not any(finding.kind in _LEFT_OUT for finding in findings):
-            self.findings += [Finding(example.source, example.id, *f) for f in self._add(example)]
+        if row := self._row(example, findings):
+            self.rows.append(row)
+            self.has_parallel_calls |= len(example.calls) > 1
+            self.findings += _outside_grammar(example)
+
+    def set_development(self, examples: list[Example], config: Json) -> None:
+        parallel = config["parallel_tool_calls"]
+        if parallel is None:
+            parallel = any(len(example.calls) > 1 for example in examples)
+        rules, rows, grammars = CallRules(config["tool_choice"], parallel), [], []
+        survey, lengths = Survey(), list(self.lengths)
+        for example in examples:
+            faults = [each for each in survey.findings(example) if each.kind in _LEFT_OUT]
+            self.findings += faults
+            if row := self._row(example, faults):
+                check_schemas_compile([example])
+                rows.append(row)
+                grammars.append(self.call_format.grammar(example, rules) if example.calls else None)
+        if not rows:
+            last = self.findings[-1]
+            raise InputError(
+                f"no example of the development split can be used. {last.source}: {last.reason}. "
+                "Name other `dev_data`, or raise `dev_size`."
+            )
+        compiler = Grammars(self.call_format, self.source.vocab_size)
+        self.development, self.lengths = Development(rows, grammars, compiler), lengths
 
     def report(self, shown: int | None) -> list[str]:
         median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
+        held = (
+            f" Another {len(self.development.rows)} are for development."
+            if self.development
+            else ""
+        )
         return [
-            f"{len(self.rows)} of {self.examples} examples can be trained on.",
+            f"{len(self.rows)} of {self.examples} examples can be trained on.{held}",
             f"Tokens: median {median}, 95th percentile {high}, longest {longest}. "
             f"The limit is {self.max_length}.",
             *summary(self.findings, shown),
         ]
 
-    def _add(self, example: Example) -> Iterator[tuple[str, str]]:
+    def _row(self, example: Example, findings: list[Finding]) -> Json | None:
+        """A row that cannot be trained on whole is left out, never cut."""
+        if any(finding.kind in _LEFT_OUT for finding in findings):
+            return None
         try:
             row = training_row(example, self.call_format)
         except InputError as error:
-            yield "refused_by_template", str(error).removeprefix(f"{example.source}: ")
-            return
-        self.lengths.append(length := len(row["input_ids"]))
-        if self.max_length is not None and length > self.max_length:
-            yield "too_long", f"{length} tokens, against {self.max_length}"
-            return
-        self.rows.append(row)
-        for call in example.calls:
-            schema = example.schemas[call.name]
-            text = strict_json.dumps(spelled(call.arguments, schema))
-            with located(f"{example.source}: tool {call.name!r}"):
-                if not accepts(schema, text):
-                    yield "outside_grammar", f"{call.name}: {text}"
+            fault = "refused_by_template", str(error).removeprefix(f"{example.source}: ")
+        else:
+            self.lengths.append(length := len(row["input_ids"]))
+            if self.max_length is None or length <= self.max_length:
+                return row
+            fault = "too_long", f"{length} tokens, against {self.max_length}"
+        self.findings.append(Finding(example.source, example.id, *fault))
+        return None
+
+
+def _outside_grammar(example: Example) -> Iterator[Finding]:
+    for call in example.calls:
+        schema = example.schemas[call.name]
+        text = strict_json.dumps(spelled(call.arguments, schema))
+        with located(f"{example.source}: tool {call.name!r}"):
+            if not accepts(schema, text):
+                yield Finding(example.source, example.id, "outside_grammar", f"{call.name}: {text}")
 
 
 def check_training_data(config: Json) -> TrainingData:
     """Loads a tokenizer, but no weights."""
-    if not config["dataset_name"]:
+    if not (names := config["dataset_name"]):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
     loader = Loader(config["tools"], "train")
-    examples = [example for name in config["dataset_name"] for example in loader.examples(name)]
+    examples = [example for name in names for example in loader.examples(name)]
     source = models.find_model(config["model_name_or_path"], config["model_revision"])
     if source.adapter:
         raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
     limit = min(filter(None, (config["max_length"], source.context_length)), default=None)
-    data = TrainingData(source, models.load_call_format(source), limit, loader.skipped)
-    survey = Survey(_evaluation_examples(config))
+    credit = credit_for(names, (example.id for example in examples))
+    data = TrainingData(source, models.load_call_format(source), limit, loader.skipped, credit)
+    evaluation = list(_evaluation_examples(config))
+    examples, held = divide(examples, evaluation, config)
+    survey = Survey(evaluation)
     for example in examples:
         data.add(example, survey.findings(example))
     if not data.rows:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
+    if held:
+        data.set_development(held, config)
     return data
 
 
@@ -100,5 +146,5 @@ def _why_none(data: TrainingData) -> str:
             f"against a limit of {data.max_length}. Raise --max_length, or offer fewer tools."
         )
     first = next(finding for finding in data.findings if finding.kind in _LEFT_OUT)
-    remedy = "Add references, or run `feasible-mass draft`." if first.kind == _LEFT_OUT[0] else ""
+    remedy = "Add references, or run `feasible-mass draft`." if first.kind == "no_reference" else ""
     return f"{first.source}: {first.reason}. {remedy or 'Correct that.'}"

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from trl import ModelConfig, SFTConfig, TrlParser
 
-from feasible_mass.config import PipelineArguments, check_keys, read_config
+from feasible_mass.config import NO_TOKEN_IN_A_CONFIG, PipelineArguments, check_keys, read_config
 from feasible_mass.errors import InputError, located
 from feasible_mass.records import Json
 
@@ -15,18 +15,19 @@ _GROUPS = (PipelineArguments, ModelConfig, SFTConfig)
 _DEFAULTS: Json = {
     "use_peft": True,
     "lora_target_modules": ["all-linear"],
-    "save_strategy": "no",
+    "save_steps": None,
+    "eval_strategy": None,
 }
 # TRL accepts these keys, but a change to one would be ignored here, or would spoil the labels.
 _FIXED_KEYS = (
     *("packing", "padding_free", "completion_only_loss", "loss_type", "label_smoothing_factor"),
     *("chat_template_path", "eos_token", "dataset_kwargs", "dataset_text_field", "truncation_mode"),
-    *("model_init_kwargs", "trust_remote_code", "load_in_4bit", "load_in_8bit", "use_peft"),
-    *("push_to_hub", "hub_token", "eval_strategy", "router_aux_loss_coef", "shuffle_dataset"),
+    *("model_init_kwargs", "trust_remote_code", "use_peft", "router_aux_loss_coef"),
+    "shuffle_dataset",
 )
 _POSITIVE_KEYS = (
     *("max_new_tokens", "decode_batch_size", "decode_batch_tokens"),
-    *("max_length", "lora_r", "num_train_epochs"),
+    *("dev_size", "max_length", "lora_r", "num_train_epochs"),
     *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate"),
 )
 
@@ -72,7 +73,9 @@ def read_recipe(config: str, flags: list[str]) -> Recipe:
 
     values = vars(parsed)
     _check_values(values, defaults)
-    return Recipe(values, {k: v for k, v in values.items() if v != library_defaults[k]})
+    unset = {key for key, value in _DEFAULTS.items() if value is None is values[key]}
+    chosen = {k: v for k, v in values.items() if v != library_defaults[k] or k in _DEFAULTS}
+    return Recipe(values, {key: value for key, value in chosen.items() if key not in unset})
 
 
 def _as_flag(key: str, value: Any) -> list[str]:
@@ -87,6 +90,8 @@ def _check_values(values: Json, defaults: Json) -> None:
     for key in ("model_name_or_path", "output_dir"):
         if not values[key]:
             raise InputError(f"`{key}` is not set. Add it to the config, or pass --{key}.")
+    if values["hub_token"]:
+        raise InputError(NO_TOKEN_IN_A_CONFIG)
     for key in _FIXED_KEYS:
         if values[key] != defaults[key] and (key, values[key]) != ("completion_only_loss", True):
             raise InputError(f"`{key}` is a key of TRL's that is not supported here. Remove it.")

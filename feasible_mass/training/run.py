@@ -1,110 +1,160 @@
 """One training run, from a recipe to an adapter's folder."""
 
-import os
+import shutil
+from dataclasses import asdict, replace
+from hashlib import sha256
 from pathlib import Path
 
-import psutil
-import torch
 import yaml
 from datasets import Dataset
-from trl import ModelConfig, SFTConfig, get_peft_config
+from trl import ModelConfig, get_peft_config
 
-from feasible_mass import strict_json
-from feasible_mass.data.files import write_text
+from feasible_mass.config import MARK_KEYS
+from feasible_mass.data.files import write_object, write_text
 from feasible_mass.data.findings import SHOWN, write_findings
 from feasible_mass.decode import models
+from feasible_mass.decode.quantization import Quantization, check_installed
 from feasible_mass.errors import InputError, first_line, notice
-from feasible_mass.formats.call_format import SETTINGS_FILE, CallFormat
+from feasible_mass.formats.adapter_settings import (
+    ADAPTER_FILE,
+    RESOLVED_CONFIG_FILE,
+    SETTINGS_FILE,
+    shippable_files,
+)
 from feasible_mass.records import Json
+from feasible_mass.training.arguments import precision, saves_only_to_resume, trainer_arguments
 from feasible_mass.training.check import FINDINGS_FILE, check_training_data
 from feasible_mass.training.recipe import Recipe
+from feasible_mass.training.resume import Checkpoints, checkpoints
 from feasible_mass.training.trainer import TargetTrainer
 
-RESOLVED_CONFIG_FILE = "resolved_config.yaml"
-_CHECKPOINTING_KEYS = ("activation_checkpointing", "gradient_checkpointing")
+# How the keys begin that may change when a run resumes. The model, the rows and the global batch
+# are compared as such.
+_FREE_KEYS = (
+    *("log", "report_to", "run_name", "disable_tqdm", "save_", "eval_", "dev_", "hub_", "push_"),
+    *("output_dir", "resume_", "model_", "dataset_name", "data_credit", "tools", "per_device_"),
+    *("gradient_accumulation_", "gradient_checkpointing", "activation_", "dataloader_num_"),
+    *("decode_", "max_new_tokens", *MARK_KEYS),
+)
 
 
-def train_adapter(recipe: Recipe) -> None:
-    hardware = _hardware(recipe.values)
-    model_config = recipe.group(ModelConfig, dtype=hardware["dtype"])
-    arguments = recipe.group(
-        SFTConfig,
-        use_cpu=hardware["use_cpu"],
-        bf16=hardware["bf16"],
-        # Unset, TRL turns this on, which only slows a small model down.
-        activation_checkpointing=any(recipe.values[key] for key in _CHECKPOINTING_KEYS),
-        assistant_only_loss=False,  # the labels see to that
-        dataset_kwargs={"skip_prepare_dataset": True},
-    )
-    if (checkpoint := arguments.resume_from_checkpoint) and not Path(checkpoint).is_dir():
-        raise InputError(f"resume_from_checkpoint: {checkpoint} is no folder. Name a checkpoint-*.")
-    data = check_training_data(recipe.values)
-    source, call_format, rows = data.source, data.call_format, Dataset.from_list(data.rows)
-    if arguments.process_index == 0:
-        notice("\n".join(data.report(SHOWN)))
-    if arguments.max_steps > 0:
-        _report_step_limit(arguments, len(rows))
+class Training:
+    """Everything that can fail without weights fails before `run`."""
 
-    if arguments.use_cpu and arguments.world_size == 1:
-        _use_every_core()
-    model = models.load_base(source, hardware["dtype"], model_config.attn_implementation)
-    peft_config = get_peft_config(model_config)
-    peft_config.revision = source.revision
-    try:
-        trainer = TargetTrainer(
-            model,
-            arguments,
-            train_dataset=rows,
-            processing_class=call_format.tokenizer,
-            peft_config=peft_config,
+    def __init__(self, recipe: Recipe) -> None:
+        self._values = values = recipe.values
+        self.folder = Path(values["output_dir"]).expanduser()
+        self._precision = chosen = precision(values)
+        check_installed(quantization := Quantization.of(values))
+        self._model_config = recipe.group(ModelConfig, dtype=chosen["dtype"])
+        self._arguments = trainer_arguments(recipe, chosen["use_cpu"], chosen["bf16"])
+        self._data = check_training_data(values)
+        self._source = replace(self._data.source, quantization=quantization)
+        credit = list(dict.fromkeys([*values["data_credit"], *self._data.credit]))
+        self._resolved = recipe.chosen | chosen | ({"data_credit": credit} if credit else {})
+        self._check_best_metric()
+        notice("\n".join(self._data.report(SHOWN)))
+        if self._arguments.max_steps > 0:
+            self._report_step_limit()
+
+    def run(self, overwrite: bool) -> None:
+        passing = saves_only_to_resume(self._values)
+        limit = 1 if passing else self._values["save_total_limit"]
+        kept = Checkpoints(self.folder, self._settings(), limit, self._describe)
+        with kept.run(self._arguments, overwrite) as checkpoint:
+            earlier = (
+                set(checkpoints(self.folder)) if self._arguments.resume_from_checkpoint else ()
+            )
+            trainer = self._trainer()
+            trainer.add_callback(replace(kept, limit=None) if passing and earlier else kept)
+            if checkpoint:
+                notice(f"Resuming from {checkpoint}.")
+            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+            self._save(trainer)
+        if passing and self._arguments.should_save:
+            for checkpoint in checkpoints(self.folder):
+                if checkpoint not in earlier:
+                    shutil.rmtree(checkpoint)
+
+    @property
+    def _global_batch(self) -> int:
+        each = self._arguments.train_batch_size * self._arguments.gradient_accumulation_steps
+        return each * self._arguments.world_size
+
+    def _report_step_limit(self) -> None:
+        steps, rows = self._arguments.max_steps, len(self._data.rows)
+        seen = steps * self._global_batch
+        notice(
+            f"max_steps, {steps}, draws up to {seen} of them ({seen / rows:.2f} epochs). "
+            "To go by num_train_epochs instead, pass --max_steps -1."
         )
-    except (ValueError, RuntimeError, ImportError) as error:
-        raise InputError(
-            f"the config does not suit this model or machine: {first_line(error)}"
-        ) from None
-    trainer.train(resume_from_checkpoint=checkpoint)
-    if trainer.is_world_process_zero():
-        write_findings(Path(arguments.output_dir) / FINDINGS_FILE, data.findings)
-        _save(trainer, call_format, recipe, recipe.chosen | hardware)
 
+    def _check_best_metric(self) -> None:
+        name = (self._arguments.metric_for_best_model or "loss").removeprefix("eval_")
+        development = self._data.development
+        taxed = development and any(development.row_grammars)
+        if name not in (known := ("loss", "tax", "mean_z") if taxed else ("loss",)):
+            raise InputError(f"`metric_for_best_model` is {name!r}. Use {' or '.join(known)}.")
+        if name == "tax" and self._values["greater_is_better"] is None:
+            self._arguments.greater_is_better = False
 
-def _hardware(values: Json) -> Json:
-    """TRL turns bfloat16 on by default, even on CPU. Here it is on only where a GPU has it."""
-    device = models.best_device(values["use_cpu"])
-    for key in ("bf16", "fp16"):
-        if values[key] and device == "cpu":
-            raise InputError(f"`{key}` needs a GPU. On CPU, pass --{key} false.")
-    bf16 = values["bf16"]
-    if bf16 is None:
-        bf16 = device == "cuda" and not values["fp16"] and torch.cuda.is_bf16_supported(False)
-    dtype = models.weight_dtype(values["dtype"], device)
-    return {"use_cpu": device == "cpu", "bf16": bf16, "dtype": dtype}
+    def _settings(self) -> Json:
+        """All that the weights depend on."""
+        rows = sha256()
+        for row in self._data.rows:
+            rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
+        return {
+            "model": models.fingerprints({"": self._source})[""],
+            "training rows": rows.hexdigest(),
+            "global batch": self._global_batch,
+        } | {key: value for key, value in self._resolved.items() if not key.startswith(_FREE_KEYS)}
 
+    def _trainer(self) -> TargetTrainer:
+        config, arguments = self._model_config, self._arguments
+        model = models.load_base(
+            self._source,
+            self._precision["dtype"],
+            arguments.device.type,
+            config.attn_implementation,
+            config.bnb_4bit_quant_storage,
+        )
+        peft_config = get_peft_config(config)
+        peft_config.revision = self._source.revision
+        try:
+            return TargetTrainer(
+                model,
+                arguments,
+                train_dataset=Dataset.from_list(self._data.rows),
+                processing_class=self._data.call_format.tokenizer,
+                peft_config=peft_config,
+                development=self._data.development,
+            )
+        except (ValueError, RuntimeError, ImportError) as error:
+            raise InputError(
+                f"the config does not suit this model or machine: {first_line(error)}"
+            ) from None
 
-def _report_step_limit(arguments: SFTConfig, rows: int) -> None:
-    batch = arguments.train_batch_size * arguments.gradient_accumulation_steps
-    seen = arguments.max_steps * batch * arguments.world_size
-    notice(
-        f"max_steps, {arguments.max_steps}, draws up to {seen} of them ({seen / rows:.2f} epochs). "
-        "To go by num_train_epochs instead, pass --max_steps -1."
-    )
+    def _describe(self, folder: Path) -> None:
+        quantization = self._source.quantization
+        settings = {key: self._values[key] for key in ("tool_choice", "parallel_tool_calls")}
+        settings["trained_on_parallel_calls"] = self._data.has_parallel_calls
+        settings["quantization"] = quantization and asdict(quantization)
+        write_object(folder / SETTINGS_FILE, self._data.call_format.settings() | settings)
+        write_text(
+            folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(self._resolved, allow_unicode=True)
+        )
 
-
-def _use_every_core() -> None:
-    """`accelerate launch` sets OMP_NUM_THREADS to 1 where it was unset, which suits a GPU only."""
-    launched = "ACCELERATE_MIXED_PRECISION" in os.environ
-    if launched and os.environ.get("OMP_NUM_THREADS") == "1":
-        cores = psutil.cpu_count(logical=False) or 1
-        if hasattr(os, "sched_getaffinity"):
-            cores = min(cores, len(os.sched_getaffinity(0)))
-        torch.set_num_threads(cores)
-
-
-def _save(trainer: TargetTrainer, call_format: CallFormat, recipe: Recipe, resolved: Json) -> None:
-    folder = Path(trainer.args.output_dir)
-    rules = {key: recipe.values[key] for key in ("tool_choice", "parallel_tool_calls")}
-    write_text(folder / SETTINGS_FILE, strict_json.dumps(call_format.settings() | rules, 2) + "\n")
-    write_text(folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(resolved, allow_unicode=True))
-    call_format.tokenizer.save_pretrained(folder)
-    trainer.save_state()
-    trainer.model.save_pretrained(folder)  # last, because it marks the run as finished
+    def _save(self, trainer: TargetTrainer) -> None:
+        """An earlier adapter stays whole until the new one is."""
+        staged = self.folder / "adapter.partial"
+        trainer.save_model(str(staged))  # in every process, because FSDP gathers the shards
+        if not self._arguments.should_save:
+            return
+        (self.folder / ADAPTER_FILE).unlink(missing_ok=True)
+        write_findings(self.folder / FINDINGS_FILE, self._data.findings)
+        self._describe(self.folder)
+        trainer.save_state()
+        # The adapter's config comes last, because it marks the adapter as finished.
+        for path in sorted(shippable_files(staged), key=lambda path: path.name == ADAPTER_FILE):
+            path.replace(self.folder / path.name)
+        shutil.rmtree(staged)

@@ -3,14 +3,33 @@
 from typing import Any
 
 import torch
+from datasets import Dataset, concatenate_datasets
 from torch import Tensor
+from transformers.trainer_pt_utils import LengthGroupedSampler
 from trl import SFTTrainer
 
-from feasible_mass.training.rows import IGNORED
+from feasible_mass.training.development import Development, metrics_of
+from feasible_mass.training.order import FILLER, EpochOrder
+from feasible_mass.training.rows import IGNORED, target_logits
 
 
 class TargetTrainer(SFTTrainer):
     """The same cross-entropy as TRL's fused head, which skips the prompt only on a GPU."""
+
+    def __init__(self, *args: Any, development: Development | None = None, **kwargs: Any) -> None:
+        rows = Dataset.from_list(development.rows) if development else None
+        super().__init__(*args, eval_dataset=rows, **kwargs)
+        self._development = development
+        self._rows: Dataset = self.train_dataset
+        self._balances_itself = self.args.train_sampling_strategy == "batch_rebalance"
+        self._round_size = 1
+        if self.args.world_size > 1 and not (
+            self._balances_itself or self.args.dataloader_drop_last
+        ):
+            self._round_size = self.args.train_batch_size * self.args.world_size
+            self.train_dataset: Dataset = concatenate_datasets(
+                [self._rows, Dataset.from_list([FILLER])]
+            )
 
     def compute_loss(
         self,
@@ -21,18 +40,39 @@ class TargetTrainer(SFTTrainer):
     ) -> Any:
         if self.args.device.type != "cpu" or self.aux_loss_enabled or return_outputs:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        # One row fills a CPU's matmuls, so a batch would add nothing but its padding.
         rows = zip(inputs["input_ids"], inputs["labels"], inputs["attention_mask"], strict=True)
-        loss = sum(_row_loss(model, ids[real > 0], labels[real > 0]) for ids, labels, real in rows)
+        targets = (
+            target_logits(model, ids[real > 0], labels[real > 0]) for ids, labels, real in rows
+        )
+        loss = sum(torch.nn.functional.cross_entropy(*each, reduction="sum") for each in targets)
         if num_items_in_batch is None:
-            return loss / (inputs["labels"][:, 1:] != IGNORED).sum()
-        # The count then covers all processes, whose gradients are averaged, not summed.
-        processes = self.accelerator.num_processes if self.args.average_tokens_across_devices else 1
-        return loss * processes / num_items_in_batch
+            num_items_in_batch = (inputs["labels"][:, 1:] != IGNORED).sum()
+        elif self.args.average_tokens_across_devices:
+            # The count then covers all processes, whose gradients are averaged, not summed.
+            loss *= self.accelerator.num_processes
+        return loss / num_items_in_batch.clamp(min=1)
 
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        """On the development split."""
+        assert self._development
+        self.model.eval()
+        place = self.args.device, self.args.process_index, self.args.world_size
+        sums = self.accelerator.reduce(self._development.sums(self.model, *place), "sum")
+        metrics = {f"eval_{name}": value for name, value in metrics_of(sums).items()}
+        self.log(metrics)
+        handler = self.callback_handler
+        self.control: Any = handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
 
-def _row_loss(model: torch.nn.Module, token_ids: Tensor, labels: Tensor) -> Tensor:
-    """One row fills a CPU's matmuls, so a batch would add nothing but its padding."""
-    labels = labels[1:]  # position t predicts token t + 1
-    positions = (labels != IGNORED).nonzero()[:, 0]
-    logits = model(input_ids=token_ids[None, :-1], use_cache=False, logits_to_keep=positions).logits
-    return torch.nn.functional.cross_entropy(logits[0], labels[positions], reduction="sum")
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """TRL would write one, over any README.md, with each checkpoint. `push` writes ours."""
+
+    def _get_train_sampler(self, _: Dataset | None = None) -> torch.utils.data.Sampler[int]:
+        sampler = super()._get_train_sampler(self._rows)
+        if self._balances_itself:
+            return sampler
+        if isinstance(sampler, LengthGroupedSampler):
+            sampler.batch_size *= self.args.world_size
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return EpochOrder(sampler, seed, lambda: int(self.state.epoch or 0), self._round_size)

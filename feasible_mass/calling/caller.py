@@ -1,0 +1,62 @@
+"""An adapter or a model, ready to call tools from Python."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from threading import Lock
+
+from feasible_mass.calling.reply import Reply, Tool, prompt_of, reply_of
+from feasible_mass.decode import hardware, models
+from feasible_mass.decode.cells import Task
+from feasible_mass.decode.engines import engine_for
+from feasible_mass.decode.grammars import Grammars
+from feasible_mass.decode.greedy import decode
+from feasible_mass.errors import InputError
+from feasible_mass.formats.adapter_settings import call_rules
+from feasible_mass.records import Json, ToolChoice
+
+
+class ToolCaller:
+    """Decodes greedily under the grammar, as `compare`'s constrained cell does.
+
+    `model` is the folder or Hub id of an adapter, a checkpoint, an export or a chat model. An
+    adapter gets the base that it was trained on, in 4 or 8 bits if it was.
+    """
+
+    def __init__(
+        self, model: str | os.PathLike[str], *, dtype: str = "float32", use_cpu: bool = False
+    ) -> None:
+        device = hardware.best_device(use_cpu)
+        dtype = hardware.weight_dtype(dtype, device)
+        self._source = source = models.find_model(os.fspath(model))
+        self._format = models.load_call_format(source)
+        self._grammars = Grammars(self._format, source.vocab_size)
+        self._engine = engine_for(models.load_for_decoding(source, dtype, device), 1, 1)
+        self._lock = Lock()  # the engine holds the cache of one request
+
+    def __call__(
+        self,
+        messages: Sequence[Json],
+        tools: Sequence[Tool],
+        *,
+        tool_choice: ToolChoice | None = None,
+        parallel_tool_calls: bool | None = None,
+        max_new_tokens: int = 256,
+    ) -> Reply:
+        """The assistant's next turn. The two call settings default to the adapter's."""
+        if max_new_tokens < 1:
+            raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
+        rules = call_rules(self._source.settings, tool_choice, parallel_tool_calls)
+        with self._lock:
+            example = prompt_of(messages, tools)
+            job = Task(example, self._format, rules, max_new_tokens).job
+            if (context := self._source.context_length) and len(
+                job.prompt
+            ) + max_new_tokens > context:
+                raise InputError(
+                    f"a prompt of {len(job.prompt)} tokens and {max_new_tokens} new ones exceed "
+                    f"the model's context, {context}. Shorten it, or lower max_new_tokens."
+                )
+            jobs = [replace(job, with_free_path=False)]
+            ((_, decoded),) = decode(jobs, self._engine, self._grammars)
+            return reply_of(example, decoded.constrained, self._format, rules)

@@ -1,0 +1,81 @@
+"""A constrained output as a program wants it: parsed, judged, and with its feasible mass."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import exp
+from typing import Any
+
+from transformers.utils import get_json_schema
+
+from feasible_mass.data.chat import read_prompt
+from feasible_mass.data.survey import ToolSurvey
+from feasible_mass.decode.schema_grammar import check_schemas_compile
+from feasible_mass.errors import InputError, notice_once
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.records import (
+    CONSTRAINED,
+    Call,
+    CallRules,
+    Example,
+    FinishReason,
+    Json,
+    Output,
+    Trace,
+)
+from feasible_mass.scoring.judge import judge
+
+Tool = Json | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`calls` is empty for a plain reply, and for an output that is not valid."""
+
+    calls: list[Call]
+    text: str
+    valid: bool
+    problem: str | None
+    finish_reason: FinishReason
+    token_ids: list[int]
+    log_z: list[float]
+
+    @property
+    def z(self) -> list[float]:
+        """Z_t for each token, the stop token included."""
+        return [exp(value) for value in self.log_z]
+
+    @property
+    def tax(self) -> float:
+        """The sum of −log Z_t, in nats."""
+        return abs(sum(self.log_z))
+
+
+def prompt_of(messages: Sequence[Json], tools: Sequence[Tool]) -> Example:
+    """Read as data files are. A function stands for the schema that `transformers` gives it."""
+    if isinstance(tools, list | tuple):
+        tools = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
+    try:  # a copy, because lists of tools are cached by identity
+        record = json.loads(json.dumps({"messages": messages, "tools": tools}))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the messages or tools are not JSON ({error}). Pass dicts.") from None
+    example = read_prompt(record, "the request")
+    check_schemas_compile([example])
+    for finding in ToolSurvey().findings(example):
+        notice_once(f"The grammar cannot enforce this rule: {finding.reason}")
+    return example
+
+
+def reply_of(example: Example, trace: Trace, call_format: CallFormat, rules: CallRules) -> Reply:
+    text, syntax = call_format.text(list(trace.token_ids)), call_format.syntax
+    output = Output("", CONSTRAINED, text, trace.finish_reason)
+    verdict = judge(example, output, syntax, rules.tool_choice)
+    return Reply(
+        syntax.parse(text) if verdict.valid else [],
+        text,
+        verdict.valid,
+        verdict.problem,
+        trace.finish_reason,
+        list(trace.token_ids),
+        list(trace.log_z or ()),
+    )

@@ -1,0 +1,96 @@
+"""A gate: one cell held against thresholds, and pair by pair against an earlier run."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from feasible_mass.errors import InputError
+from feasible_mass.records import CONSTRAINED, Json, Sample
+from feasible_mass.scoring.intervals import rate_contrast
+from feasible_mass.scoring.results import ScoredSet
+
+_ROUNDING = 1e-12
+
+
+class Cell(NamedTuple):
+    model: str
+    decoding: str
+
+
+class Outcome(NamedTuple):
+    accuracy: bool
+    validity: bool
+
+
+class Earlier(NamedTuple):
+    run: str
+    cell: Cell
+    outcomes: dict[str, dict[str, Outcome]]  # by data file and id
+
+
+def gated_cell(cells: list[Cell], model: str | None, decoding: str | None) -> Cell:
+    """Unless told otherwise, the last model, and under the grammar if it was decoded so."""
+    model = model or cells[-1].model
+    own = [cell.decoding for cell in cells if cell.model == model]
+    cell = Cell(model, decoding or (CONSTRAINED if CONSTRAINED in own or not own else own[-1]))
+    if cell not in cells:
+        listed = ", ".join(" ".join(each) for each in cells)
+        raise InputError(f"there is no cell {' '.join(cell)} to gate. Name one of: {listed}.")
+    return cell
+
+
+@dataclass(frozen=True)
+class Gate:
+    cell: Cell
+    limits: dict[str, float]  # the least accuracy and validity, and the most tax
+    earlier: Earlier | None
+    max_drop: float
+
+    def verdict(self, scored_sets: list[ScoredSet], cells: list[Json]) -> Json:
+        """The entry `gate` of results.json."""
+        own = {c["data"]: c for c in cells if Cell(c["model"], c["decoding"]) == self.cell}
+        checks: list[Json] = []
+        for scored in scored_sets:
+            name = scored.data.name
+            samples = [
+                s for s in scored.samples if (s.output.model, s.output.decoding) == self.cell
+            ]
+            found = [*self._thresholds(own[name]), *self._changes(name, samples)]
+            checks += [{"data": name} | check for check in found]
+        earlier = self.earlier and {"run": self.earlier.run} | self.earlier.cell._asdict()
+        passed = all(check["passed"] for check in checks)
+        return {"passed": passed, **self.cell._asdict(), "baseline": earlier, "checks": checks}
+
+    def _thresholds(self, cell: Json) -> Iterator[Json]:
+        """A figure that could not be measured fails."""
+        for metric, limit in self.limits.items():
+            value, sign = cell[metric], -1 if metric == "tax" else 1
+            passed = value is not None and sign * (value - limit) >= -_ROUNDING
+            yield {"metric": metric, "kind": "threshold", "value": value, "limit": limit} | {
+                "passed": passed
+            }
+
+    def _changes(self, name: str, samples: list[Sample]) -> Iterator[Json]:
+        for at, metric in enumerate(Outcome._fields if self.earlier else ()):
+            assert self.earlier
+            paired = [s for s in samples if s.example.has_reference or metric == "validity"]
+            if not paired:
+                continue
+            before = [self.earlier.outcomes[name][s.example.id][at] for s in paired]
+            after = [Outcome(s.judgement.accurate, s.judgement.valid)[at] for s in paired]
+            clusters = [sample.example.cluster for sample in paired]
+            change = rate_contrast(np.array([after, before], dtype=float), (1, -1), clusters)
+            flips = [
+                (s, now) for s, then, now in zip(paired, before, after, strict=True) if then != now
+            ]
+            yield {
+                "metric": metric,
+                "kind": "change",
+                **asdict(change),
+                "limit": 0 - self.max_drop,
+                "passed": change.estimate >= -self.max_drop - _ROUNDING,
+                "broken": {s.example.id: s.judgement.error_kind for s, now in flips if not now},
+                "fixed": [sample.example.id for sample, now in flips if now],
+            }

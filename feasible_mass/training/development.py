@@ -1,0 +1,92 @@
+"""The development split: where it comes from, and its loss and tax during training."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from feasible_mass import strict_json
+from feasible_mass.data.load import Loader
+from feasible_mass.data.split import Split
+from feasible_mass.decode.grammars import Grammars
+from feasible_mass.errors import InputError, located, some_of
+from feasible_mass.mass.reference import log_feasible_mass
+from feasible_mass.records import Example, Json
+from feasible_mass.training.rows import target_logits
+
+_DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100
+
+
+def divide(
+    examples: list[Example], evaluation: list[Example], config: Json
+) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and those of the development split."""
+    if config["dev_data"] and config["dev_size"]:
+        raise InputError("`dev_data` and `dev_size` are both set. Keep one.")
+    if config["dev_data"]:
+        held = [e for n in config["dev_data"] for e in Loader(config["tools"], "dev").examples(n)]
+        _check_apart(held, evaluation, "`eval_data`, which must not steer training")
+        _check_apart(held, examples, "the training data")
+        return examples, held
+    if not config["dev_size"] and config["eval_strategy"] in (None, "no"):
+        return examples, []
+    size = config["dev_size"] or min(_DEFAULT_SHARE * len(examples), _DEFAULT_MOST)
+    if size >= len(examples):
+        raise InputError(f"`dev_size` is {size}, of {len(examples)} examples. Hold out fewer.")
+    split = Split("conversation")
+    for example in examples:
+        split.add(example)
+    with located("for a development split"):
+        marked = list(zip(examples, split.held_out(size / len(examples), seed=0), strict=True))
+    return [e for e, held in marked if not held], [e for e, held in marked if held]
+
+
+def _check_apart(held: list[Example], others: list[Example], name: str) -> None:
+    """A few prompts recur in any log. Where most do, the same data has been named twice."""
+    prompts = {_prompt(example) for example in others}
+    shared = [example.source for example in held if _prompt(example) in prompts]
+    if 2 * len(shared) > min(len(held), len(others) or len(held)):
+        raise InputError(
+            f"{len(shared)} examples of `dev_data` ({some_of(shared)}) are also in {name}. "
+            "Name other data, or hold some out with `dev_size`."
+        )
+
+
+def _prompt(example: Example) -> str:
+    return strict_json.digest([[m["content"] for m in example.messages], [*example.schemas]])
+
+
+@dataclass(frozen=True)
+class Development:
+    rows: list[Json]
+    row_grammars: list[Json | None]  # None for a plain reply, which pays no tax
+    grammars: Grammars
+
+    @torch.no_grad()
+    def sums(self, model: torch.nn.Module, device: torch.device, rank: int, ranks: int) -> Tensor:
+        """Over one process's share: the loss and its tokens; the tax, its tokens and outputs."""
+        sums = torch.zeros(5, device=device)
+        for start in range(0, len(self.rows), ranks):
+            # Shards of a model wait for each other, so a process with no row left repeats one.
+            number = min(start + rank, len(self.rows) - 1)
+            ids, labels = (
+                torch.tensor(v, device=device).long() for v in self.rows[number].values()
+            )
+            logits, target = target_logits(model, ids, labels)
+            if number != start + rank:
+                continue
+            sums[0] += torch.nn.functional.cross_entropy(logits.float(), target, reduction="sum")
+            sums[1] += len(target)
+            grammar = self.row_grammars[number]
+            masks = self.grammars.bitmask_along(grammar, target.tolist()) if grammar else None
+            if masks is not None:
+                sums[2] -= log_feasible_mass(logits, masks).sum()
+                sums[3] += len(target)
+                sums[4] += 1
+        return sums
+
+
+def metrics_of(sums: Tensor) -> dict[str, float]:
+    loss, tokens, tax, _, outputs = sums.tolist()
+    mean_z = (-sums[2] / sums[3]).exp().item()
+    return {"loss": loss / tokens} | ({"tax": tax / outputs, "mean_z": mean_z} if outputs else {})
