@@ -9,6 +9,7 @@ import torch
 from hypothesis import settings
 
 from feasible_mass.commands import main
+from tests.builders import OSLO, record, write_lines
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported, which TRL does
@@ -65,3 +66,15 @@ def tiny_folder(tmp_path_factory):
     from tests.tiny import save_tiny
 
     return save_tiny("smollm2", tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def adapter(tiny_folder, tmp_path_factory):
+    """A tiny model that has learned one call by heart, and its checkpoints. Never change it."""
+    folder = tmp_path_factory.mktemp("trained")
+    data = write_lines(folder / "secret-log.jsonl", [record("dev-easy-1", OSLO)])
+    flags = ["--model_name_or_path", tiny_folder, "--output_dir", folder / "adapter"]
+    flags += ["--dataset_name", data, "--max_length", 4096, "--use_cpu", "true", "--max_steps", 80]
+    flags += ["--learning_rate", 0.02, "--save_steps", 40, "--logging_steps", 40]
+    assert main(["train", *map(str, flags)]) == 0
+    return folder / "adapter"

@@ -19,6 +19,7 @@ FAMILIES = {  # TRL's name for the template: architecture, special tokens (end o
     "smollm2": ("llama", _CHATML, []),
     "qwen2_5": ("qwen2", _CHATML, _QWEN_TAGS),
     "qwen3": ("qwen3", _CHATML, _QWEN_TAGS),
+    "qwen3_instruct_2507": ("qwen3", _CHATML, _QWEN_TAGS),
     "qwen3_coder": ("qwen3", _CHATML, _QWEN_TAGS),  # writes its calls as XML
     "llama3_1": ("llama", _LLAMA, []),
     "llama3_2": ("llama", _LLAMA, []),
