@@ -20,7 +20,7 @@ NO_TOKEN_IN_A_CONFIG = (
 
 @dataclass
 class PipelineArguments:
-    """Data and decoding. The remaining keys are TRL's."""
+    """Data, the loss and decoding. The remaining keys are TRL's."""
 
     dataset_name: list[str] = field(
         default_factory=list, metadata={"help": "training files, or synthetic:train"}
@@ -40,6 +40,15 @@ class PipelineArguments:
     tools: str | None = field(
         default=None,
         metadata={"help": "an OpenAI, Anthropic or MCP list, for rows that offer none"},
+    )
+    choice_weight: float | None = field(
+        default=None, metadata={"help": "of -log q, the choice among allowed tokens; unset: 1"}
+    )
+    mass_weight: float | None = field(
+        default=None, metadata={"help": "of -log Z, the mass on allowed tokens; unset: 1"}
+    )
+    label_free: bool = field(
+        default=False, metadata={"help": "train along the model's own output, with no references"}
     )
     free_text_arguments: list[str] = field(
         default_factory=list, metadata={"help": "where any text is right, as tool.argument"}

@@ -17,6 +17,7 @@ KINDS = {
     "too_long": "Left out of training, because it is longer than max_length",
     "text_beside_calls": "Kept, but only the calls are learned and not the text beside them",
     "outside_grammar": "Kept, but the grammar rejects the reference",
+    "outside_rules": "Kept, but with no mass term, because the call settings forbid the reference",
     "duplicate": "Kept, but a duplicate",
     "shared_query": "Kept, but its query is also in the evaluation data",
     "shared_tool": "Tools that the evaluation data also calls",

@@ -1,5 +1,8 @@
 """Which engine a model gets."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
@@ -12,10 +15,15 @@ from feasible_mass.errors import notice
 
 
 def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> Engine:
+    return engine_maker(model)(batch_size, batch_tokens)
+
+
+def engine_maker(model: PreTrainedModel) -> Callable[[int, int], Engine]:
+    """For a model whose weights change: an engine keeps the cache of its last prompt."""
     if _has_only_full_attention(model) and _packing_changes_nothing(model):
-        return PackedEngine(model, batch_size, batch_tokens)
+        return partial(PackedEngine, model)
     notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")
-    return PlainEngine(model, batch_size, batch_tokens)
+    return partial(PlainEngine, model)
 
 
 def _has_only_full_attention(model: PreTrainedModel) -> bool:

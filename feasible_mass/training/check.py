@@ -1,7 +1,8 @@
 """The check before training. It makes the rows, and says why any example is not among them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
 from feasible_mass.data.survey import Survey
 from feasible_mass.decode import models
+from feasible_mass.decode.comparison import MIN_NEW_TOKENS
 from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.schema_grammar import accepts, check_schemas_compile
 from feasible_mass.errors import InputError, located, notice
@@ -18,10 +20,13 @@ from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.spelling import spelled
 from feasible_mass.records import CallRules, Example, Json
 from feasible_mass.training.development import Development, divide
-from feasible_mass.training.rows import training_row
+from feasible_mass.training.objective import Objective, splits_the_loss, weights_of
+from feasible_mass.training.rows import labelled_row, training_row
 
 FINDINGS_FILE = "data.findings.jsonl"
 _LEFT_OUT = ("no_reference", "invalid_reference", "refused_by_template", "too_long")
+_REPLY_NEEDS_AUTO = "a plain reply needs `tool_choice: auto`"
+_ROOM = " with room for max_new_tokens"
 
 
 @dataclass
@@ -31,25 +36,39 @@ class TrainingData:
     max_length: int | None
     findings: list[Finding]
     credit: list[str]
+    room_to_decode: int | None  # under `label_free`, the most tokens that follow a prompt
     examples: int = 0
     rows: list[Json] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)  # the overlong ones too
     has_parallel_calls: bool = False
     development: Development | None = None
+    objective: Objective | None = None
 
-    def add(self, example: Example, findings: list[Finding]) -> None:
+    def add(self, example: Example, findings: list[Finding]) -> bool:
+        """Says whether it became a row."""
         self.examples += 1
+        if self.room_to_decode:
+            findings = [finding for finding in findings if finding.kind != "no_reference"]
         self.findings += findings
         if row := self._row(example, findings):
             self.rows.append(row)
             self.has_parallel_calls |= len(example.calls) > 1
             self.findings += _outside_grammar(example)
+        return bool(row)
+
+    def set_objective(self, examples: list[Example], config: Json) -> None:
+        """`examples` are those of the rows."""
+        check_schemas_compile(examples)
+        rules, grammars = _rules(examples, config), []
+        for example in examples:
+            if not (allowed := rules.allow(example)):
+                cause = "`parallel_tool_calls` is false" if example.calls else _REPLY_NEEDS_AUTO
+                self.findings.append(Finding(example.source, example.id, "outside_rules", cause))
+            grammars.append(self.call_format.grammar(example, rules) if allowed else None)
+        self.objective = Objective(weights_of(config), grammars, self._grammars)
 
     def set_development(self, examples: list[Example], config: Json) -> None:
-        parallel = config["parallel_tool_calls"]
-        if parallel is None:
-            parallel = any(len(example.calls) > 1 for example in examples)
-        rules, rows, grammars = CallRules(config["tool_choice"], parallel), [], []
+        rules, rows, grammars = _rules(examples, config), [], []
         survey, lengths = Survey(), list(self.lengths)
         for example in examples:
             faults = [each for each in survey.findings(example) if each.kind in _LEFT_OUT]
@@ -64,8 +83,7 @@ class TrainingData:
                 f"no example of the development split can be used. {last.source}: {last.reason}. "
                 "Name other `dev_data`, or raise `dev_size`."
             )
-        compiler = Grammars(self.call_format, self.source.vocab_size)
-        self.development, self.lengths = Development(rows, grammars, compiler), lengths
+        self.development, self.lengths = Development(rows, grammars, self._grammars), lengths
 
     def report(self, shown: int | None) -> list[str]:
         median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
@@ -81,21 +99,36 @@ class TrainingData:
             *summary(self.findings, shown),
         ]
 
+    @cached_property
+    def _grammars(self) -> Grammars:
+        return Grammars(self.call_format, self.source.vocab_size)
+
     def _row(self, example: Example, findings: list[Finding]) -> Json | None:
         """A row that cannot be trained on whole is left out, never cut."""
         if any(finding.kind in _LEFT_OUT for finding in findings):
             return None
         try:
-            row = training_row(example, self.call_format)
+            if example.has_reference:
+                row, room = training_row(example, self.call_format), 0
+            else:
+                row = labelled_row(self.call_format.prompt_ids(example), [])
+                room = self.room_to_decode or 0
         except InputError as error:
             fault = "refused_by_template", str(error).removeprefix(f"{example.source}: ")
         else:
-            self.lengths.append(length := len(row["input_ids"]))
+            self.lengths.append(length := len(row["input_ids"]) + room)
             if self.max_length is None or length <= self.max_length:
                 return row
-            fault = "too_long", f"{length} tokens, against {self.max_length}"
+            fault = "too_long", f"{length} tokens{_ROOM * bool(room)}, against {self.max_length}"
         self.findings.append(Finding(example.source, example.id, *fault))
         return None
+
+
+def _rules(examples: list[Example], config: Json) -> CallRules:
+    parallel = config["parallel_tool_calls"]
+    if parallel is None:
+        parallel = any(len(example.calls) > 1 for example in examples)
+    return CallRules(config["tool_choice"], parallel)
 
 
 def _outside_grammar(example: Example) -> Iterator[Finding]:
@@ -118,14 +151,21 @@ def check_training_data(config: Json) -> TrainingData:
         raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
     limit = min(filter(None, (config["max_length"], source.context_length)), default=None)
     credit = credit_for(names, (example.id for example in examples))
-    data = TrainingData(source, models.load_call_format(source), limit, loader.skipped, credit)
+    room = (config["max_new_tokens"] or MIN_NEW_TOKENS) if config["label_free"] else None
+    call_format = models.load_call_format(source)
+    data = TrainingData(source, call_format, limit, loader.skipped, credit, room)
     evaluation = list(_evaluation_examples(config))
     examples, held = divide(examples, evaluation, config)
+    if room:
+        examples = [
+            replace(e, calls=[], text="", answers=None, has_reference=False) for e in examples
+        ]
     survey = Survey(evaluation)
-    for example in examples:
-        data.add(example, survey.findings(example))
+    kept = [example for example in examples if data.add(example, survey.findings(example))]
     if not data.rows:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
+    if splits_the_loss(config):
+        data.set_objective(kept, config)
     if held:
         data.set_development(held, config)
     return data
@@ -146,5 +186,7 @@ def _why_none(data: TrainingData) -> str:
             f"against a limit of {data.max_length}. Raise --max_length, or offer fewer tools."
         )
     first = next(finding for finding in data.findings if finding.kind in _LEFT_OUT)
-    remedy = "Add references, or run `feasible-mass draft`." if first.kind == "no_reference" else ""
-    return f"{first.source}: {first.reason}. {remedy or 'Correct that.'}"
+    remedy = "Add references, run `feasible-mass draft`, or pass --label_free."
+    return f"{first.source}: {first.reason}. " + (
+        remedy if first.kind == "no_reference" else "Correct that."
+    )

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ from trl import ModelConfig, SFTConfig, TrlParser
 from feasible_mass.config import NO_TOKEN_IN_A_CONFIG, PipelineArguments, check_keys, read_config
 from feasible_mass.errors import InputError, located
 from feasible_mass.records import Json
+from feasible_mass.training.objective import WEIGHT_KEYS, weights_of
 
 _GROUPS = (PipelineArguments, ModelConfig, SFTConfig)
 _DEFAULTS: Json = {
@@ -98,3 +100,10 @@ def _check_values(values: Json, defaults: Json) -> None:
     for key in _POSITIVE_KEYS:
         if values[key] is not None and not values[key] > 0:
             raise InputError(f"`{key}` is {values[key]}. Give a number above 0.")
+    for key, weight in zip(WEIGHT_KEYS, weights_of(values), strict=True):
+        if not 0 <= weight < math.inf:
+            raise InputError(f"`{key}` is {weight}. Give 0, or a number above it.")
+    if not any(weights_of(values)):
+        raise InputError("`choice_weight` and `mass_weight` are both 0. Raise one.")
+    if values["label_free"] and values["mass_weight"] == 0:
+        raise InputError("`label_free` learns from the mass term alone. Raise `mass_weight`.")

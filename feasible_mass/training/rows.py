@@ -1,5 +1,7 @@
 """Examples as token ids, labelled by position. Arrow would change the arguments themselves."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,11 +10,15 @@ from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.records import Example, Json
 
 IGNORED = -100
+NUMBER = "row_number"  # the column that leads from a batch back to its rows
 
 
 def training_row(example: Example, call_format: CallFormat) -> Json:
-    prompt, target = call_format.prompt_ids(example), call_format.target_ids(example)
-    row = {"input_ids": prompt + target, "labels": [IGNORED] * len(prompt) + target}
+    return labelled_row(call_format.prompt_ids(example), call_format.target_ids(example))
+
+
+def labelled_row(prompt: Sequence[int], target: Sequence[int]) -> Json:
+    row = {"input_ids": [*prompt, *target], "labels": [IGNORED] * len(prompt) + [*target]}
     return {key: np.array(ids, np.int32) for key, ids in row.items()}
 
 
@@ -22,3 +28,24 @@ def target_logits(model: torch.nn.Module, ids: Tensor, labels: Tensor) -> tuple[
     positions = (labels != IGNORED).nonzero()[:, 0]
     logits = model(input_ids=ids[None, :-1], use_cache=False, logits_to_keep=positions).logits
     return logits[0], labels[positions]
+
+
+def logits_row_by_row(
+    model: torch.nn.Module, batch: dict[str, Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """`target_logits` for each row of a padded batch."""
+    rows = zip(batch["input_ids"], batch["labels"], batch["attention_mask"], strict=True)
+    return (target_logits(model, ids[real > 0], labels[real > 0]) for ids, labels, real in rows)
+
+
+def logits_padded(
+    model: torch.nn.Module, head: torch.nn.Module, batch: dict[str, Tensor]
+) -> list[tuple[Tensor, Tensor]]:
+    """The same in one pass. `logits_to_keep` could only keep the same positions in every row."""
+    labels = batch["labels"][:, 1:]
+    supervised = labels != IGNORED
+    with head.register_forward_pre_hook(lambda _, hidden: hidden[0][supervised][None]):
+        inputs = {key: batch[key][:, :-1] for key in ("input_ids", "attention_mask")}
+        logits = model(**inputs, use_cache=False).logits[0]
+    lengths = supervised.sum(-1).tolist()
+    return list(zip(logits.split(lengths), labels[supervised].split(lengths), strict=True))

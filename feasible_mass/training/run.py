@@ -1,7 +1,9 @@
 """One training run, from a recipe to an adapter's folder."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -24,6 +26,8 @@ from feasible_mass.formats.adapter_settings import (
 from feasible_mass.records import Json
 from feasible_mass.training.arguments import precision, saves_only_to_resume, trainer_arguments
 from feasible_mass.training.check import FINDINGS_FILE, check_training_data
+from feasible_mass.training.label_free import LabelFreeTrainer
+from feasible_mass.training.mass_trainer import MassTrainer
 from feasible_mass.training.recipe import Recipe
 from feasible_mass.training.resume import Checkpoints, checkpoints
 from feasible_mass.training.trainer import TargetTrainer
@@ -103,11 +107,20 @@ class Training:
         rows = sha256()
         for row in self._data.rows:
             rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
-        return {
-            "model": models.fingerprints({"": self._source})[""],
-            "training rows": rows.hexdigest(),
-            "global batch": self._global_batch,
-        } | {key: value for key, value in self._resolved.items() if not key.startswith(_FREE_KEYS)}
+        room = self._data.room_to_decode
+        return (
+            ({"max_new_tokens": room} if room else {})
+            | {
+                "model": models.fingerprints({"": self._source})[""],
+                "training rows": rows.hexdigest(),
+                "global batch": self._global_batch,
+            }
+            | {
+                key: value
+                for key, value in self._resolved.items()
+                if not key.startswith(_FREE_KEYS)
+            }
+        )
 
     def _trainer(self) -> TargetTrainer:
         config, arguments = self._model_config, self._arguments
@@ -121,7 +134,7 @@ class Training:
         peft_config = get_peft_config(config)
         peft_config.revision = self._source.revision
         try:
-            return TargetTrainer(
+            return self._trainer_class()(
                 model,
                 arguments,
                 train_dataset=Dataset.from_list(self._data.rows),
@@ -133,6 +146,18 @@ class Training:
             raise InputError(
                 f"the config does not suit this model or machine: {first_line(error)}"
             ) from None
+
+    def _trainer_class(self) -> Callable[..., TargetTrainer]:
+        data, values = self._data, self._values
+        if data.room_to_decode:
+            return partial(
+                LabelFreeTrainer,
+                objective=data.objective,
+                stop_ids=data.call_format.stop_ids,
+                max_new_tokens=data.room_to_decode,
+                batch_limits=(values["decode_batch_size"], values["decode_batch_tokens"]),
+            )
+        return partial(MassTrainer, objective=data.objective) if data.objective else TargetTrainer
 
     def _describe(self, folder: Path) -> None:
         quantization = self._source.quantization

@@ -10,7 +10,7 @@ from trl import SFTTrainer
 
 from feasible_mass.training.development import Development, metrics_of
 from feasible_mass.training.order import FILLER, EpochOrder
-from feasible_mass.training.rows import IGNORED, target_logits
+from feasible_mass.training.rows import IGNORED, NUMBER, logits_row_by_row
 
 
 class TargetTrainer(SFTTrainer):
@@ -20,6 +20,8 @@ class TargetTrainer(SFTTrainer):
         rows = Dataset.from_list(development.rows) if development else None
         super().__init__(*args, eval_dataset=rows, **kwargs)
         self._development = development
+        # One row fills a CPU's matmuls, so a batch would add nothing but its padding.
+        self._runs_row_by_row = self.args.device.type == "cpu"
         self._rows: Dataset = self.train_dataset
         self._balances_itself = self.args.train_sampling_strategy == "batch_rebalance"
         self._round_size = 1
@@ -27,8 +29,9 @@ class TargetTrainer(SFTTrainer):
             self._balances_itself or self.args.dataloader_drop_last
         ):
             self._round_size = self.args.train_batch_size * self.args.world_size
+            filler = Dataset.from_list([FILLER | {NUMBER: -1}])
             self.train_dataset: Dataset = concatenate_datasets(
-                [self._rows, Dataset.from_list([FILLER])]
+                [self._rows, filler.select_columns(self._rows.column_names)]
             )
 
     def compute_loss(
@@ -38,20 +41,21 @@ class TargetTrainer(SFTTrainer):
         return_outputs: bool = False,
         num_items_in_batch: Tensor | None = None,
     ) -> Any:
-        if self.args.device.type != "cpu" or self.aux_loss_enabled or return_outputs:
+        if not self._runs_row_by_row or self.aux_loss_enabled or return_outputs:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        # One row fills a CPU's matmuls, so a batch would add nothing but its padding.
-        rows = zip(inputs["input_ids"], inputs["labels"], inputs["attention_mask"], strict=True)
-        targets = (
-            target_logits(model, ids[real > 0], labels[real > 0]) for ids, labels, real in rows
-        )
+        targets = logits_row_by_row(model, inputs)
         loss = sum(torch.nn.functional.cross_entropy(*each, reduction="sum") for each in targets)
+        return self._per_token(loss, inputs, num_items_in_batch)
+
+    def _per_token(
+        self, total: Any, inputs: dict[str, Tensor], num_items_in_batch: Tensor | None
+    ) -> Tensor:
         if num_items_in_batch is None:
             num_items_in_batch = (inputs["labels"][:, 1:] != IGNORED).sum()
         elif self.args.average_tokens_across_devices:
             # The count then covers all processes, whose gradients are averaged, not summed.
-            loss *= self.accelerator.num_processes
-        return loss / num_items_in_batch.clamp(min=1)
+            total = total * self.accelerator.num_processes
+        return total / num_items_in_batch.clamp(min=1)
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """On the development split."""

@@ -47,6 +47,36 @@ def test_two_processes_train_the_adapter_of_one(tiny_folder, tmp_path, run):
     torch.testing.assert_close(weights(resumed), weights(one))
 
 
+def test_two_processes_split_the_loss_as_one_does(tiny_folder, tmp_path, run):
+    """At (1, 1) they are held against plain cross-entropy. One launch serves both modes."""
+    flags = [*training_flags(tiny_folder, tmp_path, rows=5), "--max_new_tokens", 16]
+    flags += ["--optim", "sgd", "--learning_rate", 0.3, "--logging_steps", 1, "--max_steps", 3]
+    modes = {"split": ["--mass_weight", 1], "label_free": ["--label_free"]}
+    commands = [
+        [
+            "train",
+            *flags,
+            *mode,
+            "--gradient_accumulation_steps",
+            2,
+            "--output_dir",
+            tmp_path / name,
+        ]
+        for name, mode in modes.items()
+    ]
+    (script := tmp_path / "both.py").write_text(
+        "import json, sys\nfrom feasible_mass.commands import main\n"
+        "sys.exit(any(map(main, json.loads(sys.argv[1]))))"
+    )
+    launch(script, json.dumps([list(map(str, command)) for command in commands]))
+    for name, mode in (("split", []), ("label_free", ["--label_free"])):
+        run("train", *flags, *mode, "--overwrite")
+        torch.testing.assert_close(weights(tmp_path / name), weights(tmp_path / "adapter"))
+        for key in ("loss", "mass_loss")[: 1 + len(mode)]:
+            expected = logged(tmp_path / "adapter", key)
+            assert logged(tmp_path / name, key) == pytest.approx(expected, rel=1e-4)
+
+
 def test_two_processes_decode_each_sample_once(tiny_folder, adapter, tmp_path, run):
     flags = ["base", adapter, "--model_name_or_path", tiny_folder, "--use_cpu", "true"]
     flags += ["--limit", 7, "--max_new_tokens", 8, "--no_reuse"]

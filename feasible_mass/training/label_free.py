@@ -1,0 +1,79 @@
+"""Training with no references: along the model's own constrained output."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from feasible_mass.decode.engines import engine_maker
+from feasible_mass.decode.greedy import decode
+from feasible_mass.decode.paths import Job
+from feasible_mass.mass.reference import log_mass
+from feasible_mass.mass.terms import choice_drift
+from feasible_mass.records import Json
+from feasible_mass.training.mass_trainer import MassTrainer
+from feasible_mass.training.order import FILLER
+from feasible_mass.training.rows import NUMBER, labelled_row
+
+
+class LabelFreeTrainer(MassTrainer):
+    """The choice term is a guard. It holds q where the base model has it."""
+
+    def __init__(
+        self,
+        *args: Any,
+        stop_ids: tuple[int, ...],
+        max_new_tokens: int,
+        batch_limits: tuple[int, int],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            raise ValueError("`label_free` decodes, which needs a whole model in each process")
+        self._stop_ids, self._max_new_tokens = stop_ids, max_new_tokens
+        self._batch_limits = batch_limits
+        self._new_engine = engine_maker(self.model.eval())
+
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Json], num_batches: int, device: torch.device
+    ) -> tuple[list[Json], Tensor | None]:
+        """A step's prompts are decoded together, before their tokens are counted."""
+        batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
+        numbers = [batch[NUMBER].tolist() for batch in batches]
+        rows = self._decoded({number for batch in numbers for number in batch if number >= 0})
+        filled = (
+            self.data_collator([rows.get(number, FILLER) | {NUMBER: number} for number in batch])
+            for batch in numbers
+        )
+        return super().get_batch_samples(filled, num_batches, device)
+
+    def _decoded(self, numbers: set[int]) -> dict[int, Json]:
+        jobs = {self._job(number): number for number in sorted(numbers)}
+        attention = self.model.config._attn_implementation
+        self.model.eval()
+        try:
+            engine = self._new_engine(*self._batch_limits)
+            return {
+                jobs[job]: labelled_row(job.prompt, decoded.constrained.token_ids)
+                for job, decoded in decode(jobs, engine, self._objective.grammars)
+            }
+        finally:
+            self.model.set_attn_implementation(attention)
+
+    def _job(self, number: int) -> Job:
+        prompt, grammar = self._rows[number]["input_ids"], self._objective.row_grammars[number]
+        assert grammar
+        return Job(prompt, grammar, [], self._max_new_tokens, self._stop_ids, bool, False)
+
+    def _terms(
+        self, model: torch.nn.Module, inputs: dict[str, Tensor]
+    ) -> list[tuple[Tensor, Tensor]]:
+        with torch.no_grad(), self.model.disable_adapter():
+            anchors = self._logits(self.model.eval(), inputs)
+        self.model.train()
+        rows = zip(self._masked(model, inputs), anchors, strict=True)
+        return [
+            (choice_drift(logits, allowed, anchor), -log_mass(logits, allowed))
+            for (logits, allowed, _), (anchor, _) in rows
+        ]

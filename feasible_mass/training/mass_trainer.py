@@ -1,0 +1,88 @@
+"""The trainer for choice_weight · (−log q_t) + mass_weight · (−log Z_t)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+
+from feasible_mass.mass.reference import log_mass
+from feasible_mass.mass.terms import choice_loss
+from feasible_mass.records import Json
+from feasible_mass.training.objective import Objective
+from feasible_mass.training.rows import NUMBER, logits_padded, logits_row_by_row
+from feasible_mass.training.trainer import TargetTrainer
+
+
+@dataclass(frozen=True)
+class _NumberedCollator:
+    """TRL's drops every column that it does not know."""
+
+    collate: Any
+
+    def __call__(self, rows: list[Json]) -> dict[str, Tensor]:
+        return self.collate(rows) | {NUMBER: torch.tensor([row[NUMBER] for row in rows])}
+
+
+class MassTrainer(TargetTrainer):
+    def __init__(
+        self, *args: Any, train_dataset: Dataset, objective: Objective, **kwargs: Any
+    ) -> None:
+        numbered = train_dataset.add_column(NUMBER, list(range(len(train_dataset))))
+        super().__init__(*args, train_dataset=numbered, **kwargs)
+        if self.aux_loss_enabled:
+            raise ValueError("only cross-entropy can be used with a mixture of experts")
+        if self.args.n_gpu > 1:
+            raise ValueError("the split loss needs a process for each GPU: use `accelerate launch`")
+        self._objective = objective
+        self._signature_columns = ["input_ids", "labels", NUMBER]
+        self.data_collator: Any = _NumberedCollator(self.data_collator)
+        self._since_log = torch.zeros(3, device=self.args.device)  # the two terms, and the steps
+
+    def compute_loss(
+        self,
+        model: torch.nn.Module,
+        inputs: dict[str, Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: Tensor | None = None,
+    ) -> Tensor:
+        sums = torch.zeros(3, device=self.args.device)
+        for choice, mass in self._terms(model, inputs):
+            sums = sums + torch.stack([choice.sum(), mass.sum(), sums.new_tensor(len(mass))])
+        terms = self._per_token(sums, inputs, num_items_in_batch)
+        self._since_log += terms.detach()
+        choice_weight, mass_weight = self._objective.weights
+        return choice_weight * terms[0] + mass_weight * terms[1]
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            choice, mass, steps = self.accelerator.reduce(self._since_log, "sum").tolist()
+            logs |= {"choice_loss": choice / steps, "mass_loss": mass / steps}
+            self._since_log.zero_()
+        super().log(logs, start_time)
+
+    def _terms(
+        self, model: torch.nn.Module, inputs: dict[str, Tensor]
+    ) -> list[tuple[Tensor, Tensor]]:
+        """For each row, the choice term and the mass term of each step."""
+        return [
+            (choice_loss(logits, allowed, target), -log_mass(logits, allowed))
+            for logits, allowed, target in self._masked(model, inputs)
+        ]
+
+    def _masked(
+        self, model: torch.nn.Module, inputs: dict[str, Tensor]
+    ) -> list[tuple[Tensor, Tensor, Tensor]]:
+        rows = zip(inputs[NUMBER].tolist(), self._logits(model, inputs), strict=True)
+        return [
+            (logits, self._objective.allowed(number, target, logits.shape[-1]), target)
+            for number, (logits, target) in rows
+        ]
+
+    def _logits(
+        self, model: torch.nn.Module, inputs: dict[str, Tensor]
+    ) -> list[tuple[Tensor, Tensor]]:
+        if self._runs_row_by_row:
+            return list(logits_row_by_row(model, inputs))
+        return logits_padded(model, self.model.get_output_embeddings(), inputs)

@@ -1,0 +1,36 @@
+"""What the split loss needs beside the rows: its two weights, and each row's grammar."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from feasible_mass.decode.grammars import Grammars
+from feasible_mass.mass.reference import allowed_tokens
+from feasible_mass.records import Json
+
+WEIGHT_KEYS = ("choice_weight", "mass_weight")
+
+
+def splits_the_loss(config: Json) -> bool:
+    return config["label_free"] or any(config[key] is not None for key in WEIGHT_KEYS)
+
+
+def weights_of(config: Json) -> list[float]:
+    return [1.0 if config[key] is None else config[key] for key in WEIGHT_KEYS]
+
+
+@dataclass(frozen=True)
+class Objective:
+    weights: list[float]  # of the choice term, and of the mass term
+    row_grammars: list[Json | None]  # None where the call settings forbid the reference
+    grammars: Grammars
+
+    def allowed(self, row: int, target: Tensor, vocab_size: int) -> Tensor:
+        """`(steps, vocab)`, made anew for each use. A target that is outside its grammar has
+        q = 0, so there every token is allowed, and all of its loss is choice."""
+        grammar = self.row_grammars[row] if len(target) else None
+        bitmask = self.grammars.bitmask_along(grammar, target.tolist()) if grammar else None
+        if bitmask is None:
+            return torch.ones(len(target), vocab_size, dtype=torch.bool, device=target.device)
+        return allowed_tokens(bitmask.to(target.device), vocab_size)

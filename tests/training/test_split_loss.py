@@ -1,0 +1,138 @@
+"""The choice and mass terms through the `train` command, with references and without."""
+
+import pytest
+import torch
+
+from feasible_mass.training.mass_trainer import MassTrainer
+from tests.builders import LIMA, OSLO, read_lines, record, write_lines
+from tests.training.helpers import distinct_records, logged, training_flags, weights
+
+MIXED = [*distinct_records(2), record("two", OSLO, LIMA), record("none", text="I cannot say.")]
+
+
+@pytest.fixture
+def flags(tiny_folder, tmp_path):
+    """Each step takes all four rows."""
+    flags = [*training_flags(tiny_folder, tmp_path, rows=4), "--max_new_tokens", 24]
+    flags += ["--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2]
+    return [*flags, "--logging_steps", 1, "--warmup_steps", 0]
+
+
+@pytest.fixture
+def train(flags, tmp_path, run):
+    def train(name, *more):
+        steps = ["--max_steps", 2, "--optim", "sgd", "--learning_rate", 0.3, "--max_grad_norm", 0]
+        run("train", *flags, *steps, *more, "--output_dir", tmp_path / name)
+        return tmp_path / name
+
+    return train
+
+
+@pytest.fixture
+def constrained(flags, tmp_path, run):
+    def constrained(model, *more):
+        out = ["--data", tmp_path / "data.jsonl", "--out", tmp_path / "out", "--overwrite"]
+        run("compare", model, *flags, *out, *more)
+        samples = read_lines(tmp_path / "out" / "samples.jsonl")
+        return [sample for sample in samples if sample["decoding"] == "constrained"]
+
+    return constrained
+
+
+def per_token(samples, key):
+    steps = [log_z for sample in samples for log_z in sample[key]]
+    return -sum(steps) / len(steps)
+
+
+@pytest.mark.parametrize("tool_choice", ["required", "auto"])
+def test_at_one_and_one_it_is_cross_entropy(train, tmp_path, tool_choice):
+    write_lines(tmp_path / "data.jsonl", MIXED)
+    plain, split = train("plain"), train("split", "--mass_weight", 1, "--tool_choice", tool_choice)
+    torch.testing.assert_close(weights(split), weights(plain))
+    choice, mass = logged(split, "choice_loss"), logged(split, "mass_loss")
+    assert {n: choice[n] + mass[n] for n in mass} == pytest.approx(logged(plain, "loss"), rel=1e-4)
+    assert min(*choice.values(), *mass.values()) > 0.1
+
+
+def test_the_update_is_linear_in_the_weights(train):
+    """After one step, since B starts at 0."""
+
+    def update(choice, mass):
+        given = ["--choice_weight", choice, "--mass_weight", mass, "--max_steps", 1]
+        found = weights(train(f"{choice}-{mass}", *given))
+        return torch.cat([found[key].flatten() for key in found if "lora_B" in key])
+
+    choice, mass = update(1, 0), update(0, 1)
+    torch.testing.assert_close(update(0.5, 3), 0.5 * choice + 3 * mass)
+    assert torch.cosine_similarity(choice, mass, dim=0) < 0.9
+
+
+@pytest.mark.parametrize("parallel", ["true", "false"])
+def test_the_mass_term_is_the_reference_tax_that_compare_measures(train, constrained, parallel):
+    rules = ["--parallel_tool_calls", parallel]
+    folder = train("mass", "--choice_weight", 0, *rules)
+    tax = per_token(constrained("base", *rules), "reference_log_z")
+    assert logged(folder, "mass_loss")[1] == pytest.approx(tax, rel=1e-5)
+    assert logged(folder, "loss")[1] == pytest.approx(tax, rel=1e-4)
+
+
+@pytest.mark.parametrize("mode", [["--mass_weight", 2], ["--label_free"]])
+def test_a_padded_batch_gives_what_its_rows_do(train, monkeypatch, mode):
+    """A GPU takes that path."""
+    expected = weights(train("rows", *mode))
+    row_by_row = property(lambda _: False, lambda *_: None)
+    monkeypatch.setattr(MassTrainer, "_runs_row_by_row", row_by_row, raising=False)
+    torch.testing.assert_close(weights(train("padded", *mode)), expected)
+
+
+def test_a_reference_that_the_settings_forbid_is_named(flags, tmp_path, run):
+    write_lines(tmp_path / "data.jsonl", MIXED)
+    said = run("check", *flags, "--mass_weight", 2, "--parallel_tool_calls", "false").out
+    assert "data.jsonl:3: `parallel_tool_calls`" in said and "data.jsonl:4: a plain reply" in said
+    assert "mass term" not in run("check", *flags, "--mass_weight", 2, "--tool_choice", "auto").out
+
+
+def test_label_free_follows_the_models_own_output_and_reads_no_reference(
+    train, constrained, tmp_path, refused, flags
+):
+    folder = train("with", "--label_free")
+    tax = per_token(constrained("base"), "log_z")
+    assert logged(folder, "mass_loss")[1] == pytest.approx(tax, rel=1e-5)
+    drift = logged(folder, "choice_loss")
+    assert drift[1] == pytest.approx(0, abs=1e-6) and drift[2] > 1e-3
+
+    after_one_step = per_token(constrained(train("one", "--label_free", "--max_steps", 1)), "log_z")
+    assert logged(folder, "mass_loss")[2] == pytest.approx(after_one_step, rel=1e-4)
+
+    prompts = [each | {"messages": each["messages"][:1]} for each in distinct_records(4)]
+    write_lines(tmp_path / "data.jsonl", prompts)
+    assert "--label_free" in refused("train", *flags)
+    torch.testing.assert_close(weights(train("without", "--label_free")), weights(folder))
+
+
+def test_the_guard_holds_the_choices_while_the_tax_falls(train):
+    more = ["--label_free", "--optim", "adamw_torch", "--learning_rate", 0.01, "--max_steps", 12]
+    guarded, bare = train("guarded", *more), train("bare", *more, "--choice_weight", 0)
+    assert logged(guarded, "mass_loss")[12] < 0.8 * logged(guarded, "mass_loss")[1]
+    assert logged(guarded, "choice_loss")[12] < 0.5 * logged(bare, "choice_loss")[12]
+
+
+def test_label_free_resumes_to_the_same_weights(train):
+    more = ["--label_free", "--lora_dropout", 0.1, "--max_steps", 3]
+    whole = train("whole", *more, "--save_steps", 1)
+    resumed = train("resumed", *more, "--resume_from_checkpoint", whole / "checkpoint-2")
+    torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (["--mass_weight", -1], "Give 0"),
+        (["--choice_weight", "nan"], "Give 0"),
+        (["--mass_weight", 0, "--choice_weight", 0], "both 0"),
+        (["--label_free", "--mass_weight", 0], "Raise `mass_weight`"),
+        (["--label_free", "--max_new_tokens", 4000], "Raise --max_length"),
+    ],
+)
+def test_settings_that_cannot_train_are_refused(flags, refused, given, message):
+    assert message in refused("train", *flags, *given)
