@@ -24,6 +24,11 @@ warmup_steps: 2
 logging_steps: 4
 seed: 0
 
+# dev_size: 20 # held out of training; their loss and tax are logged
+# save_steps: 5 # keeps checkpoints. A killed run resumes without it too
+# push_to_hub: true # private unless hub_private_repo is false; needs HF_TOKEN or `hf auth login`
+# hub_model_id: USER/NAME
+
 # Decoding. Both settings hold for a whole data file, in every cell.
 tool_choice: required # auto also allows a reply in plain text
 parallel_tool_calls: null # null: true only for a file in which a reference has several calls

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+import ablation
 from bench import generate_baseline
 from bench.measure import Timed, run_in_turns
+from feasible_mass.errors import InputError
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
@@ -24,6 +26,21 @@ def script(name, *argv, **environment):
 def test_the_gpu_check_passes_its_rehearsal():
     pytest.importorskip("triton")
     assert "ok: lora: greedy tokens" in script("gpu_check.py", TRITON_INTERPRET="1")
+
+
+def test_the_ablations_rows_are_those_of_its_runs(tiny_folder, tmp_path, monkeypatch, capsys):
+    flags = ["synthetic:test", "--model_name_or_path", tiny_folder, "--out", tmp_path, "--seeds", 1]
+    flags += ["--max_prompt", 3000, "--dev_share", 0.1, "--max_steps", 1, "--warmup_steps", 0]
+    flags += ["--use_cpu", "true", "--max_new_tokens", 4, "--gradient_accumulation_steps", 1]
+    monkeypatch.setattr(sys, "argv", ["ablation.py", *map(str, flags)])
+    ablation.main()
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+    cells = json.loads((tmp_path / "compare-0" / "results.json").read_text())["cells"]
+    for row, cell in zip(rows[2:7], cells[1::2], strict=True):
+        assert row.split()[1] in cell["model"] and row.endswith(f" {cell['tax']:.2f} |")
+    sys.argv += ["--learning_rate", "0.5"]
+    with pytest.raises(InputError, match="other settings"):
+        ablation.main()
 
 
 def test_the_benchmarks_baseline_gives_our_tokens(tiny_folder, tmp_path, run, capsys):
