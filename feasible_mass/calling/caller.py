@@ -3,12 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from threading import Lock
 
 from feasible_mass.calling.reply import Reply, Tool, prompt_of, reply_of
 from feasible_mass.decode import hardware, models
 from feasible_mass.decode.cells import Task
-from feasible_mass.decode.engines import engine_for
+from feasible_mass.decode.engines import engine_maker
 from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.greedy import decode
 from feasible_mass.errors import InputError
@@ -31,7 +32,8 @@ class ToolCaller:
         self._source = source = models.find_model(os.fspath(model))
         self._format = models.load_call_format(source)
         self._grammars = Grammars(self._format, source.vocab_size)
-        self._engine = engine_for(models.load_for_decoding(source, dtype, device), 1, 1)
+        self._new_engine = engine_maker(models.load_for_decoding(source, dtype, device))
+        self._engine = self._new_engine(1, 1)
         self._lock = Lock()  # the engine holds the cache of one request
 
     def __call__(
@@ -44,19 +46,22 @@ class ToolCaller:
         max_new_tokens: int = 256,
     ) -> Reply:
         """The assistant's next turn. The two call settings default to the adapter's."""
-        if max_new_tokens < 1:
+        if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
             raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
         rules = call_rules(self._source.settings, tool_choice, parallel_tool_calls)
         with self._lock:
             example = prompt_of(messages, tools)
             job = Task(example, self._format, rules, max_new_tokens).job
-            if (context := self._source.context_length) and len(
-                job.prompt
-            ) + max_new_tokens > context:
+            context = self._source.context_length
+            if context and len(job.prompt) + max_new_tokens > context:
                 raise InputError(
                     f"a prompt of {len(job.prompt)} tokens and {max_new_tokens} new ones exceed "
                     f"the model's context, {context}. Shorten it, or lower max_new_tokens."
                 )
             jobs = [replace(job, with_free_path=False)]
-            ((_, decoded),) = decode(jobs, self._engine, self._grammars)
+            try:
+                ((_, decoded),) = decode(jobs, self._engine, self._grammars)
+            except BaseException:  # its cache is half written
+                self._engine = self._new_engine(1, 1)
+                raise
             return reply_of(example, decoded.constrained, self._format, rules)

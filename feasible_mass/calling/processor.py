@@ -60,15 +60,16 @@ class FeasibleMassProcessor(LogitsProcessor):
         self._prompt_length = 0
         self._log_z: dict[int, float] = {}  # by a hash of all the tokens before the step
         self._followers: list[_Follower] = []
-        self._latest: set[int] = set()
+        self._seen: set[int] = set()  # in this run; assisted decoding goes back to earlier rows
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         rows, grammars = input_ids.tolist(), self._grammars(scores.shape[-1])
-        if not all(_key(row[:-1]) in self._latest for row in rows):
+        if not all(_key(row[:-1]) in self._seen or _key(row) in self._seen for row in rows):
             self._prompt_length, self._log_z, self._followers = len(rows[0]), {}, []
+            self._seen = set()
         while len(self._followers) < len(rows):
             self._followers.append(_Follower(grammars.matcher(self._grammar)))
-        self._latest = set(map(_key, rows))
+        self._seen.update(map(_key, rows))
 
         bitmask, ended, astray = grammars.full_bitmask(len(rows)), [], []
         for at, (row, follower) in enumerate(zip(rows, self._followers, strict=False)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import exp
 from typing import Any
 
-from transformers.utils import get_json_schema
+from transformers.utils import DocstringParsingException, TypeHintParsingException, get_json_schema
 
 from feasible_mass.data.chat import read_prompt
 from feasible_mass.data.survey import ToolSurvey
@@ -54,7 +54,10 @@ class Reply:
 def prompt_of(messages: Sequence[Json], tools: Sequence[Tool]) -> Example:
     """Read as data files are. A function stands for the schema that `transformers` gives it."""
     if isinstance(tools, list | tuple):
-        tools = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
+        try:
+            tools = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
+        except (DocstringParsingException, TypeHintParsingException) as error:
+            raise InputError(f"{error} Add that to the function, or pass its schema.") from None
     try:  # a copy, because lists of tools are cached by identity
         record = json.loads(json.dumps({"messages": messages, "tools": tools}))
     except (TypeError, ValueError) as error:

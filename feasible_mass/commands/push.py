@@ -29,19 +29,20 @@ def run(arguments: argparse.Namespace) -> None:
 
     folder, config = shared.find_adapter(arguments, _HUB_KEYS)
     given = {key: value for key in _HUB_KEYS if (value := vars(arguments)[key]) is not None}
-    config = resolved_config(folder) | config
-    if config.get("hub_model_id") not in (
-        None,
-        arguments.hub_model_id or config.get("hub_model_id"),
-    ):
-        config["hub_private_repo"] = None  # what was said of one repository opens no other
-    config |= given
+    trained = resolved_config(folder)
+    trained["hub_model_id"] = trained.get("hub_model_id") or folder.resolve().name
+    name = (trained | config | given)["hub_model_id"]
+    for source in (trained, config):  # what was said of one repository opens no other
+        if source.get("hub_private_repo") is False and source.get("hub_model_id", name) != name:
+            del source["hub_private_repo"]
+    config = trained | config | given
     if config.get("hub_private_repo") not in (None, True, False):
         raise InputError("`hub_private_repo` is neither true nor false. Write it without quotes.")
     evidence = find_evidence(folder, arguments.results)
     credit = listed(config.get("data_credit")) + arguments.data_credit
     if arguments.dry_run:
-        print(model_card(folder, repository_name(config, folder), evidence, credit))
+        name = repository_name(config, folder)
+        print(model_card(folder, name, config.get("hub_revision"), evidence, credit))
         notice(f"With it would go: {', '.join(path.name for path in shippable_files(folder))}")
     else:
         push_adapter(folder, Repository.of(config, folder).opened(), evidence, credit)

@@ -97,6 +97,17 @@ def _optional_file(location: str, name: str) -> str | None:
     return cached_file(location, name, _raise_exceptions_for_missing_entries=False)
 
 
+def _of_an_export(model: str, revision: str | None) -> str | None:
+    """Few models have this file, so one that is cached must load offline without it."""
+    return cached_file(
+        model,
+        SETTINGS_FILE,
+        revision=revision,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+
+
 def find_model(location: str, revision: str | None = None) -> ModelSource:
     base, adapter = absolute_if_local(location), None
     with _loading(location):
@@ -105,7 +116,7 @@ def find_model(location: str, revision: str | None = None) -> ModelSource:
             base, revision = peft_config.base_model_name_or_path, peft_config.revision
     with _loading(base):
         config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
-    recorded = (adapter or Path(base).is_dir()) and _optional_file(adapter or base, SETTINGS_FILE)
+    recorded = _optional_file(adapter, SETTINGS_FILE) if adapter else _of_an_export(base, revision)
     settings = read_object(Path(recorded)) if recorded else {}
     trained_on = Quantization(**settings["quantization"]) if settings.get("quantization") else None
     return ModelSource(absolute_if_local(base), revision, adapter, config, trained_on, settings)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from feasible_mass.config import read_config
-from feasible_mass.errors import InputError
+from feasible_mass.errors import InputError, notice_once
 from feasible_mass.records import CallRules, Json, ToolChoice
 
 ADAPTER_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
@@ -32,6 +32,8 @@ def call_rules(settings: Json, tool_choice: ToolChoice | None, parallel: bool | 
         raise InputError(f"tool_choice is {tool_choice!r}. Give 'required' or 'auto'.")
     if parallel is None:
         parallel = settings.get("parallel_tool_calls")
+    if parallel is None and settings and "trained_on_parallel_calls" not in settings:
+        notice_once("One call is allowed. For several, set `parallel_tool_calls`.")
     return CallRules(
         tool_choice or settings.get("tool_choice") or "required",
         bool(settings.get("trained_on_parallel_calls") if parallel is None else parallel),

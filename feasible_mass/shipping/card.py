@@ -23,8 +23,8 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
 name = {name!r}
-tokenizer = AutoTokenizer.from_pretrained(name)
-model = AutoPeftModelForCausalLM.from_pretrained(name, dtype="float32")
+tokenizer = AutoTokenizer.from_pretrained(name{revision})
+model = AutoPeftModelForCausalLM.from_pretrained(name{revision}, dtype="float32")
 
 properties = {{"city": {{"type": "string"}}}}
 parameters = {{"type": "object", "properties": properties, "required": ["city"]}}
@@ -43,7 +43,9 @@ _ABOUT_TABLES = (
 )
 
 
-def model_card(folder: Path, name: str, evidence: Evidence | None, credit: Sequence[str]) -> str:
+def model_card(
+    folder: Path, name: str, revision: str | None, evidence: Evidence | None, credit: Sequence[str]
+) -> str:
     adapter, config = read_object(folder / ADAPTER_FILE), resolved_config(folder)
     settings = read_object(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
     base, files = adapter["base_model_name_or_path"], config.get("dataset_name", [])
@@ -56,7 +58,7 @@ def model_card(folder: Path, name: str, evidence: Evidence | None, credit: Seque
         pipeline_tag="text-generation",
         tags=["lora", "tool-calling", "function-calling", "feasible-mass"],
         model_name=name,
-        eval_results=list(_index(evidence)) if evidence else None,
+        eval_results=(list(_index(evidence)) or None) if evidence else None,
     )
     quantization, stop = settings.get("quantization"), settings.get("stop_token_ids")
     credit = [*config.get("data_credit", []), *credit, *credit_for(files)]
@@ -68,7 +70,11 @@ def model_card(folder: Path, name: str, evidence: Evidence | None, credit: Seque
         + (f"The base had {quantization['bits']} bits in training. " if quantization else "")
         + "Use it with the chat template in this repository. The base model's licence applies.",
         "## Usage",
-        _USAGE.format(name=name, stop=f", eos_token_id={list(map(int, stop))}" if stop else ""),
+        _USAGE.format(
+            name=name,
+            revision=f", revision={str(revision)!r}" if revision else "",
+            stop=f", eos_token_id={list(map(int, stop))}" if stop else "",
+        ),
         "## Training data",
         "\n".join(
             f"- {escaped(line)}" for line in [*map(_data_name, files), *dict.fromkeys(credit)]
@@ -117,6 +123,8 @@ def _sections(evidence: Evidence) -> list[Section]:
             data["name"],
             [settings_line(data), replace(rates, header=[*rates.header, "Tax"], rows=rows)],
         )
+        if data["source"] in evidence.trained_on:
+            section.parts.insert(0, "The adapter was trained on this file.")
         for verdict in _entries(evidence, "verdicts", data):
             gains, interactions = (
                 [e for e in _entries(evidence, key, data) if e["model"] == verdict["model"]]
@@ -129,7 +137,10 @@ def _sections(evidence: Evidence) -> list[Section]:
 
 
 def _index(evidence: Evidence) -> Iterator[EvalResult]:
+    label = _labels(evidence)[evidence.own[0]["name"]].removeprefix("adapter")
     for data in evidence.results["data"]:
+        if data["source"] in evidence.trained_on:
+            continue
         for cell in evidence.results["cells"]:
             if (cell["data"], cell["model"]) != (data["name"], evidence.own[0]["name"]):
                 continue
@@ -144,7 +155,7 @@ def _index(evidence: Evidence) -> Iterator[EvalResult]:
                             k: data[k] for k in ("n", "tool_choice", "parallel_tool_calls")
                         },
                         metric_type=metric,
-                        metric_name=f"{metric}, {cell['decoding']}",
+                        metric_name=f"{metric}, {cell['decoding']}{label}",
                         metric_config=cell["decoding"],
                         metric_value=round(cell[metric], 4),
                     )

@@ -4,9 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from feasible_mass.data.files import file_sha256
+from feasible_mass.config import listed
+from feasible_mass.data.files import file_sha256, read_object
 from feasible_mass.errors import InputError, notice
-from feasible_mass.formats.adapter_settings import WEIGHTS_FILE
+from feasible_mass.formats.adapter_settings import SETTINGS_FILE, WEIGHTS_FILE, resolved_config
 from feasible_mass.records import Json
 from feasible_mass.report.progress import RUNS
 from feasible_mass.report.run_folder import RESULTS
@@ -17,15 +18,16 @@ from feasible_mass.report.stored import read_results, run_folder_of
 class Evidence:
     folder: Path
     results: Json
-    own: list[Json]  # the entries of `models` that are this adapter
+    own: list[Json]  # the entries of `models` that are this adapter, as it was trained first
     bases: list[Json]  # and those that are its untuned base
+    trained_on: list[str]  # the sources of its data that are training files
 
 
 def find_evidence(adapter: Path, named: Path | None) -> Evidence | None:
-    """Unless one is named, the newest run under runs/ or beside the adapter."""
+    """Unless one is named, the newest run under runs/ or beside the adapter, on held-out data."""
     weights = file_sha256(adapter / WEIGHTS_FILE)
     if named:
-        if found := _evidence(run_folder_of(named), weights):
+        if found := _evidence(run_folder_of(named), adapter, weights):
             return found
         raise InputError(
             f"{named} did not score the weights that are in {adapter} now. Run `compare` on them."
@@ -34,16 +36,34 @@ def find_evidence(adapter: Path, named: Path | None) -> Evidence | None:
     for place in {RUNS.resolve(), adapter.resolve().parent}:
         for path in place.glob(f"*/{RESULTS}"):
             with suppress(InputError, OSError):
-                runs += filter(None, [_evidence(path.parent, weights)])
+                runs += filter(None, [_evidence(path.parent, adapter, weights)])
+    runs = [run for run in runs if len(run.trained_on) < len(run.results["data"])]
     if newest := max(runs, key=lambda run: run.results["created"], default=None):
         notice(f"The card's tables are those of {newest.folder}. --results names another run.")
     return newest
 
 
-def _evidence(folder: Path, weights: str) -> Evidence | None:
+def _evidence(folder: Path, adapter: Path, weights: str) -> Evidence | None:
     results = read_results(folder)
     models = results.get("models", [])
     if not (own := [model for model in models if model["adapter_sha256"] == weights]):
         return None
     bases = [m for m in models if not m["adapter"] and m["base"] == own[0]["base"]]
-    return Evidence(folder, results, own, bases)
+    settings = read_object(path) if (path := adapter / SETTINGS_FILE).exists() else {}
+    own.sort(key=lambda model: model.get("quantization") != settings.get("quantization"))
+    files = {_file(name) for name in listed(resolved_config(adapter).get("dataset_name"))} - {None}
+    trained_on = [data["source"] for data in results["data"] if _file(data["source"]) in files]
+    return Evidence(folder, results, _one_of_each(own), _one_of_each(bases), trained_on)
+
+
+def _file(name: str) -> Path | None:
+    """None for a data set, whose name means one split in training and another in `compare`."""
+    return path if (path := Path(name).expanduser().resolve()).is_file() else None
+
+
+def _one_of_each(models: list[Json]) -> list[Json]:
+    """Of each precision. The last checkpoint, for one, is the adapter again."""
+    first: dict[int | None, Json] = {}
+    for model in models:
+        first.setdefault((model.get("quantization") or {}).get("bits"), model)
+    return list(first.values())

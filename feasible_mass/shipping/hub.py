@@ -73,12 +73,17 @@ def push_adapter(
     credit: Sequence[str] = (),
 ) -> None:
     """In one commit, so that a failure leaves the repository as it was."""
-    card = model_card(folder, repository.id, evidence, credit)
+    card = model_card(folder, repository.id, repository.revision, evidence, credit)
     files = [CommitOperationAdd(path.name, path) for path in shippable_files(folder)]
     command = ["feasible-mass", "push", str(folder), "--hub_model_id", repository.id]
-    again = shlex.join(
-        command + ["--hub_revision", repository.revision or ""] * bool(repository.revision)
-    )
+    for flag, values in (
+        ("--hub_revision", [repository.revision] if repository.revision else []),
+        ("--hub_private_repo", ["true"] if repository.private else []),
+        ("--results", [str(evidence.folder)] if evidence else []),
+        ("--data_credit", credit),
+    ):
+        command += [flag, *values] if values else []
+    again = shlex.join(command)
     with _talking("the upload failed", f"The adapter is safe. To try again:\n  {again}"):
         commit = HfApi().create_commit(
             repository.id,

@@ -2,7 +2,7 @@
 
 from feasible_mass.data.load import Loader
 from feasible_mass.data.tools import read_tools, read_tools_file
-from feasible_mass.errors import InputError, notice
+from feasible_mass.errors import InputError, notice, some_of
 from feasible_mass.records import Json
 
 
@@ -13,7 +13,10 @@ def tools_to_serve(tools_file: str | None, training_data: list[str]) -> list[Jso
     try:
         examples = [e for name in training_data for e in Loader(split="train").examples(name)]
         if tools := read_tools(list({id(t): t for e in examples for t in e.tools}.values())):
-            notice(f"The grammar is for the {len(tools)} tools of training. --tools names others.")
+            notice(
+                f"The grammar is for the {len(tools)} tools that are now in "
+                f"{some_of(training_data)}. --tools names others."
+            )
             return tools
         cause = "none are recorded."
     except InputError as error:

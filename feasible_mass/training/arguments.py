@@ -35,16 +35,21 @@ def precision(values: Json) -> Json:
 
 def saves_only_to_resume(values: Json) -> bool:
     """Nobody has asked for the checkpoints, so they go when the run ends."""
-    return values["save_strategy"] == "steps" and not (
-        values["save_steps"] or values["save_total_limit"]
-    )
+    return not any(values[key] for key in ("save_strategy", "save_steps", "save_total_limit"))
 
 
 def trainer_arguments(recipe: Recipe, use_cpu: bool, bf16: bool) -> SFTConfig:
     values = recipe.values
     develops = values["dev_data"] or values["dev_size"]
+    if not develops and values["eval_strategy"] in (None, "no"):
+        if values["load_best_model_at_end"]:
+            raise InputError("`load_best_model_at_end` needs a development split. Set `dev_size`.")
+        if values["eval_steps"]:
+            notice("`eval_steps` has no effect without `dev_size` or `dev_data`.")
     eval_steps = values["eval_steps"] or _EVALUATE_EVERY
-    save_steps = eval_steps if values["load_best_model_at_end"] else _SAVE_EVERY
+    save_steps = SFTConfig.save_steps if values["save_strategy"] else _SAVE_EVERY
+    if values["load_best_model_at_end"]:
+        save_steps = eval_steps
     return recipe.group(
         SFTConfig,
         use_cpu=use_cpu,
@@ -55,6 +60,7 @@ def trainer_arguments(recipe: Recipe, use_cpu: bool, bf16: bool) -> SFTConfig:
         dataset_kwargs={"skip_prepare_dataset": True},
         eval_strategy=values["eval_strategy"] or ("steps" if develops else "no"),
         eval_steps=eval_steps,
+        save_strategy=values["save_strategy"] or "steps",
         save_steps=values["save_steps"] or save_steps,
         save_total_limit=None,
         push_to_hub=False,  # the trainer would upload the whole folder

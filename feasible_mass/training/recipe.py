@@ -17,6 +17,7 @@ _GROUPS = (PipelineArguments, ModelConfig, SFTConfig)
 _DEFAULTS: Json = {
     "use_peft": True,
     "lora_target_modules": ["all-linear"],
+    "save_strategy": None,
     "save_steps": None,
     "eval_strategy": None,
 }

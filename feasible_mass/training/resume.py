@@ -21,6 +21,11 @@ from feasible_mass.report.progress import unfinished_settings
 from feasible_mass.report.run_folder import UNFINISHED
 
 _MODEL_FILES = (ADAPTER_FILE, "config.json")
+# How the keys begin that a checkpoint's weights and optimizer hold, whatever the config says.
+_HELD_KEYS = (
+    *("lora_r", "lora_alpha", "lora_target", "lora_modules", "use_rslora", "use_dora"),
+    *("learning_rate", "optim", "adam_", "weight_decay"),
+)
 
 
 def check_can_train(folder: Path, overwrite: bool) -> None:
@@ -37,7 +42,7 @@ def _step(checkpoint: Path) -> int:
     return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checkpoints(TrainerCallback):
     """A checkpoint is whole once it has a copy of the run's settings."""
 
@@ -45,6 +50,7 @@ class Checkpoints(TrainerCallback):
     settings: Json  # all that the weights depend on
     limit: int | None
     describe: Callable[[Path], None]
+    _begun: bool = False
 
     @contextmanager
     def run(self, arguments: TrainingArguments, overwrite: bool) -> Iterator[Path | None]:
@@ -52,20 +58,39 @@ class Checkpoints(TrainerCallback):
         keeper, named = arguments.should_save, arguments.resume_from_checkpoint
         with locked(self.folder, "lock", "--output_dir") if keeper else nullcontext():
             resuming = unfinished_settings(self.folder) == self.settings
-            if keeper:
-                self._clear_the_way(resuming, overwrite, named and Path(named))
-                write_object(self.folder / UNFINISHED, self.settings)
-            PartialState().wait_for_everyone()
+            if keeper and not resuming:
+                check_output_folder(self.folder, _MODEL_FILES, overwrite)
+                if (found := checkpoints(self.folder)) and not (named or overwrite):
+                    raise InputError(self._other_run(found[-1]))
+            if named:
+                self._check_named(Path(named))
             try:
-                yield Path(named) if named else self._latest(arguments.device)
+                yield Path(named) if named else self._latest(resuming, arguments.device)
             except BaseException:
-                if self._whole():
-                    notice(f"\n{self._whole()[-1]} is kept. The same command resumes from it.")
-                elif keeper:
+                if self._begun and (whole := self._whole()):
+                    how = "--resume_from_checkpoint" if named else "The same command"
+                    notice(f"\n{whole[-1]} is kept. {how} resumes from it.")
+                elif self._begun and keeper:
                     (self.folder / UNFINISHED).unlink(missing_ok=True)
                 raise
             if keeper:
                 (self.folder / UNFINISHED).unlink()
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any
+    ) -> None:
+        """Only now is it certain that the config can train, so only now does the folder change."""
+        state.compute_steps(args, state.max_steps)  # a checkpoint brings back its own intervals
+        if args.should_save:
+            for checkpoint in checkpoints(self.folder):
+                if _step(checkpoint) <= state.global_step:
+                    continue
+                if args.resume_from_checkpoint:  # it may be about to be written again
+                    (checkpoint / UNFINISHED).unlink(missing_ok=True)
+                else:
+                    shutil.rmtree(checkpoint)
+            write_object(self.folder / UNFINISHED, self.settings)
+        self._begun = True
 
     def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         PartialState().wait_for_everyone()  # each process saves its own random state
@@ -79,21 +104,20 @@ class Checkpoints(TrainerCallback):
     def _whole(self) -> list[Path]:
         return [c for c in checkpoints(self.folder) if unfinished_settings(c) == self.settings]
 
-    def _clear_the_way(self, resuming: bool, overwrite: bool, named: Path | None) -> None:
-        found = checkpoints(self.folder)
-        if not resuming:
-            check_output_folder(self.folder, _MODEL_FILES, overwrite)
-        if named:
-            for checkpoint in found:  # the later ones are about to be written again
-                if checkpoint.stat().st_mtime > named.stat().st_mtime:
-                    (checkpoint / UNFINISHED).unlink(missing_ok=True)
-            return
-        if found and not resuming and not overwrite:
-            raise InputError(self._other_run(found[-1]))
-        newest = max(map(_step, self._whole()), default=0) if resuming else 0
-        for checkpoint in found:
-            if _step(checkpoint) > newest:
-                shutil.rmtree(checkpoint)
+    def _check_named(self, checkpoint: Path) -> None:
+        if not (checkpoint / "scheduler.pt").exists():
+            notice(f"{checkpoint} holds weights alone, so the optimizer starts afresh.")
+        keys = self._differences(unfinished_settings(checkpoint) or self.settings)
+        if held := [key for key in keys if key == "model" or key.startswith(_HELD_KEYS)]:
+            raise InputError(
+                f"{checkpoint} fixes {', '.join(held)}. Use the values in its {UNFINISHED}, or "
+                "leave --resume_from_checkpoint out."
+            )
+        if keys:
+            notice(f"{checkpoint} was trained with other settings: {', '.join(keys)}.")
+
+    def _differences(self, earlier: Json) -> list[str]:
+        return sorted(k for k in earlier | self.settings if earlier.get(k) != self.settings.get(k))
 
     def _other_run(self, checkpoint: Path) -> str:
         afresh = "choose another --output_dir, or pass --overwrite."
@@ -102,14 +126,14 @@ class Checkpoints(TrainerCallback):
                 f"{self.folder} holds the checkpoints of another run. Pass "
                 f"--resume_from_checkpoint {checkpoint}, {afresh}"
             )
-        keys = sorted(k for k in earlier | self.settings if earlier.get(k) != self.settings.get(k))
+        keys = self._differences(earlier)
         return (
             f"{self.folder} holds an unfinished run with other settings ({', '.join(keys)}; see "
             f"{UNFINISHED}). Repeat its command to finish it, {afresh}"
         )
 
-    def _latest(self, device: torch.device) -> Path | None:
-        latest = next(reversed(self._whole()), None)
+    def _latest(self, resuming: bool, device: torch.device) -> Path | None:
+        latest = next(reversed(self._whole()), None) if resuming else None
         if torch.distributed.is_initialized():
             step = _step(latest) if latest else 0
             extremes = torch.tensor([step, -step], device=device)

@@ -64,13 +64,14 @@ class Training:
     def run(self, overwrite: bool) -> None:
         passing = saves_only_to_resume(self._values)
         limit = 1 if passing else self._values["save_total_limit"]
-        kept = Checkpoints(self.folder, self._settings(), limit, self._describe)
+        earlier = checkpoints(self.folder) if self._arguments.resume_from_checkpoint else []
+        settings = self._settings() | {"whether checkpoints are kept": not passing}
+        kept = Checkpoints(
+            self.folder, settings, None if passing and earlier else limit, self._describe
+        )
         with kept.run(self._arguments, overwrite) as checkpoint:
-            earlier = (
-                set(checkpoints(self.folder)) if self._arguments.resume_from_checkpoint else ()
-            )
             trainer = self._trainer()
-            trainer.add_callback(replace(kept, limit=None) if passing and earlier else kept)
+            trainer.add_callback(kept)
             if checkpoint:
                 notice(f"Resuming from {checkpoint}.")
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -172,10 +173,18 @@ class Training:
     def _save(self, trainer: TargetTrainer) -> None:
         """An earlier adapter stays whole until the new one is."""
         staged = self.folder / "adapter.partial"
+        if trainer.is_fsdp_enabled:  # with accelerate's default, the trainer would save nothing
+            trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
         trainer.save_model(str(staged))  # in every process, because FSDP gathers the shards
         if not self._arguments.should_save:
             return
-        (self.folder / ADAPTER_FILE).unlink(missing_ok=True)
+        if not (staged / ADAPTER_FILE).exists():
+            raise InputError(
+                f"the trainer saved no adapter. The checkpoints in {self.folder} stay."
+            )
+        if (self.folder / ADAPTER_FILE).exists():
+            for path in shippable_files(self.folder):
+                path.unlink()
         write_findings(self.folder / FINDINGS_FILE, self._data.findings)
         self._describe(self.folder)
         trainer.save_state()

@@ -5,7 +5,7 @@ from math import exp
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from feasible_mass import FeasibleMassProcessor, InputError, ToolCaller
 from feasible_mass.decode import models
@@ -49,6 +49,26 @@ def test_a_call_is_that_of_compares_constrained_cell(call, adapter, tmp_path, ru
     assert (cut.calls, cut.valid, cut.finish_reason, len(cut.z)) == ([], False, "length", 3)
 
 
+def test_an_interrupted_call_spoils_no_later_one(adapter, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    call = ToolCaller(adapter, use_cpu=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(torch.nn.Embedding, "forward", interrupt)
+        call(ASKED, [WEATHER])
+    assert call(ASKED, [WEATHER]).calls == [OSLO]
+
+
+def test_assisted_decoding_gives_the_processor_the_same_reply(call, model, tokenizer, tiny_folder):
+    expected, processor = call(ASKED, [WEATHER]), FeasibleMassProcessor(tokenizer, [WEATHER])
+    assistant = AutoModelForCausalLM.from_pretrained(tiny_folder)
+    for options in ({"prompt_lookup_num_tokens": 4}, {"assistant_model": assistant}):
+        options |= {"logits_processor": [processor], "max_new_tokens": 60}
+        (reply,) = processor.replies(model.generate(**prompts(tokenizer, ASKED), **options))
+        assert reply.calls == [OSLO] and reply.z == pytest.approx(expected.z, abs=1e-4)
+
+
 def test_tools_and_history_are_read_as_users_hold_them(call):
     def ring(hour: int):
         """Sets an alarm.
@@ -79,6 +99,8 @@ def test_tools_and_history_are_read_as_users_hold_them(call):
         (record("a", OSLO)["messages"], [WEATHER], {}, "neither the user's"),
         (ASKED, [{1, 2}], {}, "not JSON"),
         (ASKED, [WEATHER], {"tool_choice": "none"}, "'required' or 'auto'"),
+        (ASKED, [lambda city: city], {}, "no docstring"),
+        (ASKED, [WEATHER], {"max_new_tokens": None}, "above 0"),
         (ASKED, [WEATHER], {"max_new_tokens": 5000}, "context"),
     ],
 )

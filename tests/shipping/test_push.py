@@ -53,17 +53,41 @@ def test_the_card_holds_the_table_and_its_example_runs_on_what_was_uploaded(
 ):
     data = write_lines(tmp_path / "held|out.jsonl", [record("a", OSLO)])
     flags = ["--model_name_or_path", tiny_folder, "--use_cpu", "true", "--max_new_tokens", 64]
-    run("compare", "base", adapter / "checkpoint-40", adapter, *flags, "--data", data)
+    run(
+        "compare",
+        "base",
+        adapter / "checkpoint-40",
+        adapter / "checkpoint-80",
+        adapter,
+        *flags,
+        "--data",
+        data,
+    )
+    (results,) = tmp_path.glob("runs/*/results.json")
+    run(
+        "compare",
+        adapter,
+        *flags,
+        "--data",
+        adapter.parent / "secret-log.jsonl",
+        "--out",
+        "runs/seen",
+    )
+    seen = run("push", adapter, "--dry_run", "--results", "runs/seen", "--hub_revision", "v2").out
+    assert "trained on this file" in seen and "model-index" not in seen
+    assert seen.count("revision='v2'") == 2
     run("push", adapter, "--hub_model_id", "me/calls", "--data_credit", "<b>Our</b> own logs")
     assert hub.private == {"me/calls": True} and hub.files["me/calls"].keys() == SHIPPED
 
     card = ModelCard(hub.files["me/calls"]["README.md"].decode())
-    (results,) = tmp_path.glob("runs/*/results.json")
     cell = json.loads(results.read_text())["cells"][-1]
     indexed = {each.metric_name: each.metric_value for each in card.data.eval_results}
     assert indexed["accuracy, constrained"] == cell["accuracy"] == 1
     assert indexed["tax, constrained"] == pytest.approx(cell["tax"], abs=1e-4)
-    assert "| adapter | constrained | 100.0" in card.text and "| base | free | 0.0" in card.text
+    assert (
+        card.text.count("| adapter | constrained | 100.0") == 1
+        and "| base | free | 0.0" in card.text
+    )
     assert "Seal-Tools" in card.text and r"\<b\>Our\</b\> own logs" in card.text
     assert str(tmp_path.parent) not in card.content and "checkpoint" not in card.content
 
@@ -97,10 +121,12 @@ def test_a_failed_upload_loses_nothing_and_says_how_to_repeat_it(hub, train, run
     hub.commits_fail = True
     said = refused(*train, "--hub_model_id", "team/calls")
     assert "Storage limit reached" in said and not hub.files
+    said = refused(*shlex.split(said.splitlines()[-1])[1:], "--data_credit", "Our team's logs")
     hub.commits_fail = False
     run(*shlex.split(said.splitlines()[-1])[1:])
     weights = Path("adapter/adapter_model.safetensors").read_bytes()
     assert hub.files["team/calls"]["adapter_model.safetensors"] == weights
+    assert b"Our team's logs" in hub.files["team/calls"]["README.md"]
 
 
 def test_a_repository_is_public_only_on_request(hub, adapter, run, refused):
@@ -111,6 +137,16 @@ def test_a_repository_is_public_only_on_request(hub, adapter, run, refused):
     assert hub.private == {"me/open": False}
     assert "stays public" in run(*push).err
     assert "is public" in refused(*push, "--hub_private_repo", "true")
+
+
+def test_what_was_said_of_one_repository_opens_no_other(hub, train, tmp_path, run, refused):
+    run(*train, "--hub_model_id", "me/open", "--hub_private_repo", "false")
+    (config := tmp_path / "c.yaml").write_text("output_dir: adapter\nhub_model_id: me/secret\n")
+    run("push", "--config", config)
+    run("push", "adapter", "--hub_model_id", "me/third")
+    assert hub.private == {"me/open": False, "me/secret": True, "me/third": True}
+    config.write_text(config.read_text() + "hub_private_repo: true\n")
+    assert "is public" in refused("push", "--config", config, "--hub_model_id", "me/open")
 
 
 def test_the_card_names_the_base_and_takes_no_other_weights_figures(

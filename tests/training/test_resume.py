@@ -114,3 +114,23 @@ def test_checkpoints_that_were_asked_for_stay_and_one_can_be_named(train, tmp_pa
     (folder / "adapter_config.json").unlink()
     assert "--resume_from_checkpoint" in refused(*train)
     assert "is no checkpoint" in refused(*train, "--resume_from_checkpoint", tmp_path)
+
+
+def test_a_mistake_costs_no_checkpoint(train, tmp_path, run, refused, interrupt):
+    folder, keep = tmp_path / "adapter", ["--save_steps", 1]
+    interrupt(3, *train, *keep)
+    before = sorted(folder.rglob("*"))
+    assert "whether checkpoints are kept" in refused(*train)
+    assert "does not suit" in refused(*train, "--overwrite", "--lora_target_modules", "nope")
+    for key in ("lora_r", "lora_alpha", "learning_rate"):
+        named = ["--resume_from_checkpoint", folder / "checkpoint-2"]
+        assert f"fixes {key}." in refused(*train, *keep, *named, f"--{key}", 8)
+    assert sorted(folder.rglob("*")) == before
+
+    assert "Resuming" in run(*train, "--save_steps", 4).err
+    assert {p.name[-1] for p in folder.glob("checkpoint-*")} == set("12348")
+
+
+def test_a_save_strategy_keeps_the_last_checkpoint(train, tmp_path, run):
+    run(*train, "--save_strategy", "steps")
+    assert [p.name for p in (tmp_path / "adapter").glob("checkpoint-*")] == ["checkpoint-8"]
