@@ -27,6 +27,11 @@ def build_results(scored_sets: list[ScoredSet], provenance: Json) -> Json:
     return results
 
 
+def _is_one_base(models: list[Json], names: tuple[str, str]) -> bool:
+    weights = [(m["base"], m["revision"], m["adapter"]) for m in models if m["name"] in names]
+    return len(set(weights)) == 1 and not weights[0][-1]
+
+
 def _add_set(results: Json, scored: ScoredSet) -> None:
     description, rules = scored.data.description(), scored.data.rules
     results["data"].append(description | scored.settings)
@@ -57,7 +62,12 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
         square = TwoByTwo([referenced[key] for key in keys])
         gains, interactions = square.gains(), square.interactions()
         sentences = verdict(
-            [cells[key] for key in keys], gains, interactions, rules, description["clusters"]
+            [cells[key] for key in keys],
+            gains,
+            interactions,
+            rules,
+            description["clusters"],
+            not _is_one_base(results.get("models", []), (baseline, model)),
         )
         results["gains"] += [label | gain for gain in gains]
         results["interaction"] += [label | interaction for interaction in interactions]

@@ -12,13 +12,20 @@ def points(contrast: Json) -> str:
 
 
 def verdict(
-    cells: list[Json], gains: list[Json], interactions: list[Json], rules: CallRules, clusters: int
+    cells: list[Json],
+    gains: list[Json],
+    interactions: list[Json],
+    rules: CallRules,
+    clusters: int,
+    tuned: bool,
 ) -> list[str]:
-    """`cells` are the baseline's, free and constrained, then the tuned model's."""
+    """`cells` are the baseline's, free and constrained, then the other model's."""
     by_name = {gain["gain"]: gain for gain in gains}
     on_scale = {(each["metric"], each["scale"]): each for each in interactions}
+    finding, advice = _advice(cells[0]["model"], cells[2]["model"], by_name)
     sentences = [
-        *_advice(cells[0]["model"], cells[2]["model"], by_name),
+        finding,
+        advice if tuned else 'Neither is tuned: here "tuning" stands for the change of precision.',
         _additivity(on_scale["accuracy", "difference"]),
         *_floors(cells, on_scale["lenient_accuracy", "difference"]),
         *_cut_outputs(cells, rules),

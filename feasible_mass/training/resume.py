@@ -1,5 +1,6 @@
 """An adapter's folder while training fills it: its checkpoints, and resuming from them."""
 
+import logging
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -25,6 +26,11 @@ _MODEL_FILES = (ADAPTER_FILE, "config.json")
 _HELD_KEYS = (
     *("lora_r", "lora_alpha", "lora_target", "lora_modules", "use_rslora", "use_dora"),
     *("learning_rate", "optim", "adam_", "weight_decay"),
+)
+
+# The trainer warns that a checkpoint's intervals override the config's. Here they do not.
+logging.getLogger("transformers.trainer_utils").addFilter(
+    lambda record: "do not match the ones in the `trainer_state.json`" not in record.getMessage()
 )
 
 

@@ -34,6 +34,7 @@ def test_a_quantised_base_is_trained_and_set_beside_the_full_one(bits, tiny_fold
     names = ["base", f"base:{bits}bit", "lora", "lora:full"]
     printed = run("compare", *names, *flags, "--data", tmp_path / "data.jsonl", "--out", out).out
     assert f"base:{bits}bit in {bits} bits, lora in {bits} bits." in printed
+    assert printed.count("Neither is tuned") == 1
     cells = json.loads((out / "results.json").read_text())["cells"]
     base, quantised, lora, lora_on_full = (cell["reference_tax"] for cell in cells[1::2])
     assert lora < quantised != base and lora != lora_on_full
