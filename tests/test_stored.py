@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from feasible_mass.formats.adapter_settings import call_rules
 from feasible_mass.report.progress import in_progress
+from feasible_mass.shipping.export_folder import check_can_export, staging
 from feasible_mass.training.recipe import read_recipe
 from tests.builders import read_lines
 
@@ -42,3 +44,20 @@ def test_an_unfinished_run_opens_under_its_own_settings(tmp_path):
         store, missing = progress.open("m", stored.stem, {line["key"] for line in lines} | {"new"})
         log_z = [list(decoded.constrained.log_z) for _, decoded in store.items()]
     assert missing == {"new"} and log_z == [line["constrained"]["log_z"] for line in lines]
+
+
+def test_a_version_1_run_serves_as_a_baseline(tmp_path, run):
+    flags = ["--data", *(V1 / "run" / "examples").iterdir(), "--out", tmp_path]
+    run("score", *flags, "--predictions", V1 / "run" / "samples.jsonl", "--baseline", V1 / "run")
+    assert json.loads((tmp_path / "results.json").read_bytes())["gate"]["passed"] is True
+
+
+def test_a_version_1_export_keeps_its_rules_and_can_be_replaced(tmp_path):
+    folder = shutil.copytree(V1 / "export", tmp_path / "export")
+    rules = call_rules(json.loads((folder / "call_format.json").read_bytes()), None, None)
+    assert (rules.tool_choice, rules.parallel_tool_calls) == ("required", True)
+    (folder / "notes.txt").touch()
+    check_can_export(folder, overwrite=True)
+    with staging(folder, {}):
+        pass
+    assert {path.name for path in folder.iterdir()} == {"export.json", "notes.txt"}
