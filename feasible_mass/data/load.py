@@ -9,12 +9,11 @@ from feasible_mass.data import bfcl, dialects, synthetic
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_arrow, records_of
 from feasible_mass.data.tools import read_tools_file
 from feasible_mass.errors import InputError, LimitError, located, notice
 from feasible_mass.records import Example, Json
-
-_ID_KEYS = ("custom_id", "id", "request_id")
 
 
 @dataclass
@@ -89,7 +88,7 @@ class Loader:
 
 
 def _id(record: Json, default: str) -> str:
-    keys = ("id",) if record.keys() & {"messages", "completion"} else _ID_KEYS
+    keys = ("id",) if record.keys() & {"messages", "completion"} else ID_KEYS
     return next((str(record[key]) for key in keys if key in record), default)
 
 

@@ -7,6 +7,7 @@ from feasible_mass.data.embedded import decoded
 from feasible_mass.errors import InputError, notice_once
 from feasible_mass.records import Json
 
+ID_KEYS = ("custom_id", "id", "request_id")
 RESPONSE_KEYS = ("response", "response_body", "result", "output")
 _CUT = ("length", "max_tokens", "incomplete")
 _NO_REPLY = re.compile(r"(data|event): |<!doctype|<html", re.IGNORECASE)

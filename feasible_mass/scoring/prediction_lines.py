@@ -8,6 +8,7 @@ from jsonschema.exceptions import best_match
 from feasible_mass import strict_json
 from feasible_mass.data.messages import read_call, read_text, written_calls
 from feasible_mass.data.responses import (
+    ID_KEYS,
     RESPONSE_KEYS,
     failure_of,
     is_response,
@@ -19,7 +20,6 @@ from feasible_mass.formats.syntax import Syntax
 from feasible_mass.records import FREE, Json, Output
 
 NO_PREDICTION = "no prediction"
-_ID_KEYS = ("custom_id", "id", "request_id")
 _INTEGERS = {"type": "array", "items": {"type": "integer"}}
 _LOG_Z = {"type": "array", "items": {"type": "number", "maximum": 0}}
 _PREDICTION = Draft202012Validator(
@@ -49,7 +49,7 @@ def holds_a_response(record: Json) -> bool:
 
 def names_an_example(record: Json) -> bool:
     """A bare response's id is the API's own."""
-    keys = _ID_KEYS[:1] if is_response(record) else _ID_KEYS
+    keys = ID_KEYS[:1] if is_response(record) else ID_KEYS
     return any(record.get(key) is not None for key in keys)
 
 
@@ -57,7 +57,7 @@ def from_response(record: Json) -> Json:
     """As a line of our own. A request that failed has no prediction."""
     is_bare = is_response(record)  # its `model` may name another snapshot in every line
     keys = ("data", "decoding") if is_bare else ("data", "decoding", "model")
-    ids = (record[key] for key in _ID_KEYS if record.get(key) is not None)
+    ids = (record[key] for key in ID_KEYS if record.get(key) is not None)
     line = {key: record.get(key) for key in keys} | {"id": next(ids, ""), "output": ""}
     if failure_of(record) or not (response := record if is_bare else response_of(record)):
         return line | {"problem": NO_PREDICTION}
