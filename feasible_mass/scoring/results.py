@@ -67,7 +67,7 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
             interactions,
             rules,
             description["clusters"],
-            not _is_one_base(results.get("models", []), (baseline, model)),
+            _is_one_base(results.get("models", []), (baseline, model)),
         )
         results["gains"] += [label | gain for gain in gains]
         results["interaction"] += [label | interaction for interaction in interactions]

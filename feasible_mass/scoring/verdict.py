@@ -17,15 +17,13 @@ def verdict(
     interactions: list[Json],
     rules: CallRules,
     clusters: int,
-    tuned: bool,
+    is_one_base: bool,
 ) -> list[str]:
     """`cells` are the baseline's, free and constrained, then the other model's."""
     by_name = {gain["gain"]: gain for gain in gains}
     on_scale = {(each["metric"], each["scale"]): each for each in interactions}
-    finding, advice = _advice(cells[0]["model"], cells[2]["model"], by_name)
     sentences = [
-        finding,
-        advice if tuned else 'Neither is tuned: here "tuning" stands for the change of precision.',
+        *_advice(cells[0]["model"], cells[2]["model"], by_name, is_one_base),
         _additivity(on_scale["accuracy", "difference"]),
         *_floors(cells, on_scale["lenient_accuracy", "difference"]),
         *_cut_outputs(cells, rules),
@@ -38,14 +36,16 @@ def verdict(
     return sentences
 
 
-def _advice(base: str, tuned: str, gains: Json) -> list[str]:
+def _advice(base: str, tuned: str, gains: Json, is_one_base: bool) -> list[str]:
     over_grammar, over_tuning = gains["both_over_grammar"], gains["both_over_tuning"]
     finding = (
         f"With the grammar, {tuned} {_compared(over_grammar)} {base} with the grammar, "
         f"{points(over_grammar)}, and {_compared(over_tuning)} {tuned} without it, "
         f"{points(over_tuning)}."
     )
-    if over_grammar["high"] < 0:
+    if is_one_base:
+        advice = 'Neither is tuned: here "tuning" stands for the change of precision.'
+    elif over_grammar["high"] < 0:
         advice = f"Tuning hurt: keep {base}, and check the training data against this file."
     elif over_tuning["high"] < 0:
         advice = "The grammar hurt: read the outputs that it broke before you serve with it."
