@@ -49,7 +49,7 @@ def holds_a_response(record: Json) -> bool:
 
 def names_an_example(record: Json) -> bool:
     """A bare response's id is the API's own."""
-    keys = ID_KEYS[:1] if is_response(record) else ID_KEYS
+    keys = ("custom_id",) if is_response(record) else ID_KEYS
     return any(record.get(key) is not None for key in keys)
 
 
