@@ -20,13 +20,13 @@ def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> En
 
 def engine_maker(model: PreTrainedModel) -> Callable[[int, int], Engine]:
     """For a model whose weights change: an engine keeps the cache of its last prompt."""
-    if _has_only_full_attention(model) and _packing_changes_nothing(model):
+    if has_only_full_attention(model) and _packing_changes_nothing(model):
         return partial(PackedEngine, model)
     notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")
     return partial(PlainEngine, model)
 
 
-def _has_only_full_attention(model: PreTrainedModel) -> bool:
+def has_only_full_attention(model: PreTrainedModel) -> bool:
     """And no rotary positions that change with the longest sequence in a pass."""
     rope_types = str([getattr(module, "rope_type", "") for module in model.modules()])
     return (

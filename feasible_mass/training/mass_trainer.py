@@ -11,7 +11,7 @@ from feasible_mass.mass.reference import log_mass
 from feasible_mass.mass.terms import choice_loss
 from feasible_mass.records import Json
 from feasible_mass.training.objective import Objective
-from feasible_mass.training.rows import NUMBER, logits_padded, logits_row_by_row
+from feasible_mass.training.rows import NUMBER, logits_padded
 from feasible_mass.training.trainer import TargetTrainer
 
 
@@ -84,5 +84,5 @@ class MassTrainer(TargetTrainer):
         self, model: torch.nn.Module, inputs: dict[str, Tensor]
     ) -> list[tuple[Tensor, Tensor]]:
         if self._runs_row_by_row:
-            return list(logits_row_by_row(model, inputs))
+            return self._unpadded_logits(model, inputs)
         return logits_padded(model, self.model.get_output_embeddings(), inputs)

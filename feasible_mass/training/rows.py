@@ -30,18 +30,16 @@ def target_logits(model: torch.nn.Module, ids: Tensor, labels: Tensor) -> tuple[
     return logits[0], labels[positions]
 
 
-def logits_row_by_row(
-    model: torch.nn.Module, batch: dict[str, Tensor]
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """`target_logits` for each row of a padded batch."""
+def unpadded(batch: dict[str, Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each row's ids and labels."""
     rows = zip(batch["input_ids"], batch["labels"], batch["attention_mask"], strict=True)
-    return (target_logits(model, ids[real > 0], labels[real > 0]) for ids, labels, real in rows)
+    return ((ids[real > 0], labels[real > 0]) for ids, labels, real in rows)
 
 
 def logits_padded(
     model: torch.nn.Module, head: torch.nn.Module, batch: dict[str, Tensor]
 ) -> list[tuple[Tensor, Tensor]]:
-    """The same in one pass. `logits_to_keep` could only keep the same positions in every row."""
+    """`target_logits` in one pass. `logits_to_keep` could only keep the same places in each row."""
     labels = batch["labels"][:, 1:]
     supervised = labels != IGNORED
     with head.register_forward_pre_hook(lambda _, hidden: hidden[0][supervised][None]):

@@ -10,7 +10,8 @@ from trl import SFTTrainer
 
 from feasible_mass.training.development import Development, metrics_of
 from feasible_mass.training.order import FILLER, EpochOrder
-from feasible_mass.training.rows import IGNORED, NUMBER, logits_row_by_row
+from feasible_mass.training.rows import IGNORED, NUMBER, target_logits, unpadded
+from feasible_mass.training.shared_prefix import can_share_prefixes, logits_sharing_prefixes
 
 
 class TargetTrainer(SFTTrainer):
@@ -22,6 +23,13 @@ class TargetTrainer(SFTTrainer):
         self._development = development
         # One row fills a CPU's matmuls, so a batch would add nothing but its padding.
         self._runs_row_by_row = self.args.device.type == "cpu"
+        # Each pass under DDP talks to the other processes, so all must make as many.
+        self._shares_prefixes = (
+            self._runs_row_by_row
+            and self.args.world_size == 1
+            and self.args.train_batch_size > 1
+            and can_share_prefixes(self.model)
+        )
         self._rows: Dataset = self.train_dataset
         self._balances_itself = self.args.train_sampling_strategy == "batch_rebalance"
         self._round_size = 1
@@ -43,9 +51,16 @@ class TargetTrainer(SFTTrainer):
     ) -> Any:
         if not self._runs_row_by_row or self.aux_loss_enabled or return_outputs:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        targets = logits_row_by_row(model, inputs)
+        targets = self._unpadded_logits(model, inputs)
         loss = sum(torch.nn.functional.cross_entropy(*each, reduction="sum") for each in targets)
         return self._per_token(loss, inputs, num_items_in_batch)
+
+    def _unpadded_logits(
+        self, model: torch.nn.Module, inputs: dict[str, Tensor]
+    ) -> list[tuple[Tensor, Tensor]]:
+        if self._shares_prefixes:
+            return logits_sharing_prefixes(model, inputs)
+        return [target_logits(model, *row) for row in unpadded(inputs)]
 
     def _per_token(
         self, total: Any, inputs: dict[str, Tensor], num_items_in_batch: Tensor | None

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from datasets import Dataset
@@ -6,12 +8,13 @@ from trl import SFTConfig, SFTTrainer
 
 from feasible_mass.data.synthetic import generate
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.training import shared_prefix
 from feasible_mass.training.rows import training_row
 from feasible_mass.training.trainer import TargetTrainer
 from tests.tiny import tiny_model, tiny_tokenizer
 
 
-def trained(trainer_class, folder, batch_size):
+def trained(trainer_class, folder, batch_size, examples=None):
     call_format = CallFormat.of(tiny_tokenizer("smollm2"))
     call_format.tokenizer.pad_token_id = call_format.stop_ids[0]  # as in SmolLM2
     arguments = SFTConfig(
@@ -31,7 +34,7 @@ def trained(trainer_class, folder, batch_size):
         tiny_model("llama", call_format.tokenizer),
         arguments,
         train_dataset=Dataset.from_list(
-            [training_row(e, call_format) for e in generate("test")[:4]]
+            [training_row(e, call_format) for e in examples or generate("test")[:4]]
         ),
         processing_class=call_format.tokenizer,
         peft_config=LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM"),
@@ -43,5 +46,15 @@ def trained(trainer_class, folder, batch_size):
 def test_loss_and_updates_are_stock_trls_under_padding_and_accumulation(tmp_path, batch_size):
     loss, weights = trained(TargetTrainer, tmp_path, batch_size)
     stock_loss, stock_weights = trained(SFTTrainer, tmp_path, 4)
+    assert loss == pytest.approx(stock_loss, rel=1e-5)
+    torch.testing.assert_close(weights, stock_weights)
+
+
+def test_rows_with_the_same_tools_get_stock_trls_updates(tmp_path, monkeypatch):
+    examples = generate("test")[:4]
+    examples = [replace(each, tools=examples[0].tools) for each in examples]
+    monkeypatch.setattr(shared_prefix, "target_logits", lambda *_: pytest.fail("a row ran alone"))
+    loss, weights = trained(TargetTrainer, tmp_path, 4, examples)
+    stock_loss, stock_weights = trained(SFTTrainer, tmp_path, 4, examples)
     assert loss == pytest.approx(stock_loss, rel=1e-5)
     torch.testing.assert_close(weights, stock_weights)
