@@ -1,0 +1,1 @@
+"""The parts of `scripts/build_mix.py`."""

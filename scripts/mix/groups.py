@@ -1,0 +1,87 @@
+"""Groups of examples that offer the same tools and ask for different things."""
+
+import random
+from dataclasses import replace
+
+from feasible_mass.records import Example
+from feasible_mass.schemas.validity import call_problem
+from mix.neighbours import Neighbours
+from mix.requests import Request
+from mix.restyle import restyled
+from mix.values import Values
+from mix.variants import Variants, joined
+
+GROUP_SIZE = 4
+NO_CALL = "No tool fits."
+_TOOL_COUNTS = (1, 1, 1, 1, 1, 2, 2, 3)
+
+Asked = list[Request]  # what one example asks for; a request for a tool not offered gets no call
+
+
+def near_miss(text: str) -> Request:
+    return Request({"name": ""}, text, [])
+
+
+class Groups:
+    def __init__(self, requests: list[Request], rng: random.Random) -> None:
+        self._rng, self.neighbours = rng, Neighbours(requests, rng)
+        self.variants = Variants(Values(requests, rng), rng)
+
+    def around(self, request: Request, name: str) -> list[Example]:
+        """Fewer than `GROUP_SIZE` where a drawn call breaks its schema."""
+        if self._rng.random() < 0.15:
+            request = self.variants.with_a_list(request) or request
+        offered = self.with_distractors(request, self._rng.choice(_TOOL_COUNTS))
+        asked = [[each] for each in offered]
+        if len(offered) == 1 or self._rng.random() < 0.4:
+            asked.append([self._unserved(offered)])
+        if repeated := self.variants.repeated(request):
+            asked.append([repeated])
+        if len(offered) == 1:
+            siblings = self.neighbours.by_tool[request.name]
+            others = [each for each in siblings if each.tool == request.tool and each != request]
+            asked += [[each] for each in self._rng.sample(others, len(others))]
+        if len(offered) > 1 and not any(each.earlier for each in offered):
+            asked.append(self._rng.sample(offered, 2))
+        while len(asked) < GROUP_SIZE:
+            asked.append([self._one_more(offered)])
+        return self.examples(offered, asked[:GROUP_SIZE], name)
+
+    def with_distractors(self, request: Request, count: int) -> list[Request]:
+        offered = [request]
+        while len(offered) < count:
+            offered.append(self.neighbours.other_than(offered, near=self._rng.random() < 0.6))
+        return offered
+
+    def examples(self, offered: list[Request], asked: list[Asked], name: str) -> list[Example]:
+        requests = [request for each in asked for request in each]
+        tools = {
+            each.name: restyled(
+                each.tool, [c for r in requests if r.name == each.name for c in r.calls], self._rng
+            )
+            for each in self._rng.sample(offered, len(offered))
+        }
+        definitions = [{"type": "function", "function": t.definition} for t in tools.values()]
+        examples = []
+        for number, each in enumerate(asked, 1):
+            text = joined([request.text for request in each], self._rng)
+            calls = [tools[r.name].call(c) for r in each if r.name in tools for c in r.calls]
+            messages = [*each[0].earlier, {"role": "user", "content": text}]
+            example = Example(f"{name}-{number}", messages, definitions, calls)
+            if len(example.schemas) == len(tools) and not call_problem(calls, example.schemas):
+                reply = "" if calls else NO_CALL
+                examples.append(replace(example, text=reply, group=offered[0].name, synthetic=True))
+        return examples
+
+    def _unserved(self, offered: list[Request]) -> Request:
+        if (misses := offered[0].near_misses) and self._rng.random() < 0.7:
+            return near_miss(self._rng.choice(misses))
+        other = self.neighbours.other_than(offered, near=self._rng.random() < 0.8)
+        if other.near_misses and self._rng.random() < 0.5:
+            return near_miss(self._rng.choice(other.near_misses))
+        return other
+
+    def _one_more(self, offered: list[Request]) -> Request:
+        request = self._rng.choice(offered)
+        vary = self._rng.choice([self.variants.with_other_values] * 3 + [self.variants.repeated])
+        return vary(request) or self.neighbours.other_than(offered, near=True)
