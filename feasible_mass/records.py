@@ -82,6 +82,10 @@ class Trace:
     finish_reason: FinishReason
     log_z: Sequence[float] | None = None
     overrides: Sequence[int] | None = None
+    log_p: Sequence[float] | None = None  # of each token, with no mask
+    top_ids: Sequence[int] | None = None  # the likeliest tokens, as many for each step in turn
+    top_log_p: Sequence[float] | None = None
+    top_allowed: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,20 @@ class Output:
     overrides: Sequence[int] | None = None
     reference_ids: Sequence[int] | None = None
     reference_log_z: Sequence[float] | None = None
+    tokens: Sequence[str] | None = None
+    log_p: Sequence[float] | None = None
+    top_tokens: Sequence[str] | None = None
+    top_log_p: Sequence[float] | None = None
+    top_allowed: Sequence[int] | None = None
+
+    @property
+    def tax(self) -> float | None:
+        return abs(sum(self.log_z)) if self.log_z else None
+
+    def top_at(self, step: int) -> slice:
+        """Where a step lies in the `top_` lists."""
+        k = len(self.top_tokens or ()) // len(self.tokens or [""])
+        return slice(step * k, (step + 1) * k)
 
 
 @dataclass(frozen=True)

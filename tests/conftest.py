@@ -78,3 +78,11 @@ def adapter(tiny_folder, tmp_path_factory):
     flags += ["--learning_rate", 0.02, "--save_steps", 40, "--logging_steps", 40]
     assert main(["train", *map(str, flags)]) == 0
     return folder / "adapter"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.browser import chromium
+
+    with chromium() as launched:
+        yield launched

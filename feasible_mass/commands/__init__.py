@@ -12,9 +12,11 @@ from feasible_mass.commands import (
     compare,
     convert,
     draft,
+    explore,
     export,
     prepare,
     push,
+    report,
     score,
     train,
 )
@@ -24,6 +26,8 @@ _COMMANDS = {
     "train": train,
     "compare": compare,
     "score": score,
+    "report": report,
+    "explore": explore,
     "push": push,
     "export": export,
     "prepare": prepare,
@@ -31,7 +35,7 @@ _COMMANDS = {
     "draft": draft,
     "convert": convert,
 }
-_TAKE_CONFIG_KEYS = ("train", "compare", "check")
+_TAKE_CONFIG_KEYS = ("train", "compare", "check", "explore")
 # In seconds. Where the first process has the same error, its launcher ends the others in that time.
 _FIRST_PROCESS_SPEAKS = 15
 
@@ -46,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
         about = command.__doc__
         subparser = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.add_arguments(subparser)
-        if command is not push:  # the Hub keeps every commit
+        if command not in (push, explore):  # the Hub keeps every commit
             subparser.add_argument(
                 "--overwrite", action="store_true", help="replace earlier output"
             )

@@ -23,11 +23,9 @@ def read_tools_file(name: str) -> list[Json]:
     tools: list[Json] = []
     more_pages = False
     for source, record in read_records(Path(name).expanduser()):
-        holder = record["result"] if isinstance(record.get("result"), dict) else record
-        listed = next((holder[key] for key in _LIST_KEYS if key in holder), [record])
-        more_pages = bool(holder.get("nextCursor"))
+        more_pages = bool(_holder(record).get("nextCursor"))
         with located(source):
-            tools += read_tools(listed)
+            tools += read_tools(tools_in(record))
             _check_count(tools)
     if more_pages:
         notice(f"{name}: its `nextCursor` says that the server has more tools than these.")
@@ -35,6 +33,16 @@ def read_tools_file(name: str) -> list[Json]:
         if not tools:
             raise InputError("it holds no tools. Give a list of functions.")
         return read_tools(tools)
+
+
+def tools_in(record: Json) -> Any:
+    """The list that it holds, or else itself as the one tool."""
+    holder = _holder(record)
+    return next((holder[key] for key in _LIST_KEYS if key in holder), [record])
+
+
+def _holder(record: Json) -> Json:
+    return record["result"] if isinstance(record.get("result"), dict) else record
 
 
 @identity_cache(4)

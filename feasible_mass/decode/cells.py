@@ -44,6 +44,7 @@ class Task:
         if decoding == FREE:  # its last token may run past the call
             text = text[: self._closed_at(text)]
         has_reference = decoding == CONSTRAINED and decoded.reference_log_z is not None
+        token_text = self.call_format.token_text
         return Output(
             model,
             decoding,
@@ -55,6 +56,11 @@ class Task:
             trace.overrides,
             self.job.reference if has_reference else None,
             decoded.reference_log_z if has_reference else None,
+            token_text.pieces(trace.token_ids),
+            trace.log_p,
+            list(map(token_text.spelling, trace.top_ids)) if trace.top_ids else None,
+            trace.top_log_p,
+            trace.top_allowed,
         )
 
     def _is_closed(self, token_ids: list[int]) -> bool:

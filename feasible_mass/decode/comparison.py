@@ -43,7 +43,7 @@ class Comparison:
         self._device = hardware.best_device(config["use_cpu"])
         self._dtype = hardware.weight_dtype(config["dtype"], self._device)
         hardware.take_share_of(self._device)
-        self._format = _shared_format(sources)
+        self._format = shared_format(sources)
         self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
         self._tasks = {data.name: self._checked_tasks(data) for data in sets}
         self._weights = models.fingerprints(sources)
@@ -178,7 +178,7 @@ class Comparison:
         return ScoredSet(data, samples, {"max_new_tokens": tasks[0].max_new_tokens})
 
 
-def _shared_format(sources: dict[str, models.ModelSource]) -> CallFormat:
+def shared_format(sources: dict[str, models.ModelSource]) -> CallFormat:
     """All cells get one prompt. An adapter's template, which it was trained on, comes first."""
     ranked = sorted(sources, key=lambda name: sources[name].adapter is None)
     formats = {name: models.load_call_format(sources[name]) for name in ranked}

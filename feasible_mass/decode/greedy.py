@@ -11,6 +11,7 @@ from feasible_mass.decode.drafts import set_drafts
 from feasible_mass.decode.grammars import Grammars, accepted_part
 from feasible_mass.decode.paths import Job, Path, Step
 from feasible_mass.mass.choice import choose
+from feasible_mass.mass.likeliest import likeliest
 from feasible_mass.records import Decoded
 
 
@@ -66,6 +67,8 @@ def _step(paths: list[Path], engine: Engine, grammars: Grammars) -> None:
     for path, rows in zip(paths, path_rows, strict=True):
         if path.matcher is not None:
             grammars.fill_along(path.matcher, path.draft, bitmask, rows)
-    steps = list(map(Step, *(column.tolist() for column in choose(logits, bitmask))))
+    choices = choose(logits, bitmask)
+    columns = [*choices, *likeliest(logits, bitmask, choices[1])]
+    steps = list(map(Step, *(column.tolist() for column in columns)))
     for path, rows in zip(paths, path_rows, strict=True):
         path.advance(steps[row] for row in rows)

@@ -8,7 +8,8 @@ from transformers import PreTrainedModel
 
 from feasible_mass.decode.passes import PASS_TOKENS, Passes
 from feasible_mass.decode.paths import Job, Path
-from feasible_mass.decode.tree_cache import Query, TreeCache, shared_length
+from feasible_mass.decode.tree_cache import Query, TreeCache
+from feasible_mass.formats.token_text import shared_length
 
 
 class PackedEngine:

@@ -29,6 +29,10 @@ class Step(NamedTuple):
     log_z: float
     constrained: int
     free: int
+    constrained_log_p: float
+    top_ids: list[int]
+    top_log_p: list[float]
+    top_allowed: list[int]
 
 
 @dataclass(eq=False)
@@ -40,7 +44,7 @@ class Path:
     on_reference: bool = False  # it takes the reference's tokens, whatever the model prefers
     token_ids: list[int] = field(default_factory=list)
     draft: list[int] = field(default_factory=list)  # a guess at the tokens that follow
-    log_z: list[float] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     overrides: list[int] = field(default_factory=list)
     stopped: bool = False
 
@@ -58,10 +62,20 @@ class Path:
                 return
 
     def trace(self) -> Trace:
-        measured = (self.log_z, self.overrides) if self.matcher is not None else ()
-        return Trace(self.token_ids, "stop" if self.stopped else "length", *measured)
+        steps, is_free = self.steps, self.matcher is None
+        return Trace(
+            self.token_ids,
+            "stop" if self.stopped else "length",
+            None if is_free else [step.log_z for step in steps],
+            None if is_free else self.overrides,
+            [round(s.top_log_p[0] if is_free else s.constrained_log_p, 6) for s in steps],
+            [token for step in steps for token in step.top_ids],
+            [round(log_p, 3) for step in steps for log_p in step.top_log_p],
+            None if is_free else [allowed for step in steps for allowed in step.top_allowed],
+        )
 
     def _take(self, step: Step) -> None:
+        self.steps.append(step)
         if self.matcher is None:
             self.token_ids.append(step.free)
             self.stopped = self.job.free_output_is_closed(self.token_ids)
@@ -76,5 +90,4 @@ class Path:
             if token != step.free:
                 self.overrides.append(at)
             self.token_ids.append(token)
-            self.log_z.append(step.log_z)
         self.stopped |= self.token_ids[-1] in self.job.stop_ids

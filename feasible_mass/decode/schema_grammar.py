@@ -21,14 +21,20 @@ from feasible_mass.schemas.simple import HINTS, simplified
 
 
 def arguments_ebnf(schema: Json) -> str:
-    return _ebnf(strict_json.dumps(schema))
+    return simple_ebnf(simplified(schema).schema)
+
+
+def simple_ebnf(simple: Json | None) -> str:
+    return _ebnf(strict_json.dumps(simple))
 
 
 def accepts(schema: Json, text: str) -> bool:
     """Whether the grammar allows these arguments. It needs no tokenizer."""
-    if simplified(schema).schema is None:
-        return False
-    matcher = xgrammar.GrammarMatcher(_compiled(arguments_ebnf(schema)))
+    return simplified(schema).schema is not None and ebnf_accepts(arguments_ebnf(schema), text)
+
+
+def ebnf_accepts(ebnf: str, text: str) -> bool:
+    matcher = xgrammar.GrammarMatcher(_compiled(ebnf))
     return matcher.accept_string(text) and matcher.is_completed()
 
 
@@ -42,7 +48,7 @@ def check_schemas_compile(examples: Iterable[Example]) -> None:
 
 @lru_cache(maxsize=256)
 def _compiled(ebnf: str) -> xgrammar.CompiledGrammar:
-    with _explained():
+    with explained():
         return _compiler().compile_grammar(ebnf)
 
 
@@ -55,8 +61,8 @@ def _compiler() -> xgrammar.GrammarCompiler:
 def _ebnf(schema_text: str) -> str:
     # No text of the schema's own can hold the schema's hash.
     rules, marker = ValueRules(), strict_json.digest(schema_text)[:16]
-    marked = _marked(simplified(json.loads(schema_text)).schema, rules, marker)
-    with _explained():
+    marked = _marked(json.loads(schema_text), rules, marker)
+    with explained("its schema cannot become a grammar"):
         grammar = xgrammar.Grammar.from_json_schema(strict_json.dumps(marked), any_whitespace=False)
     # xgrammar prints "°C" as \xb0C, and would read that back as one character.
     ebnf = re.sub(r"\\(?:x(..)|.)", lambda m: rf"\u00{m[1]}" if m[1] else m[0], str(grammar))
@@ -85,11 +91,9 @@ def _marked(shape: Any, rules: ValueRules, marker: str) -> Any:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained(failure: str = "the grammar does not compile") -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
         cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", first_line(error))  # a C++ time and place
-        raise InputError(
-            f"its schema cannot become a grammar ({cause[-200:]}). Simplify that part of it."
-        ) from None
+        raise InputError(f"{failure} ({cause[-200:]}). Correct or simplify that part.") from None

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from feasible_mass.decode.paths import Job, Path
+from feasible_mass.formats.token_text import shared_length
 
 
 class Query(NamedTuple):
@@ -16,11 +17,6 @@ class Query(NamedTuple):
     cache: "TreeCache"
     token: int
     slots: NDArray[np.int64]
-
-
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
 
 
 class TreeCache:

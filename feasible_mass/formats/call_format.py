@@ -14,6 +14,7 @@ from feasible_mass.formats.grammar import turn_grammar
 from feasible_mass.formats.spelling import spelled
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.templates import end_of_turn_id, tool_template
+from feasible_mass.formats.token_text import TokenText
 from feasible_mass.records import CallRules, Example, Json
 
 if TYPE_CHECKING:
@@ -52,6 +53,10 @@ class CallFormat:
             or token.content in (self.syntax.open_tag, self.syntax.close_tag)
             or re.fullmatch(r"<\|.+\|>", token.content)
         }
+
+    @cached_property
+    def token_text(self) -> TokenText:
+        return TokenText(self.tokenizer)
 
     def prompt_ids(self, example: Example) -> list[int]:
         try:

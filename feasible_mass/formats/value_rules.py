@@ -40,7 +40,8 @@ Options = list[str]
 class ValueRules:
     """They may refer to `basic_escape`, which is to hold ESCAPES."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_a_string: bool = True) -> None:
+        self._spellings = _spellings if in_a_string else _plain_spelling
         self._bodies: list[Options] = []
 
     def ebnf(self) -> str:
@@ -64,6 +65,9 @@ class ValueRules:
         """Without its quotes."""
         return self._matching(pattern, [_NOTHING])
 
+    def for_text(self, tree: Node) -> str:
+        return self._rule(self._options(tree, [_NOTHING]))
+
     def _matching(self, pattern: str, then: Options, least: int = 0, most: float = inf) -> str:
         tree, _ = strings(pattern, least, most)
         assert tree  # or a simple schema would not hold it
@@ -73,7 +77,7 @@ class ValueRules:
         match node:
             case Chars():
                 rest = self._one(then)
-                return [f"{spelling} {rest}" for spelling in _spellings(node)]
+                return [f"{spelling} {rest}" for spelling in self._spellings(node)]
             case Chain(parts):
                 for part in reversed(parts):
                     then = self._options(part, then)
@@ -99,7 +103,7 @@ class ValueRules:
 
     def _counted(self, node: Repeat) -> str:
         count = f"{{{node.least},{'' if node.most == inf else int(node.most)}}}"
-        if node.body != ANY_CHARACTER:
+        if node.body != ANY_CHARACTER or self._spellings is _plain_spelling:
             return self._rule(self._options(node.body, [_NOTHING])) + count
         escapes = "|".join(ESCAPES).replace(" ", "")
         regex = rf'([^"\\\x00-\x1f]|\\({escapes})){count}'
@@ -111,6 +115,16 @@ class ValueRules:
     def _rule(self, options: Options) -> str:
         self._bodies.append(options)
         return f"own_{len(self._bodies) - 1}"
+
+
+def pattern_ebnf(tree: Node) -> str:
+    """A whole grammar, for a text that is not JSON."""
+    rules = ValueRules(in_a_string=False)
+    return f"root ::= {rules.for_text(tree)}\n{rules.ebnf()}"
+
+
+def _plain_spelling(chars: Chars) -> Options:
+    return [f"[{''.join(f'{_code(low)}-{_code(high)}' for low, high in chars.ranges)}]"]
 
 
 def _spellings(chars: Chars) -> Options:

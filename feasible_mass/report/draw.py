@@ -41,11 +41,11 @@ def markdown(sections: list[Section], level: int = 2) -> str:
     blocks = []
     for section in sections:
         blocks.append(f"{'#' * level} {escaped(section.title)}")
-        blocks += [escaped(p) if isinstance(p, str) else _markdown_table(p) for p in section.parts]
+        blocks += [escaped(p) if isinstance(p, str) else markdown_table(p) for p in section.parts]
     return "\n\n".join(blocks) + "\n"
 
 
-def _markdown_table(table: Table) -> str:
+def markdown_table(table: Table) -> str:
     rule = ["---" if i < table.label_columns else "---:" for i in range(len(table.header))]
     header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.rows))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

@@ -12,6 +12,8 @@ from feasible_mass.errors import notice
 from feasible_mass.records import Json, Sample
 from feasible_mass.report.draw import markdown, print_sections
 from feasible_mass.report.gate_section import gate_section
+from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.report.page import PAGE, PAGE_FILES, write_report
 from feasible_mass.report.tables import sections
 from feasible_mass.scoring.gate import Gate
 from feasible_mass.scoring.results import ScoredSet, build_results
@@ -21,7 +23,8 @@ DECODED, UNFINISHED = "decoded", "unfinished.json"
 
 
 def check_run_folder(folder: Path, overwrite: bool) -> None:
-    check_output_folder(folder, (RESULTS, SAMPLES, TABLE, EXAMPLES, UNFINISHED), overwrite)
+    names = RESULTS, SAMPLES, TABLE, EXAMPLES, UNFINISHED, PAGE, PAGE_FILES
+    check_output_folder(folder, names, overwrite)
 
 
 def report_run(
@@ -53,7 +56,9 @@ def report_run(
     write_object(folder / RESULTS, results)
     (folder / UNFINISHED).unlink(missing_ok=True)
     print_sections(drawn)
-    notice(f"\nThe results are in {folder}.")
+    pairs = zip(results["data"], scored_sets, strict=True)
+    write_report(folder, [JudgedFile(results, data, scored.samples) for data, scored in pairs])
+    notice(f"\nThe results are in {folder}. Open {folder / PAGE} to look through them.")
     return not gate or results["gate"]["passed"]
 
 

@@ -11,6 +11,10 @@ from typing import Any
 from feasible_mass import strict_json
 from feasible_mass.records import Decoded, Json, Trace
 
+_MEASURED = {"overrides": "i", "top_ids": "i", "top_allowed": "b"} | dict.fromkeys(
+    ("log_z", "log_p", "top_log_p"), "d"
+)
+
 
 class Store:
     """A line's key is a hash of all that the model was asked, so it holds in any run."""
@@ -38,9 +42,10 @@ class Store:
             file.write(b"\n" + line if cut_short else line)
 
     def take_from(self, other: "Store", wanted: Collection[str]) -> set[str]:
+        """Not the lines that lack their likeliest tokens, as those of early releases do."""
         taken = set()
         for key, decoded in other.items():
-            if key in wanted and key not in taken:
+            if key in wanted and key not in taken and decoded.constrained.top_ids:
                 self.add(key, decoded)
                 taken.add(key)
         return taken
@@ -51,8 +56,8 @@ def as_line(key: str, decoded: Decoded) -> str:
 
 
 def _trace(record: Json) -> Trace:
-    measured = _array("d", record["log_z"]), _array("i", record["overrides"])
-    return Trace(array("i", record["token_ids"]), record["finish_reason"], *measured)
+    measured: Json = {key: _array(kind, record.get(key)) for key, kind in _MEASURED.items()}
+    return Trace(array("i", record["token_ids"]), record["finish_reason"], **measured)
 
 
 def _array(kind: str, values: list[Any] | None) -> "array[Any] | None":

@@ -31,6 +31,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     label_columns: int = 1
+    name: str = ""  # of its files in a report
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,20 @@ class Section:
 
 
 def sections(results: Json) -> list[Section]:
-    return [_section(results, data) for data in results["data"]]
+    return [section_of(results, data) for data in results["data"]]
 
 
-def _section(results: Json, data: Json) -> Section:
+def section_of(results: Json, data: Json) -> Section:
     def entries(key: str, **match: str) -> list[Json]:
         wanted = {"data": data["name"], **match}.items()
         return [entry for entry in results[key] if wanted <= entry.items()]
 
     cells = entries("cells")
-    parts: list[Table | str] = [settings_line(data), rates_table(cells, _RATES | {"cut": "Cut %"})]
+    rates = rates_table(cells, _RATES | {"cut": "Cut %"}, "rates")
+    parts: list[Table | str] = [settings_line(data), rates]
     parts[1:1] = _quantization_note(results.get("models", []))
     if data["tool_choice"] == "auto":
-        parts.append(rates_table(cells, _CALL_RATES))
+        parts.append(rates_table(cells, _CALL_RATES, "calls"))
     parts += [*_reference_note(cells[0]), _errors(cells)]
     if constrained := [c for c in cells if c["tax_n"] or c["rescued"] is not None]:
         parts += [_mass(constrained), _mass_note(constrained, data)]
@@ -87,7 +89,7 @@ def _quantization_note(models: list[Json]) -> list[str]:
     return [f"Quantised base weights: {', '.join(bits)}."] if bits else []
 
 
-def rates_table(cells: list[Json], columns: dict[str, str]) -> Table:
+def rates_table(cells: list[Json], columns: dict[str, str], name: str = "") -> Table:
     def rate(cell: Json, key: str) -> str:
         if cell[key] is None:
             return "-"
@@ -95,7 +97,7 @@ def rates_table(cells: list[Json], columns: dict[str, str]) -> Table:
         return f"{100 * cell[key]:.1f} [{100 * low:.0f}, {100 * high:.0f}]"
 
     rows = [[c["model"], c["decoding"], *(rate(c, key) for key in columns)] for c in cells]
-    return Table(["Model", "Decoding", *columns.values()], rows, label_columns=2)
+    return Table(["Model", "Decoding", *columns.values()], rows, 2, name)
 
 
 def _reference_note(cell: Json) -> list[str]:
@@ -111,7 +113,7 @@ def _errors(cells: list[Json]) -> Table:
     if any(cell["errors"]["no_prediction"] for cell in cells):
         columns["no_prediction"] = "Absent"
     rows = [[c["model"], c["decoding"], *(str(c["errors"][k]) for k in columns)] for c in cells]
-    return Table(["Errors", "Decoding", *columns.values()], rows, label_columns=2)
+    return Table(["Errors", "Decoding", *columns.values()], rows, 2, "errors")
 
 
 def _mass(cells: list[Json]) -> Table:
@@ -122,7 +124,7 @@ def _mass(cells: list[Json]) -> Table:
 
     columns = _MASS | {"reference_tax": "Reference tax"} | _EFFECT
     rows = [[cell["model"], *(number(cell[key]) for key in columns)] for cell in cells]
-    return Table(["Constrained", *columns.values()], rows)
+    return Table(["Constrained", *columns.values()], rows, name="mass")
 
 
 def _mass_note(cells: list[Json], data: Json) -> str:

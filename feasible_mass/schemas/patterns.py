@@ -149,14 +149,14 @@ def _ranges(kind: str, value: Any) -> Ranges:
         listed = tuple(r for k, v in value if str(k) != "NEGATE" for r in _ranges(str(k), v))
         return _complement(listed) if str(value[0][0]) == "NEGATE" else without(listed)
     if kind == "CATEGORY":
-        ranges = _category(_CATEGORIES[str(value).rpartition("_")[2]])
+        ranges = category(_CATEGORIES[str(value).rpartition("_")[2]])
         return _complement(ranges) if "_NOT_" in str(value) else ranges
     ranges = (value if kind == "RANGE" else (value, value),)
     return _complement(ranges) if kind == "NOT_LITERAL" else without(ranges)
 
 
 @cache
-def _category(letter: str) -> Ranges:
+def category(letter: str) -> Ranges:
     everything = "".join(map(chr, range(sys.maxunicode + 1)))
     return tuple((run.start(), run.end() - 1) for run in re.finditer(rf"\{letter}+", everything))
 

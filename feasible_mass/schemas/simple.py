@@ -58,14 +58,19 @@ def simplified(schema: Json) -> Simple:
     return _simplified(json.dumps(schema))
 
 
+def simplified_value(schema: Json) -> Simple:
+    """For a schema that is not of a tool's arguments, and so need not be an object's."""
+    return _simplified(json.dumps(schema), of_arguments=False)
+
+
 def resolved(schema: Json, root: Json) -> Json:
     return root["$defs"].get(schema["$ref"].rpartition("/")[2], {}) if "$ref" in schema else schema
 
 
 @lru_cache(maxsize=1024)
-def _simplified(schema_text: str) -> Simple:
+def _simplified(schema_text: str, of_arguments: bool = True) -> Simple:
     try:
-        return _Simplifier(json.loads(schema_text)).result()
+        return _Simplifier(json.loads(schema_text)).result(of_arguments)
     except RecursionError:
         raise LimitError("its definitions nest too deeply to follow. Flatten some.") from None
 
@@ -79,9 +84,9 @@ class _Simplifier:
         self._names: dict[frozenset[str], str] = {}
         self._definitions: dict[str, Json | None] = {}
 
-    def result(self) -> Simple:
-        parts = [Part("#", self._root), Part("", {"type": "object"})]
-        schema = self._union(self._branches.alternatives(parts), is_root=True)
+    def result(self, of_arguments: bool) -> Simple:
+        parts = [Part("#", self._root), *[Part("", {"type": "object"})] * of_arguments]
+        schema = self._union(self._branches.alternatives(parts), is_root=of_arguments)
         if schema and self._definitions:
             # A definition that allows no value is named only from inside itself.
             named = self._definitions.items()

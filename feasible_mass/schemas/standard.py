@@ -30,8 +30,7 @@ _BOUND_OF = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
 def standard_schema(parameters: Any) -> Json:
-    dialect = parameters.get("$schema") if isinstance(parameters, dict) else None
-    schema = _standard(parameters or {}, "/draft-0" in str(dialect))
+    schema = _respelled(parameters or {})
     kinds = schema.get("type", "object") if isinstance(schema, dict) else None
     if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
         raise InputError("`parameters` must be a JSON Schema of type `object`.")
@@ -41,6 +40,22 @@ def standard_schema(parameters: Any) -> Json:
         schema = {"type": "object", "properties": {}} | schema
     if not schema.keys() & {"type", "properties", "$ref", *BRANCHES}:
         raise InputError('`parameters` declares nothing. Put the arguments under "properties".')
+    return _checked(schema)
+
+
+def standard_value_schema(written: Any) -> Json:
+    """Of a value of any type."""
+    if not isinstance(written, dict):
+        raise InputError('A schema is an object, such as {"type": "string"}. Write one.')
+    return _checked(_respelled(written))
+
+
+def _respelled(written: Any) -> Any:
+    dialect = written.get("$schema") if isinstance(written, dict) else None
+    return _standard(written, "/draft-0" in str(dialect))
+
+
+def _checked(schema: Json) -> Json:
     for child in children_of(schema):
         _remove_dialects(child)
     _check(json.dumps(schema))

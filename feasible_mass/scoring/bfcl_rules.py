@@ -3,22 +3,21 @@
 from typing import Any
 
 from feasible_mass.data.bfcl import OMITTED
-from feasible_mass.records import Call, Json
+from feasible_mass.records import Json
 
 _TYPES = {"integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 _IGNORED_CHARACTERS = str.maketrans("'", '"', " ,./-_*^")
 
 
-def matches_answer(call: Call, answer: Json, schemas: dict[str, Json]) -> bool:
-    if call.name not in answer or call.name not in schemas:
-        return False
-    expected, schema = answer[call.name], schemas[call.name]
+def keys_unlike_answer(arguments: Json, expected: Json, schema: Json) -> set[str]:
     properties = schema.get("properties", {})
-    return (
-        _has_the_keys(call.arguments, expected)
-        and set(schema.get("required", [])) <= call.arguments.keys() <= properties.keys()
-        and all(_matches(v, expected[key], properties[key]) for key, v in call.arguments.items())
-    )
+    missing = {*needed_keys(expected), *schema.get("required", [])} - arguments.keys()
+    return missing | {
+        key
+        for key, value in arguments.items()
+        if not (key in expected and key in properties)
+        or not _matches(value, expected[key], properties[key])
+    }
 
 
 def needed_keys(expected: Json) -> set[str]:

@@ -24,10 +24,14 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
         **_rate("cut", [sample.output.finish_reason == "length" for sample in samples]),
         **_rate("false_calls", should_not if replies_allowed else []),
         **_rate("missed_calls", [not c for c in should_call] if replies_allowed else []),
-        **_mass([s for s in samples if not (replies_allowed and _is_reply(s.judgement))]),
+        **_mass(taxed_samples(samples, replies_allowed)),
         **_reference_tax(samples),
         "errors": {kind: kinds.count(kind) for kind in get_args(ErrorKind)},
     }
+
+
+def taxed_samples(samples: list[Sample], replies_allowed: bool) -> list[Sample]:
+    return [s for s in samples if not (replies_allowed and _is_reply(s.judgement))]
 
 
 def _is_reply(judgement: Judgement) -> bool:

@@ -34,10 +34,15 @@ def wilson(successes: int, n: int) -> tuple[float, float]:
 
 def rate_contrast(cells: Floats, signs: Sequence[int], clusters: Sequence[str]) -> Estimate:
     """Σ sign · rate, for 0/1 outcomes `(cells, examples)` on the same examples."""
-    per_example = np.asarray(signs) @ cells
-    estimate, bound = float(per_example.mean()), len(signs) / 2
-    half = _half_width(per_example, clusters, flip_size=1.0)
-    return Estimate(estimate, max(-bound, estimate - half), min(bound, estimate + half))
+    bound = len(signs) / 2
+    return mean_with_interval(np.asarray(signs) @ cells, clusters, -bound, bound)
+
+
+def mean_with_interval(
+    values: Floats, clusters: Sequence[str], least: float, most: float
+) -> Estimate:
+    estimate, half = float(values.mean()), _half_width(values, clusters, flip_size=1.0)
+    return Estimate(estimate, max(least, estimate - half), min(most, estimate + half))
 
 
 def log_odds_contrast(

@@ -1,13 +1,14 @@
 """Holds calls against an example's reference, and says in what way they differ."""
 
-from typing import Any
+from collections.abc import Set
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from feasible_mass.records import Call, ErrorKind, Example, Json
 from feasible_mass.schemas.structure import items_of, properties_of, shapes_of
-from feasible_mass.scoring.bfcl_rules import matches_answer, needed_keys
+from feasible_mass.scoring.bfcl_rules import keys_unlike_answer
 from feasible_mass.scoring.marks import Place
 
 _ABSENT = object()
@@ -16,42 +17,59 @@ _MILDEST_FIRST: tuple[ErrorKind | None, ...] = (
 )
 
 
+class Difference(NamedTuple):
+    """How one call differs from the reference call that it is paired with."""
+
+    kind: ErrorKind | None
+    keys: Set[str] = frozenset()  # the arguments that are wrong, missing or extra
+
+
 def mismatch(calls: list[Call], example: Example) -> ErrorKind | None:
     """None if some pairing of the calls with the reference's matches throughout. Otherwise the
     worst fault of the best pairing."""
     if len(calls) != len(example.answers or example.calls):
         return "call_count"
-    if not calls:
-        return None
+    kinds = (difference.kind for difference in differences(calls, example).values())
+    return max(kinds, key=_MILDEST_FIRST.index, default=None)
+
+
+def differences(calls: list[Call], example: Example) -> dict[int, Difference]:
+    """In the best pairing, by the call's index. A call too many has no entry."""
+    if not (calls and (example.answers or example.calls)):
+        return {}
     if example.answers:
-        kinds = [[_against_answer(c, each, example) for each in example.answers] for c in calls]
+        table = [[_against_answer(c, each, example) for each in example.answers] for c in calls]
     else:
-        kinds = [[_against_call(c, each, example) for each in example.calls] for c in calls]
-    ranks = np.array([list(map(_MILDEST_FIRST.index, row)) for row in kinds])
-    return _MILDEST_FIRST[ranks[linear_sum_assignment((len(calls) + 1.0) ** ranks)].max()]
+        table = [[_against_call(c, each, example) for each in example.calls] for c in calls]
+    ranks = np.array([[_MILDEST_FIRST.index(each.kind) for each in row] for row in table])
+    keys = np.array([[len(each.keys) for each in row] for row in table])
+    # The wrong keys only break ties.
+    pairs = linear_sum_assignment((len(calls) + 1.0) ** ranks + keys / (keys.sum() + 1))
+    return {int(call): table[call][other] for call, other in zip(*pairs, strict=True)}
 
 
-def _against_answer(call: Call, answer: Json, example: Example) -> ErrorKind | None:
+def _against_answer(call: Call, answer: Json, example: Example) -> Difference:
     if call.name not in answer or (schema := example.schemas.get(call.name)) is None:
-        return "wrong_tool"
+        return Difference("wrong_tool")
     place = Place(example.marks, call.name)
     given, expected = place.folded(call.arguments), place.folded(answer[call.name])
-    if matches_answer(Call(call.name, given), {call.name: expected}, example.schemas):
-        return None
-    if {*needed_keys(expected), *schema.get("required", [])} - given.keys():
-        return "missing_argument"
-    return "extra_argument" if given.keys() - expected.keys() else "wrong_argument"
+    return _difference(keys_unlike_answer(given, expected, schema), given, expected)
 
 
-def _against_call(call: Call, reference: Call, example: Example) -> ErrorKind | None:
+def _against_call(call: Call, reference: Call, example: Example) -> Difference:
     if call.name != reference.name:
-        return "wrong_tool"
+        return Difference("wrong_tool")
     schema, place = example.schemas.get(call.name, {}), Place(example.marks, call.name)
-    if not (keys := _differing_keys(call.arguments, reference.arguments, schema, schema, place)):
-        return None
-    if keys - call.arguments.keys():
-        return "missing_argument"
-    return "extra_argument" if keys - reference.arguments.keys() else "wrong_argument"
+    keys = _differing_keys(call.arguments, reference.arguments, schema, schema, place)
+    return _difference(keys, call.arguments, reference.arguments)
+
+
+def _difference(keys: set[str], given: Json, expected: Json) -> Difference:
+    if not keys:
+        return Difference(None)
+    if keys - given.keys():
+        return Difference("missing_argument", keys)
+    return Difference("extra_argument" if keys - expected.keys() else "wrong_argument", keys)
 
 
 def _differing_keys(a: Json, b: Json, schema: Any, root: Json, place: Place) -> set[str]:

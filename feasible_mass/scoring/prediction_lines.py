@@ -1,6 +1,8 @@
 """One line of a predictions file, in our forms or as an API's raw response, to an `Output`."""
 
+from collections.abc import Callable
 from dataclasses import fields, replace
+from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
@@ -20,8 +22,18 @@ from feasible_mass.formats.syntax import Syntax
 from feasible_mass.records import FREE, Json, Output
 
 NO_PREDICTION = "no prediction"
-_INTEGERS = {"type": "array", "items": {"type": "integer"}}
-_LOG_Z = {"type": "array", "items": {"type": "number", "maximum": 0}}
+# The lists are long, so their items are not left to jsonschema.
+_ITEMS: dict[tuple[str, ...], tuple[str, Callable[[Any], bool]]] = {
+    ("prompt_ids", "token_ids", "overrides", "reference_ids", "top_allowed"): (
+        "an integer",
+        lambda item: type(item) is int or (type(item) is float and item.is_integer()),
+    ),
+    ("log_z", "reference_log_z", "log_p", "top_log_p"): (
+        "a number of at most 0",
+        lambda item: type(item) in (int, float) and item <= 0,
+    ),
+    ("tokens", "top_tokens"): ("text", lambda item: type(item) is str),
+}
 _PREDICTION = Draft202012Validator(
     {
         "required": ["id"],
@@ -30,8 +42,6 @@ _PREDICTION = Draft202012Validator(
             "calls": {"type": "array"},
             "finish_reason": {"type": "string"},
             **{key: {"type": "string"} for key in ("output", "data", "model", "decoding")},
-            **dict.fromkeys(("prompt_ids", "token_ids", "overrides", "reference_ids"), _INTEGERS),
-            **dict.fromkeys(("log_z", "reference_log_z"), _LOG_Z),
         },
     }
 )
@@ -73,12 +83,38 @@ def read_output(record: Json, syntax: Syntax) -> Output:
     record = {key: value for key, value in record.items() if value is not None}
     if error := best_match(_PREDICTION.iter_errors(record)):
         raise InputError(f"{error.json_path}: {error.message}. {_SHAPE}")
+    record = _without_foreign_keys(record)
+    _check_lists(record)
     known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
     output = replace(Output("predictions", FREE, ""), **known)
     if record.get("calls"):
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])
-        output = replace(output, output=written)
+        output = replace(output, output=written, tokens=None, top_tokens=None)
     return output if output.finish_reason == "length" else replace(output, finish_reason="stop")
+
+
+def _without_foreign_keys(record: Json) -> Json:
+    """Another program may well write `tokens` or `log_p`. Ours hold so many for each token."""
+    steps = len(record["token_ids"]) if isinstance(record.get("token_ids"), list) else 0
+    keys = ("tokens", "log_p", "top_tokens", "top_log_p", "top_allowed")
+    sizes = {key: len(record[key]) for key in keys if isinstance(record.get(key), list)}
+    top = sizes.get("top_tokens", 0)
+    fitting = {key for key in sizes if sizes[key] == (top if key.startswith("top_") else steps)}
+    if not (steps and "tokens" in fitting and all(type(each) is str for each in record["tokens"])):
+        fitting = set()
+    elif top % steps or "top_log_p" not in fitting:
+        fitting &= {"tokens", "log_p"}
+    return {key: value for key, value in record.items() if key not in keys or key in fitting}
+
+
+def _check_lists(record: Json) -> None:
+    for keys, (kind, fits) in _ITEMS.items():
+        for key in keys:
+            if not isinstance(items := record.get(key, []), list):
+                raise InputError(f"$.{key}: {items!r} is not a list. {_SHAPE}")
+            if not all(map(fits, items)):
+                at = list(map(fits, items)).index(False)
+                raise InputError(f"$.{key}[{at}]: {items[at]!r} is not {kind}. {_SHAPE}")
 
 
 def _written(call: object, syntax: Syntax) -> str:

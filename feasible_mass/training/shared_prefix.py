@@ -5,7 +5,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from feasible_mass.decode.engines import has_only_full_attention
-from feasible_mass.decode.tree_cache import shared_length
+from feasible_mass.formats.token_text import shared_length
 from feasible_mass.training.rows import IGNORED, target_logits, unpadded
 
 _LEAST_SHARE = 1 / 3  # of a row. Less saves too little to pay for attention over the other rows

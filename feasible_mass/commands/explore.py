@@ -1,0 +1,45 @@
+"""Step a model through a prompt under a grammar, in a browser. Config keys may follow as flags."""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+
+from feasible_mass.config import DEFAULT_CONFIG
+from feasible_mass.errors import notice
+from feasible_mass.formats.adapter_settings import ADAPTER_FILE
+from feasible_mass.records import CallRules
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    about = "as for `compare`; default: base, and lora if it is trained"
+    add("models", nargs="*", metavar="MODEL", help=about)
+    add("--config", default=DEFAULT_CONFIG, help="default: %(default)s")
+    add("--tools", metavar="FILE", help="for the page's tools grammar (default: the config's)")
+    add("--port", type=int, default=8765, help="on 127.0.0.1; 0 takes any (default: %(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from feasible_mass.commands.model_names import find_models
+    from feasible_mass.data.tools import read_tools_file
+    from feasible_mass.decode import hardware, models
+    from feasible_mass.decode.comparison import shared_format
+    from feasible_mass.explore.explorer import Explorer
+    from feasible_mass.explore.server import Server
+    from feasible_mass.training.recipe import read_recipe
+
+    config = read_recipe(arguments.config, arguments.config_flags).values
+    tools_file = arguments.tools or config["tools"]
+    tools = read_tools_file(tools_file) if tools_file else []
+    is_trained = Path(config["output_dir"], ADAPTER_FILE).expanduser().exists()
+    names = arguments.models or ["base", "lora"][: 1 + is_trained]
+    sources = find_models(names, config, ["--config", arguments.config, *arguments.config_flags])
+    device = hardware.best_device(config["use_cpu"])
+    dtype, call_format = hardware.weight_dtype(config["dtype"], device), shared_format(sources)
+    rules = CallRules(config["tool_choice"], bool(config["parallel_tool_calls"]))
+    with Server(arguments.port) as server:
+        loaded = {name: models.load_for_decoding(s, dtype, device) for name, s in sources.items()}
+        server.offer(Explorer(loaded, call_format, rules), names, tools)
+        notice(f"The explorer is at {server.url} until you press Ctrl-C.")
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()

@@ -1,0 +1,25 @@
+"""Draw a run's report again from its folder, with no model."""
+
+import argparse
+from pathlib import Path
+
+from feasible_mass.data.files import check_output_folder
+from feasible_mass.errors import notice
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, help="a folder that `compare` or `score` wrote")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: the run's folder")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from feasible_mass.report.page import PAGE, PAGE_FILES, is_our_page, write_report
+    from feasible_mass.report.stored import read_run, run_folder_of
+
+    folder = run_folder_of(arguments.run)
+    out = arguments.out or folder
+    is_own = out.resolve() == folder.resolve()
+    redraws = is_own and (not (out / PAGE).is_file() or is_our_page(out / PAGE))
+    check_output_folder(out, (PAGE, PAGE_FILES), arguments.overwrite or redraws)
+    write_report(out, read_run(folder))
+    notice(f"The report is {out / PAGE}. Its tables and figures are in {out / PAGE_FILES}.")

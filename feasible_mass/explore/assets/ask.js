@@ -1,0 +1,31 @@
+
+const byId = (id) => document.getElementById(id);
+const LIMITS = JSON.parse(document.querySelector("main").dataset.limits);
+
+function settings() {
+  return {
+    prompt: byId("prompt").value,
+    kind: document.querySelector("#kinds [aria-pressed=true]").value,
+    grammar: byId("grammar").value,
+    model: byId("model").value,
+    constrained: byId("constrained").checked,
+    temperature: Number(byId("temperature").value),
+  };
+}
+
+// Gives the server's answer, or `{ error }`.
+async function ask(route, values) {
+  const body = JSON.stringify(values);
+  if (new Blob([body]).size > LIMITS.bytes) {
+    return { error: `The prompt and the grammar are past the limit of ${LIMITS.bytes / 1024} KiB. Shorten them.` };
+  }
+  try {
+    return await (await fetch(route, { method: "POST", headers: { "Content-Type": "application/json" }, body })).json();
+  } catch {
+    return { error: "The server does not answer. Start `explore` again." };
+  }
+}
+
+function newSeed() {
+  return Math.floor(Math.random() * 2 ** 40);
+}

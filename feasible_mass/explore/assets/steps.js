@@ -1,0 +1,124 @@
+
+const PLAY_PAUSE_MS = 250;
+
+function shareView(share) {
+  return element("span", { class: "share" }, bar(share), percent(share));
+}
+
+// The output so far, and the draw of its next token, which Step takes.
+class Steps {
+  constructor(graph) {
+    this.graph = graph;
+    this.taken = [];
+    this.seed = newSeed();
+  }
+
+  async restart() {
+    this.play(false);
+    this.taken = [];
+    this.drawn = null;
+    await this.refresh();
+  }
+
+  reset() {
+    this.seed = newSeed();
+    return this.restart();
+  }
+
+  back() {
+    this.play(false);
+    this.taken.pop();
+    return this.refresh();
+  }
+
+  async take(id = this.next?.sampled) {
+    if (!this.next) return;
+    const { bars, tax } = this.next;
+    const masked = byId("constrained").checked;
+    this.taken.push({ id, tax: masked ? tax : null, overridden: masked && !bars[0].allowed });
+    await this.refresh();
+  }
+
+  async play(on) {
+    const run = (this.playing = on && Symbol());
+    byId("play").setAttribute("aria-pressed", on);
+    while (run && this.playing === run) {
+      await this.take();
+      await new Promise((resume) => setTimeout(resume, PLAY_PAUSE_MS));
+    }
+  }
+
+  // Changes that come while an answer is awaited make one more request, not one each.
+  async refresh() {
+    this.next = null;
+    this.isStale = true;
+    if (this.isAsking) return;
+    this.isAsking = true;
+    byId("stepping").setAttribute("aria-busy", true);
+    let answer;
+    while (this.isStale) {
+      this.isStale = false;
+      answer = await this.askForStep(settings());
+    }
+    this.isAsking = false;
+    this.show(answer);
+    byId("stepping").setAttribute("aria-busy", false);
+  }
+
+  async askForStep(values) {
+    const grammar = `${values.kind} ${values.grammar}`;
+    if (this.drawn !== grammar) {
+      const { graph, gaps, error } = await ask("graph", values);
+      this.graph.draw(graph);
+      byId("gaps").textContent = gaps?.length ? `Not enforced: ${gaps.join("; ")}` : "";
+      byId("graph-note").textContent = graph
+        ? "Drag to pan, and scroll to zoom. The lit state took the output's last character."
+        : error ? "" : "This grammar is too large to draw, or uses a macro. It can still be stepped through.";
+      if (error) return { error };
+      this.drawn = grammar;
+    }
+    return ask("step", { ...values, seed: this.seed, tokens: this.taken.map(({ id }) => id) });
+  }
+
+  show({ error, pieces = [], is_inside: isInside, states = [], ending, next }) {
+    this.next = next;
+    if (!next) this.play(false);
+    byId("message").hidden = !error;
+    byId("message").textContent = error ?? "";
+    byId("step").disabled = byId("play").disabled = !next;
+    byId("back").disabled = !this.taken.length;
+    const end = this.graph.states.findIndex(({ kind }) => kind === "end");
+    this.graph.light(!isInside ? [] : ending && !ending.problem ? [end] : pieces.length ? states : [0]);
+
+    const sampled = next?.bars.find(({ id }) => id === next.sampled);
+    byId("output").replaceChildren(
+      ...pieces.map((text, at) => shadedToken(text, this.taken[at].tax, this.taken[at].overridden)),
+      sampled ? element("span", { class: "pending" }, visible(sampled.text)) : "",
+    );
+    const left = `The output has left the grammar.${next ? "" : " Go back, or switch the constraint off."}`;
+    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : "✓ Valid");
+    byId("ending").textContent = judged || (isInside === false ? left : "");
+    byId("ending").className = ending && !ending.problem ? "right" : "wrong";
+    byId("z").textContent = next?.allowed ? formatZ(next.tax) : "–";
+    byId("tax").textContent = this.taken.reduce((sum, { tax }) => sum + tax, 0).toFixed(2);
+    byId("allowed").textContent = next?.allowed ? `${next.allowed} of ${next.vocabulary}` : "–";
+    this.showBars(next);
+  }
+
+  showBars(next) {
+    const { constrained, temperature } = settings();
+    byId("chart").hidden = !next;
+    byId("after-title").textContent = `After: ${constrained ? "masked and renormalised" : "no mask"}, at T = ${temperature}`;
+    const row = ({ id, text, before, after, allowed }) => {
+      const isSampled = id === next.sampled;
+      const attributes = {
+        class: ["row", allowed ? "" : "forbidden", isSampled ? "sampled" : ""].join(" "),
+        disabled: constrained && !allowed,
+        onclick: () => this.take(id),
+      };
+      const name = `${isSampled ? "●" : " "}${allowed ? " " : "✕"} ${visible(text)}`;
+      return element("button", attributes, element("code", {}, name), shareView(before), shareView(after));
+    };
+    byId("bars").replaceChildren(...(next?.bars ?? []).map(row));
+  }
+}

@@ -1,0 +1,141 @@
+"""Answers the page: a grammar's graph, the next step of an output, and runs of many samples."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+from xgrammar import GrammarMatcher
+
+from feasible_mass.decode.grammars import Grammars
+from feasible_mass.decode.schema_grammar import explained
+from feasible_mass.errors import InputError
+from feasible_mass.explore.asked import MOST_PROMPT_TOKENS, Asked
+from feasible_mass.explore.follow import follow
+from feasible_mass.explore.languages import Language, read_language
+from feasible_mass.explore.stepper import Stepper, sampling_distribution
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.mass.reference import allowed_tokens, log_mass
+from feasible_mass.records import CallRules, Example, Json
+
+_LIKELIEST, _LIKELIEST_ALLOWED = 8, 5  # the bars of a step
+_DEAD_END = "The grammar allows no token here. Give each rule a way to end."
+
+
+class Explorer:
+    """One request at a time."""
+
+    def __init__(
+        self, models: dict[str, PreTrainedModel], call_format: CallFormat, rules: CallRules
+    ) -> None:
+        self._steppers = {name: Stepper(model) for name, model in models.items()}
+        configs = [model.config.get_text_config() for model in models.values()]
+        self._format, self._width = call_format, min(config.vocab_size for config in configs)
+        self._context = min(getattr(c, "max_position_embeddings", None) or 2**31 for c in configs)
+        self._grammars = Grammars(call_format, self._width)
+        self._language = lru_cache(4)(partial(read_language, call_format=call_format, rules=rules))
+
+    def graph(self, asked: Asked) -> Json:
+        language = self._language(asked.kind, asked.grammar)
+        return {"graph": language.graph and language.graph.drawing(), "gaps": language.gaps}
+
+    def step(self, asked: Asked) -> Json:
+        """Where `asked.tokens` stand, and unless they are finished, the draw of the next one."""
+        language, tokens = self._language(asked.kind, asked.grammar), asked.tokens
+        if any(token >= self._width for token in tokens):
+            raise InputError("A token is not in the model's vocabulary. Reset the output.")
+        prompt, matcher = self._prompt(asked, language), self._matcher(language)
+        is_inside = all(not matcher.is_terminated() and matcher.accept_token(t) for t in tokens)
+        text = self._format.text(tokens).rstrip("\ufffd")  # the first bytes of a character
+        state = {
+            "pieces": self._format.token_text.pieces(tokens),
+            "is_inside": is_inside,
+            "states": follow(language.graph, text) if language.graph and is_inside else [],
+            "ending": self._ending(asked, language, tokens),
+        }
+        if state["ending"] or (asked.constrained and not is_inside):
+            return state | {"next": None}
+        logits = self._stepper(asked).logits_after(prompt + tokens)[: self._width]
+        allowed = self._allowed([matcher])[0] if is_inside else None
+        return state | {"next": self._draw(asked, logits, allowed)}
+
+    def samples(self, asked: Asked) -> Json:
+        language = self._language(asked.kind, asked.grammar)
+        batch = self._stepper(asked).batch(self._prompt(asked, language), asked.count)
+        matchers = {path: self._matcher(language) for path in batch.paths}
+        generator, endings = torch.Generator().manual_seed(asked.seed), []
+        while paths := batch.paths:
+            allowed = self._allowed([matchers[p] for p in paths]) if asked.constrained else None
+            if allowed is not None and not allowed.any(-1).all():
+                raise InputError(_DEAD_END)
+            logits = batch.logits()[:, : self._width]
+            shares = sampling_distribution(logits, allowed, asked.temperature)
+            batch.paths = []
+            drawn = torch.multinomial(shares, 1, generator=generator)[:, 0].tolist()
+            for path, token in zip(paths, drawn, strict=True):
+                path.token_ids.append(token)
+                if asked.constrained:
+                    matchers[path].accept_token(token)
+                if ending := self._ending(asked, language, path.token_ids):
+                    endings.append(ending)
+                else:
+                    batch.paths.append(path)
+        return {"samples": endings}
+
+    def _draw(self, asked: Asked, logits: Tensor, allowed: Tensor | None) -> Json:
+        """`allowed` is None once the output has left the grammar."""
+        if asked.constrained and allowed is not None and not allowed.any():
+            raise InputError(_DEAD_END)
+        before = logits.double().softmax(-1)
+        mask = allowed if asked.constrained else None
+        after = sampling_distribution(logits, mask, asked.temperature)
+        generator = torch.Generator().manual_seed(asked.seed + len(asked.tokens))
+        sampled = int(torch.multinomial(after, 1, generator=generator))
+        shown = {sampled, *before.topk(_LIKELIEST).indices.tolist()}
+        measured: Json = {"tax": None, "allowed": None}
+        if allowed is not None and (count := int(allowed.sum())):
+            best = before.where(allowed, -1).topk(min(count, _LIKELIEST_ALLOWED))
+            shown.update(best.indices.tolist())
+            measured = {"tax": abs(float(log_mass(logits, allowed))), "allowed": count}
+        bars = [
+            {"id": token, "text": self._format.token_text.spelling(token)}
+            | {"before": float(before[token]), "after": float(after[token])}
+            | {"allowed": allowed is None or bool(allowed[token])}
+            for token in sorted(shown, key=lambda token: -float(before[token]))
+        ]
+        return measured | {"sampled": sampled, "bars": bars, "vocabulary": self._width}
+
+    def _ending(self, asked: Asked, language: Language, tokens: list[int]) -> Json | None:
+        text = self._format.text(tokens)
+        closed_at = None if asked.constrained else language.closed_at(text)
+        if closed_at is not None or (tokens and tokens[-1] in self._format.stop_ids):
+            return {"text": text[:closed_at], "problem": language.problem_of(text[:closed_at])}
+        if len(tokens) >= asked.max_new_tokens:
+            return {"text": text, "problem": f"cut at {asked.max_new_tokens} tokens"}
+        return None
+
+    def _prompt(self, asked: Asked, language: Language) -> list[int]:
+        example = Example("", [{"role": "user", "content": asked.prompt}], language.tools, [])
+        prompt = self._format.prompt_ids(replace(example, source="The prompt"))
+        if len(prompt) > (most := min(MOST_PROMPT_TOKENS, self._context - asked.max_new_tokens)):
+            raise InputError(
+                f"The prompt has {len(prompt)} tokens with its tools, and the limit is {most}. "
+                "Shorten it, or offer fewer tools."
+            )
+        return prompt
+
+    def _stepper(self, asked: Asked) -> Stepper:
+        if (name := asked.model or next(iter(self._steppers))) not in self._steppers:
+            raise InputError(f"No model is named {name!r}. Load the page again.")
+        return self._steppers[name]
+
+    def _matcher(self, language: Language) -> GrammarMatcher:
+        with explained():
+            return self._grammars.matcher(language.grammar)
+
+    def _allowed(self, matchers: list[GrammarMatcher]) -> Tensor:
+        bitmask = self._grammars.full_bitmask(len(matchers))
+        for row, matcher in enumerate(matchers):
+            self._grammars.fill_along(matcher, [], bitmask, [row])
+        return allowed_tokens(bitmask, self._width)

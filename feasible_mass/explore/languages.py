@@ -1,0 +1,152 @@
+"""What the user typed as a grammar: for the decoder, for the graph, and to judge an output by."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import inf
+from typing import Any
+
+import regex
+from jsonschema.exceptions import best_match
+
+from feasible_mass import strict_json
+from feasible_mass.data.embedded import check_is_text
+from feasible_mass.data.survey import ToolSurvey
+from feasible_mass.data.tools import read_tools, tools_in
+from feasible_mass.decode.schema_grammar import check_schemas_compile, ebnf_accepts, simple_ebnf
+from feasible_mass.errors import InputError
+from feasible_mass.explore.ebnf import read_ebnf
+from feasible_mass.explore.expressions import ROOT, Rules
+from feasible_mass.explore.graph import Graph
+from feasible_mass.explore.schema_rules import UNDRAWN, schema_rules, turn_rules
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.value_rules import pattern_ebnf
+from feasible_mass.records import CONSTRAINED, CallRules, Example, Json, Output
+from feasible_mass.schemas.patterns import as_python, strings
+from feasible_mass.schemas.simple import simplified_value
+from feasible_mass.schemas.standard import standard_value_schema
+from feasible_mass.schemas.validity import validator_of
+from feasible_mass.scoring.judge import judge
+
+KINDS = ("schema", "tools", "regex", "ebnf")
+MOST_REPEATS = 1000
+_MATCH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Language:
+    grammar: Json
+    rules: Callable[[], Rules]
+    problem_of: Callable[[str], str | None]  # why a finished output is invalid
+    tools: list[Json] = field(default_factory=list)
+    closed_at: Callable[[str], int | None] = lambda _: None  # where a free output is ended
+    gaps: list[str] = field(default_factory=list)  # what the grammar does not enforce
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        try:
+            return Graph(self.rules(), UNDRAWN)
+        except (ValueError, RecursionError):
+            return None
+
+
+def read_language(kind: str, text: str, call_format: CallFormat, rules: CallRules) -> Language:
+    check_is_text(text)
+    if not text.strip():
+        raise InputError("The grammar is empty. Write one, or choose another kind.")
+    if kind == "tools":
+        return _of_tools(_json(text), call_format, rules)
+    if kind == "schema":
+        return _of_schema(standard_value_schema(_json(text)))
+    _check_size(text)
+    return _of_regex(text.strip("\r\n")) if kind == "regex" else _of_ebnf(text)
+
+
+def _json(text: str) -> Any:
+    try:
+        return strict_json.loads(text.removeprefix("\ufeff"))
+    except ValueError as error:
+        raise InputError(f"The grammar is not JSON: {error}. Correct it.") from None
+
+
+def _check_size(text: str) -> None:
+    """xgrammar could run for hours, or overflow its stack, and take the server with it."""
+    bare, depth = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "", text), 0
+    for bracket in re.findall(r"[()]", bare):
+        if (depth := max(0, depth + (1 if bracket == "(" else -1))) > strict_json.MAX_DEPTH:
+            raise InputError(f"Groups nest past the limit of {strict_json.MAX_DEPTH}. Remove some.")
+    counts = re.findall(r"\d+", " ".join(re.findall(r"\{[\d\s,]+\}", bare)))
+    if any(len(count) > 9 or int(count) > MOST_REPEATS for count in counts):
+        raise InputError(f"A repeat is past the limit of {MOST_REPEATS}. Lower it, or use * or +.")
+
+
+def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Language:
+    if not (tools := read_tools(tools_in(written) if isinstance(written, dict) else written)):
+        raise InputError("There are no tools. Give a list of functions.")
+    example = Example("", [], tools, [], source="The tools", has_reference=False)
+    check_schemas_compile([example])
+    syntax = call_format.syntax
+
+    def problem_of(text: str) -> str | None:
+        return judge(example, Output("", CONSTRAINED, text), syntax, rules.tool_choice).problem
+
+    return Language(
+        call_format.grammar(example, rules),
+        partial(turn_rules, example.schemas, syntax, rules),
+        problem_of,
+        tools,
+        (lambda _: None) if rules.parallel_tool_calls else syntax.end_of_first_call,
+        [finding.reason for finding in ToolSurvey().findings(example)],
+    )
+
+
+def _of_schema(schema: Json) -> Language:
+    if (simple := simplified_value(schema)).schema is None:
+        raise InputError("No value fits this schema. Loosen it.")
+
+    def problem_of(text: str) -> str | None:
+        try:
+            error = best_match(validator_of(schema).iter_errors(strict_json.loads(text)))
+        except ValueError as cause:
+            return f"not JSON: {cause}"
+        return f"{error.json_path}: {error.message}" if error else None
+
+    gaps = [f"`{keyword}` at {path}" for path, keyword in simple.gaps]
+    grammar = {"type": "grammar", "grammar": simple_ebnf(simple.schema)}
+    return Language(grammar, partial(schema_rules, simple.schema), problem_of, gaps=gaps)
+
+
+def _of_regex(pattern: str) -> Language:
+    """The whole output must match, as Python reads the pattern."""
+    try:
+        re.compile(as_python(pattern))
+    except (re.error, OverflowError) as error:
+        raise InputError(f"The regex does not compile: {error}. Correct it.") from None
+    unanchored = re.sub(r"\A\^|(\\.)|\$\Z", lambda found: found[1] or "", pattern)
+    tree, loose = strings(f"^(?:{unanchored})$", 0, inf)
+    if tree is None or loose:
+        raise InputError(
+            "A grammar cannot hold this regex. Remove its lookarounds, back-references, flags "
+            "and inner anchors."
+        )
+
+    def problem_of(text: str) -> str | None:
+        try:
+            matches = regex.fullmatch(as_python(pattern), text, timeout=_MATCH_SECONDS)
+        except TimeoutError:
+            return "matching it took too long"
+        return None if matches else "it does not match the regex"
+
+    return Language(
+        {"type": "grammar", "grammar": pattern_ebnf(tree)}, lambda: {ROOT: tree}, problem_of
+    )
+
+
+def _of_ebnf(text: str) -> Language:
+    ebnf_accepts(text, "")
+
+    def problem_of(output: str) -> str | None:
+        return None if ebnf_accepts(text, output) else "the grammar does not allow it"
+
+    return Language({"type": "grammar", "grammar": text}, partial(read_ebnf, text), problem_of)

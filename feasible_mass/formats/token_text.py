@@ -1,0 +1,41 @@
+"""Tokens as text, so that a run can be shown with no tokenizer."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase as Tokenizer
+
+_PART_OF_A_CHARACTER = "\ufffd"
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
+
+
+class TokenText:
+    def __init__(self, tokenizer: "Tokenizer") -> None:
+        self._tokenizer = tokenizer
+        self._spellings: dict[int, str] = {}
+
+    def spelling(self, token: int) -> str:
+        """In the middle of a text. SentencePiece drops the space before a first word."""
+        if token not in self._spellings:
+            anchor = self._tokenizer.encode("\n", add_special_tokens=False)
+            text = self._decoded([*anchor, token])
+            self._spellings[token] = text[len(self._decoded(anchor)) :]
+        return self._spellings[token]
+
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """One for each token. They join to the text, and a character goes to its last token."""
+        pieces, text = list(map(self.spelling, tokens)), self._decoded(tokens)
+        if "".join(pieces) == text and _PART_OF_A_CHARACTER not in text:
+            return pieces
+        ends = [0]
+        for count in range(1, len(tokens) + 1):
+            ends.append(max(ends[-1], shared_length(self._decoded(tokens[:count]), text)))
+        return [text[ends[at] : ends[at + 1]] for at in range(len(tokens))]
+
+    def _decoded(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)

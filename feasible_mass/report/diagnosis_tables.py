@@ -1,0 +1,73 @@
+"""A diagnosis as tables and sentences."""
+
+from feasible_mass.report.tables import Table
+from feasible_mass.scoring.diagnosis import Diagnosis
+from feasible_mass.scoring.intervals import MIN_COUNT, Estimate
+from feasible_mass.scoring.routing import Routing
+from feasible_mass.scoring.tax_profile import PARTS, tax_by_part
+
+
+def tax_by_part_table(diagnoses: list[Diagnosis]) -> Table:
+    rows = [
+        [each.model, *map(_nats, tax_by_part(each.token_taxes))]
+        for each in diagnoses
+        if each.token_taxes
+    ]
+    return Table(["Tax", *(part.capitalize() for part in PARTS)], rows)
+
+
+def tools_table(diagnosis: Diagnosis) -> Table:
+    rows = [[t.tool, str(t.n), str(t.wrong), _nats(t.tax)] for t in diagnosis.tools()]
+    return Table(["Tool", "Examples", "Errors", "Tax"], rows)
+
+
+def fields_table(diagnosis: Diagnosis) -> Table:
+    fields = diagnosis.fields()
+    causes: dict[bool | None, str] = {False: "Own choice", True: "Forced"}
+    if any(field.by_cause[None] for field in fields):
+        causes[None] = "Untraced"
+    rows = [
+        [
+            *(field.tool, field.key, str(field.by_cause.total())),
+            *(str(field.by_cause[cause]) for cause in causes),
+            _nats(field.tax),
+        ]
+        for field in fields
+    ]
+    return Table(["Tool", "Field", "Errors", *causes.values(), "Tax"], rows, label_columns=2)
+
+
+def forced_table(diagnosis: Diagnosis) -> Table:
+    rows = [[f.tool, f.key, f.wanted, f.fix, str(times)] for f, times in diagnosis.forced()]
+    return Table(["Tool", "Field", "The model wanted", "Suggested fix", "Times"], rows, 4)
+
+
+def routing_table(by_model: dict[str, Routing]) -> Table:
+    rows = [
+        [model, str(r.n), str(r.wrong), *map(_auroc, (r.tax, r.log_p, r.tax_over_log_p))]
+        for model, r in by_model.items()
+    ]
+    return Table(["AUROC", "Outputs", "Wrong", "Tax", "Log probability", "Difference"], rows)
+
+
+def routing_advice(model: str, found: Routing) -> str:
+    tax, log_p, difference = found.tax, found.log_p, found.tax_over_log_p
+    if tax is None:
+        return f"{model}: an AUROC needs {MIN_COUNT} right and {MIN_COUNT} wrong outputs."
+    tax_tells, log_p_tells = tax.low > 0.5, bool(log_p and log_p.low > 0.5)
+    if not (tax_tells or log_p_tells):
+        scores = "neither score is" if log_p else "the tax is not"
+        return f"{model}: {scores} shown to rank wrong calls above right ones. Do not route yet."
+    if log_p_tells and difference and difference.low <= 0:
+        how = "is worse" if difference.high < 0 else "is not shown to be better"
+        return f"{model}: route on the log probability. The tax {how}."
+    beats = ", and better than the log probability" if difference and difference.low > 0 else ""
+    return f"{model}: route on the tax. It predicts a wrong call{beats}."
+
+
+def _nats(tax: float | None) -> str:
+    return "-" if tax is None else f"{tax + 0:.2f}"
+
+
+def _auroc(found: Estimate | None) -> str:
+    return f"{found.estimate:.2f} [{found.low:.2f}, {found.high:.2f}]" if found else "-"

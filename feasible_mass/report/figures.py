@@ -1,0 +1,61 @@
+"""The report's figures, each as SVG."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+from feasible_mass.records import CONSTRAINED, FREE, Json
+from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.report.plot import Plot, Series
+from feasible_mass.scoring.diagnosis import Diagnosis
+from feasible_mass.scoring.tax_profile import PARTS, TAX_BOUNDS, mean_z_by_step, spread, tax_by_part
+
+_TAX_CLASSES = [
+    f"<{TAX_BOUNDS[0]}",
+    *(f"{low}\N{EN DASH}{high}" for low, high in pairwise(TAX_BOUNDS)),
+    f"≥{TAX_BOUNDS[-1]}",
+]
+
+
+def square_of(file: JudgedFile, verdict: Json) -> list[list[Json]]:
+    """The baseline's cells, free and constrained, and then the other model's."""
+    return [
+        [file.entries("cells", model=model, decoding=each)[0] for each in (FREE, CONSTRAINED)]
+        for model in (verdict["baseline"], verdict["model"])
+    ]
+
+
+def interaction_figure(file: JudgedFile, verdict: Json) -> str:
+    models = [diagnosis.model for diagnosis in file.diagnoses]
+    base, tuned = (
+        Series(
+            cells[0]["model"],
+            models.index(cells[0]["model"]),
+            [100 * cell["accuracy"] for cell in cells],
+            [[100 * end for end in cell["accuracy_interval"]] for cell in cells],
+        )
+        for cells in square_of(file, verdict)
+    )
+    added_up = [tuned.values[0], tuned.values[0] + base.values[1] - base.values[0]]
+    series = [base, tuned, Series("if the gains added up", None, added_up)]
+    title = "Accuracy with and without the grammar, against the additive prediction"
+    return Plot(title, series, "Decoding", "Accuracy, %").lines_over([FREE, CONSTRAINED])
+
+
+def tax_figures(file: JudgedFile) -> dict[str, str]:
+    """Those that the run's traces allow, by their files' names."""
+
+    def series(values: Callable[[Diagnosis], list[float]], needs: str) -> list[Series]:
+        numbered = enumerate(file.diagnoses)
+        return [Series(d.model, n, values(d)) for n, d in numbered if getattr(d, needs)]
+
+    figures = {}
+    if along := series(lambda d: mean_z_by_step([s.output for s in d.taxed]), "taxed"):
+        plot = Plot("Mean Z at each step of the output", along, "Step", "Mean Z")
+        figures["z-by-step"] = plot.lines_over_steps()
+        shares = series(lambda d: [100 * x for x in spread([s.output for s in d.taxed])], "taxed")
+        plot = Plot("The spread of the tax", shares, "Tax, in nats", "Outputs, %")
+        figures["tax-spread"] = plot.bars_over(_TAX_CLASSES)
+    if parts := series(lambda d: tax_by_part(d.token_taxes), "token_taxes"):
+        plot = Plot("Where the tax is paid", parts, "Part of the output", "Nats an output")
+        figures["tax-by-part"] = plot.bars_over(PARTS)
+    return figures

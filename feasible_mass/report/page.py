@@ -1,0 +1,100 @@
+"""report.html, and its tables and figures as files of their own."""
+
+import re
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from feasible_mass.data.files import write_text
+from feasible_mass.records import Json
+from feasible_mass.report import diagnosis_tables as diagnosed
+from feasible_mass.report import html
+from feasible_mass.report.browser_data import chunks_of, index_of
+from feasible_mass.report.draw import markdown_table
+from feasible_mass.report.figures import interaction_figure, square_of, tax_figures
+from feasible_mass.report.gate_section import gate_section
+from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.report.table_files import as_csv, as_latex
+from feasible_mass.report.tables import Table, section_of, settings_line
+
+PAGE, PAGE_FILES = "report.html", "report_files"
+_GENERATOR = '<meta name="generator" content="feasible-mass">'
+_TABLE_FORMS = {"md": lambda table: markdown_table(table) + "\n", "csv": as_csv, "tex": as_latex}
+_BY_MODEL = {
+    "tools": diagnosed.tools_table,
+    "fields": diagnosed.fields_table,
+    "forced": diagnosed.forced_table,
+}
+_OUR_FILE = re.compile(
+    r"(rates|calls|errors|mass|routing|tax-by-part|tax-spread|z-by-step"
+    r"|(contrasts|interaction|tools|fields|forced)-\d+)\.(md|csv|tex|svg)"
+)
+
+
+def is_our_page(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return _GENERATOR in file.read(1024)
+
+
+def write_report(folder: Path, files: list[JudgedFile]) -> None:
+    results, views = files[0].results, list(map(_view, files))
+    gate = gate_section(results["gate"]) if results.get("gate") else None
+    scripts = ["ranking.js", "tokens.js", "browser.js", "report.js"]
+    page = html.render(
+        __package__, "report", scripts, False, results=results, views=views, gate=gate
+    )
+    _remove_earlier_files(folder / PAGE_FILES)
+    for view in views:
+        home = folder / PAGE_FILES / view["name"]
+        for name, table in view["tables"].items():
+            for suffix, written in _TABLE_FORMS.items() if table.rows else ():
+                write_text(home / f"{name}.{suffix}", written(table))
+        for name, figure in view["figures"].items():
+            write_text(home / f"{name}.svg", figure)
+    write_text(folder / PAGE, page)
+
+
+def _remove_earlier_files(folder: Path) -> None:
+    for path in list(folder.glob("*/*")):
+        if _OUR_FILE.fullmatch(path.name):
+            path.unlink()
+            with suppress(OSError):
+                path.parent.rmdir()
+
+
+def _view(file: JudgedFile) -> Json:
+    """All that the page shows of one data file. A model's files carry its number in the run."""
+    numbers = {each.model: number for number, each in enumerate(file.diagnoses, 1)}
+    parts = section_of(file.results, file.data).parts
+    routings = {each.model: each.routing() for each in file.diagnoses if each.taxed}
+    tables = {part.name: part for part in parts if isinstance(part, Table) and part.name}
+    tables["tax-by-part"] = diagnosed.tax_by_part_table(file.diagnoses)
+    tables["routing"] = diagnosed.routing_table(routings)
+    figures, verdicts = tax_figures(file), list[Json]()
+    contrasts = [part for part in parts if isinstance(part, Table) and not part.name]
+    for verdict, table in zip(file.entries("verdicts"), contrasts, strict=True):
+        number = numbers[verdict["model"]]
+        tables[f"contrasts-{number}"] = table
+        figures[f"interaction-{number}"] = interaction_figure(file, verdict)
+        verdicts.append(verdict | {"number": number, "square": square_of(file, verdict)})
+    rankings = []
+    for number, diagnosis in enumerate(file.diagnoses, 1):
+        own = {name: table_of(diagnosis) for name, table_of in _BY_MODEL.items()}
+        tables |= {f"{name}-{number}": table for name, table in own.items()}
+        cell: Json = {"cell": [diagnosis.model, diagnosis.decoding]}
+        rankings.append(cell | {name: asdict(table) for name, table in own.items()})
+    on_top = [
+        *contrasts,
+        *(s for verdict in file.entries("verdicts") for s in verdict["sentences"]),
+    ]
+    return {
+        "name": file.data["name"],
+        "settings": settings_line(file.data),
+        "verdicts": verdicts,
+        "parts": [part for part in parts[1:] if part not in on_top],
+        "tables": tables,
+        "figures": figures,
+        "advice": [diagnosed.routing_advice(model, found) for model, found in routings.items()],
+        "index": index_of(file) | {"rankings": rankings},
+        "chunks": chunks_of(file),
+    }

@@ -1,0 +1,147 @@
+"""Line and bar plots as SVG. Colours are attributes, which a page's style sheet may override."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log10
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from feasible_mass.errors import printable
+
+# Okabe and Ito's, which colour-blind readers can tell apart. Dashes and hatching back them up.
+_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("7 4", "none", "2 4", "12 4 2 4", "12 5", "4 2")
+_INK, _RULE = "#3d4652", "#dfe3e8"
+_WIDTH, _LEFT, _RIGHT, _PLOT_HEIGHT, _BELOW = 460, 52, 14, 210, 50
+_LINE, _CHARACTER, _LONGEST_NAME = 18, 6.6, 52
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    style: int | None  # a model keeps its number in every plot. None is for a prediction
+    values: Sequence[float]
+    intervals: Sequence[Sequence[float]] = ()
+
+
+class Plot:
+    def __init__(self, title: str, series: list[Series], x_title: str, y_title: str) -> None:
+        self._series = series
+        self._svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
+        self._svg.attrib |= {"font-family": "Helvetica, Arial, sans-serif", "font-size": "12"}
+        SubElement(self._svg, "title").text = printable(title)
+        self._add("rect", "paper", width="100%", height="100%", fill="#fff")
+        self._legend = self._legend_places()
+        self._top = self._legend[-1][1] + _LINE + 4
+        self._bottom = self._top + _PLOT_HEIGHT
+        self._svg.set("viewBox", f"0 0 {_WIDTH} {self._bottom + _BELOW}")
+        ends = [end for each in series for interval in each.intervals for end in interval]
+        self._ticks = _ticks([0, *ends, *(value for each in series for value in each.values)])
+        for tick in self._ticks:
+            y = self._y(tick)
+            self._add("line", "rule", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y, y2=y, stroke=_RULE)
+            self._text(f"{tick:g}", _LEFT - 7, y + 4, "end")
+        self._text(x_title, (_LEFT + _WIDTH - _RIGHT) / 2, self._bottom + 40)
+        turned = self._text(y_title, -(self._top + self._bottom) / 2, 14)
+        turned.set("transform", "rotate(-90)")
+
+    def lines_over_steps(self) -> str:
+        """The first value of each series stands at step 1."""
+        ticks = _ticks([0, 5, *(len(each.values) for each in self._series)])
+        step = (_WIDTH - _LEFT - _RIGHT) / ticks[-1]
+        for tick in ticks:
+            self._text(f"{tick:g}", _LEFT + step * tick, self._bottom + 18)
+        return self._lines([_LEFT + step * at for at in range(1, int(ticks[-1]) + 1)])
+
+    def lines_over(self, classes: Sequence[str]) -> str:
+        places = self._places(classes)
+        for each in self._series:
+            for x, value, (low, high) in zip(places, each.values, each.intervals, strict=False):
+                whisker = f"M{x - 4} {self._y(low)}h8m-4 0V{self._y(high)}m-4 0h8"
+                self._add("path", d=whisker, fill="none", **_painted(each, "stroke"))
+                self._add("circle", cx=x, cy=self._y(value), r=4.5, **_painted(each, "fill"))
+        return self._lines(places)
+
+    def bars_over(self, classes: Sequence[str]) -> str:
+        places = self._places(classes)
+        width = min(30, 0.8 * (places[1] - places[0]) / len(self._series))
+        for index, (each, (left, top)) in enumerate(zip(self._series, self._legend, strict=True)):
+            self._bar(each, left + 10, top - 10, 14, 12)
+            for place, value in zip(places, each.values, strict=True):
+                x, y = place + width * (index - len(self._series) / 2), self._y(value)
+                self._bar(each, x + 1, y, width - 2, self._y(0) - y)
+                if value and width > 18:
+                    figure = f"{value:.0f}" if value >= 9.95 else f"{value:.1f}"
+                    self._text(figure, x + width / 2, y - 4).set("font-size", "10")
+        return self._finished()
+
+    def _bar(self, series: Series, x: float, y: float, width: float, height: float) -> None:
+        """Every other series is pale with an outline, which tells them apart in grey too."""
+        shape = {"x": x, "y": y, "width": width, "height": height}
+        paint = _painted(series, "fill") | _painted(series, "stroke")
+        bar = self._add("rect", **shape, **paint)  # type: ignore[arg-type]
+        bar.set("fill-opacity", "1" if (series.style or 0) % 2 else "0.35")
+
+    def _lines(self, places: Sequence[float]) -> str:
+        for each, (left, top) in zip(self._series, self._legend, strict=True):
+            points = (f"{x:.1f} {self._y(v)}" for x, v in zip(places, each.values, strict=False))
+            path = f"M{left} {top - 4}h24M{'L'.join(points)}"
+            line = self._add("path", d=path, fill="none", **_painted(each, "stroke"))
+            dashes = "1 4" if each.style is None else _DASHES[each.style % len(_DASHES)]
+            line.attrib |= {"stroke-width": "2", "stroke-dasharray": dashes}
+            line.attrib |= {"stroke-linejoin": "round", "stroke-linecap": "round"}
+        return self._finished()
+
+    def _places(self, classes: Sequence[str]) -> list[float]:
+        width = (_WIDTH - _LEFT - _RIGHT) / len(classes)
+        places = [round(_LEFT + width * (index + 0.5), 1) for index in range(len(classes))]
+        for name, x in zip(classes, places, strict=True):
+            self._text(name, x, self._bottom + 18).set("font-size", "11")
+        return places
+
+    def _legend_places(self) -> list[tuple[float, float]]:
+        places, x, y = [], float(_LEFT), 16.0
+        for each in self._series:
+            width = 44 + _CHARACTER * len(_short(each.name))
+            if x > _LEFT and x + width > _WIDTH:
+                x, y = _LEFT, y + _LINE
+            places.append((x, y))
+            x += width
+        return places
+
+    def _finished(self) -> str:
+        for each, (x, y) in zip(self._series, self._legend, strict=True):
+            self._text(_short(each.name), x + 30, y, "start")
+        return tostring(self._svg, encoding="unicode") + "\n"
+
+    def _y(self, value: float) -> float:
+        low, high = self._ticks[0], self._ticks[-1]
+        return round(self._bottom - _PLOT_HEIGHT * (value - low) / (high - low), 1)
+
+    def _text(self, text: str, x: float, y: float, anchor: str = "middle") -> Element:
+        element = self._add("text", x=x, y=y, fill=_INK)
+        element.set("text-anchor", anchor)
+        element.text = text
+        return element
+
+    def _add(self, tag: str, kind: str = "", **attributes: float | str) -> Element:
+        written = {k: v if isinstance(v, str) else f"{v:g}" for k, v in attributes.items()}
+        return SubElement(self._svg, tag, written | ({"class": kind} if kind else {}))
+
+
+def _painted(series: Series, attribute: str) -> dict[str, str]:
+    return {
+        attribute: "#7a8594" if series.style is None else _COLOURS[series.style % len(_COLOURS)]
+    }
+
+
+def _short(name: str) -> str:
+    """Runs differ at the end of their paths."""
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
+
+
+def _ticks(values: Sequence[float]) -> list[float]:
+    low, high = min(values), max(*values, min(values) + 0.001)
+    unit = 10 ** floor(log10((high - low) / 5))
+    step = next(unit * k for k in (1, 2, 5, 10) if (high - low) / (unit * k) <= 6)
+    return [round(step * n, 9) for n in range(floor(low / step), ceil(high / step - 1e-9) + 1)]

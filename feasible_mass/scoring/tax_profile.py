@@ -1,0 +1,89 @@
+"""How a cell's tax is spread: along the outputs, over them, and over the parts of a call."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+from math import exp
+from statistics import fmean
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from feasible_mass.formats.outline import Part, outline
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.records import Output
+
+PARTS: tuple[Part, ...] = get_args(Part)
+TAX_BOUNDS = (0.01, 0.1, 0.3, 1, 3, 10, 30)  # between the classes of `spread`, in nats
+_LEAST_SHARE = 0.2  # of the outputs. A step that fewer reach says little
+_MOST_TELLING_FIRST: tuple[Part, ...] = ("values", "tool name", "keys", "opening", "structure")
+
+
+class TokenTax(NamedTuple):
+    tax: float
+    part: Part
+    field: tuple[str, str] | None  # the tool and the argument
+
+
+def token_starts(output: Output) -> list[int] | None:
+    """Where each token begins in the text, and the last one ends. None if they are not stored."""
+    if not output.tokens or not "".join(output.tokens).startswith(output.output):
+        return None
+    return list(accumulate(map(len, output.tokens), initial=0))
+
+
+def mean_z_by_step(outputs: list[Output]) -> list[float]:
+    paths = sorted((output.log_z or () for output in outputs), key=len, reverse=True)
+    length = len(paths[int(_LEAST_SHARE * len(paths))])
+    return [fmean(exp(path[at]) for path in paths if at < len(path)) for at in range(length)]
+
+
+def spread(outputs: list[Output]) -> list[float]:
+    """The share of the outputs in each class."""
+    classes = np.digitize([output.tax or 0.0 for output in outputs], TAX_BOUNDS)
+    return (np.bincount(classes, minlength=len(TAX_BOUNDS) + 1) / len(outputs)).tolist()
+
+
+def token_taxes(output: Output, syntax: Syntax) -> list[TokenTax] | None:
+    """A token that spans several parts counts for the most telling one."""
+    starts, text = token_starts(output), output.output
+    if not (starts and output.log_z and len(output.log_z) == len(starts) - 1):
+        return None
+    found = outline(text, syntax)
+    fields: list[tuple[str, str] | None] = [None] * len(text)
+    for values in found.calls:
+        name = next((text[v.start + 1 : v.end - 1] for v in values if v.path == ("name",)), "")
+        for value in values:
+            if len(value.path) == 2:
+                own = name, str(value.path[1])
+                fields[value.lead : value.end] = [own] * (value.end - value.lead)
+    taxes = []
+    for step, log_z in enumerate(output.log_z):
+        start, end = starts[step], max(starts[step + 1], starts[step] + 1)
+        spanned = found.parts[start:end]
+        part: Part = min(spanned, key=_MOST_TELLING_FIRST.index) if spanned else "stop"
+        field = fields[start] if start < len(text) else None
+        taxes.append(TokenTax(-log_z, part if step else "opening", field))
+    return taxes
+
+
+def tax_by_part(taxes: list[list[TokenTax]]) -> list[float]:
+    """In nats an output, in the order of `PARTS`."""
+    sums = dict.fromkeys(PARTS, 0.0)
+    for token in _all(taxes):
+        sums[token.part] += token.tax
+    return [total / len(taxes) for total in sums.values()]
+
+
+def tax_by_field(taxes: list[list[TokenTax]]) -> dict[tuple[str, str], tuple[int, float]]:
+    """For each: the outputs that write it, and its tax in all."""
+    counts = Counter(field for each in taxes for field in {token.field for token in each} if field)
+    sums = dict.fromkeys(counts, 0.0)
+    for token in _all(taxes):
+        if token.field:
+            sums[token.field] += token.tax
+    return {field: (counts[field], sums[field]) for field in counts}
+
+
+def _all(taxes: list[list[TokenTax]]) -> Iterator[TokenTax]:
+    return (token for each in taxes for token in each)

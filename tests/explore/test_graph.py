@@ -1,0 +1,77 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feasible_mass.decode.schema_grammar import ebnf_accepts
+from feasible_mass.explore.follow import follow
+from feasible_mass.explore.languages import read_language
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.syntax import HERMES
+from feasible_mass.records import CallRules
+from tests.builders import LIMA, OSLO, WEATHER
+from tests.tiny import tiny_tokenizer
+
+PATTERNS = st.recursive(
+    st.sampled_from(["a", "b", '"', "[ab]", "[^a]", "a{2}", "b{1,2}"]),
+    lambda inner: (
+        st.builds("{}{}".format, inner, inner)
+        | st.builds("({}|{})".format, inner, inner)
+        | st.builds("({}){}".format, inner, st.sampled_from("*+?"))
+    ),
+    max_leaves=5,
+)
+TREE = {
+    "properties": {
+        "tag": {"enum": ["x", "y"]},
+        "kids": {"type": "array", "items": {"$ref": "#"}},
+        "size": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+    }
+}
+SUMS = 'root ::= sum "." # the end\nsum ::= sum "+" term | term\nterm ::= [0-9]{1,2} | "\\u0028" sum ")"'
+
+
+def lit(kind, grammar, text, call_format=None, rules=None):
+    graph = read_language(kind, grammar, call_format, rules).graph
+    return [graph.drawing()["states"][number]["label"] for number in follow(graph, text)]
+
+
+@given(PATTERNS, st.text('ab"', max_size=4))
+def test_a_regexs_grammar_and_graph_agree_with_re(pattern, text):
+    matches = bool(re.fullmatch(pattern, text))
+    grammar = read_language("regex", f"^{pattern}$", None, None).grammar["grammar"]
+    assert ebnf_accepts(grammar, text) == matches
+    assert ("!" in lit("regex", f"{pattern}(!|;)", text + "!")) == matches
+
+
+@pytest.mark.parametrize(
+    ("kind", "grammar", "text", "labels"),
+    [
+        ("regex", r"\d{2}-[a-f]+", "42", [r"\d{2}"]),
+        ("regex", r"\d{2}-[a-f]+", "42-c", ["[a-f]+"]),
+        ("regex", r"\d{2}-[a-f]+", "423", []),
+        ("ebnf", SUMS, "1+(", ["sum", "sum", "term", "("]),
+        ("ebnf", SUMS, "1+(2).", ["."]),
+        ("schema", json.dumps(TREE), '{"tag": "y', ['"y"']),
+        ("schema", json.dumps(TREE), '{"tag": "y", "si', ['"size":']),
+        ("schema", json.dumps(TREE), '{"size": nu', ["null"]),
+        ("schema", json.dumps(TREE), '{"kids": [{}, {"size": 3', ["$d0", "integer"]),
+        ("schema", '{"type": "array", "items": {"type": "string"}}', '["a", "b]', ["string"]),
+    ],
+)
+def test_the_states_that_a_text_lights(kind, grammar, text, labels):
+    assert lit(kind, grammar, text) == labels
+
+
+def test_every_beginning_of_a_turn_lights_a_state():
+    text = HERMES.write([OSLO, LIMA])
+    how = CallFormat.of(tiny_tokenizer("smollm2")), CallRules("required", True)
+    reply = json.dumps({"jsonrpc": "2.0", "result": {"tools": [WEATHER]}})
+    assert all(lit("tools", reply, text[:end], *how) for end in range(1, len(text) + 1))
+    assert lit("tools", reply, text[: text.index("3") + 1], *how) == ["integer"]
+
+
+def test_a_grammar_too_large_to_draw_has_no_graph():
+    assert read_language("regex", "(a|b)" * 500, None, None).graph is None

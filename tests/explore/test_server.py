@@ -1,0 +1,97 @@
+import json
+import re
+from http.client import HTTPConnection
+
+import pytest
+import torch
+
+from feasible_mass.explore.asked import MOST_BYTES
+
+DIGITS = {"prompt": "A number?", "kind": "regex", "grammar": "[0-9]{3}"}
+
+
+def post(server, route, body=DIGITS, method="POST", **headers):
+    connection = HTTPConnection(*server.server_address)
+    headers = {"Content-Type": "application/json"} | headers
+    connection.request(method, route, json.dumps(body), headers)
+    response = connection.getresponse()
+    return response.status, json.loads(response.read())
+
+
+def step(server, **values):
+    return post(server, "/step", DIGITS | values)[1]
+
+
+def test_each_step_is_that_of_a_brute_force_sum_forwards_and_back(server, loaded):
+    models, call_format = loaded
+    tokenizer = call_format.tokenizer
+    prompt = tokenizer.apply_chat_template(
+        [{"role": "user", "content": DIGITS["prompt"]}], add_generation_prompt=True
+    )["input_ids"]
+    one, two = tokenizer.convert_tokens_to_ids(["1", "2"])
+    for name, tokens in [("base", []), ("base", [one]), ("base", [one, two]), ("lora", [two])] * 2:
+        with torch.no_grad():
+            p = models[name](torch.tensor([prompt + tokens])).logits[0, -1].double().softmax(-1)
+        fits = re.compile(f"[0-9]{{1,{3 - len(tokens)}}}").fullmatch
+        allowed = [token for text, token in tokenizer.get_vocab().items() if fits(text)]
+        found = step(server, model=name, tokens=tokens, temperature=0.5)["next"]
+        assert found["allowed"] == len(allowed) and found["sampled"] in allowed
+        assert found["tax"] == pytest.approx(-p[allowed].sum().log().item(), abs=1e-4)
+        for bar in found["bars"]:
+            after = p[bar["id"]] ** 2 / (p[allowed] ** 2).sum() * (bar["id"] in allowed)
+            assert bar["allowed"] == (bar["id"] in allowed)
+            assert (bar["before"], bar["after"]) == pytest.approx((p[bar["id"]], after), rel=1e-3)
+
+
+def test_samples_are_valid_only_with_the_constraint(server):
+    def run(constrained):
+        values = DIGITS | {"count": 8, "max_new_tokens": 6, "constrained": constrained}
+        return post(server, "/samples", values)[1]["samples"]
+
+    masked = run(True)
+    assert all(re.fullmatch("[0-9]{3}", each["text"]) and not each["problem"] for each in masked)
+    assert len({each["text"] for each in masked}) > 1
+    assert [bool(each["problem"]) for each in run(False)] == [True] * 8
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"grammar": "[0-9"}, "does not compile"),
+        ({"grammar": r"(a)\1"}, "back-references"),
+        ({"grammar": "a{5000}"}, "limit of 1000"),
+        ({"grammar": "(" * 99 + "a" + ")" * 99}, "limit of 64"),
+        ({"grammar": " "}, "is empty"),
+        ({"kind": "ebnf", "grammar": "root ::= nothing"}, "nothing"),
+        ({"kind": "ebnf", "grammar": "root ::= root"}, "allows no token"),
+        ({"kind": "schema", "grammar": "{'type': 1}"}, "not JSON"),
+        ({"kind": "schema", "grammar": '{"type": "text"}'}, "text"),
+        ({"kind": "schema", "grammar": '{"enum": []}'}, "No value fits"),
+        ({"kind": "schema", "grammar": '{"$ref": "other.json"}'}, "not in the schema"),
+        ({"kind": "schema", "grammar": "[" * 99 + "]" * 99}, "limit of 64"),
+        ({"kind": "tools", "grammar": '[{"description": "x"}]'}, "name"),
+        ({"prompt": "x " * 9000}, "the limit is"),
+        ({"prompt": "\ud800"}, "half of a character"),
+        ({"tokens": [1] * 257}, "limit of 256"),
+        ({"tokens": [10**6]}, "vocabulary"),
+        ({"count": 99}, "count"),
+        ({"model": "other"}, "No model"),
+    ],
+)
+def test_a_bad_request_gets_a_message(server, values, message):
+    assert message in step(server, **values)["error"]
+
+
+def test_only_the_pages_own_requests_are_served(server):
+    assert server.server_address[0] == "127.0.0.1"
+    assert post(server, "/graph", Origin=server.url.rstrip("/"))[0] == 200
+    assert post(server, "/graph", Origin="http://localhost:1")[0] == 403
+    assert post(server, "/graph", Origin="null")[0] == 403
+    assert post(server, "/graph", Host="site.test", Origin="http://site.test")[0] == 403
+    assert post(server, "/", method="GET", Host="site.test")[0] == 403
+    assert post(server, "/graph", **{"Content-Type": "text/plain"})[0] == 403
+    assert post(server, "/graph", **{"Content-Length": str(MOST_BYTES + 1)})[0] == 413
+
+
+def test_a_port_in_use_is_named(server, tiny_folder, refused):
+    assert "Give another --port" in refused("explore", tiny_folder, "--port", server.server_port)
