@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from feasible_mass.data.files import check_output_folder
-from feasible_mass.errors import notice
+from feasible_mass.errors import InputError, notice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from jinja2 import UndefinedError
+
     from feasible_mass.report.page import PAGE, PAGE_FILES, is_our_page, write_report
     from feasible_mass.report.stored import read_run, run_folder_of
 
@@ -21,5 +23,11 @@ def run(arguments: argparse.Namespace) -> None:
     is_own = out.resolve() == folder.resolve()
     redraws = is_own and (not (out / PAGE).is_file() or is_our_page(out / PAGE))
     check_output_folder(out, (PAGE, PAGE_FILES), arguments.overwrite or redraws)
-    write_report(out, read_run(folder))
+    try:
+        write_report(out, read_run(folder))
+    except (LookupError, TypeError, AttributeError, ValueError, UndefinedError) as error:
+        raise InputError(
+            f"{folder}: its results, samples and examples do not fit together ({error!r}). "
+            "Restore the folder as the run left it."
+        ) from None
     notice(f"The report is {out / PAGE}. Its tables and figures are in {out / PAGE_FILES}.")

@@ -50,12 +50,15 @@ class Plot:
         step = (_WIDTH - _LEFT - _RIGHT) / ticks[-1]
         for tick in ticks:
             self._text(f"{tick:g}", _LEFT + step * tick, self._bottom + 18)
-        return self._lines([_LEFT + step * at for at in range(1, int(ticks[-1]) + 1)])
+        places = [_LEFT + step * at for at in range(1, int(ticks[-1]) + 1)]
+        return self._lines([places] * len(self._series))
 
     def lines_over(self, classes: Sequence[str]) -> str:
-        places = self._places(classes)
-        for each in self._series:
-            for x, value, (low, high) in zip(places, each.values, each.intervals, strict=False):
+        """Series stand a little apart, so that their intervals do not hide each other."""
+        middles = self._places(classes)
+        places = [[x + (5 if n else -5) for x in middles] for n in range(len(self._series))]
+        for each, own in zip(self._series, places, strict=True):
+            for x, value, (low, high) in zip(own, each.values, each.intervals, strict=False):
                 whisker = f"M{x - 4} {self._y(low)}h8m-4 0V{self._y(high)}m-4 0h8"
                 self._add("path", d=whisker, fill="none", **_painted(each, "stroke"))
                 self._add("circle", cx=x, cy=self._y(value), r=4.5, **_painted(each, "fill"))
@@ -81,9 +84,9 @@ class Plot:
         bar = self._add("rect", **shape, **paint)  # type: ignore[arg-type]
         bar.set("fill-opacity", "1" if (series.style or 0) % 2 else "0.35")
 
-    def _lines(self, places: Sequence[float]) -> str:
-        for each, (left, top) in zip(self._series, self._legend, strict=True):
-            points = (f"{x:.1f} {self._y(v)}" for x, v in zip(places, each.values, strict=False))
+    def _lines(self, places: list[list[float]]) -> str:
+        for each, own, (left, top) in zip(self._series, places, self._legend, strict=True):
+            points = (f"{x:.1f} {self._y(v)}" for x, v in zip(own, each.values, strict=False))
             path = f"M{left} {top - 4}h24M{'L'.join(points)}"
             line = self._add("path", d=path, fill="none", **_painted(each, "stroke"))
             dashes = "1 4" if each.style is None else _DASHES[each.style % len(_DASHES)]

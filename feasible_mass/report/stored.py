@@ -44,17 +44,11 @@ def read_results(folder: Path) -> Json:
 def read_run(folder: Path) -> list[JudgedFile]:
     """The stored figures and judgements stand. Only what an early release lacks is made anew."""
     results = read_results(folder)
-    try:
-        files = _files(folder, results)
-        for file in files:
-            for cell in file.entries("cells"):
-                samples = file.cells[cell["model"], cell["decoding"]]
-                cell |= summarise_cell(samples, file.data["tool_choice"] == "auto") | cell
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{folder}: its {RESULTS}, {SAMPLES} and {EXAMPLES} do not fit together ({error!r}). "
-            "Restore the folder as the run left it."
-        ) from None
+    files = _files(folder, results)
+    for file in files:
+        for cell in file.entries("cells"):
+            samples = file.cells[cell["model"], cell["decoding"]]
+            cell |= summarise_cell(samples, file.data["tool_choice"] == "auto") | cell
     return files
 
 

@@ -116,7 +116,7 @@ class _Written:
         begun = self.text[value.start : override.at] + override.wanted
         try:
             end = strict_json.decode_at(begun, 0)[1]
-            if begun[0] in '"{[' or end < len(begun):
+            if begun[0] in '"{[' or begun[end : end + 1] in (",", "}", "]"):
                 return begun[:end]
         except ValueError:
             pass
@@ -150,7 +150,7 @@ class _Written:
 
     def _fix_for_key(self, key: str, wanted: str) -> str:
         if wanted == "}":
-            return f"Make {key} optional: the model wanted to end the call before it."
+            return f"Make the required fields from {key} on optional: the model wanted to end."
         declared = properties_of(self.schema, self.schema, {})
         if other := next((k for k in declared if k != key and _begins(k, wanted)), None):
             return f"Reorder the fields: the model wanted {other} where {key} stands."

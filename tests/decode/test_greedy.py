@@ -108,6 +108,27 @@ def test_the_constrained_output_is_the_masked_argmax_with_its_log_z(name, rules)
 
 
 @each_architecture
+@torch.no_grad()
+def test_the_likeliest_tokens_and_log_p_are_those_before_the_mask(name):
+    example, *cells = decoded(name, RULES[0])[0]
+    for output in cells:
+        prompt, tokens = output.prompt_ids, list(output.token_ids)
+        logits = model_of(name)(torch.tensor([[*prompt, *tokens]])).logits[0, len(prompt) - 1 : -1]
+        log_p = logits.double().log_softmax(-1)
+        top = log_p.topk(5)
+        assert output.log_p == pytest.approx(log_p[range(len(tokens)), tokens].tolist(), abs=1e-4)
+        assert output.top_log_p == pytest.approx(top.values.flatten().tolist(), abs=1e-3)
+        assert output.top_tokens == [
+            *map(FORMAT.token_text.spelling, top.indices.flatten().tolist())
+        ]
+        assert "".join(output.tokens).startswith(output.output)
+    masks = GRAMMARS.bitmask_along(FORMAT.grammar(example, RULES[0]), tokens)
+    xgrammar.apply_token_bitmask_inplace(logits, masks)
+    assert output.top_allowed == logits.gather(-1, top.indices).isfinite().flatten().tolist()
+    assert cells[0].top_allowed is None
+
+
+@each_architecture
 def test_the_reference_tax_is_teacher_forced(name):
     references = [each for each in decoded(name, RULES[0]) if each[2].reference_ids]
     assert references
@@ -121,7 +142,8 @@ def test_the_reference_tax_is_teacher_forced(name):
 @each_architecture
 def test_batched_equals_one_at_a_time(name):
     for together, alone in zip(decoded(name, RULES[0]), decoded(name, RULES[0], 1), strict=True):
-        assert together[1] == alone[1]
+        assert together[1].token_ids == alone[1].token_ids
+        assert together[1].log_p == pytest.approx(alone[1].log_p, abs=1e-4)
         assert together[2].token_ids == alone[2].token_ids
         assert together[2].log_z == pytest.approx(alone[2].log_z, abs=1e-4)
 

@@ -30,7 +30,10 @@ TREE = {
         "size": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
     }
 }
-SUMS = 'root ::= sum "." # the end\nsum ::= sum "+" term | term\nterm ::= [0-9]{1,2} | "\\u0028" sum ")"'
+SUMS = r"""root ::= sum "." # the end
+sum ::= sum "+" term | term
+term ::= [0-9]{1,2} | "\u0028" sum ")"
+"""
 
 
 def lit(kind, grammar, text, call_format=None, rules=None):
@@ -43,7 +46,7 @@ def test_a_regexs_grammar_and_graph_agree_with_re(pattern, text):
     matches = bool(re.fullmatch(pattern, text))
     grammar = read_language("regex", f"^{pattern}$", None, None).grammar["grammar"]
     assert ebnf_accepts(grammar, text) == matches
-    assert ("!" in lit("regex", f"{pattern}(!|;)", text + "!")) == matches
+    assert ("!" in lit("regex", f"{pattern}(!|;;)", text + "!")) == matches
 
 
 @pytest.mark.parametrize(
@@ -74,4 +77,4 @@ def test_every_beginning_of_a_turn_lights_a_state():
 
 
 def test_a_grammar_too_large_to_draw_has_no_graph():
-    assert read_language("regex", "(a|b)" * 500, None, None).graph is None
+    assert read_language("regex", "(a|bb)" * 400, None, None).graph is None

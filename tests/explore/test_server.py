@@ -40,7 +40,8 @@ def test_each_step_is_that_of_a_brute_force_sum_forwards_and_back(server, loaded
         for bar in found["bars"]:
             after = p[bar["id"]] ** 2 / (p[allowed] ** 2).sum() * (bar["id"] in allowed)
             assert bar["allowed"] == (bar["id"] in allowed)
-            assert (bar["before"], bar["after"]) == pytest.approx((p[bar["id"]], after), rel=1e-3)
+            assert bar["before"] == pytest.approx(p[bar["id"]].item(), rel=1e-3)
+            assert bar["after"] == pytest.approx(after.item(), rel=1e-3)
 
 
 def test_samples_are_valid_only_with_the_constraint(server):

@@ -73,7 +73,7 @@ IN_CELSIUS = Call("weather", {"city": "Oslo", "unit": "°C"})
         ('{"city": "Lima", "days":| 2« "»|}}', LIMA, "days", '"…', "Loosen the type"),
         ('{"|city«days»|": "Rome"}}', OSLO, "city", '"days', "Reorder the fields"),
         ('{"|city«town»|": "Rome"}}', OSLO, "city", '"town', "Rename city"),
-        ('{|"«}}»|city": "Rome"}}', OSLO, "city", "}", "Make city optional"),
+        ('{|"«}}»|city": "Rome"}}', OSLO, "city", "}", "Make the required fields from city on"),
         ('{"city": "Lima", "hourly": true|}}«,»', LIMA, "days", ",", "Reorder the fields"),
     ],
 )
