@@ -35,7 +35,7 @@ _COMMANDS = {
     "draft": draft,
     "convert": convert,
 }
-_TAKE_CONFIG_KEYS = ("train", "compare", "check", "explore")
+_TAKE_CONFIG_KEYS = ("train", "compare", "check")
 # In seconds. Where the first process has the same error, its launcher ends the others in that time.
 _FIRST_PROCESS_SPEAKS = 15
 

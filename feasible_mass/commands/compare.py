@@ -41,9 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="decode everything, even what a run in or beside DIR has decoded",
     )
-    for key, text in _COMMON_KEYS.items():
-        spellings = dict.fromkeys((f"--{key}", f"--{key.replace('_', '-')}"))
-        add(*spellings, metavar="VALUE", help=f"{text} (default: the config's)")
+    shared.add_config_keys(parser, _COMMON_KEYS)
     shared.add_marks(parser)
     gate_flags.add_arguments(parser)
 
@@ -56,8 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     from feasible_mass.scoring.evaluation_set import load_evaluation_sets
     from feasible_mass.training.recipe import read_recipe
 
-    given = {key: vars(arguments)[key] for key in _COMMON_KEYS}
-    arguments.config_flags += [f"--{k}={v}" for k, v in given.items() if v is not None]
+    arguments.config_flags += shared.given_config_keys(arguments, _COMMON_KEYS)
     config = read_recipe(arguments.config, arguments.config_flags).values
     if arguments.out and processes.rank() == 0:
         check_can_start(arguments.out, arguments.overwrite)

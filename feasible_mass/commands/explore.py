@@ -1,21 +1,31 @@
-"""Step a model through a prompt under a grammar, in a browser. Config keys may follow as flags."""
+"""Step a model through a prompt under a grammar, in a browser."""
 
 import argparse
 from contextlib import suppress
 from pathlib import Path
 
-from feasible_mass.config import DEFAULT_CONFIG
+from feasible_mass.commands import shared
+from feasible_mass.config import DEFAULT_CONFIG, about
 from feasible_mass.errors import notice
 from feasible_mass.formats.adapter_settings import ADAPTER_FILE
 from feasible_mass.records import CallRules
 
+_KEYS = {
+    "model_name_or_path": "what `base` means",
+    "output_dir": "what `lora` means",
+    "tools": "a file of tools, for the page's grammar of that kind",
+    "tool_choice": about("tool_choice"),
+    "parallel_tool_calls": "true allows several calls in a turn",
+    "dtype": "half precision needs a GPU",
+    "use_cpu": "true leaves a GPU alone",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    about = "as for `compare`; default: base, and lora if it is trained"
-    add("models", nargs="*", metavar="MODEL", help=about)
+    add("models", nargs="*", metavar="MODEL", help="as for compare; default: base, and lora if any")
     add("--config", default=DEFAULT_CONFIG, help="default: %(default)s")
-    add("--tools", metavar="FILE", help="for the page's tools grammar (default: the config's)")
+    shared.add_config_keys(parser, _KEYS)
     add("--port", type=int, default=8765, help="on 127.0.0.1; 0 takes any (default: %(default)s)")
 
 
@@ -28,12 +38,12 @@ def run(arguments: argparse.Namespace) -> None:
     from feasible_mass.explore.server import Server
     from feasible_mass.training.recipe import read_recipe
 
-    config = read_recipe(arguments.config, arguments.config_flags).values
-    tools_file = arguments.tools or config["tools"]
-    tools = read_tools_file(tools_file) if tools_file else []
+    flags = shared.given_config_keys(arguments, _KEYS)
+    config = read_recipe(arguments.config, flags).values
+    tools = read_tools_file(config["tools"]) if config["tools"] else []
     is_trained = Path(config["output_dir"], ADAPTER_FILE).expanduser().exists()
     names = arguments.models or ["base", "lora"][: 1 + is_trained]
-    sources = find_models(names, config, ["--config", arguments.config, *arguments.config_flags])
+    sources = find_models(names, config, ["--config", arguments.config, *flags])
     device = hardware.best_device(config["use_cpu"])
     dtype, call_format = hardware.weight_dtype(config["dtype"], device), shared_format(sources)
     rules = CallRules(config["tool_choice"], bool(config["parallel_tool_calls"]))

@@ -27,6 +27,18 @@ def _true_or_false(text: str) -> bool:
     return text.lower() == "true"
 
 
+def add_config_keys(parser: argparse.ArgumentParser, keys: Json) -> None:
+    """`keys` gives each one's help."""
+    for key, text in keys.items():
+        spellings = dict.fromkeys((f"--{key}", f"--{key.replace('_', '-')}"))
+        parser.add_argument(*spellings, metavar="VALUE", help=f"{text} (default: the config's)")
+
+
+def given_config_keys(arguments: argparse.Namespace, keys: Json) -> list[str]:
+    """As flags for the recipe."""
+    return [f"--{key}={value}" for key in keys if (value := vars(arguments)[key]) is not None]
+
+
 def add_marks(parser: argparse.ArgumentParser) -> None:
     for key in MARK_KEYS:
         text = f"{about(key)} (default: the config's)"

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from feasible_mass.explore.asked import MOST_BYTES
+from feasible_mass.explore.server import Server
+from tests.builders import WEATHER, write_lines
 
 DIGITS = {"prompt": "A number?", "kind": "regex", "grammar": "[0-9]{3}"}
 
@@ -96,3 +98,14 @@ def test_only_the_pages_own_requests_are_served(server):
 
 def test_a_port_in_use_is_named(server, tiny_folder, refused):
     assert "Give another --port" in refused("explore", tiny_folder, "--port", server.server_port)
+
+
+def test_the_command_offers_the_base_its_adapter_and_the_tools(
+    tiny_folder, adapter, tmp_path, run, monkeypatch
+):
+    pages, tools = [], write_lines(tmp_path / "tools.json", [WEATHER])
+    monkeypatch.setattr(Server, "serve_forever", lambda server: pages.append(server.page))
+    flags = ["--model_name_or_path", tiny_folder, "--output_dir", adapter, "--use_cpu", "true"]
+    assert "http://127.0.0.1:" in run("explore", *flags, "--tools", tools, "--port", 0).err
+    assert re.findall('<option value="(.*?)"', pages[0]) == ["base", "lora"]
+    assert "hourly" in pages[0]

@@ -108,7 +108,7 @@ class Steps {
   showBars(next) {
     const { constrained, temperature } = settings();
     byId("chart").hidden = !next;
-    byId("after-title").textContent = `After: ${constrained ? "masked and renormalised" : "no mask"}, at T = ${temperature}`;
+    byId("after-title").textContent = `After: ${constrained ? "renormalised" : "no mask"}, T\xa0=\xa0${temperature}`;
     const row = ({ id, text, before, after, allowed }) => {
       const isSampled = id === next.sampled;
       const attributes = {

@@ -41,7 +41,7 @@ function formatZ(tax) {
 }
 
 function bar(share) {
-  return element("span", { class: "bar" }, element("i", { style: `--share: ${share}` }));
+  return element("span", { class: "bar" }, share > 0 && element("i", { style: `--share: ${share}` }));
 }
 
 // Shaded by the mass that the mask took away. `tax` is null where no mask applied.
