@@ -11,6 +11,7 @@ from bench import decoding
 from bench.grammar_times import report_grammars
 from bench.measure import Timed, run_in_turns
 from bench.prepare import report_prepare
+from bench.report import report_page
 from bench.scale import report_scale
 from bench.training import report_training
 from bench.workload import Workload
@@ -18,7 +19,7 @@ from feasible_mass.config import DEFAULT_CONFIG
 from feasible_mass.errors import InputError
 
 DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")
-PARTS = (*DECODING_PARTS, "training", "scale", "prepare")
+PARTS = (*DECODING_PARTS, "training", "scale", "prepare", "report")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,6 +35,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--training_steps", type=int, default=3, help="timed after one more, to warm up")
     add("--scale_sizes", type=int, nargs="+", default=[400, 1200, 4000])
     add("--prepare_rows", type=int, default=100_000)
+    add("--report_run", type=Path, help="a run folder, whose examples fill the report")
+    add("--report_size", type=int, default=4000)
     return parser.parse_args()
 
 
@@ -88,6 +91,11 @@ def main() -> None:
             report_scale(arguments.scale_sizes, Path(folder))
         if "prepare" in arguments.parts:
             report_prepare(arguments.prepare_rows, Path(folder))
+        if "report" in arguments.parts:
+            if (run := arguments.report_run or Path(folder, "run")).exists():
+                report_page(run, arguments.report_size, Path(folder))
+            else:
+                print("report: not run, because it needs --report_run or a decoding part")
 
 
 if __name__ == "__main__":

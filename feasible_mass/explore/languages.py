@@ -16,6 +16,7 @@ from feasible_mass.data.survey import ToolSurvey
 from feasible_mass.data.tools import read_tools, tools_in
 from feasible_mass.decode.schema_grammar import check_schemas_compile, ebnf_accepts, simple_ebnf
 from feasible_mass.errors import InputError
+from feasible_mass.explore import sizes
 from feasible_mass.explore.ebnf import read_ebnf
 from feasible_mass.explore.expressions import ROOT, Rules
 from feasible_mass.explore.graph import Graph
@@ -30,7 +31,6 @@ from feasible_mass.schemas.validity import validator_of
 from feasible_mass.scoring.judge import judge
 
 KINDS = ("schema", "tools", "regex", "ebnf")
-MOST_REPEATS = 1000
 _MATCH_SECONDS = 1
 
 
@@ -59,7 +59,7 @@ def read_language(kind: str, text: str, call_format: CallFormat, rules: CallRule
         return _of_tools(_json(text), call_format, rules)
     if kind == "schema":
         return _of_schema(standard_value_schema(_json(text)))
-    _check_size(text)
+    sizes.check_text(text)
     return _of_regex(text.strip("\r\n")) if kind == "regex" else _of_ebnf(text)
 
 
@@ -70,21 +70,12 @@ def _json(text: str) -> Any:
         raise InputError(f"The grammar is not JSON: {error}. Correct it.") from None
 
 
-def _check_size(text: str) -> None:
-    """xgrammar could run for hours, or overflow its stack, and take the server with it."""
-    bare, depth = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "", text), 0
-    for bracket in re.findall(r"[()]", bare):
-        if (depth := max(0, depth + (1 if bracket == "(" else -1))) > strict_json.MAX_DEPTH:
-            raise InputError(f"Groups nest past the limit of {strict_json.MAX_DEPTH}. Remove some.")
-    counts = re.findall(r"\d+", " ".join(re.findall(r"\{[\d\s,]+\}", bare)))
-    if any(len(count) > 9 or int(count) > MOST_REPEATS for count in counts):
-        raise InputError(f"A repeat is past the limit of {MOST_REPEATS}. Lower it, or use * or +.")
-
-
 def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Language:
     if not (tools := read_tools(tools_in(written) if isinstance(written, dict) else written)):
         raise InputError("There are no tools. Give a list of functions.")
     example = Example("", [], tools, [], source="The tools", has_reference=False)
+    for schema in example.schemas.values():
+        sizes.check_schema(schema)
     check_schemas_compile([example])
     syntax = call_format.syntax
 
@@ -102,6 +93,7 @@ def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Langua
 
 
 def _of_schema(schema: Json) -> Language:
+    sizes.check_schema(schema)
     if (simple := simplified_value(schema)).schema is None:
         raise InputError("No value fits this schema. Loosen it.")
 
@@ -130,6 +122,7 @@ def _of_regex(pattern: str) -> Language:
             "A grammar cannot hold this regex. Remove its lookarounds, back-references, flags "
             "and inner anchors."
         )
+    sizes.check_pattern(tree)
 
     def problem_of(text: str) -> str | None:
         try:

@@ -64,6 +64,8 @@ def test_samples_are_valid_only_with_the_constraint(server):
         ({"grammar": r"(a)\1"}, "back-references"),
         ({"grammar": "a{5000}"}, "limit of 1000"),
         ({"grammar": "(" * 99 + "a" + ")" * 99}, "limit of 64"),
+        ({"grammar": "(.{100}){100}"}, "limit of 2000"),
+        ({"kind": "schema", "grammar": '{"items": {"pattern": "(.{99}){99}"}}'}, "limit of 2000"),
         ({"grammar": " "}, "is empty"),
         ({"kind": "ebnf", "grammar": "root ::= nothing"}, "nothing"),
         ({"kind": "ebnf", "grammar": "root ::= root"}, "allows no token"),

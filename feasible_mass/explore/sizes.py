@@ -1,0 +1,48 @@
+"""Refuses grammars that xgrammar would compile for minutes, which no request could interrupt."""
+
+import re
+from math import inf
+
+from feasible_mass.errors import InputError
+from feasible_mass.records import Json
+from feasible_mass.schemas.patterns import Chain, Choice, Node, Repeat, strings
+from feasible_mass.schemas.structure import children_of
+from feasible_mass.strict_json import MAX_DEPTH
+
+MOST_REPEATS, MOST_UNROLLED = 1000, 2000
+
+
+def check_text(text: str) -> None:
+    """Of a regex or of EBNF."""
+    bare, depth = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "", text), 0
+    for bracket in re.findall(r"[()]", bare):
+        if (depth := max(0, depth + (1 if bracket == "(" else -1))) > MAX_DEPTH:
+            raise InputError(f"Groups nest past the limit of {MAX_DEPTH}. Remove some.")
+    counts = re.findall(r"\d+", " ".join(re.findall(r"\{[\d\s,]+\}", bare)))
+    if any(len(count) > 9 or int(count) > MOST_REPEATS for count in counts):
+        raise InputError(f"A repeat is past the limit of {MOST_REPEATS}. Lower it, or use * or +.")
+
+
+def check_pattern(tree: Node | None) -> None:
+    if tree and _unrolled(tree) > MOST_UNROLLED:
+        raise InputError(
+            f"With its repeats written out, a pattern is past the limit of {MOST_UNROLLED} "
+            "characters. Lower their counts, or use * or +."
+        )
+
+
+def check_schema(schema: Json | bool) -> None:
+    if isinstance(schema, dict):
+        if isinstance(pattern := schema.get("pattern"), str):
+            check_pattern(strings(pattern, 0, inf)[0])
+        for child in children_of(schema):
+            check_schema(child)
+
+
+def _unrolled(node: Node) -> float:
+    match node:
+        case Chain(parts) | Choice(parts):
+            return sum(map(_unrolled, parts))
+        case Repeat(body, least, most):
+            return _unrolled(body) * (least + 1 if most == inf else most)
+    return 1
