@@ -87,10 +87,15 @@ def _output(sample: Sample) -> Json:
         "overrides": output.overrides,
         "p": output.log_p and [_short(exp(log_p)) for log_p in output.log_p],
         "top": output.top_tokens,
-        "top_log_p": output.top_log_p,
+        "top_log_p": output.top_log_p and list(map(_as_shown, output.top_log_p)),
         "top_allowed": output.top_allowed,
     }
 
 
 def _short(number: float | None) -> float | None:
     return None if number is None else float(f"{number + 0:.3g}")
+
+
+def _as_shown(log_p: float) -> float:
+    """To a tenth of a percent. More digits would double the page."""
+    return -9 if log_p < -8 else round(log_p, 3 if log_p > -2 else 2 if log_p > -4 else 1)

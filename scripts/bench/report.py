@@ -43,6 +43,6 @@ def report_page(run: Path, size: int, scratch: Path) -> None:
             page.close()
     print(
         f"report: {size} examples, {(out / PAGE).stat().st_size / 2**20:.1f} MiB. Drawn in "
-        f"{drawing.seconds:.0f} s and {drawing.peak_mib:.0f} MiB. Open, with its first examples, in "
+        f"{drawing.seconds:.0f} s and {drawing.peak_mib:.0f} MiB. Showing examples after "
         f"{median(seconds):.2f} s (the median of {OPENINGS}; at most {max(seconds):.2f} s)"
     )
