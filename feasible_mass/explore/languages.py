@@ -4,10 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from math import inf
 from typing import Any
 
-import regex
 from jsonschema.exceptions import best_match
 
 from feasible_mass import strict_json
@@ -24,14 +22,13 @@ from feasible_mass.explore.schema_rules import UNDRAWN, schema_rules, turn_rules
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.value_rules import pattern_ebnf
 from feasible_mass.records import CONSTRAINED, CallRules, Example, Json, Output
-from feasible_mass.schemas.patterns import as_python, strings
+from feasible_mass.schemas.patterns import as_python, whole_texts
 from feasible_mass.schemas.simple import simplified_value
 from feasible_mass.schemas.standard import standard_value_schema
 from feasible_mass.schemas.validity import validator_of
 from feasible_mass.scoring.judge import judge
 
 KINDS = ("schema", "tools", "regex", "ebnf")
-_MATCH_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -59,8 +56,12 @@ def read_language(kind: str, text: str, call_format: CallFormat, rules: CallRule
         return _of_tools(_json(text), call_format, rules)
     if kind == "schema":
         return _of_schema(standard_value_schema(_json(text)))
-    sizes.check_text(text)
-    return _of_regex(text.strip("\r\n")) if kind == "regex" else _of_ebnf(text)
+    sizes.check_text(text, has_literals=kind == "ebnf")
+    return (
+        _of_regex(text.strip("\r\n"))
+        if kind == "regex"
+        else _of_ebnf(text, partial(read_ebnf, text))
+    )
 
 
 def _json(text: str) -> Any:
@@ -97,6 +98,12 @@ def _of_schema(schema: Json) -> Language:
     if (simple := simplified_value(schema)).schema is None:
         raise InputError("No value fits this schema. Loosen it.")
 
+    if schema and not schema.keys() & validator_of(schema).VALIDATORS.keys():
+        raise InputError(
+            'This schema has no rule, so any JSON would fit. Write {"type": "object", '
+            '"properties": {...}}, with nothing wrapped around it.'
+        )
+
     def problem_of(text: str) -> str | None:
         try:
             error = best_match(validator_of(schema).iter_errors(strict_json.loads(text)))
@@ -115,31 +122,20 @@ def _of_regex(pattern: str) -> Language:
         re.compile(as_python(pattern))
     except (re.error, OverflowError) as error:
         raise InputError(f"The regex does not compile: {error}. Correct it.") from None
-    unanchored = re.sub(r"\A\^|(\\.)|\$\Z", lambda found: found[1] or "", pattern)
-    tree, loose = strings(f"^(?:{unanchored})$", 0, inf)
-    if tree is None or loose:
+    if (tree := whole_texts(pattern)) is None:
         raise InputError(
-            "A grammar cannot hold this regex. Remove its lookarounds, back-references, flags "
-            "and inner anchors."
+            "A grammar cannot hold this regex. Remove its lookarounds, back-references, flags, "
+            "\\b and any anchor in its middle."
         )
     sizes.check_pattern(tree)
-
-    def problem_of(text: str) -> str | None:
-        try:
-            matches = regex.fullmatch(as_python(pattern), text, timeout=_MATCH_SECONDS)
-        except TimeoutError:
-            return "matching it took too long"
-        return None if matches else "it does not match the regex"
-
-    return Language(
-        {"type": "grammar", "grammar": pattern_ebnf(tree)}, lambda: {ROOT: tree}, problem_of
-    )
+    return _of_ebnf(pattern_ebnf(tree), lambda: {ROOT: tree})
 
 
-def _of_ebnf(text: str) -> Language:
+def _of_ebnf(text: str, rules: Callable[[], Rules]) -> Language:
+    """`re` could take exponential time to judge an output, so a regex is judged here too."""
     ebnf_accepts(text, "")
 
     def problem_of(output: str) -> str | None:
         return None if ebnf_accepts(text, output) else "the grammar does not allow it"
 
-    return Language({"type": "grammar", "grammar": text}, partial(read_ebnf, text), problem_of)
+    return Language({"type": "grammar", "grammar": text}, rules, problem_of)

@@ -93,8 +93,8 @@ class _Handler(BaseHTTPRequestHandler):
             answer = self.server.worker.submit(route, read_asked(body)).result()
         except InputError as error:
             answer = {"error": str(error)}
-        except (RuntimeError, MemoryError) as error:
-            answer = {"error": f"This could not be run ({first_line(error)}). Try less of it."}
+        except Exception as error:  # or the page would report that the server is gone
+            answer = {"error": f"This could not be run ({first_line(error)}). Try another grammar."}
         self._send(HTTPStatus.OK, "application/json", strict_json.dumps(answer))
 
     def _refuse(self, status: HTTPStatus, message: str) -> None:

@@ -10,11 +10,14 @@ from feasible_mass.schemas.structure import children_of
 from feasible_mass.strict_json import MAX_DEPTH
 
 MOST_REPEATS, MOST_UNROLLED = 1000, 2000
+_CLASS_OR_ESCAPE = r"\\.|\[(?:\\.|[^\]\\])*\]"
+_LITERAL = r'(?<!Regex\()"(?:\\.|[^"\\\n])*"'
 
 
-def check_text(text: str) -> None:
+def check_text(text: str, has_literals: bool) -> None:
     """Of a regex or of EBNF."""
-    bare, depth = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "", text), 0
+    inert = _CLASS_OR_ESCAPE + f"|{_LITERAL}" * has_literals
+    bare, depth = re.sub(inert, "", text), 0
     for bracket in re.findall(r"[()]", bare):
         if (depth := max(0, depth + (1 if bracket == "(" else -1))) > MAX_DEPTH:
             raise InputError(f"Groups nest past the limit of {MAX_DEPTH}. Remove some.")

@@ -11,7 +11,6 @@ from feasible_mass.report.judged_run import JudgedFile
 from feasible_mass.scoring.diagnosis import tools_of
 
 CHUNK = 50  # examples. The page unpacks only those that it shows
-_SHOWN_OF_A_QUERY = 160
 
 
 def index_of(file: JudgedFile) -> Json:
@@ -24,7 +23,7 @@ def index_of(file: JudgedFile) -> Json:
     rows = [
         {
             "id": example.id,
-            "query": _query(example)[:_SHOWN_OF_A_QUERY],
+            "query": _query(example),
             "tools": tools_of(example),
             "errors": [cell[at].judgement.error_kind for cell in cells.values()],
             "taxes": [_short(cell[at].output.tax) for cell in cells.values()],

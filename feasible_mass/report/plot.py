@@ -71,7 +71,7 @@ class Plot:
             self._bar(each, left + 10, top - 10, 14, 12)
             for place, value in zip(places, each.values, strict=True):
                 x, y = place + width * (index - len(self._series) / 2), self._y(value)
-                self._bar(each, x + 1, y, width - 2, self._y(0) - y)
+                self._bar(each, x + 0.05 * width, y, 0.9 * width, self._y(0) - y)
                 if value and width > 18:
                     figure = f"{value:.0f}" if value >= 9.95 else f"{value:.1f}"
                     self._text(figure, x + width / 2, y - 4).set("font-size", "10")

@@ -94,8 +94,17 @@ def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[s
     return tree, (*loose, *(keyword for keyword, broken in limits.items() if broken))
 
 
+def whole_texts(pattern: str) -> Node | None:
+    """What `fullmatch` takes. None if no tree says that exactly."""
+    reader = _Reader(around=Chain(()))
+    tree = reader.read(pattern)
+    return tree if reader.exact else None
+
+
+@dataclass
 class _Reader:
-    exact = True
+    around: Node = _ANYTHING  # what may stand beside a match
+    exact: bool = True
 
     def read(self, pattern: str) -> Node:
         try:
@@ -104,7 +113,7 @@ class _Reader:
             return self._loosely(_ANYTHING)
         if parsed.state.flags & ~(re.UNICODE | re.VERBOSE):
             return self._loosely(_ANYTHING)
-        return self._chain(list(parsed), True, True) if parsed else _ANYTHING
+        return self._chain(list(parsed), True, True) if parsed else self.around
 
     def _chain(self, items: list[Any], first: bool, last: bool) -> Node:
         """Where it comes first or last in the pattern, any text may stand unless it is anchored."""
@@ -113,7 +122,7 @@ class _Reader:
         if last and items and str(items[-1][1]).startswith("AT_END"):
             items, last = items[:-1], False
         if not items:
-            return _ANYTHING if first or last else Chain(())
+            return self.around if first or last else Chain(())
         return Chain(
             tuple(
                 self._item(str(kind), value, first and at == 0, last and at == len(items) - 1)
@@ -126,7 +135,7 @@ class _Reader:
             return Choice(tuple(self._chain(list(each), first, last) for each in value[1]))
         if kind == "SUBPATTERN" and not (value[1] or value[2]):  # a group without flags
             return self._chain(list(value[3]), first, last)
-        return Chain((_ANYTHING,) * first + (self._atom(kind, value),) + (_ANYTHING,) * last)
+        return Chain((*[self.around] * first, self._atom(kind, value), *[self.around] * last))
 
     def _atom(self, kind: str, value: Any) -> Node:
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):

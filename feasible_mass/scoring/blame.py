@@ -1,18 +1,21 @@
 """Puts each wrong field down to the model's own choice or to the grammar, and suggests a fix."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from feasible_mass import strict_json
 from feasible_mass.formats.outline import Value, outline
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.formats.token_text import shared_length
-from feasible_mass.records import CONSTRAINED, Call, Json, Output, Sample
+from feasible_mass.records import Call, Json, Output, Sample
 from feasible_mass.schemas.structure import items_of, properties_of, shapes_of
-from feasible_mass.scoring.matching import differences
-from feasible_mass.scoring.tax_profile import token_starts
+from feasible_mass.scoring.matching import Difference, differences
+from feasible_mass.scoring.tax_profile import Override, placed_overrides
 
 TOOL_NAME = "(tool name)"
+NO_FIX = "None in the schema: the model slipped on JSON's syntax, which training mends."
+_BEGINS_A_VALUE = re.compile(r'["{\[\d-]|(null|true|false)$')
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,6 @@ class WrongField:
     fix: str = ""
 
 
-class _Override(NamedTuple):
-    at: int  # the first character in which the output differs from the model's wish
-    wanted: str  # the rest of the token that it wished for
-
-
 def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[WrongField]:
     """`free` is the same model's output without the grammar, which may spell its wish out."""
     example, output = sample.example, sample.output
@@ -38,7 +36,7 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
         calls = syntax.parse(output.output)
     except ValueError:
         return []
-    overrides, found = _overrides(output), []
+    overrides, found = placed_overrides(output), []
     outlined = outline(output.output, syntax).calls
     for index, difference in differences(calls, example).items():
         call = calls[index]
@@ -48,23 +46,18 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
                 WrongField(call.name, key, None if overrides is None else False) for key in keys
             ]
             continue
-        written = _Written(call, example.schemas.get(call.name, {}), output.output, outlined[index])
+        schema = example.schemas.get(call.name, {})
         unmasked = _values_by_path(free.output if free else "", call.name, syntax)
-        found += [written.blame(key, overrides, unmasked) for key in keys]
-    return found
-
-
-def _overrides(output: Output) -> list[_Override] | None:
-    if output.overrides is None:
-        return None if output.decoding == CONSTRAINED else []
-    starts, tokens, top = token_starts(output), output.tokens, output.top_tokens
-    if not (starts and tokens and top and all(0 <= at < len(tokens) for at in output.overrides)):
-        return None if output.overrides else []
-    found = []
-    for step in output.overrides:
-        wanted = top[output.top_at(step)][0]
-        same = shared_length(tokens[step], wanted)
-        found.append(_Override(starts[step] + same, wanted[same:]))
+        written = _Written(
+            call,
+            difference,
+            schema,
+            output.output,
+            outlined[index],
+            [*overrides.values()],
+            unmasked,
+        )
+        found += map(written.blame, keys)
     return found
 
 
@@ -79,28 +72,55 @@ def _values_by_path(text: str, tool: str, syntax: Syntax) -> list[tuple[Any, str
 @dataclass(frozen=True)
 class _Written:
     call: Call
+    difference: Difference
     schema: Json
     text: str
     values: list[Value]
+    overrides: list[Override]
+    unmasked: list[tuple[Any, str]]  # the free output's values, each with its path
 
-    def blame(
-        self, key: str, overrides: list[_Override], unmasked: list[tuple[Any, str]]
-    ) -> WrongField:
-        if key != TOOL_NAME and key not in self.call.arguments:
-            return self._missing(key, overrides)
-        own = [v for v in self.values if v.path == ("name",) or v.path[1:2] == (key,)]
-        own = [v for v in own if (v.path == ("name",)) == (key == TOOL_NAME)]
-        for override in overrides:
-            if value := next((v for v in reversed(own) if self._is_in(v, override)), None):
-                wanted = self._wanted_value(value, override, unmasked)
-                fix = "" if key == TOOL_NAME else self._fix_for_value(value, override, wanted)
-                return WrongField(self.call.name, key, True, wanted, fix)
-        for override in overrides:
-            if key != TOOL_NAME and (wanted := self._wanted_for_key(own[0], override)):
-                return WrongField(self.call.name, key, True, wanted, self._fix_for_key(key, wanted))
-        return WrongField(self.call.name, key, False)
+    def blame(self, key: str) -> WrongField:
+        if key == TOOL_NAME:
+            forced = self._forced_value([v for v in self.values if v.path == ("name",)])
+            forced = forced and (forced[0], "")
+        elif key not in self.call.arguments:
+            forced = self._forced_out(key)
+        else:
+            own = [value for value in self.values if value.path[1:2] == (key,)]
+            is_extra = key in self.difference.extra  # and so wrong with any value
+            forced = (None if is_extra else self._forced_value(own)) or self._forced_key(own[0])
+        return WrongField(self.call.name, key, bool(forced), *forced or ())
 
-    def _is_in(self, value: Value, override: _Override) -> bool:
+    def _forced_value(self, values: list[Value]) -> tuple[str, str] | None:
+        """What the model wanted, and the fix."""
+        for override in self.overrides:
+            if value := next((v for v in reversed(values) if self._is_in(v, override)), None):
+                wanted = self._wanted_value(value, override)
+                return wanted, self._fix_for_value(value, override, wanted)
+        return None
+
+    def _forced_key(self, value: Value) -> tuple[str, str] | None:
+        wishes = (self._wanted_for_key(value, override) for override in self.overrides)
+        wanted = next(filter(None, wishes), None)
+        return (wanted, self._fix_for_key(str(value.path[1]), wanted)) if wanted else None
+
+    def _forced_out(self, key: str) -> tuple[str, str] | None:
+        """Once a later key is written, the grammar no longer allows this one."""
+        arguments = next(v for v in self.values if len(v.path) == 1 and v.path != ("name",))
+        fields = [value for value in self.values if len(value.path) == 2]
+        if self.unmasked:
+            was_next = any(path[1:] == (key,) for path, _ in self.unmasked)
+        else:
+            was_next = self.difference.keys - self.call.arguments.keys() == {key}
+        for override in self.overrides:
+            goes_on = override.at == arguments.end - 1 and override.wanted.startswith(",")
+            keys = (self._wanted_for_key(value, override) for value in fields)
+            wanted = next((each for each in keys if _begins(key, each)), "")
+            if wanted or (goes_on and was_next):
+                return wanted or ",", f"Reorder the fields: put {key} later, where it was wanted."
+        return None
+
+    def _is_in(self, value: Value, override: Override) -> bool:
         """Other spacing changes no value, and neither does another way to go on after it."""
         first, spacing = self.text[value.start], override.wanted[:1].isspace()
         if override.at == value.end:
@@ -110,39 +130,38 @@ class _Written:
         is_spacing = spacing or self.text[override.at : override.at + 1].isspace()
         return value.start <= override.at < value.end and not is_spacing
 
-    def _wanted_value(
-        self, value: Value, override: _Override, unmasked: list[tuple[Any, str]]
-    ) -> str:
+    def _wanted_value(self, value: Value, override: Override) -> str:
         begun = self.text[value.start : override.at] + override.wanted
-        try:
-            end = strict_json.decode_at(begun, 0)[1]
-            if begun[0] in '"{[' or begun[end : end + 1] in (",", "}", "]"):
+        with suppress(ValueError):
+            parsed, end = strict_json.decode_at(begun, 0)
+            if type(parsed) not in (int, float) or begun[end : end + 1] in (",", "}", "]"):
                 return begun[:end]
-        except ValueError:
-            pass
-        whole = (text for path, text in unmasked if path == value.path and text.startswith(begun))
-        return next(whole, begun + "…")
+        alike = (text for path, text in self.unmasked if path == value.path)
+        return next((text for text in alike if text.startswith(begun)), begun + "…")
 
-    def _fix_for_value(self, value: Value, override: _Override, wanted: str) -> str:
+    def _fix_for_value(self, value: Value, override: Override, wanted: str) -> str:
         schema: Any = self.schema
         for key in value.path[1:]:
             inner = items_of(schema, self.schema)
             schema = inner if key is None else properties_of(schema, self.schema, {}).get(key)
-        shapes, first = shapes_of(schema, self.schema), self.text[value.start]
+        keywords = {keyword for shape in shapes_of(schema, self.schema) for keyword in shape}
+        first = self.text[value.start]
         if first in "{[" and override.at > value.start:
-            return ""
-        if any(shape.keys() & {"enum", "const"} for shape in shapes):
-            return (
-                f"Add the value {wanted} to the enum, or name the allowed ones in the description."
-            )
+            return "Loosen what this object or list may hold."
+        if not _BEGINS_A_VALUE.match(wanted):
+            return NO_FIX
+        if keywords & {"enum", "const"}:
+            return f"Add the value {wanted} to the enum, or describe the allowed ones."
         if first == '"' == wanted[0]:
-            return f"Loosen the pattern or the length to allow {wanted}."
-        return f"Loosen the type or the range to allow {wanted}."
+            is_limited = keywords & {"pattern", "minLength", "maxLength"}
+            return "Loosen the pattern or the length." if is_limited else NO_FIX
+        return "Loosen the type or the range."
 
-    def _wanted_for_key(self, value: Value, override: _Override) -> str:
+    def _wanted_for_key(self, value: Value, override: Override) -> str:
         """The start of another key, or the brace that would have ended the arguments."""
         quote = self.text.find('"', value.lead)
-        if override.at == value.lead and override.wanted.startswith("}"):
+        ends = r"\s*\}|\n" if self.text[value.lead] == "," else r"\s*\}"
+        if override.at == value.lead and re.match(ends, override.wanted):
             return "}"
         if quote < override.at <= self.text.rfind('"', quote, value.start):
             return self.text[quote : override.at] + override.wanted
@@ -150,24 +169,16 @@ class _Written:
 
     def _fix_for_key(self, key: str, wanted: str) -> str:
         if wanted == "}":
-            return f"Make the required fields from {key} on optional: the model wanted to end."
+            written = list(self.call.arguments)
+            required = {
+                k for s in shapes_of(self.schema, self.schema) for k in s.get("required", [])
+            }
+            due = ", ".join(k for k in written[written.index(key) :] if k in required)
+            return f"Make {due} optional: the model wanted to end the call." if due else NO_FIX
         declared = properties_of(self.schema, self.schema, {})
         if other := next((k for k in declared if k != key and _begins(k, wanted)), None):
             return f"Reorder the fields: the model wanted {other} where {key} stands."
-        return f"Rename {key}, or add a field: the model began the key {wanted}."
-
-    def _missing(self, key: str, overrides: list[_Override]) -> WrongField:
-        """Once a later key is written, the grammar no longer allows this one."""
-        arguments = next(v for v in self.values if len(v.path) == 1 and v.path != ("name",))
-        fields = [value for value in self.values if len(value.path) == 2]
-        for override in overrides:
-            goes_on = override.at == arguments.end - 1 and override.wanted.startswith(",")
-            keys = (self._wanted_for_key(value, override) for value in fields)
-            wanted = "," if goes_on else next((each for each in keys if _begins(key, each)), "")
-            if wanted:
-                fix = f"Reorder the fields: put {key} later, where the model wanted to go on."
-                return WrongField(self.call.name, key, True, wanted, fix)
-        return WrongField(self.call.name, key, False)
+        return f"Rename {key}, or add the field that the model began."
 
 
 def _begins(key: str, wanted: str) -> bool:

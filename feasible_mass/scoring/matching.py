@@ -22,6 +22,7 @@ class Difference(NamedTuple):
 
     kind: ErrorKind | None
     keys: Set[str] = frozenset()  # the arguments that are wrong, missing or extra
+    extra: Set[str] = frozenset()
 
 
 def mismatch(calls: list[Call], example: Example) -> ErrorKind | None:
@@ -67,9 +68,10 @@ def _against_call(call: Call, reference: Call, example: Example) -> Difference:
 def _difference(keys: set[str], given: Json, expected: Json) -> Difference:
     if not keys:
         return Difference(None)
+    extra = keys - expected.keys()
     if keys - given.keys():
-        return Difference("missing_argument", keys)
-    return Difference("extra_argument" if keys - expected.keys() else "wrong_argument", keys)
+        return Difference("missing_argument", keys, extra & given.keys())
+    return Difference("extra_argument" if extra else "wrong_argument", keys, extra)
 
 
 def _differing_keys(a: Json, b: Json, schema: Any, root: Json, place: Place) -> set[str]:

@@ -85,6 +85,8 @@ def read_output(record: Json, syntax: Syntax) -> Output:
         raise InputError(f"{error.json_path}: {error.message}. {_SHAPE}")
     record = _without_foreign_keys(record)
     _check_lists(record)
+    if "overrides" in record:
+        record["overrides"] = list(map(int, record["overrides"]))
     known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
     output = replace(Output("predictions", FREE, ""), **known)
     if record.get("calls"):

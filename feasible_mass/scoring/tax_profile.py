@@ -11,7 +11,8 @@ import numpy as np
 
 from feasible_mass.formats.outline import Part, outline
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.records import Output
+from feasible_mass.formats.token_text import shared_length
+from feasible_mass.records import FREE, Output
 
 PARTS: tuple[Part, ...] = get_args(Part)
 TAX_BOUNDS = (0.01, 0.1, 0.3, 1, 3, 10, 30)  # between the classes of `spread`, in nats
@@ -25,11 +26,33 @@ class TokenTax(NamedTuple):
     field: tuple[str, str] | None  # the tool and the argument
 
 
+class Override(NamedTuple):
+    at: int  # the first character in which the output differs from the model's wish
+    wanted: str  # the rest of the token that it wished for
+
+
 def token_starts(output: Output) -> list[int] | None:
     """Where each token begins in the text, and the last one ends. None if they are not stored."""
     if not output.tokens or not "".join(output.tokens).startswith(output.output):
         return None
     return list(accumulate(map(len, output.tokens), initial=0))
+
+
+def placed_overrides(output: Output) -> dict[int, Override] | None:
+    """By step. None where a grammar may have acted, but the trace does not say how."""
+    if output.overrides is None:
+        return {} if output.decoding == FREE else None
+    starts, tokens, top = token_starts(output), output.tokens, output.top_tokens
+    if not (starts and tokens and top and all(0 <= at < len(tokens) for at in output.overrides)):
+        return None if output.overrides else {}
+    found = {}
+    for step in output.overrides:
+        start, taken, wanted = starts[step], tokens[step], top[output.top_at(step)][0]
+        if taken.startswith(" {") and wanted.lstrip().startswith("{"):
+            start, taken, wanted = start + 1, taken[1:], wanted.lstrip()
+        same = shared_length(taken, wanted)
+        found[step] = Override(start + same, wanted[same:])
+    return found
 
 
 def mean_z_by_step(outputs: list[Output]) -> list[float]:
@@ -57,12 +80,13 @@ def token_taxes(output: Output, syntax: Syntax) -> list[TokenTax] | None:
             if len(value.path) == 2:
                 own = name, str(value.path[1])
                 fields[value.lead : value.end] = [own] * (value.end - value.lead)
-    taxes = []
+    taxes, overrides = [], placed_overrides(output) or {}
     for step, log_z in enumerate(output.log_z):
         start, end = starts[step], max(starts[step + 1], starts[step] + 1)
         spanned = found.parts[start:end]
         part: Part = min(spanned, key=_MOST_TELLING_FIRST.index) if spanned else "stop"
-        field = fields[start] if start < len(text) else None
+        at = min(overrides[step].at, end - 1) if step in overrides else start
+        field = fields[at] or fields[start] if end <= len(text) else None
         taxes.append(TokenTax(-log_z, part if step else "opening", field))
     return taxes
 

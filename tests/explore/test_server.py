@@ -71,6 +71,7 @@ def test_samples_are_valid_only_with_the_constraint(server):
         ({"kind": "ebnf", "grammar": "root ::= root"}, "allows no token"),
         ({"kind": "schema", "grammar": "{'type': 1}"}, "not JSON"),
         ({"kind": "schema", "grammar": '{"type": "text"}'}, "text"),
+        ({"kind": "schema", "grammar": '{"name": "string"}'}, "has no rule"),
         ({"kind": "schema", "grammar": '{"enum": []}'}, "No value fits"),
         ({"kind": "schema", "grammar": '{"$ref": "other.json"}'}, "not in the schema"),
         ({"kind": "schema", "grammar": "[" * 99 + "]" * 99}, "limit of 64"),

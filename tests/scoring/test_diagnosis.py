@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 from feasible_mass.formats.outline import outline
 from feasible_mass.formats.syntax import HERMES, LLAMA
 from feasible_mass.records import CONSTRAINED, FREE, Call, Output, Sample
-from feasible_mass.scoring.blame import TOOL_NAME, wrong_fields
+from feasible_mass.scoring.blame import NO_FIX, TOOL_NAME, wrong_fields
 from feasible_mass.scoring.intervals import mean_with_interval
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.routing import auroc_terms
@@ -73,7 +73,11 @@ IN_CELSIUS = Call("weather", {"city": "Oslo", "unit": "°C"})
         ('{"city": "Lima", "days":| 2« "»|}}', LIMA, "days", '"…', "Loosen the type"),
         ('{"|city«days»|": "Rome"}}', OSLO, "city", '"days', "Reorder the fields"),
         ('{"|city«town»|": "Rome"}}', OSLO, "city", '"town', "Rename city"),
-        ('{|"«}}»|city": "Rome"}}', OSLO, "city", "}", "Make the required fields from city on"),
+        ('{|"«}}»|city": "Rome"}}', OSLO, "city", "}", "Make city optional"),
+        ('{"city": "Oslo|",«"},»| "days": 2}}', OSLO, "days", "}", NO_FIX),
+        ('{"city": "|Rome«\\d»|"}}', OSLO, "city", '"\\d…', NO_FIX),
+        ('{"city":| "« \'»|Rome"}}', OSLO, "city", "'…", NO_FIX),
+        ('{"city": "Oslo", "unit":| "« null»|°F"}}', IN_CELSIUS, "unit", "null", "Add the value"),
         ('{"city": "Lima", "hourly": true|}}«,»', LIMA, "days", ",", "Reorder the fields"),
     ],
 )
@@ -93,6 +97,24 @@ def test_an_override_in_a_field_forces_it(arguments, reference, key, wanted, fix
 )
 def test_an_override_elsewhere_leaves_a_field_the_models_own(arguments):
     assert [(f.key, f.forced) for f in blamed(call(arguments), [LIMA])] == [("city", False)]
+
+
+def test_an_extra_field_is_not_forced_by_its_value():
+    (found,) = blamed(call('{"city": "Oslo", "days":| 2« "»|}}'), [OSLO])
+    assert (found.key, found.forced) == ("days", False)
+
+
+def test_a_wish_to_go_on_forces_out_only_what_the_free_output_holds():
+    reference = [Call("weather", {"city": "Oslo", "days": 2, "margin": 1, "hourly": True})]
+    begun = '{"city": "Oslo", "hourly": true'
+    found = blamed(call(begun + "|}}«,»"), reference, call(begun + ', "margin": 1}}'))
+    assert [(each.key, each.forced) for each in found] == [("days", False), ("margin", True)]
+
+
+def test_a_forced_comma_is_the_next_fields_tax():
+    output = traced(call('{"|city": "Oslo|",«"}}»| "days": 2}}'))
+    taxes = tax_by_field([token_taxes(output, HERMES)])
+    assert (taxes["weather", "city"][1], taxes["weather", "days"][1]) == (0, OVERRIDE_TAX)
 
 
 def test_the_free_output_spells_a_wish_out():
@@ -121,8 +143,9 @@ def test_bfcls_alternatives_decide_which_field_is_wrong():
     assert [each.key for each in found] == ["margin", "unit"]
 
 
-def test_a_constrained_output_without_its_trace_blames_nobody():
-    output = Output("m", CONSTRAINED, HERMES.write([OSLO]))
+@pytest.mark.parametrize("decoding", [CONSTRAINED, "guided"])
+def test_a_masked_output_without_its_trace_blames_nobody(decoding):
+    output = Output("m", decoding, HERMES.write([OSLO]))
     sample = Sample(example(LIMA), output, judge(example(LIMA), output, HERMES, "required"))
     assert {found.forced for found in wrong_fields(sample, None, HERMES)} == {None}
 

@@ -18,8 +18,7 @@ for (const id of ["prompt", "grammar"]) {
   byId(id).addEventListener("input", () => {
     drafts[settings().kind][id] = byId(id).value;
     forgetSamples();
-    steps.play(false);
-    byId("stepping").setAttribute("aria-busy", true);
+    steps.hold();
     clearTimeout(typing);
     typing = setTimeout(() => steps.restart(), TYPING_PAUSE_MS);
   });

@@ -16,8 +16,14 @@ class Steps {
   async restart() {
     this.play(false);
     this.taken = [];
-    this.drawn = null;
     await this.refresh();
+  }
+
+  // While the prompt or the grammar is being typed, the draw on show belongs to neither.
+  hold() {
+    this.play(false);
+    this.next = null;
+    byId("stepping").setAttribute("aria-busy", true);
   }
 
   reset() {
@@ -69,10 +75,11 @@ class Steps {
     const grammar = `${values.kind} ${values.grammar}`;
     if (this.drawn !== grammar) {
       const { graph, gaps, error } = await ask("graph", values);
+      this.drawn = null;
       this.graph.draw(graph);
       byId("gaps").textContent = gaps?.length ? `Not enforced: ${gaps.join("; ")}` : "";
       byId("graph-note").textContent = graph
-        ? "Drag to pan, and scroll to zoom. The lit state took the output's last character."
+        ? "Drag to pan, and scroll to zoom. The lit state is where the output stands."
         : error ? "" : "This grammar is too large to draw, or uses a macro. It can still be stepped through.";
       if (error) return { error };
       this.drawn = grammar;
@@ -119,6 +126,8 @@ class Steps {
       const name = `${isSampled ? "●" : " "}${allowed ? " " : "✕"} ${visible(text)}`;
       return element("button", attributes, element("code", {}, name), shareView(before), shareView(after));
     };
+    const hadFocus = byId("bars").contains(document.activeElement);
     byId("bars").replaceChildren(...(next?.bars ?? []).map(row));
+    if (hadFocus) (byId("bars").querySelector(".sampled") ?? byId("reset")).focus({ preventScroll: true });
   }
 }
