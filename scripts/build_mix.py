@@ -55,7 +55,7 @@ def training(public: list[Request], written: list[Request], turns: int) -> Itera
     rng, numbers = random.Random(0), count(1)
     groups = Groups(public + written * bool(turns), rng)
     # Most public calls have one or two arguments, which teaches the model to stop early.
-    a_round = [r for r in public + written * turns for _ in range(max(1, min(len(r.calls[0]), 4)))]
+    a_round = [r for r in public + written * turns for _ in range(1 + (len(r.calls[0]) > 2))]
     while True:
         for request in rng.sample(a_round, len(a_round)):
             if len(group := groups.around(request, f"mix-{next(numbers)}")) == GROUP_SIZE:

@@ -35,7 +35,7 @@ class Groups:
         fewest = 1 if self.variants.with_other_values(request) or request.near_misses else 2
         offered = self.with_distractors(request, max(fewest, self._rng.choice(_TOOL_COUNTS)))
         asked = [[each] for each in offered]
-        if self._rng.random() < (0.65 if len(offered) == 1 else 0.2):
+        if len(offered) == 1 or self._rng.random() < 0.4:
             asked.append([self._unserved(offered)])
         if repeated := self.variants.repeated(request):
             asked.append([repeated])
@@ -78,7 +78,7 @@ class Groups:
     def _unserved(self, offered: list[Request]) -> Request:
         if (misses := offered[0].near_misses) and self._rng.random() < 0.5:
             return near_miss(self._rng.choice(misses))
-        other = self.neighbours.other_than(offered, near=self._rng.random() < 0.6)
+        other = self.neighbours.other_than(offered, near=self._rng.random() < 0.8)
         if other.near_misses and self._rng.random() < 0.3:
             return near_miss(self._rng.choice(other.near_misses))
         return other
