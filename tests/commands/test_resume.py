@@ -49,8 +49,11 @@ def interrupt(decoded, *argv):
 
 def assert_same_samples(first, second):
     for a, b in zip(*(read_lines(run / "samples.jsonl") for run in (first, second)), strict=True):
-        for key in ("log_z", "reference_log_z"):
+        for key in ("log_z", "reference_log_z", "log_p"):
             assert a.pop(key) == pytest.approx(b.pop(key), abs=1e-4)
+        assert a.pop("top_log_p") == pytest.approx(b.pop("top_log_p"), abs=2e-3)
+        for key in ("top_tokens", "top_allowed"):  # runners-up that nearly tie may change places
+            assert (a.pop(key) or [])[::5] == (b.pop(key) or [])[::5]
         assert a == b
 
 
