@@ -2,7 +2,8 @@
 # accelerate launch train/lora.py --config configs/smollm2-135m.yaml
 # python eval/compare.py base lora --config configs/smollm2-135m.yaml
 #
-# The best recipe for this model on two CPU cores. docs/recipe.md has its figures.
+# One call, several or none, in 15 minutes on two CPU cores. docs/recipe.md has its figures on
+# development data. It has NOT BEEN RUN ON BFCL.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/smollm2-135m

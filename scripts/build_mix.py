@@ -28,8 +28,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("data", nargs="+", metavar="FILE", help="converted Seal-Tools and ACEBench")
     add("--out", type=Path, default=Path("public/mix"), help="a folder")
-    add("--groups", type=int, default=4000, help=f"of {GROUP_SIZE} training examples")
-    add("--written", type=int, default=2, help="the weight of a model-written request")
+    add("--groups", type=int, default=2000, help=f"of {GROUP_SIZE} training examples")
+    add("--written", type=int, default=3, help="turns for a model-written request in each round")
     add("--overwrite", action="store_true", help="replace earlier output")
     return parser.parse_args()
 
@@ -53,9 +53,7 @@ def divided(requests: list[Request]) -> tuple[list[Request], list[Request]]:
 def training(public: list[Request], written: list[Request], turns: int) -> Iterator[list[Example]]:
     """Without end, in rounds."""
     rng, numbers = random.Random(0), count(1)
-    groups = Groups(public + written * bool(turns), rng)
-    # Most public calls have one or two arguments, which teaches the model to stop early.
-    a_round = [r for r in public + written * turns for _ in range(1 + (len(r.calls[0]) > 2))]
+    groups, a_round = Groups(public + written * bool(turns), rng), public + written * turns
     while True:
         for request in rng.sample(a_round, len(a_round)):
             if len(group := groups.around(request, f"mix-{next(numbers)}")) == GROUP_SIZE:

@@ -31,9 +31,7 @@ class Groups:
         """Fewer than `GROUP_SIZE` where a drawn call breaks its schema."""
         if self._rng.random() < 0.15:
             request = self.variants.with_a_list(request) or request
-        # One that cannot be varied could fill its group only with requests that get no call.
-        fewest = 1 if self.variants.with_other_values(request) or request.near_misses else 2
-        offered = self.with_distractors(request, max(fewest, self._rng.choice(_TOOL_COUNTS)))
+        offered = self.with_distractors(request, self._rng.choice(_TOOL_COUNTS))
         asked = [[each] for each in offered]
         if len(offered) == 1 or self._rng.random() < 0.4:
             asked.append([self._unserved(offered)])
@@ -76,14 +74,14 @@ class Groups:
         return examples
 
     def _unserved(self, offered: list[Request]) -> Request:
-        if (misses := offered[0].near_misses) and self._rng.random() < 0.5:
+        if (misses := offered[0].near_misses) and self._rng.random() < 0.7:
             return near_miss(self._rng.choice(misses))
         other = self.neighbours.other_than(offered, near=self._rng.random() < 0.8)
-        if other.near_misses and self._rng.random() < 0.3:
+        if other.near_misses and self._rng.random() < 0.5:
             return near_miss(self._rng.choice(other.near_misses))
         return other
 
     def _one_more(self, offered: list[Request]) -> Request:
+        request = self._rng.choice(offered)
         vary = self._rng.choice([self.variants.with_other_values] * 3 + [self.variants.repeated])
-        varied = (vary(request) for request in self._rng.sample(offered, len(offered)))
-        return next(filter(None, varied), None) or self._unserved(offered)
+        return vary(request) or self.neighbours.other_than(offered, near=True)
