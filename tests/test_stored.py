@@ -1,5 +1,6 @@
 """What a release wrote must stay readable. Never edit the files under stored/."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -61,3 +62,11 @@ def test_a_version_1_export_keeps_its_rules_and_can_be_replaced(tmp_path):
     with staging(folder, {}):
         pass
     assert {path.name for path in folder.iterdir()} == {"export.json", "notes.txt"}
+
+
+def test_a_version_1_run_with_traces_shows_where_its_tax_is_paid(tmp_path, run):
+    run("report", V1 / "traced-run", "--out", tmp_path)
+    table = (tmp_path / "report_files" / "synthetic-test" / "tax-by-part.csv").read_text()
+    paid = [sum(map(float, row[1:])) for row in csv.reader(table.splitlines()[1:])]
+    cells = json.loads((V1 / "traced-run" / "results.json").read_bytes())["cells"]
+    assert paid == pytest.approx([cell["tax"] for cell in cells[1::2]], abs=0.03)
