@@ -1,6 +1,5 @@
 """Answers the page: a grammar's graph, the next step of an output, and runs of many samples."""
 
-from dataclasses import replace
 from functools import lru_cache, partial
 
 import torch
@@ -116,8 +115,9 @@ class Explorer:
         return None
 
     def _prompt(self, asked: Asked, language: Language) -> list[int]:
-        example = Example("", [{"role": "user", "content": asked.prompt}], language.tools, [])
-        prompt = self._format.prompt_ids(replace(example, source="The prompt"))
+        messages = [{"role": "user", "content": asked.prompt}]
+        example = Example("", messages, language.tools, [], source="The prompt")
+        prompt = self._format.prompt_ids(example)
         if len(prompt) > (most := min(MOST_PROMPT_TOKENS, self._context - asked.max_new_tokens)):
             raise InputError(
                 f"The prompt has {len(prompt)} tokens with its tools, and the limit is {most}. "

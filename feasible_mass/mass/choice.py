@@ -7,7 +7,7 @@ from torch import Tensor
 
 from feasible_mass.mass.reference import allowed_tokens, log_mass
 
-_ROWS_AT_ONCE = 16  # few enough to stay in the CPU's cache
+ROWS_AT_ONCE = 16  # few enough to stay in the CPU's cache
 
 
 def choose(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -24,7 +24,7 @@ def choose_in_torch(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Te
     """The bitmask must span the vocabulary."""
     free = logits.argmax(-1)
     log_z, constrained = torch.zeros(len(logits), device=logits.device), free.clone()
-    for rows in (bitmask != -1).any(-1).nonzero()[:, 0].split(_ROWS_AT_ONCE):
+    for rows in (bitmask != -1).any(-1).nonzero()[:, 0].split(ROWS_AT_ONCE):
         some, allowed = logits[rows], allowed_tokens(bitmask[rows], logits.shape[-1])
         log_z[rows] = log_mass(some, allowed)
         overridden = ~allowed.gather(-1, free[rows, None])[:, 0]

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
+from feasible_mass.mass.choice import ROWS_AT_ONCE
 from feasible_mass.mass.reference import BITS_PER_WORD
 
 TOP_K = 5
-_ROWS_AT_ONCE = 16  # few enough to stay in the CPU's cache
 
 
 def likeliest(logits: Tensor, bitmask: Tensor, chosen: Tensor) -> list[Tensor]:
     """log p of `chosen`, `(rows,)`. Then `(rows, k)`: the tokens, their log p, and if allowed."""
-    size = len(logits) if logits.is_cuda else _ROWS_AT_ONCE
+    size = len(logits) if logits.is_cuda else ROWS_AT_ONCE
     totals = torch.cat([rows.float().logsumexp(-1, keepdim=True) for rows in logits.split(size)])
     top, tokens = logits.topk(min(TOP_K, logits.shape[-1]))
     words = bitmask.to(logits.device, non_blocking=True).gather(-1, tokens // BITS_PER_WORD)

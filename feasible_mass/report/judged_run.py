@@ -6,6 +6,7 @@ from functools import cached_property
 
 from feasible_mass.formats.syntax import HERMES, SYNTAXES, Syntax
 from feasible_mass.records import CONSTRAINED, FREE, Example, Json, Sample
+from feasible_mass.report.tables import entries_of
 from feasible_mass.scoring.diagnosis import Diagnosis
 
 
@@ -23,8 +24,7 @@ class JudgedFile:
     samples: list[Sample]
 
     def entries(self, key: str, **match: str) -> list[Json]:
-        wanted = {"data": self.data["name"], **match}.items()
-        return [entry for entry in self.results[key] if wanted <= entry.items()]
+        return entries_of(self.results, self.data, key, **match)
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], list[Sample]]:

@@ -1,6 +1,7 @@
 """results.json as headings, tables and sentences, for the terminal and Markdown to draw alike."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from feasible_mass.records import Json
 
@@ -44,11 +45,13 @@ def sections(results: Json) -> list[Section]:
     return [section_of(results, data) for data in results["data"]]
 
 
-def section_of(results: Json, data: Json) -> Section:
-    def entries(key: str, **match: str) -> list[Json]:
-        wanted = {"data": data["name"], **match}.items()
-        return [entry for entry in results[key] if wanted <= entry.items()]
+def entries_of(results: Json, data: Json, key: str, **match: str) -> list[Json]:
+    wanted = {"data": data["name"], **match}.items()
+    return [entry for entry in results[key] if wanted <= entry.items()]
 
+
+def section_of(results: Json, data: Json) -> Section:
+    entries = partial(entries_of, results, data)
     cells = entries("cells")
     rates = rates_table(cells, _RATES | {"cut": "Cut %"}, "rates")
     parts: list[Table | str] = [settings_line(data), rates]

@@ -37,7 +37,7 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
     except ValueError:
         return []
     overrides, found = placed_overrides(output), []
-    outlined = outline(output.output, syntax).calls
+    outlined = outline(output.output, syntax).calls if overrides else []
     for index, difference in differences(calls, example).items():
         call = calls[index]
         keys = [TOOL_NAME] if difference.kind == "wrong_tool" else sorted(difference.keys)

@@ -48,7 +48,7 @@ def _rate(name: str, outcomes: list[bool]) -> Json:
 def _mass(samples: list[Sample]) -> Json:
     paths = [sample.output.log_z for sample in samples if sample.output.log_z]
     overrides = [len(s.output.overrides) for s in samples if s.output.overrides is not None]
-    taxes = [abs(sum(log_z)) for log_z in paths]
+    taxes = [tax for sample in samples if (tax := sample.output.tax) is not None]
     return {
         "tax_n": len(paths),
         "tax": fmean(taxes) if paths else None,

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from feasible_mass.records import Sample
 from feasible_mass.scoring.intervals import MIN_COUNT, Estimate, Floats, mean_with_interval
@@ -37,9 +36,15 @@ def routing(taxed: list[Sample]) -> Routing:
 
 def auroc_terms(scores: Floats, wrong: NDArray[np.bool_]) -> Floats:
     """One for each output. Their mean is the AUROC, and their spread gives DeLong's variance."""
-    ranks, terms = rankdata(scores), np.empty(len(scores))
-    wins = (ranks[wrong] - rankdata(scores[wrong])) / (~wrong).sum()
-    losses = 1 - (ranks[~wrong] - rankdata(scores[~wrong])) / wrong.sum()
+    terms = np.empty(len(scores))
+    wins = _share_below(scores[wrong], scores[~wrong])
+    losses = 1 - _share_below(scores[~wrong], scores[wrong])
     terms[wrong] = (wins - wins.mean()) / wrong.mean()
     terms[~wrong] = (losses - wins.mean()) / (~wrong).mean()
     return terms + wins.mean()
+
+
+def _share_below(scores: Floats, others: Floats) -> Floats:
+    """For each score, the share of the others that are lower. A tie counts half."""
+    others = np.sort(others)
+    return (others.searchsorted(scores) + others.searchsorted(scores, "right")) / 2 / len(others)
