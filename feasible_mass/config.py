@@ -41,6 +41,9 @@ class PipelineArguments:
         default=None,
         metadata={"help": "an OpenAI, Anthropic or MCP list, for rows that offer none"},
     )
+    short_prompt: bool = field(
+        default=False, metadata={"help": "show the tools as an outline, in place of their JSON"}
+    )
     choice_weight: float | None = field(
         default=None, metadata={"help": "of -log q, the choice among allowed tokens; unset: 1"}
     )

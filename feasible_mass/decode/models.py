@@ -127,7 +127,7 @@ def absolute_if_local(location: str) -> str:
     return str(path.resolve()) if path.is_dir() else location
 
 
-def load_call_format(source: ModelSource) -> CallFormat:
+def load_call_format(source: ModelSource, short: bool = False) -> CallFormat:
     """With the adapter's tokenizer and template where it has them, else the base model's."""
     home, revision = source.base, source.revision
     if source.adapter and _optional_file(source.adapter, "tokenizer_config.json"):
@@ -139,7 +139,7 @@ def load_call_format(source: ModelSource) -> CallFormat:
     except OSError:  # the file is optional
         stop = GenerationConfig.from_model_config(source.config).eos_token_id
     with located(home):
-        return CallFormat.of(tokenizer, [stop] if isinstance(stop, int) else stop or [])
+        return CallFormat.of(tokenizer, [stop] if isinstance(stop, int) else stop or [], short)
 
 
 def load_base(

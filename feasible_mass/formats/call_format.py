@@ -30,9 +30,11 @@ class CallFormat:
     stop_ids: tuple[int, ...]  # any of them ends a turn; training ends on the first
 
     @classmethod
-    def of(cls, tokenizer: "Tokenizer", other_stop_ids: Iterable[int] = ()) -> Self:
+    def of(
+        cls, tokenizer: "Tokenizer", other_stop_ids: Iterable[int] = (), short: bool = False
+    ) -> Self:
         """Gives the tokenizer a template that shows tools, unless it has one."""
-        tokenizer.chat_template, syntax = tool_template(tokenizer)
+        tokenizer.chat_template, syntax = tool_template(tokenizer, short)
         stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
         return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))
 

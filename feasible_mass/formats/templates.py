@@ -27,7 +27,7 @@ _TOOLS = [
 ]
 
 
-def tool_template(tokenizer: "Tokenizer") -> tuple[str, Syntax]:
+def tool_template(tokenizer: "Tokenizer", short: bool = False) -> tuple[str, Syntax]:
     """A template that shows the tools, and the syntax in which it writes calls."""
     if not tokenizer.chat_template:
         raise InputError("its tokenizer has no chat template. Use a chat or instruct model.")
@@ -35,19 +35,25 @@ def tool_template(tokenizer: "Tokenizer") -> tuple[str, Syntax]:
     # A call must open the turn, so thinking is off unless the template's caller asks for it.
     if _prompt(tokenizer, template) != _prompt(tokenizer, template, enable_thinking=False):
         template = _THINKING_OFF + template
-    if syntax := _syntax_of(tokenizer, template):
+    short = short and not is_short(template)
+    if not short and (syntax := _syntax_of(tokenizer, template)):
         return template, syntax
-    if _CALL.name in _prompt(tokenizer, template, tools=_TOOLS):
+    if not short and _CALL.name in _prompt(tokenizer, template, tools=_TOOLS):
         notice("This model's own form of a call is not supported, so it is asked for Hermes's.")
     system = {"role": "system", "content": "probe system"}
     has_system_role = system["content"] in _render(tokenizer, template, [system, _QUESTION])
-    preamble = (files(__package__) / "tools_preamble.jinja").read_text(encoding="utf-8")
+    tools = _part("short_tools" if short else "json_tools")
+    preamble = _part("tools_preamble").replace("{# the tools #}\n", tools)
     template = (
         f"{{%- set has_system_role = {str(has_system_role).lower()} %}}\n{preamble}{template}"
     )
     if _syntax_of(tokenizer, template) is None:
         raise InputError("its chat template cannot show plain messages. Use a text chat model.")
     return template, HERMES
+
+
+def is_short(template: str) -> bool:
+    return _part("short_tools") in template
 
 
 def end_of_turn_id(tokenizer: "Tokenizer") -> int:
@@ -60,6 +66,10 @@ def end_of_turn_id(tokenizer: "Tokenizer") -> int:
     if (token := next(markers, tokenizer.eos_token_id)) is None:
         raise InputError("its template and tokenizer name no stop token. Use a chat model.")
     return token
+
+
+def _part(name: str) -> str:
+    return (files(__package__) / f"{name}.jinja").read_text(encoding="utf-8")
 
 
 def _syntax_of(tokenizer: "Tokenizer", template: str) -> Syntax | None:

@@ -152,7 +152,7 @@ def check_training_data(config: Json) -> TrainingData:
     limit = min(filter(None, (config["max_length"], source.context_length)), default=None)
     credit = credit_for(names, (example.id for example in examples))
     room = (config["max_new_tokens"] or MIN_NEW_TOKENS) if config["label_free"] else None
-    call_format = models.load_call_format(source)
+    call_format = models.load_call_format(source, config["short_prompt"])
     data = TrainingData(source, call_format, limit, loader.skipped, credit, room)
     evaluation = list(_evaluation_examples(config))
     examples, held = divide(examples, evaluation, config)

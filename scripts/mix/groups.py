@@ -5,15 +5,17 @@ from dataclasses import replace
 
 from feasible_mass.records import Example
 from feasible_mass.schemas.validity import call_problem
+from mix.contrast import contrasting
 from mix.neighbours import Neighbours
 from mix.requests import Request
 from mix.restyle import restyled
+from mix.reword import reworded
 from mix.values import Values
 from mix.variants import Variants, joined
 
 GROUP_SIZE = 4
 NO_CALL = "No tool fits."
-_TOOL_COUNTS = (1, 1, 1, 1, 1, 2, 2, 3)
+_TOOL_COUNTS = (1, 1, 1, 1, 1, 1, 2, 2, 3, 4)
 
 Asked = list[Request]  # what one example asks for; a request for a tool not offered gets no call
 
@@ -31,12 +33,17 @@ class Groups:
         """Fewer than `GROUP_SIZE` where a drawn call breaks its schema."""
         if self._rng.random() < 0.15:
             request = self.variants.with_a_list(request) or request
-        offered = self.with_distractors(request, self._rng.choice(_TOOL_COUNTS))
+        request, twin = contrasting(request, self._rng)
+        # One that cannot be varied could fill its group only with requests that get no call.
+        fewest = 1 if twin or request.near_misses or self.variants.with_other_values(request) else 2
+        offered = self.with_distractors(request, max(fewest, self._rng.choice(_TOOL_COUNTS)))
         asked = [[each] for each in offered]
-        if len(offered) == 1 or self._rng.random() < 0.4:
+        if self._rng.random() < (0.9 if len(offered) == 1 else 0.25):
             asked.append([self._unserved(offered)])
-        if repeated := self.variants.repeated(request):
-            asked.append([repeated])
+        if twin:
+            asked.append([twin])
+        if several := self._several(self._rng.choice([request, twin or request])):
+            asked.append([several])
         if len(offered) == 1:
             siblings = self.neighbours.by_tool[request.name]
             others = [each for each in siblings if each.tool == request.tool and each != request]
@@ -45,7 +52,8 @@ class Groups:
             asked.append(self._rng.sample(offered, 2))
         while len(asked) < GROUP_SIZE:
             asked.append([self._one_more(offered)])
-        return self.examples(offered, asked[:GROUP_SIZE], name)
+        asked = [[reworded(each, self._rng) for each in row] for row in asked[:GROUP_SIZE]]
+        return self.examples(offered, asked, name)
 
     def with_distractors(self, request: Request, count: int) -> list[Request]:
         offered = [request]
@@ -73,6 +81,14 @@ class Groups:
                 examples.append(replace(example, text=reply, group=offered[0].name, synthetic=True))
         return examples
 
+    def _several(self, request: Request) -> Request | None:
+        """A request for several calls of the same tool. One that was written as such reads best."""
+        own = self.neighbours.by_tool[request.name]
+        own = [e for e in own if len(e.calls) > 1 and e.tool == request.tool and e != request]
+        if own and self._rng.random() < 0.6:
+            return self._rng.choice(own)
+        return self.variants.repeated(request)
+
     def _unserved(self, offered: list[Request]) -> Request:
         if (misses := offered[0].near_misses) and self._rng.random() < 0.7:
             return near_miss(self._rng.choice(misses))
@@ -82,6 +98,6 @@ class Groups:
         return other
 
     def _one_more(self, offered: list[Request]) -> Request:
-        request = self._rng.choice(offered)
-        vary = self._rng.choice([self.variants.with_other_values] * 3 + [self.variants.repeated])
-        return vary(request) or self.neighbours.other_than(offered, near=True)
+        vary = self._rng.choice([self.variants.with_other_values, self.variants.repeated])
+        varied = map(vary, self._rng.sample(offered, len(offered)))
+        return next(filter(None, varied), None) or self._unserved(offered)

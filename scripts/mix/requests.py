@@ -34,6 +34,7 @@ class Request:
     calls: list[Json]  # the arguments of each
     earlier: list[Json] = field(default_factory=list)  # the messages before `text`
     near_misses: list[str] = field(default_factory=list)  # what the tool cannot serve
+    clauses: dict[str, str] = field(default_factory=dict)  # the words that state an optional key
 
     @property
     def name(self) -> str:

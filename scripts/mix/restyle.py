@@ -39,6 +39,7 @@ def restyled(tool: Json, calls: list[Json], rng: random.Random) -> Restyled:
     if len(set(keys.values())) < len(keys):
         keys = {key: key for key in order}
     required = [key for key in order if key in parameters.get("required", [])]
+    required = [key for key in required if all(key in call for call in calls)]
     if len(required) > 1 and rng.random() < 0.3:  # an optional argument that is given is still due
         required.pop()
     keeps_examples, schema_order = rng.random() < 0.25, rng.choice(_SCHEMA_ORDERS)

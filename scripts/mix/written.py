@@ -4,9 +4,12 @@
 key: type | description      `key?` is optional; a type is in _TYPES, an enum `a/b`, or `[type]`
 > request | values | values  each call's arguments as JSON, in order; null leaves one out
 > request                    a near miss, which the tool cannot serve
+
+In a request, `{key:words}` marks the words that state an optional argument, and may be cut with it.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from feasible_mass.records import Json
 from mix.requests import Request
 
 _TYPES = {"int": "integer", "num": "number", "str": "string", "bool": "boolean"}
+_CLAUSE = re.compile(r"\{(\w+):([^}]*)\}")
 
 
 def written_requests() -> Iterator[Request]:
@@ -25,7 +29,9 @@ def written_requests() -> Iterator[Request]:
         misses = [text for text, calls in asked if not calls]
         for text, calls in asked:
             if calls:
-                yield Request(tool, text, [_arguments(tool, each) for each in calls], [], misses)
+                arguments = [_arguments(tool, each) for each in calls]
+                clauses = dict(_CLAUSE.findall(text))
+                yield Request(tool, _CLAUSE.sub(r"\2", text), arguments, [], misses, clauses)
 
 
 def _tool(head: list[str], arguments: list[list[str]]) -> Json:
