@@ -19,20 +19,21 @@ eval_data:
   - public/bfcl/BFCL_v4_parallel.json
   - public/bfcl/BFCL_v4_irrelevance.json
   - public/bfcl/BFCL_v4_live_simple.json
+short_prompt: true
 max_length: null # leaving a row out would shift the groups across the batches
 
-lora_r: 16
-lora_alpha: 32
+lora_r: 32
+lora_alpha: 64
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 200
+max_steps: 1500
 train_sampling_strategy: sequential # the file is shuffled, in groups of 4 with the same tools
 per_device_train_batch_size: 4 # a group's tools are computed once
 gradient_accumulation_steps: 1
-learning_rate: 1.0e-3
-warmup_steps: 0.05
-logging_steps: 20
+learning_rate: 5.0e-4
+warmup_steps: 20
+logging_steps: 50
 seed: 0
 
 tool_choice: auto

@@ -28,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("data", nargs="+", metavar="FILE", help="converted Seal-Tools and ACEBench")
     add("--out", type=Path, default=Path("public/mix"), help="a folder")
-    add("--groups", type=int, default=2000, help=f"of {GROUP_SIZE} training examples")
+    add("--groups", type=int, default=1500, help=f"of {GROUP_SIZE} training examples")
     add("--written", type=int, default=2, help="turns for a model-written request in each round")
     add("--overwrite", action="store_true", help="replace earlier output")
     return parser.parse_args()

@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 from feasible_mass.data.synthetic.schema_values import words_of
 from mix.requests import Request
@@ -50,7 +51,7 @@ def _without(request: Request, key: str, text: str) -> Request:
 def _shorter(request: Request, rng: random.Random) -> Request | None:
     """Cuts a phrase such as "in the year 2010". The first value is what the request is about."""
     text, slots, cuts = request.text, request.slots(), []
-    for before, slot in zip(slots, slots[1:], strict=False):
+    for before, slot in pairwise(slots):
         lead, rest = _LEAD.search(text, before.end, slot.start), _REST.match(text, slot.end)
         if lead and rest and not any(slot.end <= other.start < rest.end() for other in slots):
             cuts.append(_without(request, slot.key, text[: lead.start()] + text[rest.end() :]))

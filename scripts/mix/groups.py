@@ -38,7 +38,7 @@ class Groups:
         fewest = 1 if twin or request.near_misses or self.variants.with_other_values(request) else 2
         offered = self.with_distractors(request, max(fewest, self._rng.choice(_TOOL_COUNTS)))
         asked = [[each] for each in offered]
-        if self._rng.random() < (0.9 if len(offered) == 1 else 0.25):
+        if len(offered) == 1 or self._rng.random() < 0.5:
             asked.append([self._unserved(offered)])
         if twin:
             asked.append([twin])

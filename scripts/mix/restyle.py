@@ -42,6 +42,8 @@ def restyled(tool: Json, calls: list[Json], rng: random.Random) -> Restyled:
     required = [key for key in required if all(key in call for call in calls)]
     if len(required) > 1 and rng.random() < 0.3:  # an optional argument that is given is still due
         required.pop()
+    if rng.random() < 0.8:  # as most authors have it
+        order.sort(key=lambda key: key not in required)
     keeps_examples, schema_order = rng.random() < 0.25, rng.choice(_SCHEMA_ORDERS)
     schemas = {}
     for key in order:
