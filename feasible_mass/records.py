@@ -16,10 +16,14 @@ ErrorKind = Literal[
     "extra_argument",
     "wrong_argument",
     "no_prediction",
+    "wrong_answer",
 ]
 
 FREE = "free"
 CONSTRAINED = "constrained"
+DECODINGS = (FREE, CONSTRAINED, "dccd", "retry", "few_shot", "few_shot_constrained", "prefill")
+MASKED_DECODINGS = (CONSTRAINED, "dccd", "few_shot_constrained")
+SPENT = ("prompt_tokens", "new_tokens", "seconds")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,17 @@ class Marks(NamedTuple):
 
     free_text: tuple[str, ...] = ()
     caseless: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AnswerForm:
+    """What a turn must look like that is no call. With none of the three grammars, any text."""
+
+    json_schema: Json | None = None
+    regex: str | None = None
+    ebnf: str | None = None
+    answer_field: str | None = None  # in JSON: keys and indices, joined by dots
+    answer_pattern: str | None = None  # in a text: its last match, or that one's first group
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,11 @@ class Example:
     has_reference: bool = True  # without one, `calls` and `text` say nothing
     marks: Marks = field(default_factory=Marks)
     synthetic: bool = False
+    form: AnswerForm | None = None  # with one, there are no tools and `text` is the reference
+
+    @property
+    def has_structured_reference(self) -> bool:
+        return bool(self.calls or (self.form and self.has_reference))
 
     @property
     def schemas(self) -> dict[str, Json]:
@@ -58,7 +78,8 @@ class Example:
     @property
     def cluster(self) -> str:
         """Examples of one tool succeed or fail together, so intervals treat them as a unit."""
-        return self.group or " ".join(sorted({call.name for call in self.calls} or self.schemas))
+        tools = {call.name for call in self.calls} or self.schemas
+        return self.group or (self.id if self.form else " ".join(sorted(tools)))
 
 
 @dataclass(frozen=True)
@@ -70,7 +91,7 @@ class CallRules:
 
     def allow(self, example: Example) -> bool:
         if not example.calls:
-            return self.tool_choice == "auto" or not example.has_reference
+            return self.tool_choice == "auto" or not example.has_reference or bool(example.form)
         return len(example.calls) == 1 or self.parallel_tool_calls
 
 
@@ -95,6 +116,7 @@ class Decoded:
     free: Trace
     constrained: Trace
     reference_log_z: Sequence[float] | None  # None without a reference that the grammar accepts
+    seconds: float = field(default=0.0, compare=False)  # its share of the passes that it was in
 
 
 @dataclass(frozen=True)
@@ -116,6 +138,8 @@ class Output:
     top_tokens: Sequence[str] | None = None
     top_log_p: Sequence[float] | None = None
     top_allowed: Sequence[int] | None = None
+    earlier_outputs: Sequence[str] | None = None  # the draft, or the tries that were invalid
+    spent: Json | None = None  # by the names in `SPENT`, where a strategy was timed
 
     @property
     def tax(self) -> float | None:

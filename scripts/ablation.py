@@ -20,7 +20,7 @@ from feasible_mass.formats.adapter_settings import ADAPTER_FILE
 from feasible_mass.records import CONSTRAINED, FREE, Json
 from feasible_mass.report.draw import markdown
 from feasible_mass.report.run_folder import RESULTS, SAMPLES
-from feasible_mass.report.tables import Section, Table
+from feasible_mass.report.table import Section, Table
 from feasible_mass.scoring.intervals import Floats, rate_contrast
 from feasible_mass.training.recipe import read_recipe
 

@@ -22,6 +22,11 @@ WEATHER = tool(
     },
     ["city"],
 )
+ANSWER_SCHEMA = {
+    "type": "object",
+    "properties": {"why": {"type": "string"}, "answer": {"type": "integer"}},
+    "required": ["why", "answer"],
+}
 OSLO = Call("weather", {"city": "Oslo"})
 LIMA = Call("weather", {"city": "Lima", "days": 3})
 

@@ -80,6 +80,12 @@ def adapter(tiny_folder, tmp_path_factory):
     return folder / "adapter"
 
 
+@pytest.fixture
+def on_adapter(tiny_folder, adapter):
+    """The flags that make `base` and `lora` the tiny model and its adapter."""
+    return ["--model_name_or_path", tiny_folder, "--output_dir", adapter, "--use_cpu", "true"]
+
+
 @pytest.fixture(scope="module")
 def browser():
     from tests.browser import chromium

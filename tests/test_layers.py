@@ -20,7 +20,7 @@ LAYERS = [
         "scoring",
         "report",
     ),
-    *("mass", "decode", "calling", "explore", "training", "shipping", "commands"),
+    *("mass", "decode", "calling", "explore", "study", "training", "shipping", "commands"),
 ]
 
 

@@ -9,6 +9,7 @@ import pytest
 import build_mix
 from feasible_mass.data.load import Loader
 from feasible_mass.records import Call
+from mix.contrast import contrasting
 from mix.requests import Request, requests_in
 from mix.values import Values
 from mix.variants import Variants
@@ -81,3 +82,22 @@ def test_the_mix_is_in_groups_and_holds_no_development_tool(
     )
     held = [row for path in tmp_path.glob("dev-*.jsonl") for row in read_lines(path)]
     assert held and not abouts(held) & abouts(rows)
+
+
+def test_a_twin_differs_in_one_argument_and_in_the_words_that_state_it():
+    properties = {"topic": {"type": "string"}, "year": {"type": "integer"}}
+    properties["free"] = {"type": "boolean", "description": "Whether to list only free papers."}
+    text, call = "Find papers on moss from the year 2010.", {"topic": "moss", "year": 2010}
+    request = Request(tool("find", properties)["function"], text, [call])
+    twins = (contrasting(request, random.Random(seed))[1] for seed in range(30))
+    assert {twin.text: twin.calls for twin in twins} == {
+        "Find papers on moss.": [{"topic": "moss"}],
+        f"{text} Please list only free papers.": [call | {"free": True}],
+        f"{text} Do not list only free papers.": [call | {"free": False}],
+    }
+
+
+def test_every_marked_clause_states_an_optional_argument():
+    for request in written_requests():
+        optional = request.calls[0].keys() - request.tool["parameters"]["required"]
+        assert request.clauses.keys() <= optional, request.text

@@ -18,6 +18,7 @@ from feasible_mass.commands import (
     push,
     report,
     score,
+    study,
     train,
 )
 from feasible_mass.errors import InputError, forget_notices
@@ -27,6 +28,7 @@ _COMMANDS = {
     "compare": compare,
     "score": score,
     "report": report,
+    "study": study,
     "explore": explore,
     "push": push,
     "export": export,
@@ -35,7 +37,7 @@ _COMMANDS = {
     "draft": draft,
     "convert": convert,
 }
-_TAKE_CONFIG_KEYS = ("train", "compare", "check")
+_TAKE_CONFIG_KEYS = ("train", "compare", "study", "check")
 # In seconds. Where the first process has the same error, its launcher ends the others in that time.
 _FIRST_PROCESS_SPEAKS = 15
 

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from feasible_mass import processes
-from feasible_mass.commands import gate_flags, shared
+from feasible_mass.commands import decoding_flags, gate_flags, shared
 from feasible_mass.config import DEFAULT_CONFIG, about
 from feasible_mass.errors import InputError
-from feasible_mass.records import CONSTRAINED, FREE
+from feasible_mass.records import CONSTRAINED, FREE, MASKED_DECODINGS
 
 _DECODING_KEYS = ("tool_choice", "parallel_tool_calls", "max_new_tokens")
 _BATCH_KEYS = ("decode_batch_size", "decode_batch_tokens")
@@ -43,12 +43,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     shared.add_config_keys(parser, _COMMON_KEYS)
     shared.add_marks(parser)
+    decoding_flags.add_arguments(parser)
     gate_flags.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from feasible_mass.commands.model_names import find_models
     from feasible_mass.decode.comparison import Comparison
+    from feasible_mass.decode.runner import Runner
     from feasible_mass.report.progress import check_can_start, default_folder, in_progress
     from feasible_mass.report.run_folder import report_run
     from feasible_mass.scoring.evaluation_set import load_evaluation_sets
@@ -64,7 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"--limit is {arguments.limit}. Give a number above 0.")
 
     options = ["--config", arguments.config, *arguments.config_flags]
-    sources = find_models(arguments.models, config, options)
+    names, plan = arguments.models, decoding_flags.plan_of(arguments, config)
+    formatter = [plan.formatter] if plan.formatter and plan.formatter not in names else []
+    sources = find_models(names + formatter, config, options)
     sets = load_evaluation_sets(
         files,
         config["tool_choice"],
@@ -74,20 +78,20 @@ def run(arguments: argparse.Namespace) -> int:
         config["tools"],
         shared.marks_of(arguments, config),
     )
-    comparison = Comparison(sources, sets, config)
+    runner = Runner(sources, config)
+    comparison = Comparison(runner, names, sets, plan)
     if processes.rank() > 0:
         comparison.assist()
         return 0
-    cells = {(name, each): each == CONSTRAINED for name in sources for each in (FREE, CONSTRAINED)}
+    decodings = plan.decodings or (FREE, CONSTRAINED)
+    cells = {(name, each): each in MASKED_DECODINGS for name in names for each in decodings}
     gate = gate_flags.gate_of(arguments, sets, cells)
-    provenance = {"command": "compare", **comparison.provenance()}
+    provenance = {"command": "compare", **runner.provenance()}
     provenance["settings"] = {"limit": arguments.limit} | {
         key: config[key] for key in ("seed", *_BATCH_KEYS)
     }
     settings = comparison.settings() | {"no_reuse": arguments.no_reuse}
     folder = arguments.out or default_folder(settings)
     with in_progress(folder, settings, arguments.overwrite, not arguments.no_reuse) as progress:
-        passed = report_run(
-            folder, comparison.run(progress), provenance, gate, comparison.libraries
-        )
+        passed = report_run(folder, comparison.run(progress), provenance, gate, runner.libraries)
     return 0 if passed else gate_flags.REGRESSION

@@ -1,21 +1,30 @@
-"""Convert a public training set to TRL's conversational form."""
+"""Convert a public data set to TRL's conversational form."""
 
 import argparse
 from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from feasible_mass.data import acebench, seal_tools
+from feasible_mass.data import acebench, gsm8k, seal_tools
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.files import check_output_file, write_records
 from feasible_mass.errors import InputError
+from feasible_mass.records import Example
 from feasible_mass.schemas.validity import call_problem
 
-_CONVERTERS = {"seal-tools": seal_tools.convert, "acebench": acebench.convert}
+_CONVERTERS: dict[str, Callable[[Path], Iterator[tuple[str, Example | InputError]]]] = {
+    "seal-tools": seal_tools.convert,
+    "acebench": acebench.convert,
+    **{f"gsm8k-{layout}": partial(gsm8k.convert, layout=layout) for layout in gsm8k.LAYOUTS},
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", choices=_CONVERTERS)
-    parser.add_argument("folder", type=Path, help="Seal-Tools_Dataset, or data_all/data_en")
+    parser.add_argument(
+        "folder", type=Path, help="Seal-Tools_Dataset, data_all/data_en, or one of GSM8K's files"
+    )
     parser.add_argument("--out", type=Path, required=True, help="a JSON Lines file")
 
 
@@ -25,10 +34,10 @@ def run(arguments: argparse.Namespace) -> None:
         check_output_file(path, arguments.overwrite)
     try:
         converted = list(_CONVERTERS[arguments.name](arguments.folder))
-    except (KeyError, IndexError, TypeError, AttributeError) as error:
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
             f"{arguments.folder}: a record is not as {arguments.name} publishes it ({error!r}). "
-            "Give the folder unchanged."
+            "Give the data unchanged."
         ) from None
 
     kept, skipped = [], []

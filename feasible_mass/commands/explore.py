@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     from feasible_mass.commands.model_names import find_models
     from feasible_mass.data.tools import read_tools_file
     from feasible_mass.decode import hardware, models
-    from feasible_mass.decode.comparison import shared_format
+    from feasible_mass.decode.runner import shared_format
     from feasible_mass.explore.explorer import Explorer
     from feasible_mass.explore.server import Server
     from feasible_mass.training.recipe import read_recipe

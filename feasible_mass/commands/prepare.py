@@ -9,6 +9,7 @@ from feasible_mass.config import about
 from feasible_mass.data.chat import as_line
 from feasible_mass.data.files import check_output_file, writing
 from feasible_mass.data.findings import Finding, summary, write_findings
+from feasible_mass.data.forms import read_form_file
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import SPLIT_KINDS, Split
 from feasible_mass.data.survey import Survey
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", metavar="FILE", help="a file, a folder, a Hub data set or synthetic:*")
     add("--out", type=Path, required=True, help="a JSON Lines file")
     add("--tools", metavar="FILE", help=about("tools"))
+    add("--answer_form", type=Path, metavar="FILE", help="as JSON, for rows that are no tool calls")
     add("--test_out", type=Path, metavar="FILE", help="hold out a test set, and write it here")
     add("--test_size", type=float, metavar="SHARE", help=f"of the examples (default: {TEST_SIZE})")
     add("--split_by", choices=SPLIT_KINDS, help="default: conversation")
@@ -43,8 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     findings_file = arguments.out.parent / f"{arguments.out.stem}.findings.jsonl"
     _check_flags(arguments, findings_file)
-    loader = Loader(arguments.tools, skip_unreadable=arguments.skip_unreadable)
-    evaluation = (Loader(arguments.tools, "test").examples(name) for name in arguments.eval_data)
+    form = arguments.answer_form and read_form_file(arguments.answer_form)
+    loader = Loader(arguments.tools, skip_unreadable=arguments.skip_unreadable, form=form)
+    evaluation = (
+        Loader(arguments.tools, "test", form=form).examples(n) for n in arguments.eval_data
+    )
     survey = Survey(example for examples in evaluation for example in examples)
     split, findings = Split(arguments.split_by or "conversation"), list[Finding]()
 

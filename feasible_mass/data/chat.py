@@ -8,6 +8,7 @@ from feasible_mass.data import hermes, padding
 from feasible_mass.data.bfcl import check_answers
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding
+from feasible_mass.data.forms import FORM_KEY, form_record, read_form, with_form
 from feasible_mass.data.messages import as_history, assistant_turn, read_messages
 from feasible_mass.data.tools import read_tools, tools_text
 from feasible_mass.errors import InputError
@@ -19,7 +20,7 @@ def read_chat(
 ) -> Iterator[Example | Finding]:
     """One example for each assistant turn that `weight: 0` does not switch off. A record that has
     none, and ends before the assistant's turn, is a prompt without a reference."""
-    weighted, tools = _conversation(record, default_tools, from_arrow)
+    weighted, tools = _conversation(record, [] if FORM_KEY in record else default_tools, from_arrow)
     messages = [_without_weight(m) if "weight" in m else m for m in weighted]
     turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
     if turns[:1] == [0]:
@@ -31,15 +32,18 @@ def read_chat(
     common: Json = {"tools": tools, "source": source, "marks": _marks(record.get("marks"))}
     common |= {"group": None if group is None else str(group)}
     common |= {"synthetic": record.get("synthetic") is True}
+    form = common["form"] = read_form(record[FORM_KEY]) if FORM_KEY in record else None
+    if form and (tools or any("tool_calls" in message for message in messages)):
+        raise InputError(f"it has tools or calls, and an `{FORM_KEY}`. Keep one.")
     if not turns:
-        _check_is_prompt(messages, tools)
+        _check_is_prompt(messages, bool(tools or form))
         yield Example(record_id, messages, calls=[], has_reference=False, **common)
     if not tools and any("tool_calls" in messages[turn] for turn in turns):
         raise InputError("the assistant calls, but no tools are offered. Pass them as --tools.")
     if record.get("answers") is not None:
         check_answers(record["answers"])
     for number, turn in enumerate(turns, 1):
-        yield Example(
+        example = Example(
             id=record_id if len(turns) == 1 else f"{record_id}#{number}",
             messages=messages[:turn],
             calls=[Call(**call["function"]) for call in messages[turn].get("tool_calls", [])],
@@ -47,6 +51,7 @@ def read_chat(
             answers=record.get("answers") if turn == turns[-1] else None,
             **common,
         )
+        yield with_form(example) if form else example
 
 
 def read_prompt(record: Json, source: str) -> Example:
@@ -80,10 +85,10 @@ def _without_weight(message: Json) -> Json:
     return {key: value for key, value in message.items() if key != "weight"}
 
 
-def _check_is_prompt(messages: list[Json], tools: list[Json]) -> None:
+def _check_is_prompt(messages: list[Json], has_a_grammar: bool) -> None:
     if not messages or messages[-1]["role"] not in ("user", "tool"):
         raise InputError("no assistant turn without `weight: 0` follows a prompt. Add one.")
-    if not tools:
+    if not has_a_grammar:
         raise InputError("it has no assistant turn and offers no tools. Pass them as --tools.")
 
 
@@ -104,6 +109,7 @@ def as_record(example: Example) -> Json:
         "answers": example.answers,
         "marks": example.marks._asdict() if any(example.marks) else None,
         "synthetic": example.synthetic or None,
+        FORM_KEY: example.form and form_record(example.form),
     }
     return {key: value for key, value in record.items() if value is not None}
 

@@ -25,6 +25,7 @@ _KNOWN = (
         r"(normal_(atom|similar_api|single_turn)\w*|special_irrelevant)_\d+",
         f"ACEBench, https://github.com/chenchen0103/ACEBench (MIT). {_NEVER_SCORE}",
     ),
+    _Known(r"gsm8k", r"gsm8k-\w+-\d+", "GSM8K, https://github.com/openai/grade-school-math (MIT)."),
     _Known(r"glaive", None, "Glaive AI's function-calling data (Apache-2.0)."),
 )
 

@@ -9,6 +9,7 @@ from feasible_mass.data import bfcl, dialects, synthetic
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.forms import FORM_KEY
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_arrow, records_of
 from feasible_mass.data.tools import read_tools_file
@@ -24,6 +25,7 @@ class Loader:
     split: str | None = None  # taken from a folder that has several
     skip_unreadable: bool = False
     skipped: list[Finding] = field(default_factory=list)
+    form: Json | None = None  # for the rows that have none
 
     def __post_init__(self) -> None:
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
@@ -74,7 +76,9 @@ class Loader:
         may_skip = self.skip_unreadable
         try:
             reader, may_skip = dialects.reader_for(record), True
-            read = list(read_chat(reader(record), record_id, source, self._tools, from_arrow))
+            form = record.get(FORM_KEY, self.form)
+            chat = reader(record) | ({} if form is None else {FORM_KEY: form})
+            read = list(read_chat(chat, record_id, source, self._tools, from_arrow))
         except InputError as error:
             if isinstance(error, LimitError) or not may_skip:
                 raise type(error)(f"{source}: {error}") from None

@@ -7,7 +7,8 @@ from feasible_mass.data.findings import Finding
 from feasible_mass.data.tools import tools_text
 from feasible_mass.errors import located
 from feasible_mass.records import Example, Json
-from feasible_mass.schemas.simple import simplified
+from feasible_mass.schemas.forms import form_problem
+from feasible_mass.schemas.simple import simplified, simplified_value
 from feasible_mass.schemas.validity import call_problem
 
 _FEW_WORDS = 3  # "Yes, please" is the same query only after the same earlier ones
@@ -32,7 +33,7 @@ class Survey:
     def _found(self, example: Example) -> Iterator[tuple[str, str]]:
         if not example.has_reference:
             yield "no_reference", "it is a prompt alone"
-        elif problem := call_problem(example.calls, example.schemas):
+        elif problem := reference_problem(example):
             yield "invalid_reference", problem
         elif example.calls and example.text.strip():
             yield "text_beside_calls", repr(example.text)
@@ -54,14 +55,24 @@ class ToolSurvey:
         self._said: set[str] = set()
 
     def findings(self, example: Example) -> list[Finding]:
-        if (tools := hash(tools_text(example.tools))) in self._lists:
+        if example.form:
+            found = simplified_value(example.form.json_schema or {}).gaps
+            gaps = [f"the answer: `{keyword}` at {path}" for path, keyword in found]
+        elif (tools := hash(tools_text(example.tools))) in self._lists:
             return []
-        self._lists.add(tools)
-        with located(example.source):
-            gaps = [g for name, schema in example.schemas.items() for g in _gaps(name, schema)]
+        else:
+            self._lists.add(tools)
+            with located(example.source):
+                gaps = [g for name, schema in example.schemas.items() for g in _gaps(name, schema)]
         new = [gap for gap in gaps if gap not in self._said]
         self._said.update(new)
         return [Finding(example.source, example.id, "unenforced", gap) for gap in new]
+
+
+def reference_problem(example: Example) -> str | None:
+    if example.form and example.has_reference:
+        return form_problem(example.form, example.text)
+    return call_problem(example.calls, example.schemas)
 
 
 def _gaps(name: str, schema: Json) -> list[str]:
@@ -89,6 +100,6 @@ def _content(example: Example) -> bytes:
         [each["role"], each["content"], [call["function"] for call in each.get("tool_calls", [])]]
         for each in example.messages
     ]
-    reference = [example.has_reference, example.text, *map(vars, example.calls)]
+    reference = [example.has_reference, example.text, example.form, *map(vars, example.calls)]
     text = repr([hash(tools_text(example.tools)), turns, reference])
     return blake2b(text.encode(), digest_size=16).digest()

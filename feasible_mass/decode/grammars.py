@@ -8,7 +8,7 @@ import xgrammar
 from torch import Tensor
 
 from feasible_mass import strict_json
-from feasible_mass.decode.schema_grammar import arguments_ebnf
+from feasible_mass.decode.schema_grammar import arguments_ebnf, simple_ebnf
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.reference import BITS_PER_WORD
 from feasible_mass.records import Json
@@ -106,15 +106,17 @@ def _allows(mask: Tensor, token: int) -> bool:
 
 
 def structural_tag(grammar: Json) -> Json:
-    return {"type": "structural_tag", "format": _with_fixed_spacing(grammar)}
+    return {"type": "structural_tag", "format": _with_ebnf(grammar)}
 
 
-def _with_fixed_spacing(node: Any) -> Any:
+def _with_ebnf(node: Any) -> Any:
     """A structural tag's own JSON format allows any whitespace, so each schema becomes EBNF."""
     if isinstance(node, list):
-        return [_with_fixed_spacing(child) for child in node]
+        return [_with_ebnf(child) for child in node]
     if not isinstance(node, dict):
         return node
     if node["type"] == "json_schema":
-        return {"type": "grammar", "grammar": arguments_ebnf(node["json_schema"])}
-    return {key: _with_fixed_spacing(child) for key, child in node.items()}
+        return {"type": "grammar", "grammar": arguments_ebnf(node["json_schema"], node["bounded"])}
+    if node["type"] == "json_value":
+        return {"type": "grammar", "grammar": simple_ebnf(node["simple"], node["bounded"])}
+    return {key: _with_ebnf(child) for key, child in node.items()}

@@ -1,6 +1,7 @@
-"""The decoding loop: greedy, with all of a prompt's paths in the same forward passes."""
+"""The decoding loop: all of a prompt's paths go through the same forward passes."""
 
-from collections import deque
+import time
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from feasible_mass.decode.drafts import set_drafts
 from feasible_mass.decode.grammars import Grammars, accepted_part
 from feasible_mass.decode.paths import Job, Path, Step
+from feasible_mass.decode.sampling import with_noise
 from feasible_mass.mass.choice import choose
 from feasible_mass.mass.likeliest import likeliest
 from feasible_mass.records import Decoded
@@ -39,19 +41,27 @@ def decode(
     """Yields each job as it ends. One that exceeds the engine's budget runs alone."""
     waiting = deque(sorted(jobs, key=engine.order))
     live: dict[Job, list[Path]] = {}
+    seconds: dict[Job, float] = defaultdict(float)
     while waiting or live:
+        start = time.perf_counter()
         while waiting and (not live or engine.has_room(waiting[0], list(live))):
             job = waiting.popleft()
             live[job] = _paths(job, grammars)
         for paths in live.values():
             set_drafts(paths, grammars, engine.lookahead)
         _step([path for paths in live.values() for path in paths if path.room], engine, grammars)
+        share = (time.perf_counter() - start) / len(live)
+        for job in live:
+            seconds[job] += share
         for job in [job for job, paths in live.items() if not any(path.room for path in paths)]:
             free, constrained, *reference = (path.trace() for path in live.pop(job))
-            yield job, Decoded(free, constrained, reference[0].log_z if reference else None)
+            reference_log_z = reference[0].log_z if reference else None
+            yield job, Decoded(free, constrained, reference_log_z, round(seconds.pop(job), 6))
 
 
 def _paths(job: Job, grammars: Grammars) -> list[Path]:
+    if not job.grammar:
+        return [Path(job), Path(job, stopped=True)]
     matcher, reference = grammars.matcher(job.grammar), list(job.reference)
     paths = [Path(job, stopped=not job.with_free_path), Path(job, matcher)]
     if reference and accepted_part(matcher, reference) == reference:
@@ -67,8 +77,14 @@ def _step(paths: list[Path], engine: Engine, grammars: Grammars) -> None:
     for path, rows in zip(paths, path_rows, strict=True):
         if path.matcher is not None:
             grammars.fill_along(path.matcher, path.draft, bitmask, rows)
-    choices = choose(logits, bitmask)
-    columns = [*choices, *likeliest(logits, bitmask, choices[1])]
+    log_z, constrained, free = choose(logits, bitmask)
+    overrides, below_top = constrained != free, torch.zeros_like(log_z)
+    if any(path.job.temperature for path in paths):
+        _, constrained, free = choose(with_noise(logits, paths, path_rows), bitmask)
+        below_top = logits.amax(-1).float() - logits.gather(-1, free[:, None].long())[:, 0]
+    log_p, top_ids, top_log_p, top_allowed = likeliest(logits, bitmask, constrained)
+    columns = [log_z, constrained, free, overrides, top_log_p[:, 0] - below_top, log_p]
+    columns += [top_ids, top_log_p, top_allowed]
     steps = list(map(Step, *(column.tolist() for column in columns)))
     for path, rows in zip(paths, path_rows, strict=True):
         path.advance(steps[row] for row in rows)

@@ -13,12 +13,14 @@ from feasible_mass.records import Json, Trace
 @dataclass(frozen=True, eq=False)
 class Job:
     prompt: Sequence[int]
-    grammar: Json
+    grammar: Json  # empty for a job with no constrained path
     reference: Sequence[int]  # empty where there is none
     max_new_tokens: int
     stop_ids: Collection[int]
     free_output_is_closed: Callable[[list[int]], bool]
     with_free_path: bool = True
+    temperature: float = 0.0
+    noise_seed: int = 0
 
     @property
     def most_tokens(self) -> int:
@@ -29,6 +31,8 @@ class Step(NamedTuple):
     log_z: float
     constrained: int
     free: int
+    is_override: bool  # the likeliest token is forbidden
+    free_log_p: float
     constrained_log_p: float
     top_ids: list[int]
     top_log_p: list[float]
@@ -68,7 +72,7 @@ class Path:
             "stop" if self.stopped else "length",
             None if is_free else [step.log_z for step in steps],
             None if is_free else self.overrides,
-            [round(s.top_log_p[0] if is_free else s.constrained_log_p, 6) for s in steps],
+            [round(s.free_log_p if is_free else s.constrained_log_p, 6) for s in steps],
             [token for step in steps for token in step.top_ids],
             [round(log_p, 3) for step in steps for log_p in step.top_log_p],
             None if is_free else [allowed for step in steps for allowed in step.top_allowed],
@@ -87,7 +91,7 @@ class Path:
                     "the model gives no allowed token a probability. Its logits may have "
                     "overflowed: check that training converged, and use float32."
                 )
-            if token != step.free:
+            if step.is_override:
                 self.overrides.append(at)
             self.token_ids.append(token)
         self.stopped |= self.token_ids[-1] in self.job.stop_ids

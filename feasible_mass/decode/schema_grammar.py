@@ -15,17 +15,25 @@ import xgrammar
 
 from feasible_mass import strict_json
 from feasible_mass.errors import InputError, first_line, located
+from feasible_mass.formats.grammar import MOST_WHITESPACE, form_grammar
 from feasible_mass.formats.value_rules import ESCAPES, ValueRules
-from feasible_mass.records import Example, Json
-from feasible_mass.schemas.simple import HINTS, simplified
+from feasible_mass.records import AnswerForm, Example, Json
+from feasible_mass.schemas.simple import HINTS, simplified, simplified_value
 
 
-def arguments_ebnf(schema: Json) -> str:
-    return simple_ebnf(simplified(schema).schema)
+def arguments_ebnf(schema: Json, bounded: bool = False) -> str:
+    return simple_ebnf(simplified(schema).schema, bounded)
 
 
-def simple_ebnf(simple: Json | None) -> str:
-    return _ebnf(strict_json.dumps(simple))
+def simple_ebnf(simple: Json | None, bounded: bool = False) -> str:
+    """Whitespace is fixed unless it is `bounded`."""
+    return _ebnf(strict_json.dumps(simple), bounded)
+
+
+def form_ebnf(form: AnswerForm) -> str | None:
+    if form.json_schema is not None:
+        return simple_ebnf(simplified_value(form.json_schema).schema)
+    return form_grammar(form).get("grammar")
 
 
 def accepts(schema: Json, text: str) -> bool:
@@ -40,6 +48,9 @@ def ebnf_accepts(ebnf: str, text: str) -> bool:
 
 def check_schemas_compile(examples: Iterable[Example]) -> None:
     for example in examples:
+        with located(example.source):
+            if example.form and (ebnf := form_ebnf(example.form)):
+                _compiled(ebnf)
         for name, schema in example.schemas.items():
             with located(f"{example.source}: tool {name!r}"):
                 if simplified(schema).schema is not None:
@@ -58,12 +69,16 @@ def _compiler() -> xgrammar.GrammarCompiler:
 
 
 @lru_cache(maxsize=1024)
-def _ebnf(schema_text: str) -> str:
+def _ebnf(schema_text: str, bounded: bool) -> str:
     # No text of the schema's own can hold the schema's hash.
     rules, marker = ValueRules(), strict_json.digest(schema_text)[:16]
     marked = _marked(json.loads(schema_text), rules, marker)
     with explained("its schema cannot become a grammar"):
-        grammar = xgrammar.Grammar.from_json_schema(strict_json.dumps(marked), any_whitespace=False)
+        grammar = xgrammar.Grammar.from_json_schema(
+            strict_json.dumps(marked),
+            any_whitespace=bounded,
+            max_whitespace_cnt=MOST_WHITESPACE if bounded else None,
+        )
     # xgrammar prints "°C" as \xb0C, and would read that back as one character.
     ebnf = re.sub(r"\\(?:x(..)|.)", lambda m: rf"\u00{m[1]}" if m[1] else m[0], str(grammar))
     ebnf = re.sub(rf'(?:"\\"|Regex\("){marker}(\w+)(?:\\""|", json_string=true\))', r"\1", ebnf)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from math import inf
 from typing import NamedTuple
 
-from feasible_mass.explore.expressions import ROOT
 from feasible_mass.explore.graph import Graph, State
+from feasible_mass.schemas.expressions import ROOT
 
 _MOST_ITEMS = 300_000  # a very ambiguous grammar would take cubic time
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, NamedTuple
 
-from feasible_mass.explore.expressions import ROOT, Box, Expression, RuleName, Rules, Text, parts_of
 from feasible_mass.explore.labels import characters_label, counts_label, shortened
 from feasible_mass.records import Json
+from feasible_mass.schemas.expressions import ROOT, Box, Expression, RuleName, Rules, Text, parts_of
 from feasible_mass.schemas.patterns import Chain, Chars, Choice, Ranges, Repeat
 
 MOST_STATES = 1500

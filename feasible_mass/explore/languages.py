@@ -1,12 +1,9 @@
 """What the user typed as a grammar: for the decoder, for the graph, and to judge an output by."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
-
-from jsonschema.exceptions import best_match
 
 from feasible_mass import strict_json
 from feasible_mass.data.embedded import check_is_text
@@ -14,18 +11,16 @@ from feasible_mass.data.survey import ToolSurvey
 from feasible_mass.data.tools import read_tools, tools_in
 from feasible_mass.decode.schema_grammar import check_schemas_compile, ebnf_accepts, simple_ebnf
 from feasible_mass.errors import InputError
-from feasible_mass.explore import sizes
-from feasible_mass.explore.ebnf import read_ebnf
-from feasible_mass.explore.expressions import ROOT, Rules
 from feasible_mass.explore.graph import Graph
 from feasible_mass.explore.schema_rules import UNDRAWN, schema_rules, turn_rules
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.value_rules import pattern_ebnf
 from feasible_mass.records import CONSTRAINED, CallRules, Example, Json, Output
-from feasible_mass.schemas.patterns import as_python, whole_texts
+from feasible_mass.schemas import sizes
+from feasible_mass.schemas.ebnf import read_ebnf
+from feasible_mass.schemas.expressions import ROOT, Rules
+from feasible_mass.schemas.forms import checked_schema, json_problem, regex_tree
 from feasible_mass.schemas.simple import simplified_value
-from feasible_mass.schemas.standard import standard_value_schema
-from feasible_mass.schemas.validity import validator_of
 from feasible_mass.scoring.judge import judge
 
 KINDS = ("schema", "tools", "regex", "ebnf")
@@ -55,13 +50,12 @@ def read_language(kind: str, text: str, call_format: CallFormat, rules: CallRule
     if kind == "tools":
         return _of_tools(_json(text), call_format, rules)
     if kind == "schema":
-        return _of_schema(standard_value_schema(_json(text)))
-    sizes.check_text(text, has_literals=kind == "ebnf")
-    return (
-        _of_regex(text.strip("\r\n"))
-        if kind == "regex"
-        else _of_ebnf(text, partial(read_ebnf, text))
-    )
+        return _of_schema(checked_schema(_json(text)))
+    if kind == "regex":
+        tree = regex_tree(text.strip("\r\n"))
+        return _of_ebnf(pattern_ebnf(tree), lambda: {ROOT: tree})
+    sizes.check_text(text, has_literals=True)
+    return _of_ebnf(text, partial(read_ebnf, text))
 
 
 def _json(text: str) -> Any:
@@ -94,41 +88,13 @@ def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Langua
 
 
 def _of_schema(schema: Json) -> Language:
-    sizes.check_schema(schema)
-    if (simple := simplified_value(schema)).schema is None:
-        raise InputError("No value fits this schema. Loosen it.")
-
-    if schema and not schema.keys() & validator_of(schema).VALIDATORS.keys():
-        raise InputError(
-            'This schema has no rule, so any JSON would fit. Write {"type": "object", '
-            '"properties": {...}}, with nothing wrapped around it.'
-        )
-
-    def problem_of(text: str) -> str | None:
-        try:
-            error = best_match(validator_of(schema).iter_errors(strict_json.loads(text)))
-        except ValueError as cause:
-            return f"not JSON: {cause}"
-        return f"{error.json_path}: {error.message}" if error else None
-
-    gaps = [f"`{keyword}` at {path}" for path, keyword in simple.gaps]
-    grammar = {"type": "grammar", "grammar": simple_ebnf(simple.schema)}
-    return Language(grammar, partial(schema_rules, simple.schema), problem_of, gaps=gaps)
-
-
-def _of_regex(pattern: str) -> Language:
-    """The whole output must match, as Python reads the pattern."""
-    try:
-        re.compile(as_python(pattern))
-    except (re.error, OverflowError) as error:
-        raise InputError(f"The regex does not compile: {error}. Correct it.") from None
-    if (tree := whole_texts(pattern)) is None:
-        raise InputError(
-            "A grammar cannot hold this regex. Remove its lookarounds, back-references, flags, "
-            "\\b and any anchor in its middle."
-        )
-    sizes.check_pattern(tree)
-    return _of_ebnf(pattern_ebnf(tree), lambda: {ROOT: tree})
+    simple = simplified_value(schema)
+    return Language(
+        {"type": "grammar", "grammar": simple_ebnf(simple.schema)},
+        partial(schema_rules, simple.schema or {}),
+        partial(json_problem, schema),
+        gaps=[f"`{keyword}` at {path}" for path, keyword in simple.gaps],
+    )
 
 
 def _of_ebnf(text: str, rules: Callable[[], Rules]) -> Language:

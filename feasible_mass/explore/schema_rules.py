@@ -6,8 +6,10 @@ They allow more than the grammar does. They only have to follow the text that it
 from math import inf
 
 from feasible_mass import strict_json
-from feasible_mass.explore.ebnf import read_ebnf
-from feasible_mass.explore.expressions import (
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.records import CallRules, Json
+from feasible_mass.schemas.ebnf import read_ebnf
+from feasible_mass.schemas.expressions import (
     ROOT,
     Box,
     Expression,
@@ -18,8 +20,6 @@ from feasible_mass.explore.expressions import (
     either,
     optional,
 )
-from feasible_mass.formats.syntax import Syntax
-from feasible_mass.records import CallRules, Json
 from feasible_mass.schemas.patterns import ANY_CHARACTER, Repeat
 from feasible_mass.schemas.simple import simplified
 

@@ -10,8 +10,8 @@ from jinja2 import TemplateError
 
 from feasible_mass import strict_json
 from feasible_mass.errors import InputError
-from feasible_mass.formats.grammar import turn_grammar
-from feasible_mass.formats.spelling import spelled
+from feasible_mass.formats.grammar import form_grammar, turn_grammar
+from feasible_mass.formats.spelling import spelled, spelled_text
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.templates import end_of_turn_id, tool_template
 from feasible_mass.formats.token_text import TokenText
@@ -28,6 +28,7 @@ class CallFormat:
     tokenizer: "Tokenizer"
     syntax: Syntax
     stop_ids: tuple[int, ...]  # any of them ends a turn; training ends on the first
+    bounded_whitespace: bool = False  # the grammar then allows some, wherever JSON does
 
     @classmethod
     def of(
@@ -79,18 +80,37 @@ class CallFormat:
         """The reference turn, up to and including the stop token."""
         if example.calls:
             ids = self.continuation(self._written_calls(example))
+        elif example.form:
+            text = spelled_text(example.text, example.form.json_schema)
+            ids = self.continuation(text, split_special_tokens=True)
         else:
             ids = self.continuation(example.text.strip(), split_special_tokens=True)
         return [*ids, self.stop_ids[0]]
 
     def grammar(self, example: Example, rules: CallRules) -> Json:
-        return turn_grammar(example.schemas, self.syntax, rules)
+        if example.form:
+            return form_grammar(example.form, self.bounded_whitespace)
+        return turn_grammar(example.schemas, self.syntax, rules, self.bounded_whitespace)
+
+    def opening(self, example: Example) -> list[int]:
+        """What every call, or every JSON object, begins with."""
+        if not example.form:
+            return self.continuation(self.syntax.head("").partition('"",')[0] + '"')
+        is_object = (example.form.json_schema or {}).get("type") == "object"
+        return self.continuation('{"') if is_object else []
 
     def text(self, token_ids: list[int]) -> str:
         """What the tokens spell, less the stop token. Other control tokens stay in sight."""
         if token_ids and token_ids[-1] in self.stop_ids:
             token_ids = token_ids[:-1]
         return self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
+
+    def without_turn_markers(self, text: str) -> str:
+        """So that a model's text, put back into a prompt, cannot end or begin a turn."""
+        markers = set(self.control_tokens.values()) - {self.syntax.open_tag, self.syntax.close_tag}
+        while found := next((marker for marker in sorted(markers) if marker in text), None):
+            text = text.replace(found, "")
+        return text
 
     def continuation(self, text: str, **options: bool) -> list[int]:
         """SentencePiece puts a space before a text's first word, which a continuation lacks."""

@@ -4,8 +4,9 @@ from typing import Any
 
 from jsonschema.protocols import Validator
 
+from feasible_mass import strict_json
 from feasible_mass.records import Json
-from feasible_mass.schemas.simple import resolved, simplified
+from feasible_mass.schemas.simple import resolved, simplified, simplified_value
 from feasible_mass.schemas.validity import validator_of
 
 
@@ -13,6 +14,17 @@ def spelled(arguments: Json, schema: Json) -> Json:
     """An equal value. What does not fit the schema stays as it is."""
     root = simplified(schema).schema or {}
     return _spelled(arguments, root, root, validator_of(root))
+
+
+def spelled_text(text: str, schema: Json | None) -> str:
+    """Of an answer. A text that is no JSON stays as it is."""
+    if schema is None:
+        return text
+    root = simplified_value(schema).schema or {}
+    try:
+        return strict_json.dumps(_spelled(strict_json.loads(text), root, root, validator_of(root)))
+    except ValueError:
+        return text
 
 
 def _spelled(value: Any, shape: Any, root: Json, validator: Validator) -> Any:

@@ -98,4 +98,6 @@ def _content(example: Example) -> str:
         for each in example.messages
     ]
     calls = list(map(vars, example.calls))
-    return strict_json.digest([turns, example.tools, calls, example.answers, example.has_reference])
+    answer = example.form and [vars(example.form), example.text]
+    reference = [calls, example.answers, answer, example.has_reference]
+    return strict_json.digest([turns, example.tools, reference])

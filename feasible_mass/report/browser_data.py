@@ -63,7 +63,7 @@ def _details(file: JudgedFile, example: Example, at: int) -> Json:
     return {
         "messages": [[m["role"], _message_text(m)] for m in example.messages],
         "tools": [strict_json.dumps(tool["function"]) for tool in example.tools],
-        "reference": list(map(strict_json.dumps, references)),
+        "reference": [example.text] if example.form else list(map(strict_json.dumps, references)),
         "cells": [
             _output(samples[at]) | {"fields": list(map(asdict, blamed.get(cell, [])))}
             for cell, samples in file.cells.items()
@@ -80,6 +80,7 @@ def _output(sample: Sample) -> Json:
     output = sample.output
     return {
         "text": output.output,
+        "earlier": output.earlier_outputs,
         "problem": sample.judgement.problem,
         "tokens": output.tokens,
         "tax": output.log_z and [_short(-log_z) for log_z in output.log_z],

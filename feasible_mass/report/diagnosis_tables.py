@@ -1,6 +1,6 @@
 """A diagnosis as tables and sentences."""
 
-from feasible_mass.report.tables import Table
+from feasible_mass.report.table import Table
 from feasible_mass.scoring.diagnosis import Diagnosis
 from feasible_mass.scoring.intervals import MIN_COUNT, Estimate
 from feasible_mass.scoring.routing import Routing

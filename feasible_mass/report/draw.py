@@ -8,7 +8,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from feasible_mass.errors import printable
-from feasible_mass.report.tables import Section, Table
+from feasible_mass.report.table import Section, Table
 
 WIDTH = 100
 # Brackets matter only before a link's target, and an underscore only at the edge of a word.

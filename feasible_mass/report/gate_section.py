@@ -1,7 +1,7 @@
 """A gate's verdict as a table, with the examples that flipped."""
 
 from feasible_mass.records import Json
-from feasible_mass.report.tables import Section, Table
+from feasible_mass.report.table import Section, Table
 
 
 def gate_section(gate: Json) -> Section:

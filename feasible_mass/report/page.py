@@ -14,8 +14,9 @@ from feasible_mass.report.draw import markdown_table
 from feasible_mass.report.figures import interaction_figure, square_of, tax_figures
 from feasible_mass.report.gate_section import gate_section
 from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.report.table import Table
 from feasible_mass.report.table_files import as_csv, as_latex
-from feasible_mass.report.tables import Table, section_of, settings_line
+from feasible_mass.report.tables import section_of, settings_line
 
 PAGE, PAGE_FILES = "report.html", "report_files"
 _GENERATOR = '<meta name="generator" content="feasible-mass">'
@@ -26,7 +27,7 @@ _BY_MODEL = {
     "forced": diagnosed.forced_table,
 }
 _OUR_FILE = re.compile(
-    r"(rates|calls|errors|mass|routing|tax-by-part|tax-spread|z-by-step"
+    r"(rates|calls|errors|mass|strategies|strategy-gains|routing|tax-by-part|tax-spread|z-by-step"
     r"|(contrasts|interaction|tools|fields|forced)-\d+)\.(md|csv|tex|svg)"
 )
 

@@ -1,18 +1,15 @@
-"""Line and bar plots as SVG. Colours are attributes, which a page's style sheet may override."""
+"""Line and bar plots as SVG."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
-from xml.etree.ElementTree import Element, SubElement, tostring
 
-from feasible_mass.errors import printable
+from feasible_mass.report.canvas import Canvas, colour_of, short_name
 
-# Okabe and Ito's, which colour-blind readers can tell apart. Dashes and hatching back them up.
-_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DASHES = ("7 4", "none", "2 4", "12 4 2 4", "12 5", "4 2")
-_INK, _RULE = "#3d4652", "#dfe3e8"
+_RULE = "#dfe3e8"
 _WIDTH, _LEFT, _RIGHT, _PLOT_HEIGHT, _BELOW = 460, 52, 14, 210, 50
-_LINE, _CHARACTER, _LONGEST_NAME = 18, 6.6, 52
+_LINE, _CHARACTER = 18, 6.6
 
 
 @dataclass(frozen=True)
@@ -23,25 +20,21 @@ class Series:
     intervals: Sequence[Sequence[float]] = ()
 
 
-class Plot:
+class Plot(Canvas):
     def __init__(self, title: str, series: list[Series], x_title: str, y_title: str) -> None:
+        super().__init__(title)
         self._series = series
-        self._svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
-        self._svg.attrib |= {"font-family": "Helvetica, Arial, sans-serif", "font-size": "12"}
-        SubElement(self._svg, "title").text = printable(title)
-        self._add("rect", "paper", width="100%", height="100%", fill="#fff")
         self._legend = self._legend_places()
         self._top = self._legend[-1][1] + _LINE + 4
         self._bottom = self._top + _PLOT_HEIGHT
-        self._svg.set("viewBox", f"0 0 {_WIDTH} {self._bottom + _BELOW}")
         ends = [end for each in series for interval in each.intervals for end in interval]
         self._ticks = _ticks([0, *ends, *(value for each in series for value in each.values)])
         for tick in self._ticks:
             y = self._y(tick)
-            self._add("line", "rule", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y, y2=y, stroke=_RULE)
-            self._text(f"{tick:g}", _LEFT - 7, y + 4, "end")
-        self._text(x_title, (_LEFT + _WIDTH - _RIGHT) / 2, self._bottom + 40)
-        turned = self._text(y_title, -(self._top + self._bottom) / 2, 14)
+            self.add("line", "rule", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y, y2=y, stroke=_RULE)
+            self.text(f"{tick:g}", _LEFT - 7, y + 4, "end")
+        self.text(x_title, (_LEFT + _WIDTH - _RIGHT) / 2, self._bottom + 40)
+        turned = self.text(y_title, -(self._top + self._bottom) / 2, 14)
         turned.set("transform", "rotate(-90)")
 
     def lines_over_steps(self) -> str:
@@ -49,19 +42,22 @@ class Plot:
         ticks = _ticks([0, 5, *(len(each.values) for each in self._series)])
         step = (_WIDTH - _LEFT - _RIGHT) / ticks[-1]
         for tick in ticks:
-            self._text(f"{tick:g}", _LEFT + step * tick, self._bottom + 18)
+            self.text(f"{tick:g}", _LEFT + step * tick, self._bottom + 18)
         places = [_LEFT + step * at for at in range(1, int(ticks[-1]) + 1)]
         return self._lines([places] * len(self._series))
 
     def lines_over(self, classes: Sequence[str]) -> str:
         """Series stand a little apart, so that their intervals do not hide each other."""
         middles = self._places(classes)
-        places = [[x + (5 if n else -5) for x in middles] for n in range(len(self._series))]
+        barred = max(1, sum(bool(each.intervals) for each in self._series))
+        gap = min(10, 60 / len(classes))
+        shifts = (gap * (min(n, barred - 1) - (barred - 1) / 2) for n in range(len(self._series)))
+        places = [[x + shift for x in middles] for shift in shifts]
         for each, own in zip(self._series, places, strict=True):
             for x, value, (low, high) in zip(own, each.values, each.intervals, strict=False):
                 whisker = f"M{x - 4} {self._y(low)}h8m-4 0V{self._y(high)}m-4 0h8"
-                self._add("path", d=whisker, fill="none", **_painted(each, "stroke"))
-                self._add("circle", cx=x, cy=self._y(value), r=4.5, **_painted(each, "fill"))
+                self.add("path", d=whisker, fill="none", **_painted(each, "stroke"))
+                self.add("circle", cx=x, cy=self._y(value), r=4.5, **_painted(each, "fill"))
         return self._lines(places)
 
     def bars_over(self, classes: Sequence[str]) -> str:
@@ -74,21 +70,21 @@ class Plot:
                 self._bar(each, x + 0.05 * width, y, 0.9 * width, self._y(0) - y)
                 if value and width > 18:
                     figure = f"{value:.0f}" if value >= 9.95 else f"{value:.1f}"
-                    self._text(figure, x + width / 2, y - 4).set("font-size", "10")
+                    self.text(figure, x + width / 2, y - 4).set("font-size", "10")
         return self._finished()
 
     def _bar(self, series: Series, x: float, y: float, width: float, height: float) -> None:
         """Every other series is pale with an outline, which tells them apart in grey too."""
         shape = {"x": x, "y": y, "width": width, "height": height}
         paint = _painted(series, "fill") | _painted(series, "stroke")
-        bar = self._add("rect", **shape, **paint)  # type: ignore[arg-type]
+        bar = self.add("rect", **shape, **paint)  # type: ignore[arg-type]
         bar.set("fill-opacity", "1" if (series.style or 0) % 2 else "0.35")
 
     def _lines(self, places: list[list[float]]) -> str:
         for each, own, (left, top) in zip(self._series, places, self._legend, strict=True):
             points = (f"{x:.1f} {self._y(v)}" for x, v in zip(own, each.values, strict=False))
             path = f"M{left} {top - 4}h24M{'L'.join(points)}"
-            line = self._add("path", d=path, fill="none", **_painted(each, "stroke"))
+            line = self.add("path", d=path, fill="none", **_painted(each, "stroke"))
             dashes = "1 4" if each.style is None else _DASHES[each.style % len(_DASHES)]
             line.attrib |= {"stroke-width": "2", "stroke-dasharray": dashes}
             line.attrib |= {"stroke-linejoin": "round", "stroke-linecap": "round"}
@@ -98,13 +94,13 @@ class Plot:
         width = (_WIDTH - _LEFT - _RIGHT) / len(classes)
         places = [round(_LEFT + width * (index + 0.5), 1) for index in range(len(classes))]
         for name, x in zip(classes, places, strict=True):
-            self._text(name, x, self._bottom + 18).set("font-size", "11")
+            self.text(name, x, self._bottom + 18).set("font-size", "11")
         return places
 
     def _legend_places(self) -> list[tuple[float, float]]:
         places, x, y = [], float(_LEFT), 16.0
         for each in self._series:
-            width = 44 + _CHARACTER * len(_short(each.name))
+            width = 44 + _CHARACTER * len(short_name(each.name))
             if x > _LEFT and x + width > _WIDTH:
                 x, y = _LEFT, y + _LINE
             places.append((x, y))
@@ -113,34 +109,16 @@ class Plot:
 
     def _finished(self) -> str:
         for each, (x, y) in zip(self._series, self._legend, strict=True):
-            self._text(_short(each.name), x + 30, y, "start")
-        return tostring(self._svg, encoding="unicode") + "\n"
+            self.text(short_name(each.name), x + 30, y, "start")
+        return self.finished(_WIDTH, self._bottom + _BELOW)
 
     def _y(self, value: float) -> float:
         low, high = self._ticks[0], self._ticks[-1]
         return round(self._bottom - _PLOT_HEIGHT * (value - low) / (high - low), 1)
 
-    def _text(self, text: str, x: float, y: float, anchor: str = "middle") -> Element:
-        element = self._add("text", x=x, y=y, fill=_INK)
-        element.set("text-anchor", anchor)
-        element.text = text
-        return element
-
-    def _add(self, tag: str, kind: str = "", **attributes: float | str) -> Element:
-        written = {k: v if isinstance(v, str) else f"{v:g}" for k, v in attributes.items()}
-        return SubElement(self._svg, tag, written | ({"class": kind} if kind else {}))
-
 
 def _painted(series: Series, attribute: str) -> dict[str, str]:
-    return {
-        attribute: "#7a8594" if series.style is None else _COLOURS[series.style % len(_COLOURS)]
-    }
-
-
-def _short(name: str) -> str:
-    """Runs differ at the end of their paths."""
-    name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
+    return {attribute: colour_of(series.style)}
 
 
 def _ticks(values: Sequence[float]) -> list[float]:

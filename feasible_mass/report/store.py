@@ -29,7 +29,8 @@ class Store:
                 with suppress(ValueError, KeyError, TypeError):
                     record = json.loads(line)
                     traces = _trace(record["free"]), _trace(record["constrained"])
-                    yield record["key"], Decoded(*traces, _array("d", record["reference_log_z"]))
+                    reference = _array("d", record["reference_log_z"])
+                    yield record["key"], Decoded(*traces, reference, record.get("seconds", 0.0))
 
     def add(self, key: str, decoded: Decoded) -> None:
         self.add_line(as_line(key, decoded))
@@ -45,7 +46,8 @@ class Store:
         """Not the lines that lack their likeliest tokens, as those of early releases do."""
         taken = set()
         for key, decoded in other.items():
-            if key in wanted and key not in taken and decoded.constrained.top_ids:
+            is_whole = decoded.constrained.top_ids or decoded.free.top_ids
+            if key in wanted and key not in taken and is_whole:
                 self.add(key, decoded)
                 taken.add(key)
         return taken

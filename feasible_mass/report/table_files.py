@@ -5,7 +5,7 @@ import io
 import re
 
 from feasible_mass.errors import printable
-from feasible_mass.report.tables import Table
+from feasible_mass.report.table import Table
 
 _NUMBER = r"[+-]?\d+(?:\.\d+)?(?:e[+-]\d+)?"
 _WITH_INTERVAL = re.compile(rf"(?:({_NUMBER}) )?\[({_NUMBER}), ({_NUMBER})\]")

@@ -1,9 +1,10 @@
 """results.json as headings, tables and sentences, for the terminal and Markdown to draw alike."""
 
-from dataclasses import dataclass
 from functools import partial
 
-from feasible_mass.records import Json
+from feasible_mass.records import CONSTRAINED, Json
+from feasible_mass.report.strategy_tables import costs_table, gains_table
+from feasible_mass.report.table import Section, Table, number_text, rate_text
 
 _GAIN_LABELS = {
     "grammar_alone": "Grammar alone",
@@ -24,21 +25,11 @@ _ERRORS = {
     "extra_argument": "Extra arg",
     "wrong_argument": "Wrong arg",
 }
+_ANSWER_ERRORS = {"no_parse": "Invalid", "cut": "Cut", "wrong_answer": "Wrong answer"}
+_OPTIONAL_SETTINGS = (
+    *("whitespace", "temperature", "sampling_seed", "drafts", "formatter", "retries", "shots"),
+)
 _EFFECT = {"rescued": "Rescued", "broken": "Broken"}
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[str]]
-    label_columns: int = 1
-    name: str = ""  # of its files in a report
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    parts: list[Table | str]
 
 
 def sections(results: Json) -> list[Section]:
@@ -47,7 +38,7 @@ def sections(results: Json) -> list[Section]:
 
 def entries_of(results: Json, data: Json, key: str, **match: str) -> list[Json]:
     wanted = {"data": data["name"], **match}.items()
-    return [entry for entry in results[key] if wanted <= entry.items()]
+    return [entry for entry in results.get(key, []) if wanted <= entry.items()]
 
 
 def section_of(results: Json, data: Json) -> Section:
@@ -58,9 +49,10 @@ def section_of(results: Json, data: Json) -> Section:
     parts[1:1] = _quantization_note(results.get("models", []))
     if data["tool_choice"] == "auto":
         parts.append(rates_table(cells, _CALL_RATES, "calls"))
-    parts += [*_reference_note(cells[0]), _errors(cells)]
+    parts += [*_reference_note(cells[0]), _errors(cells, data)]
     if constrained := [c for c in cells if c["tax_n"] or c["rescued"] is not None]:
         parts += [_mass(constrained), _mass_note(constrained, data)]
+    parts += [*costs_table(cells), *gains_table(entries("strategies"))]
     for verdict in entries("verdicts"):
         model = verdict["model"]
         interactions = entries("interaction", model=model, metric="accuracy")
@@ -73,18 +65,23 @@ def settings_line(data: Json) -> str:
     sampled = f" of {data['n_eligible']}" if data["n"] < data["n_eligible"] else ""
     aside = f", {len(data['set_aside'])} set aside" if data["set_aside"] else ""
     aside += f", {len(data['skipped'])} rows skipped" if data["skipped"] else ""
-    limit = f", max_new_tokens: {data['max_new_tokens']}" if "max_new_tokens" in data else ""
     synthetic = " The data is synthetic." if data["synthetic"] else ""
     marked = "".join(
         f" {title}: {', '.join(data[key])}."
         for key, title in (("free_text_arguments", "Free text"), ("caseless_arguments", "Caseless"))
         if data[key]
     )
+    rules = [] if data.get("has_answer_forms") else ["tool_choice", "parallel_tool_calls"]
+    keys = (key for key in (*rules, "max_new_tokens", *_OPTIONAL_SETTINGS) if key in data)
+    settings = ", ".join(f"{key}: {_setting(data[key])}" for key in keys)
     return (
-        f"n = {data['n']}{sampled}{aside}. tool_choice: {data['tool_choice']}, "
-        f"parallel_tool_calls: {str(data['parallel_tool_calls']).lower()}{limit}. "
+        f"n = {data['n']}{sampled}{aside}. {settings and settings + '. '}"
         f"Brackets hold 95% intervals.{synthetic}{marked}"
     )
+
+
+def _setting(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _quantization_note(models: list[Json]) -> list[str]:
@@ -93,13 +90,7 @@ def _quantization_note(models: list[Json]) -> list[str]:
 
 
 def rates_table(cells: list[Json], columns: dict[str, str], name: str = "") -> Table:
-    def rate(cell: Json, key: str) -> str:
-        if cell[key] is None:
-            return "-"
-        low, high = cell[f"{key}_interval"]
-        return f"{100 * cell[key]:.1f} [{100 * low:.0f}, {100 * high:.0f}]"
-
-    rows = [[c["model"], c["decoding"], *(rate(c, key) for key in columns)] for c in cells]
+    rows = [[c["model"], c["decoding"], *(rate_text(c, key) for key in columns)] for c in cells]
     return Table(["Model", "Decoding", *columns.values()], rows, 2, name)
 
 
@@ -111,8 +102,8 @@ def _reference_note(cell: Json) -> list[str]:
     return [f"Accuracy and the contrasts cover the {referenced} examples that have a reference."]
 
 
-def _errors(cells: list[Json]) -> Table:
-    columns = dict(_ERRORS)
+def _errors(cells: list[Json], data: Json) -> Table:
+    columns = dict(_ANSWER_ERRORS if data.get("has_answer_forms") else _ERRORS)
     if any(cell["errors"]["no_prediction"] for cell in cells):
         columns["no_prediction"] = "Absent"
     rows = [[c["model"], c["decoding"], *(str(c["errors"][k]) for k in columns)] for c in cells]
@@ -120,23 +111,22 @@ def _errors(cells: list[Json]) -> Table:
 
 
 def _mass(cells: list[Json]) -> Table:
-    def number(value: float | None) -> str:
-        if value is None or isinstance(value, int):
-            return "-" if value is None else str(value)
-        return f"{value:.1e}" if 0 < value < 0.001 else f"{value:.{3 if value <= 1 else 2}f}"
-
     columns = _MASS | {"reference_tax": "Reference tax"} | _EFFECT
-    rows = [[cell["model"], *(number(cell[key]) for key in columns)] for cell in cells]
+    rows = [[_masked_name(cell), *(number_text(cell[key]) for key in columns)] for cell in cells]
     return Table(["Constrained", *columns.values()], rows, name="mass")
+
+
+def _masked_name(cell: Json) -> str:
+    return cell["model"] + f" {cell['decoding']}" * (cell["decoding"] != CONSTRAINED)
 
 
 def _mass_note(cells: list[Json], data: Json) -> str:
     note = "Taxes are in nats an output, and overrides in steps an output."
     if data["tool_choice"] == "auto":
-        counts = ", ".join(f"{cell['model']}: {cell['tax_n']}" for cell in cells)
+        counts = ", ".join(f"{_masked_name(cell)}: {cell['tax_n']}" for cell in cells)
         note += f" They cover the outputs that call ({counts})."
     if 0 < (covered := cells[0]["reference_tax_n"]) < data["n"]:
-        note += f" The reference tax covers the {covered} reference calls that the grammar accepts."
+        note += f" The reference tax covers the {covered} references that the grammar accepts."
     return note
 
 

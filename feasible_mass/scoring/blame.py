@@ -30,7 +30,8 @@ class WrongField:
 def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[WrongField]:
     """`free` is the same model's output without the grammar, which may spell its wish out."""
     example, output = sample.example, sample.output
-    if not example.has_reference or sample.judgement.error_kind in (None, "cut", "no_parse"):
+    has_no_field = sample.judgement.error_kind in (None, "cut", "no_parse", "wrong_answer")
+    if has_no_field or not example.has_reference:
         return []
     try:
         calls = syntax.parse(output.output)

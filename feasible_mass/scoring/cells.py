@@ -4,7 +4,7 @@ from math import exp
 from statistics import fmean, median
 from typing import get_args
 
-from feasible_mass.records import ErrorKind, Json, Judgement, Sample
+from feasible_mass.records import SPENT, ErrorKind, Json, Judgement, Sample
 from feasible_mass.scoring.intervals import wilson
 from feasible_mass.scoring.judge import CALL_IN_A_REPLY
 
@@ -26,6 +26,7 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
         **_rate("missed_calls", [not c for c in should_call] if replies_allowed else []),
         **_mass(taxed_samples(samples, replies_allowed)),
         **_reference_tax(samples),
+        **_spent(samples),
         "errors": {kind: kinds.count(kind) for kind in get_args(ErrorKind)},
     }
 
@@ -56,6 +57,12 @@ def _mass(samples: list[Sample]) -> Json:
         "min_z": median(exp(min(log_z)) for log_z in paths) if paths else None,
         "overrides": fmean(overrides) if overrides else None,
     }
+
+
+def _spent(samples: list[Sample]) -> Json:
+    if not (spent := [sample.output.spent for sample in samples if sample.output.spent]):
+        return {}
+    return {"spent": {key: fmean(each[key] for each in spent) for key in SPENT}}
 
 
 def _reference_tax(samples: list[Sample]) -> Json:

@@ -58,8 +58,8 @@ class Diagnosis:
 
     @cached_property
     def token_taxes(self) -> list[list[TokenTax]]:
-        """Empty unless every taxed output has its tokens."""
-        taxes = [token_taxes(sample.output, self.syntax) for sample in self.taxed]
+        """Empty unless every taxed output is a call, and has its tokens."""
+        taxes = [token_taxes(s.output, self.syntax) for s in self.taxed if not s.example.form]
         return [each for each in taxes if each] if all(taxes) else []
 
     @cached_property

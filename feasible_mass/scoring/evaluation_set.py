@@ -10,10 +10,9 @@ from feasible_mass.data import synthetic
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
-from feasible_mass.data.survey import ToolSurvey
+from feasible_mass.data.survey import ToolSurvey, reference_problem
 from feasible_mass.errors import InputError, notice, some_of
 from feasible_mass.records import CallRules, Example, Json, Marks, ToolChoice
-from feasible_mass.schemas.validity import call_problem
 from feasible_mass.scoring.marks import check_marks
 
 
@@ -47,6 +46,7 @@ class EvaluationSet:
                 for at, kind in enumerate(Marks._fields)
             },
             **asdict(self.rules),
+            **({"has_answer_forms": True} if self.examples[0].form else {}),
         }
 
 
@@ -71,6 +71,9 @@ def load_evaluation_sets(
             tool_choice or ("auto" if min(counts) == 0 else "required"),
             max(counts) > 1 if parallel_tool_calls is None else parallel_tool_calls,
         )
+        if any(example.form for example in examples):
+            _check_all_have_forms(examples)
+            rules = CallRules("required", False)
         eligible = [example for example in examples if rules.allow(example)]
         set_aside = [example for example in examples if not rules.allow(example)]
         if set_aside:
@@ -89,6 +92,14 @@ def load_evaluation_sets(
     return sets
 
 
+def _check_all_have_forms(examples: list[Example]) -> None:
+    if other := next((example for example in examples if not example.form), None):
+        raise InputError(
+            f"{other.source}: it has no `answer_form`, though other records of its file do. "
+            "Give it one, or move it to another file."
+        )
+
+
 def _names(sources: list[str]) -> list[str]:
     """File stems, numbered where two are alike. Each becomes a file name in the run's folder."""
     stems = [s if s.startswith(synthetic.PREFIX) else Path(s).stem or "data" for s in sources]
@@ -105,7 +116,7 @@ def _sample(examples: list[Example], limit: int | None, seed: int) -> list[Examp
 
 
 def _report_invalid_references(source: str, examples: list[Example]) -> None:
-    problems = ((each, call_problem(each.calls, each.schemas)) for each in examples)
+    problems = ((each, reference_problem(each)) for each in examples)
     if invalid := [f"{each.source} ({problem})" for each, problem in problems if problem]:
         notice(
             f"{source}: {len(invalid)} references break their own schema, so an output that "

@@ -39,9 +39,10 @@ def rate_contrast(cells: Floats, signs: Sequence[int], clusters: Sequence[str]) 
 
 
 def mean_with_interval(
-    values: Floats, clusters: Sequence[str], least: float, most: float
+    values: Floats, clusters: Sequence[str], least: float, most: float, flip_size: float = 1.0
 ) -> Estimate:
-    estimate, half = float(values.mean()), _half_width(values, clusters, flip_size=1.0)
+    """`flip_size` is how far one example's value could well have been off, though none was."""
+    estimate, half = float(values.mean()), _half_width(values, clusters, flip_size)
     return Estimate(estimate, max(least, estimate - half), min(most, estimate + half))
 
 

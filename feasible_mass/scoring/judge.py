@@ -3,12 +3,15 @@
 from feasible_mass.formats.syntax import Syntax, find_calls
 from feasible_mass.records import Call, Example, Judgement, Output, ToolChoice
 from feasible_mass.schemas.validity import Fault, first_fault
+from feasible_mass.scoring.answers import judge_answer
 from feasible_mass.scoring.matching import mismatch
 
 CALL_IN_A_REPLY = "a call that is not in the form asked for"
 
 
 def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolChoice) -> Judgement:
+    if example.form:
+        return judge_answer(example, example.form, output)
     found = find_calls(output.output)
     tried = bool(found) or syntax.tries_to_call(output.output)
     calls, fault = _parsed(output, syntax, bool(found))

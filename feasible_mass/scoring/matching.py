@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from feasible_mass.records import Call, ErrorKind, Example, Json
+from feasible_mass.records import Call, ErrorKind, Example, Json, Marks
 from feasible_mass.schemas.structure import items_of, properties_of, shapes_of
 from feasible_mass.scoring.bfcl_rules import keys_unlike_answer
 from feasible_mass.scoring.marks import Place
@@ -83,6 +83,10 @@ def _differing_keys(a: Json, b: Json, schema: Any, root: Json, place: Place) -> 
         if not _equal(a.get(key, default), b.get(key, default), child, root, place.under(key)):
             keys.add(key)
     return keys
+
+
+def is_equal(a: Any, b: Any) -> bool:
+    return _equal(a, b, {}, {}, Place(Marks(), ""))
 
 
 def _equal(a: Any, b: Any, schema: Any, root: Json, place: Place) -> bool:

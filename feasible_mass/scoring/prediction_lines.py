@@ -19,7 +19,7 @@ from feasible_mass.data.responses import (
 )
 from feasible_mass.errors import InputError
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.records import FREE, Json, Output
+from feasible_mass.records import FREE, SPENT, Json, Output
 
 NO_PREDICTION = "no prediction"
 # The lists are long, so their items are not left to jsonschema.
@@ -45,6 +45,12 @@ _PREDICTION = Draft202012Validator(
         },
     }
 )
+_OURS = {
+    "earlier_outputs": Draft202012Validator({"type": "array", "items": {"type": "string"}}),
+    "spent": Draft202012Validator(
+        {"type": "object", "required": list(SPENT), "additionalProperties": {"type": "number"}}
+    ),
+}
 _SHAPE = (
     'Write {"id", "calls": [{"name", "arguments"}]}, {"id", "output": "text"}, or '
     '{"id", "response": an API\'s response}.'
@@ -106,7 +112,9 @@ def _without_foreign_keys(record: Json) -> Json:
         fitting = set()
     elif top % steps or "top_log_p" not in fitting:
         fitting &= {"tokens", "log_p"}
-    return {key: value for key, value in record.items() if key not in keys or key in fitting}
+    foreign = {key for key in record.keys() & _OURS if not _OURS[key].is_valid(record[key])}
+    foreign |= set(keys) - fitting
+    return {key: value for key, value in record.items() if key not in foreign}
 
 
 def _check_lists(record: Json) -> None:

@@ -7,6 +7,7 @@ from feasible_mass.records import CONSTRAINED, FREE, Json, Sample
 from feasible_mass.scoring.cells import summarise_cell
 from feasible_mass.scoring.contrasts import TwoByTwo, grammar_effect
 from feasible_mass.scoring.evaluation_set import EvaluationSet
+from feasible_mass.scoring.strategies import strategy_contrasts
 from feasible_mass.scoring.verdict import verdict
 
 FORMAT_VERSION = 1
@@ -22,6 +23,7 @@ class ScoredSet:
 def build_results(scored_sets: list[ScoredSet], provenance: Json) -> Json:
     results: Json = {"format_version": FORMAT_VERSION, **provenance}
     results |= {key: [] for key in ("data", "cells", "gains", "interaction", "verdicts")}
+    results["strategies"] = []
     for scored in scored_sets:
         _add_set(results, scored)
     return results
@@ -54,6 +56,12 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
     results["cells"] += cells.values()
 
     baseline, *others = dict.fromkeys(model for model, _ in samples)
+    for model in (baseline, *others):
+        own = {decoding: cell for (name, decoding), cell in samples.items() if name == model}
+        if own.keys() - {FREE, CONSTRAINED}:
+            label = {"data": scored.data.name, "model": model}
+            found = strategy_contrasts(own, rules.tool_choice == "auto")
+            results["strategies"] += [label | contrast for contrast in found]
     for model in others:
         keys = [(name, decoding) for name in (baseline, model) for decoding in (FREE, CONSTRAINED)]
         if not all(referenced.get(key) for key in keys):

@@ -14,7 +14,8 @@ from feasible_mass.errors import notice
 from feasible_mass.formats.adapter_settings import ADAPTER_FILE, SETTINGS_FILE, resolved_config
 from feasible_mass.records import Json
 from feasible_mass.report.draw import escaped, markdown
-from feasible_mass.report.tables import Section, contrasts_table, rates_table, settings_line
+from feasible_mass.report.table import Section
+from feasible_mass.report.tables import contrasts_table, rates_table, settings_line
 from feasible_mass.shipping.evidence import Evidence
 
 _USAGE = """\

@@ -14,10 +14,15 @@ from feasible_mass.data.survey import Survey
 from feasible_mass.decode import models
 from feasible_mass.decode.comparison import MIN_NEW_TOKENS
 from feasible_mass.decode.grammars import Grammars
-from feasible_mass.decode.schema_grammar import accepts, check_schemas_compile
+from feasible_mass.decode.schema_grammar import (
+    accepts,
+    check_schemas_compile,
+    ebnf_accepts,
+    form_ebnf,
+)
 from feasible_mass.errors import InputError, located, notice
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.spelling import spelled
+from feasible_mass.formats.spelling import spelled, spelled_text
 from feasible_mass.records import CallRules, Example, Json
 from feasible_mass.training.development import Development, divide
 from feasible_mass.training.objective import Objective, splits_the_loss, weights_of
@@ -76,7 +81,11 @@ class TrainingData:
             if row := self._row(example, faults):
                 check_schemas_compile([example])
                 rows.append(row)
-                grammars.append(self.call_format.grammar(example, rules) if example.calls else None)
+                grammars.append(
+                    self.call_format.grammar(example, rules)
+                    if example.has_structured_reference
+                    else None
+                )
         if not rows:
             last = self.findings[-1]
             raise InputError(
@@ -132,6 +141,11 @@ def _rules(examples: list[Example], config: Json) -> CallRules:
 
 
 def _outside_grammar(example: Example) -> Iterator[Finding]:
+    if (form := example.form) and example.has_reference:
+        text = spelled_text(example.text, form.json_schema)
+        with located(example.source):
+            if (ebnf := form_ebnf(form)) and not ebnf_accepts(ebnf, text):
+                yield Finding(example.source, example.id, "outside_grammar", text)
     for call in example.calls:
         schema = example.schemas[call.name]
         text = strict_json.dumps(spelled(call.arguments, schema))

@@ -12,7 +12,7 @@ from filelock import FileLock
 from safetensors.torch import load_file, save_file
 
 from feasible_mass.commands import main
-from feasible_mass.decode import comparison
+from feasible_mass.decode import runner
 from tests.builders import read_lines
 from tests.tiny import save_tiny
 
@@ -27,7 +27,7 @@ def compare(tiny_folder, tmp_path, monkeypatch):
 @pytest.fixture
 def decoded(monkeypatch):
     """Counts the jobs decoded. Setting `stop_after` presses Ctrl-C."""
-    real = comparison.decode
+    real = runner.decode
 
     def counting(*arguments):
         for finished in real(*arguments):
@@ -38,7 +38,7 @@ def decoded(monkeypatch):
             yield finished
 
     counting.jobs, counting.stop_after = 0, None
-    monkeypatch.setattr(comparison, "decode", counting)
+    monkeypatch.setattr(runner, "decode", counting)
     return counting
 
 

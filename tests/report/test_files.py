@@ -8,8 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from feasible_mass.report.plot import Plot, Series
+from feasible_mass.report.table import Table
 from feasible_mass.report.table_files import as_csv, as_latex
-from feasible_mass.report.tables import Table
 from tests.builders import OSLO, read_lines, record, write_lines
 from tests.report.traces import MARKUP
 

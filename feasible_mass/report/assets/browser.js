@@ -8,6 +8,7 @@ const ERRORS = {
   missing_argument: "missing argument",
   extra_argument: "extra argument",
   wrong_argument: "wrong argument",
+  wrong_answer: "wrong answer",
   no_prediction: "no prediction",
 };
 
@@ -31,6 +32,8 @@ function cellView([model, decoding], row, index, cell) {
     "div",
     { class: "cell" },
     element("h4", {}, element("span", {}, `${model}, ${decoding}`), element("span", { class: error ? "wrong" : "right" }, outcome)),
+    cell.earlier?.length > 0 &&
+      element("details", { class: "note" }, element("summary", {}, "Written before"), cell.earlier.map((text) => element("pre", {}, text))),
     shadedOutput(cell),
     facts.length > 0 && element("p", { class: "note" }, facts.join(" · ")),
     cell.problem && element("p", { class: "note" }, cell.problem),

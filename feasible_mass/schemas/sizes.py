@@ -1,4 +1,4 @@
-"""Refuses grammars that xgrammar would compile for minutes, which no request could interrupt."""
+"""Refuses grammars that xgrammar would compile for minutes."""
 
 import re
 from math import inf

@@ -4,7 +4,7 @@ import re
 import sys
 from math import inf
 
-from feasible_mass.explore.expressions import Expression, RuleName, Rules, Text
+from feasible_mass.schemas.expressions import Expression, RuleName, Rules, Text
 from feasible_mass.schemas.patterns import ANY_CHARACTER, Chain, Chars, Choice, Repeat, without
 
 _LEXEME = re.compile(
@@ -18,7 +18,7 @@ _COUNTS = {"*": (0, inf), "+": (1, inf), "?": (0, 1)}
 
 
 def read_ebnf(text: str) -> Rules:
-    """For a grammar that compiles. Raises ValueError for what is not plain EBNF, such as macros."""
+    """Raises ValueError for what is not plain EBNF, such as macros."""
     lexemes = [each for each in _LEXEME.findall(text) if not each.startswith("#")]
     lexemes.reverse()
     rules = {}

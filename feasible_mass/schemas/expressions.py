@@ -1,4 +1,4 @@
-"""What a state graph is drawn from: a pattern's tree, with text, rules and boxes added."""
+"""A grammar as a tree: a pattern's tree, with text, rules and boxes added."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,0 +1,86 @@
+"""Is there a critical Z? The grammar swaps ever more delimiters, unannounced or announced."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from feasible_mass.decode.cells import Task
+from feasible_mass.decode.runner import Runner
+from feasible_mass.errors import InputError
+from feasible_mass.records import CONSTRAINED, CallRules, Json, Sample
+from feasible_mass.report.plot import Plot, Series
+from feasible_mass.report.table import Table, number_text, rate_text
+from feasible_mass.scoring.cells import summarise_cell
+from feasible_mass.study.answer import Answer, rate_series
+from feasible_mass.study.lab import Lab
+from feasible_mass.study.odd_delimiters import Dosed, restored
+from feasible_mass.study.threshold import threshold_table, threshold_test
+
+DOSES = np.linspace(0, 1, 9)
+_ARMS = {"unannounced": False, "announced": True}
+
+
+def run(lab: Lab) -> Answer:
+    if other := next((each for each in lab.data.examples if len(each.calls) != 1), None):
+        raise InputError(f"{other.source}: its reference is not one call. Use single calls only.")
+    (name,), runner = lab.sources, lab.runner()
+    tasks = [replace(task, rules=CallRules("required", False)) for task in lab.tasks(runner)]
+    lengths = np.array([len(task.job.reference) for task in tasks])
+    arms: Json = {}
+    for arm, announced in _ARMS.items():
+        by_dose = _samples(lab, runner, name, tasks, announced)
+        outcomes = np.array([[s.judgement.accurate for s in cell] for cell in by_dose], float).T
+        clusters = [task.example.cluster for task in tasks]
+        arms[arm] = {
+            "cells": [summarise_cell(cell, replies_allowed=False) for cell in by_dose],
+            "test": threshold_test(DOSES, outcomes, lengths > np.median(lengths), clusters),
+        }
+
+    labels = [f"{100 * dose:.0f}" for dose in DOSES]
+    rows = [
+        [label, *(text for arm in arms.values() for text in _figures(arm["cells"][at]))]
+        for at, label in enumerate(labels)
+    ]
+    header = [title for arm in arms for title in (f"{arm.capitalize()}: accurate %", "tax", "Z")]
+    rates = [rate_series(arm, n, each["cells"]) for n, (arm, each) in enumerate(arms.items())]
+    taxes = [Series(a, n, [c["tax"] for c in e["cells"]]) for n, (a, e) in enumerate(arms.items())]
+    across = "Delimiters swapped, %"
+    return Answer(
+        {"doses": DOSES.tolist(), "arms": arms},
+        [
+            Table(["Swapped %", *header], rows),
+            threshold_table({arm: each["test"] for arm, each in arms.items()}),
+        ],
+        {
+            "dose": Plot("Accuracy by dose", rates, across, "Accuracy, %").lines_over(labels),
+            "dose-tax": Plot("The tax by dose", taxes, across, "Tax, nats").lines_over(labels),
+        },
+    )
+
+
+def _samples(
+    lab: Lab, runner: Runner, name: str, tasks: list[Task], announced: bool
+) -> list[list[Sample]]:
+    """All doses go in one batch, where an example's prompt is computed once."""
+    by_dose = [[_dosed(task, dose, announced) for task in tasks] for dose in DOSES]
+    runner.check_fit(every := [task for own in by_dose for task in own])
+    decoded = runner.decoded(name, every, lab.progress, "announced" * announced)
+
+    def sample(task: Task) -> Sample:
+        output = task.output(name, CONSTRAINED, decoded[task.key])
+        return task.judged(replace(output, output=restored(output.output)))
+
+    return [list(map(sample, own)) for own in by_dose]
+
+
+def _dosed(task: Task, dose: float, announced: bool) -> Task:
+    dosed = Dosed(task.example, task.call_format.syntax, dose)
+    *earlier, last = task.example.messages
+    if announced:
+        last = last | {"content": f"{last['content']}\n\n{dosed.announcement()}"}
+    example = replace(task.example, messages=[*earlier, last])
+    return replace(task, example=example, grammar=dosed.grammar(), only=CONSTRAINED)
+
+
+def _figures(cell: Json) -> list[str]:
+    return [rate_text(cell, "accuracy"), number_text(cell["tax"]), number_text(cell["mean_z"])]

@@ -1,0 +1,107 @@
+"""The test for a threshold: a change point must beat a smooth curve, and sharpen with length."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
+
+from feasible_mass.records import Json
+from feasible_mass.report.table import Table, estimate_text
+from feasible_mass.scoring.intervals import Floats, mean_with_interval
+
+_FOLDS, _RESAMPLES = 5, 1000
+_SMOOTH_DEGREE = 4  # five parameters, as two lines and the place where they part have
+_ROUNDING = 1e-9
+
+
+def threshold_test(
+    doses: Floats, outcomes: Floats, is_long: NDArray[np.bool_], clusters: Sequence[str]
+) -> Json:
+    """`outcomes` are `(examples, doses)`, from 0 to 1, and should fall as the dose rises."""
+    groups = np.unique(clusters, return_inverse=True)[1]
+    gain = _held_out_gain(doses, outcomes, groups % _FOLDS, clusters)
+    sharpening = _sharpening(doses, outcomes, is_long, groups)
+    return {
+        "change_point": _two_lines(doses, outcomes.mean(0))[1],
+        "gain": gain,
+        "sharpening": sharpening,
+        "threshold": all(each and each["low"] > _ROUNDING for each in (gain, sharpening)),
+    }
+
+
+def threshold_table(tests: dict[str, Json]) -> Table:
+    rows = [
+        [
+            *(name, f"{test['change_point']:.2f}", estimate_text(test["gain"], 1000, "+.1f")),
+            *(estimate_text(test["sharpening"]), "yes" if test["threshold"] else "no"),
+        ]
+        for name, test in tests.items()
+    ]
+    return Table(["Test", "Best change point", "Its gain, x1000", "Sharpening", "Threshold"], rows)
+
+
+def _held_out_gain(
+    doses: Floats, outcomes: Floats, folds: NDArray[np.intp], clusters: Sequence[str]
+) -> Json | None:
+    """How much lower the change point's squared error is, on examples that neither fit has seen."""
+    if not folds.any():
+        return None
+    gains = np.empty(len(outcomes))
+    for fold in set(folds):
+        held, means = folds == fold, outcomes[folds != fold].mean(0)
+        fits = _polynomial(doses, means, _SMOOTH_DEGREE), _two_lines(doses, means)[0]
+        smooth, broken = (((outcomes[held] - fit) ** 2).mean(1) for fit in fits)
+        gains[held] = smooth - broken
+    return asdict(mean_with_interval(gains, clusters, -1, 1, flip_size=0))
+
+
+def _polynomial(doses: Floats, means: Floats, degree: int) -> Floats:
+    return np.polyval(np.polyfit(doses, means, degree), doses).astype(float)
+
+
+def _two_lines(doses: Floats, means: Floats) -> tuple[Floats, float]:
+    """The best fit that may jump and turn at one place, and that place."""
+    fits = {
+        float(doses[at - 1 : at + 1].mean()): np.concatenate(
+            [_polynomial(doses[side], means[side], 1) for side in (slice(at), slice(at, None))]
+        )
+        for at in range(2, len(doses) - 1)
+    }
+    place = min(fits, key=lambda each: ((fits[each] - means) ** 2).sum())
+    return fits[place], place
+
+
+def _sharpening(
+    doses: Floats, outcomes: Floats, is_long: NDArray[np.bool_], groups: NDArray[np.intp]
+) -> Json | None:
+    """The width of the short outputs' fall, less the long ones'. Clusters are resampled."""
+
+    def difference(weights: Floats) -> float:
+        sides = [weights * ~is_long, weights * is_long]
+        if not all(side.any() for side in sides):
+            return np.nan
+        short, long = (_relative_width(doses, side @ outcomes / side.sum()) for side in sides)
+        return short - long
+
+    count = groups.max() + 1
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    resampled = np.array([difference(draw[groups]) for draw in draws])
+    estimate = difference(np.ones(len(outcomes)))
+    if np.isnan(estimate) or np.isnan(resampled).mean() > 0.025:
+        return None
+    low, high = np.nanquantile(resampled, (0.025, 0.975))
+    return {"estimate": estimate, "low": float(low), "high": float(high)}
+
+
+def _relative_width(doses: Floats, means: Floats) -> float:
+    """From a quarter of the fall to three quarters, over the dose at half of it.
+
+    Independent risks also make long outputs fail sooner, but they leave this ratio as it is.
+    """
+    falling = isotonic_regression(means, increasing=False).x
+    if (fall := falling[0] - falling[-1]) < _ROUNDING:
+        return np.nan
+    first, half, third = np.interp((0.25, 0.5, 0.75), (falling[0] - falling) / fall, doses)
+    return float((third - first) / half)
