@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
 from feasible_mass.records import Json
-from feasible_mass.report.table import Table, estimate_text
+from feasible_mass.report.table import Table, estimate_text, number_text
 from feasible_mass.scoring.intervals import Floats, mean_with_interval
 
 _FOLDS, _RESAMPLES = 5, 1000
@@ -19,12 +20,16 @@ _ROUNDING = 1e-9
 def threshold_test(
     doses: Floats, outcomes: Floats, is_long: NDArray[np.bool_], clusters: Sequence[str]
 ) -> Json:
-    """`outcomes` are `(examples, doses)`, from 0 to 1, and should fall as the dose rises."""
+    """`outcomes` are `(examples, doses)`, from 0 to 1, and should fall as the dose rises.
+
+    The doses are evenly spaced.
+    """
     groups = np.unique(clusters, return_inverse=True)[1]
-    gain = _held_out_gain(doses, outcomes, groups % _FOLDS, clusters)
+    long = outcomes[is_long]  # pooled with the short ones, a threshold would be smeared
+    gain = _held_out_gain(doses, long, list(compress(clusters, is_long)))
     sharpening = _sharpening(doses, outcomes, is_long, groups)
     return {
-        "change_point": _two_lines(doses, outcomes.mean(0))[1],
+        "change_point": _two_lines(doses, long.mean(0))[1] if gain else None,
         "gain": gain,
         "sharpening": sharpening,
         "threshold": all(each and each["low"] > _ROUNDING for each in (gain, sharpening)),
@@ -34,7 +39,7 @@ def threshold_test(
 def threshold_table(tests: dict[str, Json]) -> Table:
     rows = [
         [
-            *(name, f"{test['change_point']:.2f}", estimate_text(test["gain"], 1000, "+.1f")),
+            *(name, number_text(test["change_point"]), estimate_text(test["gain"], 1000, "+.1f")),
             *(estimate_text(test["sharpening"]), "yes" if test["threshold"] else "no"),
         ]
         for name, test in tests.items()
@@ -42,35 +47,36 @@ def threshold_table(tests: dict[str, Json]) -> Table:
     return Table(["Test", "Best change point", "Its gain, x1000", "Sharpening", "Threshold"], rows)
 
 
-def _held_out_gain(
-    doses: Floats, outcomes: Floats, folds: NDArray[np.intp], clusters: Sequence[str]
-) -> Json | None:
+def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> Json | None:
     """How much lower the change point's squared error is, on examples that neither fit has seen."""
+    folds = np.unique(clusters, return_inverse=True)[1] % _FOLDS
     if not folds.any():
         return None
     gains = np.empty(len(outcomes))
     for fold in set(folds):
         held, means = folds == fold, outcomes[folds != fold].mean(0)
-        fits = _polynomial(doses, means, _SMOOTH_DEGREE), _two_lines(doses, means)[0]
+        fits = _fit(np.vander(doses, _SMOOTH_DEGREE + 1), means), _two_lines(doses, means)[0]
         smooth, broken = (((outcomes[held] - fit) ** 2).mean(1) for fit in fits)
         gains[held] = smooth - broken
     return asdict(mean_with_interval(gains, clusters, -1, 1, flip_size=0))
 
 
-def _polynomial(doses: Floats, means: Floats, degree: int) -> Floats:
-    return np.polyval(np.polyfit(doses, means, degree), doses).astype(float)
-
-
 def _two_lines(doses: Floats, means: Floats) -> tuple[Floats, float]:
-    """The best fit that may jump and turn at one place, and that place."""
-    fits = {
-        float(doses[at - 1 : at + 1].mean()): np.concatenate(
-            [_polynomial(doses[side], means[side], 1) for side in (slice(at), slice(at, None))]
-        )
-        for at in range(2, len(doses) - 1)
-    }
-    place = min(fits, key=lambda each: ((fits[each] - means) ** 2).sum())
-    return fits[place], place
+    """The best fit that may jump and turn at one place, and that place.
+
+    The jump takes as long as from one dose to the next, so a dose may lie on its way.
+    """
+    step, fits = doses[1] - doses[0], {}
+    for place in np.arange(doses[1] + step / 2, doses[-2] - step / 2 + _ROUNDING, step / 10):
+        after = np.clip((doses - place) / step + 0.5, 0, 1)
+        terms = [side * doses**power for side in (1 - after, after) for power in (0, 1)]
+        fits[float(place)] = _fit(np.transpose(terms), means)
+    best = min(fits, key=lambda each: ((fits[each] - means) ** 2).sum())
+    return fits[best], best
+
+
+def _fit(terms: Floats, means: Floats) -> Floats:
+    return terms @ np.linalg.lstsq(terms, means)[0]
 
 
 def _sharpening(

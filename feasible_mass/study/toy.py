@@ -15,6 +15,7 @@ from feasible_mass.study.threshold import threshold_test
 VOCABULARY, LONG, SHORT, RUNS = 1000, 50, 12, 100
 FRACTIONS = np.linspace(0.1, 0.9, 9)  # of the tokens that are masked
 _MEMORY = 0.2  # the weight of the latest step in the running share of forbidden mass
+_NEUTRAL = 0.3  # that share, where feedback has no effect. It puts the fold in mid-range
 _KNEE_RANGES, _KNEE_POINTS, _KNEE_RUNS = (0.99, 0.999), 120, 20
 
 
@@ -35,7 +36,7 @@ class Toy:
             allowed[np.arange(runs), rng.integers(VOCABULARY, size=runs)] |= ~allowed.any(1)
             weights = np.exp(zipf + pulls[previous])
             kept = np.cumsum(weights * allowed, axis=1)
-            lost = (weights * ~allowed).sum(1) * np.exp(self.feedback * (recent - 0.5))
+            lost = (weights * ~allowed).sum(1) * np.exp(self.feedback * (recent - _NEUTRAL))
             steps.append(z := kept[:, -1] / (kept[:, -1] + lost))
             recent += _MEMORY * (1 - z - recent)
             previous = (kept < rng.random((runs, 1)) * kept[:, -1:]).sum(1)
@@ -46,13 +47,13 @@ TOYS = {"independent": Toy(), "coupled": Toy(coupling=0.3), "feedback": Toy(0.3,
 
 
 def mean_field(feedback: float, fractions: Floats, start: float) -> Floats:
-    """Where x -> sigmoid(logit(f) + g (x - 1/2)) settles, for the forbidden mass x.
+    """Where x -> sigmoid(logit(f) + g (x - 0.3)) settles, for the forbidden mass x.
 
     Above g = 4 the map folds: where it settles then depends on where it starts.
     """
     mass = np.full(len(fractions), start)
     for _ in range(2000):
-        mass = expit(logit(fractions) + feedback * (mass - 0.5))
+        mass = expit(logit(fractions) + feedback * (mass - _NEUTRAL))
     return mass
 
 

@@ -37,6 +37,8 @@ def test_samples_follow_the_tempered_distribution_and_z_does_not():
     )
     for each, unmasked, masked in zip(decoded, free, taken, strict=True):
         assert unmasked not in allowed or unmasked == masked
-        assert each.constrained.log_z == pytest.approx([float(log_p[allowed].logsumexp(0))], abs=1e-4)
+        assert each.constrained.log_z == pytest.approx(
+            [float(log_p[allowed].logsumexp(0))], abs=1e-4
+        )
         assert each.free.log_p == pytest.approx([float(log_p[unmasked])], abs=1e-4)
         assert each.constrained.log_p == pytest.approx([float(log_p[masked])], abs=1e-4)

@@ -30,10 +30,10 @@ def test_under_random_masks_mean_z_is_the_share_left(coupling):
 
 
 def test_the_map_has_two_fixed_points_only_above_a_gain_of_four():
+    fractions = np.linspace(0.01, 0.99, 981)
+
     def gap(gain):
-        return (
-            toy.mean_field(gain, toy.FRACTIONS, 1) - toy.mean_field(gain, toy.FRACTIONS, 0)
-        ).max()
+        return (toy.mean_field(gain, fractions, 1) - toy.mean_field(gain, fractions, 0)).max()
 
     assert gap(3.8) < 1e-6 and gap(4.2) > 0.1
 
