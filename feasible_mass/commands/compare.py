@@ -6,7 +6,7 @@ from pathlib import Path
 from feasible_mass import processes
 from feasible_mass.commands import decoding_flags, gate_flags, shared
 from feasible_mass.config import DEFAULT_CONFIG, about
-from feasible_mass.errors import InputError
+from feasible_mass.errors import InputError, notice
 from feasible_mass.records import CONSTRAINED, FREE, MASKED_DECODINGS
 
 _DECODING_KEYS = ("tool_choice", "parallel_tool_calls", "max_new_tokens")
@@ -53,6 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     from feasible_mass.decode.runner import Runner
     from feasible_mass.report.progress import check_can_start, default_folder, in_progress
     from feasible_mass.report.run_folder import report_run
+    from feasible_mass.report.tables import prompt_note
     from feasible_mass.scoring.evaluation_set import load_evaluation_sets
     from feasible_mass.training.recipe import read_recipe
 
@@ -67,8 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     options = ["--config", arguments.config, *arguments.config_flags]
     names, plan = arguments.models, decoding_flags.plan_of(arguments, config)
-    formatter = [plan.formatter] if plan.formatter and plan.formatter not in names else []
-    sources = find_models(names + formatter, config, options)
+    sources = find_models(names, config, options)
     sets = load_evaluation_sets(
         files,
         config["tool_choice"],
@@ -79,7 +79,10 @@ def run(arguments: argparse.Namespace) -> int:
         shared.marks_of(arguments, config),
     )
     runner = Runner(sources, config)
-    comparison = Comparison(runner, names, sets, plan)
+    formatter = None
+    if plan.formatter and plan.formatter not in names:
+        formatter = Runner(find_models([plan.formatter], config, options), config)
+    comparison = Comparison(runner, sets, plan, formatter)
     if processes.rank() > 0:
         comparison.assist()
         return 0
@@ -87,6 +90,10 @@ def run(arguments: argparse.Namespace) -> int:
     cells = {(name, each): each in MASKED_DECODINGS for name in names for each in decodings}
     gate = gate_flags.gate_of(arguments, sets, cells)
     provenance = {"command": "compare", **runner.provenance()}
+    if formatter:
+        (provenance["formatter"],) = formatter.provenance()["models"]
+    for note in prompt_note(provenance["models"]):
+        notice(note)
     provenance["settings"] = {"limit": arguments.limit} | {
         key: config[key] for key in ("seed", *_BATCH_KEYS)
     }

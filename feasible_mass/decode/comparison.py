@@ -22,18 +22,21 @@ class Comparison:
     """Everything that can fail without weights fails before the first model loads."""
 
     def __init__(
-        self, runner: Runner, names: list[str], sets: list[EvaluationSet], plan: Plan
+        self, runner: Runner, sets: list[EvaluationSet], plan: Plan, formatter: Runner | None = None
     ) -> None:
-        self._runner, self._names, self._sets, self._plan = runner, names, sets, plan
+        """`formatter` runs the plan's, where that is not among the models compared."""
+        self._runner, self._sets, self._plan = runner, sets, plan
+        self._formatter = formatter or runner
         self._tasks = {data.name: checked_tasks(runner, data, plan) for data in sets}
         self._strategies = {
-            data.name: Strategies(runner, self._tasks[data.name], data, plan) for data in sets
+            data.name: Strategies(runner, self._formatter, self._tasks[data.name], data, plan)
+            for data in sets
         }
 
     def run(self, progress: Progress) -> list[ScoredSet]:
         """In the first process, or the only one."""
         samples: dict[str, list[Sample]] = {data.name: [] for data in self._sets}
-        for name in self._names:
+        for name in self._runner.sources:
             for data, outputs in self._cells(name, progress):
                 samples[data] += map(Task.judged, self._tasks[data], outputs)
         self._runner.unload()
@@ -41,13 +44,13 @@ class Comparison:
 
     def assist(self) -> None:
         """In each of the other processes."""
-        for name in self._names:
+        for name in self._runner.sources:
             self._runner.assist(name, self._all_tasks)
 
     def settings(self) -> Json:
         """All that the outputs depend on. The batch's size is not among it."""
         return {
-            "models": self._runner.weights,
+            "models": self._runner.weights | self._formatter.weights,
             "data": {data.name: data.description()["sha256"] for data in self._sets},
             "tool_choice": [data.rules.tool_choice for data in self._sets],
             "parallel_tool_calls": [data.rules.parallel_tool_calls for data in self._sets],

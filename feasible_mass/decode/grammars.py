@@ -39,10 +39,13 @@ class Grammars:
         if (key := strict_json.dumps(grammar)) not in self._compiled:
             held = sum(each.memory_size_bytes for each in self._compiled.values())
             if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
-                self._compiled.clear()
-                self._compiler.clear_cache()
+                self.forget()
             self._compiled[key] = self._compiler.compile_structural_tag(structural_tag(grammar))
         return self._compiled[key]
+
+    def forget(self) -> None:
+        self._compiled.clear()
+        self._compiler.clear_cache()
 
     def matcher(self, grammar: Json) -> xgrammar.GrammarMatcher:
         return xgrammar.GrammarMatcher(self.compiled(grammar))

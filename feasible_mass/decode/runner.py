@@ -16,7 +16,7 @@ from feasible_mass.decode.engines import engine_maker
 from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.greedy import Engine, decode
 from feasible_mass.decode.team import Team
-from feasible_mass.errors import InputError, notice
+from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import is_short
 from feasible_mass.records import Decoded, Json
@@ -58,12 +58,21 @@ class Runner:
             "versions": {"decoder": DECODER_VERSION} | {name: version(name) for name in LIBRARIES},
         }
 
+    @cached_property
+    def disadvantaged(self) -> list[str]:
+        """The models that get a short prompt which is not their own."""
+        if not is_short(self.format.tokenizer.chat_template):
+            return []
+        own = {name: models.load_call_format(source) for name, source in self.sources.items()}
+        return [name for name in own if not is_short(own[name].tokenizer.chat_template)]
+
     def provenance(self) -> Json:
         return {
             "models": [
                 {"name": name, "base": s.base, "revision": s.commit}
                 | {"adapter": s.adapter, "adapter_sha256": s.adapter_sha256}
                 | {"quantization": s.quantization and asdict(s.quantization)}
+                | ({"untrained_on_the_prompt": True} if name in self.disadvantaged else {})
                 for name, s in self.sources.items()
             ],
             "call_format": self.format.settings()
@@ -145,6 +154,8 @@ class Runner:
             self._loaded[name] = engine_maker(model)
         limits = self._config["decode_batch_size"], self._config["decode_batch_tokens"]
         engine = self._loaded[name](*limits)
+        if tasks[0].only:  # it is timed, so it must not profit from an earlier strategy
+            self.grammars(source.vocab_size).forget()
         for job, decoded in decode(keys, engine, self.grammars(source.vocab_size)):
             yield as_line(keys[job], decoded)
 
@@ -167,12 +178,5 @@ def shared_format(sources: dict[str, models.ModelSource]) -> CallFormat:
                 f"{ranked[0]} and {name} differ in their tokenizer or chat template, so they "
                 "cannot share one prompt. Compare each with its own base, in separate runs."
             )
-    short = [name for name in ranked if is_short(formats[name].tokenizer.chat_template)]
-    if short and (others := [name for name in ranked if name not in short]):
-        owner, other = (ranked[0], others[0] if ranked[0] in short else short[0])
-        notice(
-            f"{other} gets the prompt of {owner}, and only one of them was trained with "
-            f"`short_prompt`. That may weaken {other}: for its own figures, compare it alone."
-        )
     stop_ids = dict.fromkeys(token for each in formats.values() for token in each.stop_ids)
     return replace(shared, stop_ids=tuple(stop_ids))

@@ -15,13 +15,13 @@ from feasible_mass.scoring.evaluation_set import EvaluationSet
 def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
     """From the shorter half of those that suit the file. They are the same for all its examples."""
     asked = {text for example in data.eligible for text in user_texts(example)}
-    forms = [example.form for example in data.examples]
+    form = data.examples[0].form
     fitting = [
         each
         for each in pool
         if each.has_structured_reference
         and [m["role"] for m in each.messages if m["role"] != "system"] == ["user"]
-        and each.form in forms
+        and bool(each.form) == bool(form)
         and data.rules.allow(each)
         and asked.isdisjoint(user_texts(each))
         and not reference_problem(each)
@@ -32,20 +32,28 @@ def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> li
             "need one user turn, a valid reference of the same kind, and a query that is not "
             "evaluated. Pass others as --shots_from, or lower --shots."
         )
-    fitting.sort(key=lambda each: len(strict_json.dumps(_turns(each, {}))))
+    if len(alike := [each for each in fitting if each.form == form]) >= count:
+        fitting = alike
+    fitting.sort(key=lambda each: len(strict_json.dumps(_turns(each, data.examples[0]))))
     return random.Random(0).sample(fitting[: max(count, len(fitting) // 2)], count)
 
 
 def with_shots(example: Example, shots: list[Example]) -> Example:
     start = int(example.messages[0]["role"] == "system")
-    turns = [turn for shot in shots for turn in _turns(shot, example.schemas)]
+    turns = [turn for shot in shots for turn in _turns(shot, example)]
     return replace(example, messages=example.messages[:start] + turns + example.messages[start:])
 
 
-def _turns(shot: Example, offered: dict[str, Json]) -> list[Json]:
-    """A tool that only the shot has stands in the shot's own turn."""
-    unknown = {call.name for call in shot.calls} - offered.keys()
-    tools = [tool["function"] for tool in shot.tools if tool["function"]["name"] in unknown]
-    lines = [f"For this request only, use the tool {strict_json.dumps(tool)}" for tool in tools]
-    request = {"role": "user", "content": "\n".join([*lines, shot.messages[-1]["content"]])}
+def _turns(shot: Example, example: Example) -> list[Json]:
+    """A tool or a system message that only the shot has stands in the shot's own turn."""
+    called = {call.name for call in shot.calls}
+    tools = [t["function"] for t in shot.tools if t not in example.tools]
+    lines = [
+        f"For this request only, use the tool {strict_json.dumps(tool)}"
+        for tool in tools
+        if tool["name"] in called
+    ]
+    *system, last = shot.messages
+    lines += [message["content"] for message in system if message not in example.messages]
+    request = {"role": "user", "content": "\n".join([*lines, last["content"]])}
     return [request, assistant_turn(shot.calls, "" if shot.calls else shot.text)]

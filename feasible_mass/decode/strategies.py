@@ -9,6 +9,7 @@ from feasible_mass.decode import follow_ups
 from feasible_mass.decode.cells import Task
 from feasible_mass.decode.runner import Runner
 from feasible_mass.decode.shots import choose_shots, with_shots
+from feasible_mass.errors import InputError
 from feasible_mass.records import CONSTRAINED, FREE, Example, Json, Output
 from feasible_mass.report.progress import Progress
 from feasible_mass.scoring.evaluation_set import EvaluationSet
@@ -52,8 +53,10 @@ Decode = Callable[..., list[Output]]  # `Strategies._decode`, from its tasks on
 class Strategies:
     """For one data file."""
 
-    def __init__(self, runner: Runner, tasks: list[Task], data: EvaluationSet, plan: Plan) -> None:
-        self._runner, self._tasks, self._plan = runner, tasks, plan
+    def __init__(
+        self, runner: Runner, formatter: Runner, tasks: list[Task], data: EvaluationSet, plan: Plan
+    ) -> None:
+        self._runner, self._formatter, self._tasks, self._plan = runner, formatter, tasks, plan
         self._shots = choose_shots(plan.shots_from, data, plan.shots) if plan.shows_shots else []
         self._with_shots = [
             replace(task, example=with_shots(task.example, self._shots))
@@ -61,8 +64,15 @@ class Strategies:
             if self._shots
         ]
         runner.check_fit(self._with_shots)
+        call_format = replace(formatter.format, bounded_whitespace=plan.whitespace == "bounded")
+        self._to_format = [replace(task, call_format=call_format) for task in tasks]
         if "dccd" in plan.decodings:
-            runner.check_fit(tasks, more=tasks[0].max_new_tokens + _MOST_FRAME_TOKENS)
+            formatter.check_fit(self._to_format, tasks[0].max_new_tokens + _MOST_FRAME_TOKENS)
+        if call_format.syntax != runner.format.syntax and not tasks[0].example.form:
+            raise InputError(
+                f"{plan.formatter} writes calls in another syntax than the models that draft. "
+                "Choose another --formatter."
+            )
 
     def settings(self) -> Json:
         return {"shot_ids": [shot.id for shot in self._shots]} if self._shots else {}
@@ -84,7 +94,12 @@ class Strategies:
         self, progress: Progress, label: str, tasks: list[Task], path: str, model: str
     ) -> list[Output]:
         tasks = [replace(task, only=path) for task in tasks]
-        decoded = self._runner.decoded(model, tasks, progress, label)
+        runner, idle = self._runner, self._formatter
+        if model not in runner.sources:
+            runner, idle = idle, runner
+        if idle is not runner:
+            idle.unload()
+        decoded = runner.decoded(model, tasks, progress, label)
         return [task.output(model, path, decoded[task.key]) for task in tasks]
 
     def _draft_then_format(self, decode: Decode, formatter: str) -> list[Output]:
@@ -95,7 +110,7 @@ class Strategies:
         drafts = list(zip(*(decode(tasks, FREE) for tasks in rounds), strict=True))
         asked = [
             _redrawn(follow_ups.with_draft(task, draft.output), "format", task.temperature)
-            for task, own in zip(self._tasks, drafts, strict=True)
+            for task, own in zip(self._to_format, drafts, strict=True)
             for draft in own
         ]
         formatted, outputs = iter(decode(asked, CONSTRAINED, model=formatter)), []

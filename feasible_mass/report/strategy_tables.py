@@ -4,7 +4,7 @@ from feasible_mass.records import Json
 from feasible_mass.report.table import Table, estimate_text, number_text, points_text, rate_text
 
 
-def costs_table(cells: list[Json]) -> list[Table | str]:
+def costs_table(cells: list[Json], data: Json) -> list[Table | str]:
     rows = [
         [
             *(cell["model"], cell["decoding"]),
@@ -17,6 +17,7 @@ def costs_table(cells: list[Json]) -> list[Table | str]:
     ]
     header = ["Model", "Strategy", "Valid %", "Accurate %", "Tax", "Read", "Written", "Seconds"]
     note = "Tokens read and written, and seconds, are for an example, with all its drafts or tries."
+    note += f" {data['formatter']} formats the drafts." if "formatter" in data else ""
     return [Table(header, rows, 2, "strategies"), note] if rows else []
 
 

@@ -27,7 +27,7 @@ _ERRORS = {
 }
 _ANSWER_ERRORS = {"no_parse": "Invalid", "cut": "Cut", "wrong_answer": "Wrong answer"}
 _OPTIONAL_SETTINGS = (
-    *("whitespace", "temperature", "sampling_seed", "drafts", "formatter", "retries", "shots"),
+    *("whitespace", "temperature", "sampling_seed", "drafts", "retries", "shots"),
 )
 _EFFECT = {"rescued": "Rescued", "broken": "Broken"}
 
@@ -46,13 +46,13 @@ def section_of(results: Json, data: Json) -> Section:
     cells = entries("cells")
     rates = rates_table(cells, _RATES | {"cut": "Cut %"}, "rates")
     parts: list[Table | str] = [settings_line(data), rates]
-    parts[1:1] = _quantization_note(results.get("models", []))
+    parts[1:1] = [*_quantization_note(models := results.get("models", [])), *prompt_note(models)]
     if data["tool_choice"] == "auto":
         parts.append(rates_table(cells, _CALL_RATES, "calls"))
     parts += [*_reference_note(cells[0]), _errors(cells, data)]
     if constrained := [c for c in cells if c["tax_n"] or c["rescued"] is not None]:
         parts += [_mass(constrained), _mass_note(constrained, data)]
-    parts += [*costs_table(cells), *gains_table(entries("strategies"))]
+    parts += [*costs_table(cells, data), *gains_table(entries("strategies"))]
     for verdict in entries("verdicts"):
         model = verdict["model"]
         interactions = entries("interaction", model=model, metric="accuracy")
@@ -82,6 +82,15 @@ def settings_line(data: Json) -> str:
 
 def _setting(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def prompt_note(models: list[Json]) -> list[str]:
+    if not any(model.get("untrained_on_the_prompt") for model in models):
+        return []
+    return [
+        "The untuned model gets the adapter's short prompt, which shows no example of a call. That "
+        "may weaken it, and so inflate the gains. For a fair baseline, compare it alone."
+    ]
 
 
 def _quantization_note(models: list[Json]) -> list[str]:

@@ -1,6 +1,7 @@
 """Judges an output that should have an answer's form."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -27,15 +28,28 @@ def judge_answer(example: Example, form: AnswerForm, output: Output) -> Judgemen
 
 def _anywhere(text: str, form: AnswerForm, expected: Any) -> Any:
     """The answer from wherever it stands. Failing that, a number is the text's last."""
-    if form.json_schema is None:
-        found = answer_in(text, form) if form.answer_pattern else NO_ANSWER
+    if form.json_schema is not None:
+        found = next((each for each in _fields(text, form) if each is not NO_ANSWER), NO_ANSWER)
+    elif form.answer_pattern:
+        found = answer_in(text, form)
     else:
-        values = (_json_at(text, start.start()) for start in re.finditer(r"[{\[]", text))
-        answers = (field_of(value, form) for value in values if value is not NO_ANSWER)
-        found = next((answer for answer in answers if answer is not NO_ANSWER), NO_ANSWER)
-    if found is NO_ANSWER and _number(expected) is not None:
-        return next(reversed(NUMBER.findall(text)), NO_ANSWER)
+        found = NO_ANSWER
+    holder = text if found is NO_ANSWER else found
+    if _number(expected) is not None and isinstance(holder, str):
+        return next(reversed(NUMBER.findall(holder)), NO_ANSWER)
     return found
+
+
+def _fields(text: str, form: AnswerForm) -> Iterator[Any]:
+    """In each whole JSON value. Then after the field's key, since JSON may be broken or cut."""
+    for start in re.finditer(r"[{\[]", text):
+        if (value := _json_at(text, start.start())) is not NO_ANSWER:
+            yield field_of(value, form)
+    if form.answer_field:
+        key = re.escape(strict_json.dumps(form.answer_field.rpartition(".")[2]))
+        for after in re.finditer(rf"{key}\s*:\s*\$?", text):
+            number = NUMBER.match(text, after.end())
+            yield number[0] if number else _json_at(text, after.end())
 
 
 def _json_at(text: str, start: int) -> Any:

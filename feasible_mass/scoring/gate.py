@@ -34,6 +34,8 @@ def gated_cell(cells: list[Cell], model: str | None, decoding: str | None) -> Ce
     """Unless told otherwise, the last model, and under the grammar if it was decoded so."""
     model = model or cells[-1].model
     own = [cell.decoding for cell in cells if cell.model == model]
+    if decoding and decoding not in own and (respelled := decoding.replace("-", "_")) in own:
+        decoding = respelled
     cell = Cell(model, decoding or (CONSTRAINED if CONSTRAINED in own or not own else own[-1]))
     if cell not in cells:
         listed = ", ".join(" ".join(each) for each in cells)

@@ -58,7 +58,7 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
     baseline, *others = dict.fromkeys(model for model, _ in samples)
     for model in (baseline, *others):
         own = {decoding: cell for (name, decoding), cell in samples.items() if name == model}
-        if own.keys() - {FREE, CONSTRAINED}:
+        if own.keys() - {FREE, CONSTRAINED} or "decodings" in scored.settings:
             label = {"data": scored.data.name, "model": model}
             found = strategy_contrasts(own, rules.tool_choice == "auto")
             results["strategies"] += [label | contrast for contrast in found]

@@ -15,7 +15,7 @@ from feasible_mass.formats.adapter_settings import ADAPTER_FILE, SETTINGS_FILE, 
 from feasible_mass.records import Json
 from feasible_mass.report.draw import escaped, markdown
 from feasible_mass.report.table import Section
-from feasible_mass.report.tables import contrasts_table, rates_table, settings_line
+from feasible_mass.report.tables import contrasts_table, prompt_note, rates_table, settings_line
 from feasible_mass.shipping.evidence import Evidence
 
 _USAGE = """\
@@ -37,10 +37,12 @@ prompt = tokenizer.apply_chat_template(
 output = model.generate(**prompt, max_new_tokens=64, do_sample=False{stop})
 print(tokenizer.decode(output[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True))
 ```"""
+_SETTINGS = ("n", "tool_choice", "parallel_tool_calls", "whitespace", "temperature")
 _ABOUT_TABLES = (
-    "Decoding is greedy: free, or constrained by a grammar of the tools. An accurate output is "
-    "valid and matches the reference. The tax is the sum of −log Z over an output, in nats, where "
-    "Z is the probability that the model leaves on the tokens that the grammar allows."
+    "Decoding is greedy, unless a temperature is named. A constrained output follows a grammar of "
+    "the tools. An accurate one is valid and matches the reference. The tax is the sum of −log Z "
+    "over an output, in nats, where Z is the probability that the model leaves on the tokens that "
+    "the grammar allows."
 )
 
 
@@ -124,6 +126,7 @@ def _sections(evidence: Evidence) -> list[Section]:
             data["name"],
             [settings_line(data), replace(rates, header=[*rates.header, "Tax"], rows=rows)],
         )
+        section.parts[1:1] = prompt_note(evidence.bases)
         if data["source"] in evidence.trained_on:
             section.parts.insert(0, "The adapter was trained on this file.")
         for verdict in _entries(evidence, "verdicts", data):
@@ -152,9 +155,7 @@ def _index(evidence: Evidence) -> Iterator[EvalResult]:
                         task_name="Tool calling",
                         dataset_type=cached_hub_id(data["source"]) or data["name"],
                         dataset_name=data["name"],
-                        dataset_args={
-                            k: data[k] for k in ("n", "tool_choice", "parallel_tool_calls")
-                        },
+                        dataset_args={key: data[key] for key in _SETTINGS if key in data},
                         metric_type=metric,
                         metric_name=f"{metric}, {cell['decoding']}{label}",
                         metric_config=cell["decoding"],

@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 from feasible_mass.errors import InputError
 from feasible_mass.mass.geometry import fisher_rao, masked, path_length
 from feasible_mass.report.table import Table, estimate_text
+from feasible_mass.report.tables import prompt_note
 from feasible_mass.study.answer import Answer
 from feasible_mass.study.lab import Lab, Reader, mean_of
 from feasible_mass.study.simplex import Move, simplex_figure
@@ -73,8 +74,11 @@ def run(lab: Lab) -> Answer:
         f"Sums over the steps of a reference, for the {len(measured)} that the grammar accepts. "
         "One step can add at most π. A path leads from each step's distribution to the next."
     )
+    caveat = prompt_note(runner.provenance()["models"])
     figures = {"simplex": simplex_figure(moves, list(lab.sources))}
-    return Answer({"distances": means}, [Table(["Fisher-Rao", "Distance"], rows), note], figures)
+    return Answer(
+        {"distances": means}, [*caveat, Table(["Fisher-Rao", "Distance"], rows), note], figures
+    )
 
 
 def _distances(base: Steps, tuned: Steps) -> dict[str, float]:

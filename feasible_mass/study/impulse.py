@@ -5,8 +5,9 @@ The text stays the same, so each later step pairs with the same step of the undi
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -17,7 +18,7 @@ from feasible_mass.mass.reference import log_mass
 from feasible_mass.records import CONSTRAINED, Json
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Table, estimate_text
-from feasible_mass.scoring.intervals import wilson
+from feasible_mass.scoring.intervals import mean_with_interval
 from feasible_mass.study.answer import Answer, estimate_series
 from feasible_mass.study.lab import Lab, Reader, mean_of
 
@@ -119,12 +120,11 @@ def _summary(name: str, responses: list[Response]) -> Json:
             "examples, or raise --max_new_tokens."
         )
     clusters = [each.cluster for each in responses]
-    changed = sum(each.changes_the_output for each in responses)
-    low, high = wilson(changed, n)
+    changed = np.array([each.changes_the_output for each in responses], float)
     return {
         "surprise": mean_of([each.surprise for each in responses], clusters),
         "by_lag": [mean_of([r.extra_tax[lag] for r in responses], clusters) for lag in range(LAGS)],
         "early": mean_of([sum(each.extra_tax[:LAGS]) for each in responses], clusters),
         "late": mean_of([sum(each.extra_tax[LAGS:]) for each in responses], clusters),
-        "changed": {"estimate": changed / n, "low": low, "high": high},
+        "changed": asdict(mean_with_interval(changed, clusters, 0, 1)),
     }

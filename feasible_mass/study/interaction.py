@@ -8,6 +8,7 @@ from feasible_mass.decode.comparison import Comparison
 from feasible_mass.records import CONSTRAINED, FREE, Json
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Table, number_text, points_text, rate_text
+from feasible_mass.report.tables import prompt_note
 from feasible_mass.scoring.results import build_results
 from feasible_mass.study.answer import Answer, estimate_series, rate_series
 from feasible_mass.study.lab import Lab
@@ -17,7 +18,7 @@ def run(lab: Lab) -> Answer:
     runner, names, grammars = lab.runner(), list(lab.sources), {}
     for is_parallel, whitespace in product(_call_settings(lab), ("fixed", "bounded")):
         data = replace(lab.data, rules=replace(lab.data.rules, parallel_tool_calls=is_parallel))
-        comparison = Comparison(runner, names, [data], lab.plan(whitespace=whitespace))
+        comparison = Comparison(runner, [data], lab.plan(whitespace=whitespace))
         results = build_results(comparison.run(lab.progress), {})
         calls = "many-calls" if is_parallel else "one-call"
         grammars[f"{calls}-{whitespace}"] = [_row(results, name) for name in names]
@@ -35,7 +36,9 @@ def run(lab: Lab) -> Answer:
     )
     parts: list[Table | str] = [_table(name, rows) for name, rows in grammars.items()]
     figures["interaction"] = plot.lines_over(labels[1:])
-    return Answer({"grammars": grammars}, [*parts, note], figures)
+    return Answer(
+        {"grammars": grammars}, [*prompt_note(runner.provenance()["models"]), *parts, note], figures
+    )
 
 
 def _call_settings(lab: Lab) -> list[bool]:

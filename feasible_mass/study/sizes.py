@@ -57,7 +57,7 @@ def run(lab: Lab) -> Answer:
 
 def _cell(lab: Lab, name: str, decoding: str) -> list[Sample]:
     plan = lab.plan(decodings=[] if decoding == CONSTRAINED else [decoding])
-    (scored,) = Comparison(lab.runner(name), [name], [lab.data], plan).run(lab.progress)
+    (scored,) = Comparison(lab.runner(name), [lab.data], plan).run(lab.progress)
     return [sample for sample in scored.samples if sample.output.decoding == decoding]
 
 

@@ -28,11 +28,15 @@ def threshold_test(
     long = outcomes[is_long]  # pooled with the short ones, a threshold would be smeared
     gain = _held_out_gain(doses, long, list(compress(clusters, is_long)))
     sharpening = _sharpening(doses, outcomes, is_long, groups)
+    # A fall that the first dose already brings is not resolved, and its width is the grid's.
+    holds_at_first = bool(gain and _quarters(doses, long.mean(0))[0] > doses[1])
+    passes = all(each and each["low"] > _ROUNDING for each in (gain, sharpening))
     return {
         "change_point": _two_lines(doses, long.mean(0))[1] if gain else None,
         "gain": gain,
         "sharpening": sharpening,
-        "threshold": all(each and each["low"] > _ROUNDING for each in (gain, sharpening)),
+        "holds_at_first": holds_at_first,
+        "threshold": holds_at_first and passes,
     }
 
 
@@ -40,11 +44,13 @@ def threshold_table(tests: dict[str, Json]) -> Table:
     rows = [
         [
             *(name, number_text(test["change_point"]), estimate_text(test["gain"], 1000, "+.1f")),
-            *(estimate_text(test["sharpening"]), "yes" if test["threshold"] else "no"),
+            estimate_text(test["sharpening"]),
+            *("yes" if test[key] else "no" for key in ("holds_at_first", "threshold")),
         ]
         for name, test in tests.items()
     ]
-    return Table(["Test", "Best change point", "Its gain, x1000", "Sharpening", "Threshold"], rows)
+    header = ["Test", "Change point", "Its gain, x1000", "Sharpening", "Plateau", "Threshold"]
+    return Table(header, rows)
 
 
 def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> Json | None:
@@ -106,8 +112,13 @@ def _relative_width(doses: Floats, means: Floats) -> float:
 
     Independent risks also make long outputs fail sooner, but they leave this ratio as it is.
     """
+    first, half, third = _quarters(doses, means)
+    return float((third - first) / half)
+
+
+def _quarters(doses: Floats, means: Floats) -> Floats:
+    """The doses at which one, two and three quarters of the fall are reached."""
     falling = isotonic_regression(means, increasing=False).x
     if (fall := falling[0] - falling[-1]) < _ROUNDING:
-        return np.nan
-    first, half, third = np.interp((0.25, 0.5, 0.75), (falling[0] - falling) / fall, doses)
-    return float((third - first) / half)
+        return np.full(3, np.nan)
+    return np.interp((0.25, 0.5, 0.75), (falling[0] - falling) / fall, doses)

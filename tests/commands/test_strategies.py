@@ -6,8 +6,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from feasible_mass.records import DECODINGS
-from tests.builders import LIMA, OSLO, read_lines, record, write_lines
+from feasible_mass.decode.shots import with_shots
+from feasible_mass.records import DECODINGS, Call
+from tests.builders import LIMA, OSLO, example, read_lines, record, tool, write_lines
 
 LIMIT = 64
 
@@ -122,3 +123,13 @@ def test_a_sample_depends_on_its_seed_and_not_on_the_batch(compare):
 )
 def test_flags_that_cannot_work_are_refused(flags, cause, on_adapter, tmp_path, refused):
     assert cause in refused("compare", "base", *on_adapter, *flags, "--out", tmp_path / "out")
+
+
+def test_a_shot_brings_its_own_tool_and_system_message():
+    system = {"role": "system", "content": "Today is Friday."}
+    namesake = tool("weather", {"place": {"type": "string"}})
+    shot = example(Call("weather", {"place": "Graz"}), tools=[namesake])
+    shot.messages.insert(0, system)
+    own, other = (with_shots(example(OSLO), [each]).messages[0] for each in (example(LIMA), shot))
+    assert own["content"] == "What is the weather?"
+    assert '"place"' in other["content"] and "Today is Friday." in other["content"]

@@ -54,7 +54,20 @@ def test_an_adapter_keeps_its_short_prompt_and_compare_warns_for_the_base(
     ]
     run("train", *flags, "--dataset_name", data, "--max_steps", 1, "--short_prompt")
     flags += ["--data", data, "--max_new_tokens", 2]
-    assert "may weaken base" in run("compare", "base", "lora", *flags, "--out", tmp_path / "b").err
+    assert "may weaken" in run("compare", "base", "lora", *flags, "--out", tmp_path / "b").err
+    assert "may weaken" in (tmp_path / "b" / "table.md").read_text()
+    assert (
+        "may weaken"
+        in run(
+            "push",
+            tmp_path / "a",
+            "--hub_model_id",
+            "x/y",
+            "--dry_run",
+            "--results",
+            tmp_path / "b",
+        ).out
+    )
     assert "may weaken" not in run("compare", "base", *flags, "--out", tmp_path / "c").err
     both, alone = (read_lines(tmp_path / out / "samples.jsonl")[0]["prompt_ids"] for out in "bc")
     assert len(both) < len(alone)

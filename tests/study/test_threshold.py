@@ -9,6 +9,7 @@ DOSES, LENGTHS = np.linspace(0, 1, 9), np.tile([5, 20], 100)[:, None]
 CURVES = {
     "flat": 0.5 + 0 * LENGTHS * DOSES,
     "independent risks": 0.7 * (1 - 0.3 * DOSES) ** LENGTHS,
+    "fatal risks": 0.9 * (1 - DOSES) ** LENGTHS,
     "a step whatever the length": 0.8 * (DOSES < 0.45) + 0 * LENGTHS,
     "critical": 0.9 * expit((0.45 - DOSES) * LENGTHS**1.5),
 }
