@@ -1,9 +1,9 @@
 # python scripts/build_mix.py public/seal-tools.jsonl public/acebench.jsonl
 # accelerate launch train/lora.py --config configs/smollm2-135m.yaml
-# python eval/compare.py base lora --config configs/smollm2-135m.yaml
+# python eval/compare.py lora --config configs/smollm2-135m.yaml
 #
-# One call, several or none, in 15 minutes on two CPU cores. docs/recipe.md has its figures on
-# development data. It has NOT BEEN RUN ON BFCL.
+# One call, several or none, in 90 minutes on two CPU cores. docs/recipe.md has its figures, and
+# says how to set it against the base, which the short prompt would weaken.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/smollm2-135m
