@@ -29,7 +29,7 @@ def run_folder_of(path: Path) -> Path:
 
 
 def read_results(folder: Path) -> Json:
-    """With the keys that later releases added to a data file's entry."""
+    """With the keys that later releases added."""
     if not (folder / RESULTS).is_file():
         raise InputError(f"{folder} holds no {RESULTS}. Name the folder of a finished run.")
     results = read_object(folder / RESULTS)
@@ -38,7 +38,8 @@ def read_results(folder: Path) -> Json:
             f"{folder / RESULTS} is not a run of format version {FORMAT_VERSION}. "
             "Name a folder that `compare` or `score` wrote, or upgrade feasible-mass."
         )
-    return results | {"data": [_ADDED_TO_DATA | data for data in results["data"]]}
+    data = [_ADDED_TO_DATA | each for each in results["data"]]
+    return {"strategies": []} | results | {"data": data}
 
 
 def read_run(folder: Path) -> list[JudgedFile]:

@@ -38,7 +38,7 @@ def sections(results: Json) -> list[Section]:
 
 def entries_of(results: Json, data: Json, key: str, **match: str) -> list[Json]:
     wanted = {"data": data["name"], **match}.items()
-    return [entry for entry in results.get(key, []) if wanted <= entry.items()]
+    return [entry for entry in results[key] if wanted <= entry.items()]
 
 
 def section_of(results: Json, data: Json) -> Section:
