@@ -20,7 +20,7 @@ from feasible_mass.formats.adapter_settings import ADAPTER_FILE
 from feasible_mass.records import CONSTRAINED, FREE, Json
 from feasible_mass.report.draw import markdown
 from feasible_mass.report.run_folder import RESULTS, SAMPLES
-from feasible_mass.report.table import Section, Table
+from feasible_mass.report.table import Section, Table, points_text
 from feasible_mass.scoring.intervals import Floats, rate_contrast
 from feasible_mass.training.recipe import read_recipe
 
@@ -133,7 +133,7 @@ class Outcomes:
     def _contrast(self, *terms: tuple[Cell, int]) -> str:
         cells = np.array([self._rates(cell, "correct").mean(0) for cell, _ in terms])
         found = rate_contrast(cells, [sign for _, sign in terms], self._clusters)
-        return f"{100 * found.estimate:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]"
+        return points_text(vars(found))
 
 
 def _spread(by_seed: Floats, digits: int) -> str:

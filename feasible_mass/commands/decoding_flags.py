@@ -2,9 +2,11 @@
 
 import argparse
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from feasible_mass import processes
+from feasible_mass.commands.shared import number_or_nan
 from feasible_mass.errors import InputError
 from feasible_mass.records import DECODINGS, Json
 
@@ -43,12 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _temperature(text: str) -> float:
-    try:
-        if 0 <= (value := float(text)) < math.inf:
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text} is no temperature. Give 0, or one such as 0.7.")
+    if not 0 <= (value := number_or_nan(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is no temperature. Give 0, or one such as 0.7.")
+    return value
 
 
 def _count(text: str) -> int:
@@ -58,8 +57,6 @@ def _count(text: str) -> int:
 
 
 def plan_of(arguments: argparse.Namespace, config: Json) -> "Plan":
-    from dataclasses import replace
-
     from feasible_mass.data.load import Loader
     from feasible_mass.decode.strategies import Plan
 

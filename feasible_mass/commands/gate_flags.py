@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from feasible_mass.commands.shared import number_or_nan
 from feasible_mass.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,23 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _rate(text: str) -> float:
-    rate = _number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    rate = number_or_nan(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if not 0 <= rate <= 1:
         raise argparse.ArgumentTypeError(f"{text} is no rate. Write it as 0.8, or as 80%.")
     return rate
 
 
 def _nats(text: str) -> float:
-    if not 0 <= (nats := _number(text)) < math.inf:
+    if not 0 <= (nats := number_or_nan(text)) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is no tax. Write a number of nats, such as 0.5.")
     return nats
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
 
 
 def gate_of(

@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import argparse
+import math
 from pathlib import Path
 
 from feasible_mass.config import (
@@ -25,6 +26,14 @@ def _true_or_false(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
     return text.lower() == "true"
+
+
+def number_or_nan(text: str) -> float:
+    """NaN fails every check of a range."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def add_config_keys(parser: argparse.ArgumentParser, keys: Json) -> None:

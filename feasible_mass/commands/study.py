@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from feasible_mass.report.progress import check_can_start
+    from feasible_mass.report.progress import RUNS, check_can_start
     from feasible_mass.report.run_folder import RESULTS
     from feasible_mass.study import toy
     from feasible_mass.training.recipe import read_recipe
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("an experiment runs in one process. Start it with python.")
     if arguments.limit is not None and arguments.limit < 2:
         raise InputError(f"--limit is {arguments.limit}. Give a number above 1.")
-    folder = arguments.out or Path("runs", f"study-{name}")
+    folder = arguments.out or RUNS / f"study-{name}"
     check_can_start(folder, arguments.overwrite)
     if (folder / RESULTS).exists():
         raise InputError(f"{folder} holds a comparison. Choose another --out.")

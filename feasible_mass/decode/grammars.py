@@ -8,7 +8,7 @@ import xgrammar
 from torch import Tensor
 
 from feasible_mass import strict_json
-from feasible_mass.decode.schema_grammar import arguments_ebnf, simple_ebnf
+from feasible_mass.decode.schema_grammar import simple_ebnf
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.reference import BITS_PER_WORD
 from feasible_mass.records import Json
@@ -118,8 +118,6 @@ def _with_ebnf(node: Any) -> Any:
         return [_with_ebnf(child) for child in node]
     if not isinstance(node, dict):
         return node
-    if node["type"] == "json_schema":
-        return {"type": "grammar", "grammar": arguments_ebnf(node["json_schema"], node["bounded"])}
     if node["type"] == "json_value":
         return {"type": "grammar", "grammar": simple_ebnf(node["simple"], node["bounded"])}
     return {key: _with_ebnf(child) for key, child in node.items()}

@@ -21,8 +21,8 @@ from feasible_mass.records import AnswerForm, Example, Json
 from feasible_mass.schemas.simple import HINTS, simplified, simplified_value
 
 
-def arguments_ebnf(schema: Json, bounded: bool = False) -> str:
-    return simple_ebnf(simplified(schema).schema, bounded)
+def arguments_ebnf(schema: Json) -> str:
+    return simple_ebnf(simplified(schema).schema)
 
 
 def simple_ebnf(simple: Json | None, bounded: bool = False) -> str:

@@ -54,7 +54,7 @@ def either(*elements: Json) -> Json:
 
 
 def _call(name: str, schema: Json, syntax: Syntax, bounded: bool) -> Json:
-    arguments = {"type": "json_schema", "json_schema": schema, "bounded": bounded}
+    arguments = json_value(simplified(schema).schema or {}, bounded)
     if not bounded:
         return sequence(literal(syntax.head(name)), arguments, literal(syntax.tail))
     head = ["{", '"name"', ":", strict_json.dumps(name), ",", f'"{syntax.arguments_key}"', ":"]

@@ -1,6 +1,6 @@
 """A diagnosis as tables and sentences."""
 
-from feasible_mass.report.table import Table
+from feasible_mass.report.table import Table, estimate_text
 from feasible_mass.scoring.diagnosis import Diagnosis
 from feasible_mass.scoring.intervals import MIN_COUNT, Estimate
 from feasible_mass.scoring.routing import Routing
@@ -70,4 +70,4 @@ def _nats(tax: float | None) -> str:
 
 
 def _auroc(found: Estimate | None) -> str:
-    return f"{found.estimate:.2f} [{found.low:.2f}, {found.high:.2f}]" if found else "-"
+    return estimate_text(vars(found) if found else None, form=".2f")

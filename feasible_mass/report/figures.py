@@ -1,6 +1,6 @@
 """The report's figures, each as SVG."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from feasible_mass.records import CONSTRAINED, FREE, Json
@@ -24,15 +24,15 @@ def square_of(file: JudgedFile, verdict: Json) -> list[list[Json]]:
     ]
 
 
+def accuracy_series(name: str, style: int, cells: Iterable[Json]) -> Series:
+    rates = [[100 * each for each in (c["accuracy"], *c["accuracy_interval"])] for c in cells]
+    return Series(name, style, [each[0] for each in rates], [each[1:] for each in rates])
+
+
 def interaction_figure(file: JudgedFile, verdict: Json) -> str:
     models = [diagnosis.model for diagnosis in file.diagnoses]
     base, tuned = (
-        Series(
-            cells[0]["model"],
-            models.index(cells[0]["model"]),
-            [100 * cell["accuracy"] for cell in cells],
-            [[100 * end for end in cell["accuracy_interval"]] for cell in cells],
-        )
+        accuracy_series(cells[0]["model"], models.index(cells[0]["model"]), cells)
         for cells in square_of(file, verdict)
     )
     added_up = [tuned.values[0], tuned.values[0] + base.values[1] - base.values[0]]

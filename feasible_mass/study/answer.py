@@ -33,11 +33,6 @@ class Answer:
         notice(f"\nThe tables and plots are in {folder}.")
 
 
-def rate_series(name: str, style: int, cells: Iterable[Json], key: str = "accuracy") -> Series:
-    rates = [[100 * each for each in (cell[key], *cell[f"{key}_interval"])] for cell in cells]
-    return Series(name, style, [each[0] for each in rates], [each[1:] for each in rates])
-
-
 def estimate_series(name: str, style: int, found: Iterable[Json], scale: float = 1) -> Series:
     ends = [[scale * each[key] for key in ("estimate", "low", "high")] for each in found]
     return Series(name, style, [each[0] for each in ends], [each[1:] for each in ends])

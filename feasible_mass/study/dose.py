@@ -8,10 +8,11 @@ from feasible_mass.decode.cells import Task
 from feasible_mass.decode.runner import Runner
 from feasible_mass.errors import InputError
 from feasible_mass.records import CONSTRAINED, CallRules, Json, Sample
+from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot, Series
 from feasible_mass.report.table import Table, number_text, rate_text
 from feasible_mass.scoring.cells import summarise_cell
-from feasible_mass.study.answer import Answer, rate_series
+from feasible_mass.study.answer import Answer
 from feasible_mass.study.lab import Lab
 from feasible_mass.study.odd_delimiters import Dosed, restored
 from feasible_mass.study.threshold import threshold_table, threshold_test
@@ -42,7 +43,7 @@ def run(lab: Lab) -> Answer:
         for at, label in enumerate(labels)
     ]
     header = [title for arm in arms for title in (f"{arm.capitalize()}: accurate %", "tax", "Z")]
-    rates = [rate_series(arm, n, each["cells"]) for n, (arm, each) in enumerate(arms.items())]
+    rates = [accuracy_series(arm, n, each["cells"]) for n, (arm, each) in enumerate(arms.items())]
     taxes = [Series(a, n, [c["tax"] for c in e["cells"]]) for n, (a, e) in enumerate(arms.items())]
     across = "Delimiters swapped, %"
     return Answer(

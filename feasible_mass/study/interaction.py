@@ -6,11 +6,12 @@ from itertools import product
 
 from feasible_mass.decode.comparison import Comparison
 from feasible_mass.records import CONSTRAINED, FREE, Json
+from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Table, number_text, points_text, rate_text
 from feasible_mass.report.tables import prompt_note
 from feasible_mass.scoring.results import build_results
-from feasible_mass.study.answer import Answer, estimate_series, rate_series
+from feasible_mass.study.answer import Answer, estimate_series
 from feasible_mass.study.lab import Lab
 
 
@@ -76,7 +77,7 @@ def _table(grammar: str, rows: list[Json]) -> Table:
 def _cells_plot(grammar: str, rows: list[Json], labels: list[str]) -> str:
     """Checkpoint 0 is the base, and so holds its two cells."""
     series = [
-        rate_series(decoding, style, (row[decoding] for row in rows))
+        accuracy_series(decoding, style, (row[decoding] for row in rows))
         for style, decoding in enumerate((FREE, CONSTRAINED))
     ]
     return Plot(f"Accuracy, {grammar}", series, "Checkpoint", "Accuracy, %").lines_over(labels)

@@ -1,4 +1,4 @@
-"""What the experiments share: models on one data file, and the form of an answer."""
+"""What the experiments share: models on one data file, and their view of a given output."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field

@@ -2,11 +2,12 @@
 
 from feasible_mass.decode.comparison import Comparison
 from feasible_mass.records import CONSTRAINED, Json, Sample
+from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Table, estimate_text, number_text, points_text, rate_text
 from feasible_mass.scoring.cells import summarise_cell
 from feasible_mass.scoring.strategies import accuracy_gain, tax_change
-from feasible_mass.study.answer import Answer, rate_series
+from feasible_mass.study.answer import Answer
 from feasible_mass.study.lab import Lab, mean_of
 
 _MASS = {"tax": "Tax", "mean_z": "Mean Z", "min_z": "Min Z", "reference_tax": "Reference tax"}
@@ -41,7 +42,7 @@ def run(lab: Lab) -> Answer:
     ]
     sides = {"untuned": (small, large), "tuned": (small_tuned, large_tuned)}
     series = [
-        rate_series(side, style, (cells[name] for name in names))
+        accuracy_series(side, style, (cells[name] for name in names))
         for style, (side, names) in enumerate(sides.items())
     ]
     plot = Plot("Constrained accuracy by size", series, "Model", "Accuracy, %")
