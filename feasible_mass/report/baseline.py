@@ -19,7 +19,7 @@ _SAMPLE_KEYS = {"id", "data", "model", "decoding", "valid", "correct"}
 @dataclass(frozen=True)
 class Baseline:
     folder: Path
-    names: dict[str, str]  # for each data file of this run, its name in the earlier one
+    data: dict[str, Json]  # for each data file of this run, its entry in the earlier one
     outcomes: dict[Cell, dict[tuple[str, str], Outcome]]
 
     def against(self, cell: Cell) -> Earlier:
@@ -33,9 +33,10 @@ class Baseline:
             str(self.folder),
             earlier,
             {
-                name: {id_: outcome for (data, id_), outcome in found.items() if data == then}
-                for name, then in self.names.items()
+                name: {id_: each for (data, id_), each in found.items() if data == then["name"]}
+                for name, then in self.data.items()
             },
+            self.data,
         )
 
 
@@ -44,7 +45,7 @@ def read_baseline(path: Path, sets: list[EvaluationSet], out: Path | None) -> Ba
     if out and out.resolve() == folder.resolve():
         raise InputError("--out would replace the baseline. Write somewhere else.")
     results = read_results(folder)
-    names = {data.name: _same_data(folder, results, data) for data in sets}
+    same = {data.name: _same_data(folder, results, data) for data in sets}
     outcomes: dict[Cell, dict[tuple[str, str], Outcome]] = {}
     for source, sample in read_records(folder / SAMPLES):
         if not sample.keys() >= _SAMPLE_KEYS:
@@ -52,14 +53,14 @@ def read_baseline(path: Path, sets: list[EvaluationSet], out: Path | None) -> Ba
         cell = outcomes.setdefault(Cell(sample["model"], sample["decoding"]), {})
         outcome = Outcome(bool(sample["valid"] and sample["correct"]), bool(sample["valid"]))
         cell[sample["data"], sample["id"]] = outcome
-    wanted = {(names[data.name], example.id) for data in sets for example in data.examples}
+    wanted = {(same[data.name]["name"], each.id) for data in sets for each in data.examples}
     cells = {Cell(cell["model"], cell["decoding"]) for cell in results["cells"]}
     if not all(outcomes.get(cell, {}).keys() >= wanted for cell in cells):
         raise InputError(f"{folder / SAMPLES} lacks some of the run's samples. Restore the file.")
-    return Baseline(folder, names, outcomes)
+    return Baseline(folder, same, outcomes)
 
 
-def _same_data(folder: Path, results: Json, data: EvaluationSet) -> str:
+def _same_data(folder: Path, results: Json, data: EvaluationSet) -> Json:
     """Found by content, since a file may have been renamed or put in another order."""
     differences, description = {}, data.description()
     for earlier in sorted(results["data"], key=lambda each: each["name"] != data.name):
@@ -71,7 +72,7 @@ def _same_data(folder: Path, results: Json, data: EvaluationSet) -> str:
             if not difference and earlier[key] != description[key]:
                 difference = f"its `{key}` was {strict_json.dumps(earlier[key])}"
         if not difference:
-            return name
+            return earlier
         differences[name] = difference
     name, difference = next(iter(differences.items()))
     raise InputError(

@@ -8,6 +8,8 @@ def gate_section(gate: Json) -> Section:
     about = f"Checked: {gate['model']}, {gate['decoding']}."
     if earlier := gate["baseline"]:
         about += f" Baseline: {earlier['model']}, {earlier['decoding']}, in {earlier['run']}."
+        for each in earlier.get("decoded_otherwise", []):
+            about += " On {data}, its {setting} was {then} and is now {now}.".format_map(each)
     rows = [
         [check["data"], *_figures(check), "pass" if check["passed"] else "FAIL"]
         for check in gate["checks"]

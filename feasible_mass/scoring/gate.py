@@ -12,6 +12,7 @@ from feasible_mass.scoring.intervals import rate_contrast
 from feasible_mass.scoring.results import ScoredSet
 
 _ROUNDING = 1e-12
+_DECODING_DEFAULTS = {"max_new_tokens": None, "temperature": 0, "whitespace": "fixed"}
 
 
 class Cell(NamedTuple):
@@ -28,6 +29,15 @@ class Earlier(NamedTuple):
     run: str
     cell: Cell
     outcomes: dict[str, dict[str, Outcome]]  # by data file and id
+    settings: dict[str, Json]  # by data file
+
+    def decoded_otherwise(self, scored: ScoredSet) -> Iterator[Json]:
+        """`score` does not know how its outputs were decoded, and records no token limit."""
+        name = scored.data.name
+        then, now = (_DECODING_DEFAULTS | each for each in (self.settings[name], scored.settings))
+        for key in _DECODING_DEFAULTS:
+            if then["max_new_tokens"] and now["max_new_tokens"] and then[key] != now[key]:
+                yield {"data": name, "setting": key, "then": then[key], "now": now[key]}
 
 
 def gated_cell(cells: list[Cell], model: str | None, decoding: str | None) -> Cell:
@@ -61,9 +71,14 @@ class Gate:
             ]
             found = [*self._thresholds(own[name]), *self._changes(name, samples)]
             checks += [{"data": name} | check for check in found]
-        earlier = self.earlier and {"run": self.earlier.run} | self.earlier.cell._asdict()
-        passed = all(check["passed"] for check in checks)
+        passed, earlier = all(check["passed"] for check in checks), self._baseline(scored_sets)
         return {"passed": passed, **self.cell._asdict(), "baseline": earlier, "checks": checks}
+
+    def _baseline(self, scored_sets: list[ScoredSet]) -> Json | None:
+        if not (earlier := self.earlier):
+            return None
+        changed = [each for scored in scored_sets for each in earlier.decoded_otherwise(scored)]
+        return {"run": earlier.run, **earlier.cell._asdict(), "decoded_otherwise": changed}
 
     def _thresholds(self, cell: Json) -> Iterator[Json]:
         """A figure that could not be measured fails."""

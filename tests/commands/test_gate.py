@@ -114,5 +114,9 @@ def test_compare_gates_the_last_model_against_the_last(
     assert main([*map(str, worse), "--out", str(tmp_path / "new")]) == 3
     tax, accuracy, _ = json.loads((tmp_path / "new/results.json").read_text())["gate"]["checks"]
     assert not tax["passed"] and [*accuracy["broken"]] == ["a", "b"]
+    assert " and is now " not in (tmp_path / "new/table.md").read_text()
+    other = ["--max_new_tokens", 60, "--whitespace", "bounded", "--baseline", tmp_path / "old"]
+    said = " ".join(run("compare", adapter, *flags, *other, "--out", tmp_path / "less").out.split())
+    assert "max_new_tokens was 64 and is now 60" in said and "was fixed and is now bounded" in said
     monkeypatch.delattr(models, "load_for_decoding")
     assert "other data" in refused(*worse, "--limit", 1, "--out", tmp_path / "other")
