@@ -74,10 +74,11 @@ def run(lab: Lab) -> Answer:
         f"Sums over the steps of a reference, for the {len(measured)} that the grammar accepts. "
         "One step can add at most π. A path leads from each step's distribution to the next."
     )
-    caveat = prompt_note(runner.provenance()["models"])
-    figures = {"simplex": simplex_figure(moves, list(lab.sources))}
+    models = runner.provenance()["models"]
     return Answer(
-        {"distances": means}, [*caveat, Table(["Fisher-Rao", "Distance"], rows), note], figures
+        {"models": models, "distances": means},
+        [*prompt_note(models), Table(["Fisher-Rao", "Distance"], rows), note],
+        {"simplex": simplex_figure(moves, list(lab.sources))},
     )
 
 

@@ -37,9 +37,9 @@ def run(lab: Lab) -> Answer:
     )
     parts: list[Table | str] = [_table(name, rows) for name, rows in grammars.items()]
     figures["interaction"] = plot.lines_over(labels[1:])
-    return Answer(
-        {"grammars": grammars}, [*prompt_note(runner.provenance()["models"]), *parts, note], figures
-    )
+    models = runner.provenance()["models"]
+    results = {"models": models, "grammars": grammars}
+    return Answer(results, [*prompt_note(models), *parts, note], figures)
 
 
 def _call_settings(lab: Lab) -> list[bool]:
