@@ -27,22 +27,25 @@ name = {name!r}
 tokenizer = AutoTokenizer.from_pretrained(name{revision})
 model = AutoPeftModelForCausalLM.from_pretrained(name{revision}, dtype="float32")
 
-properties = {{"city": {{"type": "string"}}}}
-parameters = {{"type": "object", "properties": properties, "required": ["city"]}}
-tools = [{{"type": "function", "function": {{"name": "get_weather", "parameters": parameters}}}}]
-messages = [{{"role": "user", "content": "What is the weather in Lisbon?"}}]
+{request}
 prompt = tokenizer.apply_chat_template(
-    messages, tools=tools, add_generation_prompt=True, return_tensors="pt"
+    {arguments}, add_generation_prompt=True, return_tensors="pt"
 )
 output = model.generate(**prompt, max_new_tokens=64, do_sample=False{stop})
 print(tokenizer.decode(output[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True))
 ```"""
+_CALL_REQUEST = """\
+properties = {"city": {"type": "string"}}
+parameters = {"type": "object", "properties": properties, "required": ["city"]}
+tools = [{"type": "function", "function": {"name": "get_weather", "parameters": parameters}}]
+messages = [{"role": "user", "content": "What is the weather in Lisbon?"}]"""
+_ANSWER_REQUEST = 'messages = [{"role": "user", "content": "Your question, worded as in training"}]'
 _SETTINGS = ("n", "tool_choice", "parallel_tool_calls", "whitespace", "temperature")
 _ABOUT_TABLES = (
     "Decoding is greedy, unless a temperature is named. A constrained output follows a grammar of "
-    "the tools. An accurate one is valid and matches the reference. The tax is the sum of −log Z "
-    "over an output, in nats, where Z is the probability that the model leaves on the tokens that "
-    "the grammar allows."
+    "the tools, or of the answer's form. An accurate one is valid and matches the reference. The "
+    "tax is the sum of −log Z over an output, in nats, where Z is the probability that the model "
+    "leaves on the tokens that the grammar allows."
 )
 
 
@@ -54,12 +57,14 @@ def model_card(
     base, files = adapter["base_model_name_or_path"], config.get("dataset_name", [])
     if is_local := Path(base).is_absolute():
         notice(f"The adapter's base is a folder, {base}, so it loads only where that exists.")
+    calls = not settings.get("trained_on_answers_alone")
+    uses = ["tool-calling", "function-calling"] if calls else ["structured-output"]
     metadata = ModelCardData(
         base_model=None if is_local else base,
         datasets=list(filter(None, map(cached_hub_id, files))) or None,
         library_name="peft",
         pipeline_tag="text-generation",
-        tags=["lora", "tool-calling", "function-calling", "feasible-mass"],
+        tags=["lora", *uses, "feasible-mass"],
         model_name=name,
         eval_results=(list(_index(evidence)) or None) if evidence else None,
     )
@@ -69,12 +74,15 @@ def model_card(
         f"---\n{metadata.to_yaml()}\n---",
         f"# {escaped(name)}",
         f"A LoRA adapter of rank {adapter.get('r')} that trains "
-        f"{escaped(Path(base).name if is_local else base)} to call tools. "
+        f"{escaped(Path(base).name if is_local else base)} "
+        + ("to call tools. " if calls else "to answer in a given form. ")
         + (f"The base had {quantization['bits']} bits in training. " if quantization else "")
         + "Use it with the chat template in this repository. The base model's licence applies.",
         "## Usage",
         _USAGE.format(
             name=name,
+            request=_CALL_REQUEST if calls else _ANSWER_REQUEST,
+            arguments="messages, tools=tools" if calls else "messages",
             revision=f", revision={str(revision)!r}" if revision else "",
             stop=f", eos_token_id={list(map(int, stop))}" if stop else "",
         ),
@@ -152,7 +160,7 @@ def _index(evidence: Evidence) -> Iterator[EvalResult]:
                 if cell[metric] is not None:
                     yield EvalResult(
                         task_type="text-generation",
-                        task_name="Tool calling",
+                        task_name="Answering" if data.get("has_answer_forms") else "Tool calling",
                         dataset_type=cached_hub_id(data["source"]) or data["name"],
                         dataset_name=data["name"],
                         dataset_args={key: data[key] for key in _SETTINGS if key in data},

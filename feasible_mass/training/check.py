@@ -46,6 +46,7 @@ class TrainingData:
     rows: list[Json] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)  # the overlong ones too
     has_parallel_calls: bool = False
+    has_answers_alone: bool = True
     development: Development | None = None
     objective: Objective | None = None
 
@@ -58,6 +59,7 @@ class TrainingData:
         if row := self._row(example, findings):
             self.rows.append(row)
             self.has_parallel_calls |= len(example.calls) > 1
+            self.has_answers_alone &= bool(example.form)
             self.findings += _outside_grammar(example)
         return bool(row)
 

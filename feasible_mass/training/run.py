@@ -164,6 +164,7 @@ class Training:
         quantization = self._source.quantization
         settings = {key: self._values[key] for key in ("tool_choice", "parallel_tool_calls")}
         settings["trained_on_parallel_calls"] = self._data.has_parallel_calls
+        settings["trained_on_answers_alone"] = self._data.has_answers_alone
         settings["quantization"] = quantization and asdict(quantization)
         write_object(folder / SETTINGS_FILE, self._data.call_format.settings() | settings)
         write_text(

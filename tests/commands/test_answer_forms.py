@@ -47,6 +47,10 @@ def test_each_form_is_learned_decoded_and_scored_again(tiny_folder, tmp_path, ru
     assert first["cells"] == second["cells"]
     run("report", out, "--overwrite")
 
+    card = run("push", tmp_path / "adapter", "--dry_run", "--results", out).out
+    assert "to answer in a given form" in card and "tool-calling" not in card
+    assert "    messages, add_generation_prompt" in card
+
 
 def test_prepare_gives_rows_the_form_in_a_file(tmp_path, run):
     rows = [{"prompt": "Is it?", "completion": "yes\n"}, row("regex")]
