@@ -32,7 +32,10 @@ def test_a_flag_overrides_the_file(read):
     assert (values["lora_r"], values["parallel_tool_calls"]) == (4, False)
 
 
-@pytest.mark.parametrize("name", ["toolcall", "public", "qwen3-0.6b", "qwen3-4b-qlora"])
+@pytest.mark.parametrize(
+    "name",
+    ["toolcall", "public", "gsm8k", "smollm2-135m", "smollm2-360m", "qwen3-0.6b", "qwen3-4b-qlora"],
+)
 def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert read_recipe(f"configs/{name}.yaml", []).values["output_dir"] == f"runs/{name}"
