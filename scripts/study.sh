@@ -24,17 +24,21 @@ train() {
 }
 
 study() {
-  train runs/tuned-135m --save_steps 2 --save_only_model
   python eval/study.py "$@" --config $config --data public/bfcl/BFCL_v4_simple_python.json \
     --tool_choice required --parallel_tool_calls false
 }
 
 run() {
   case $1 in
+    sizes | toy) ;;
+    *) train runs/tuned-135m --save_steps 2 --save_only_model ;;
+  esac
+  case $1 in
     interaction) study interaction base runs/tuned-135m/checkpoint-{2,4,8,16,80} --limit 60 ;;
     sizes)
-      train runs/tuned-360m --model_name_or_path $larger
-      study sizes base runs/tuned-135m $larger runs/tuned-360m --limit 100
+      train runs/brief-135m --max_steps 30
+      train runs/brief-360m --max_steps 30 --model_name_or_path $larger
+      study sizes base runs/brief-135m $larger runs/brief-360m --limit 100
       ;;
     impulse | geometry) study "$1" base runs/tuned-135m --limit 100 ;;
     dose) study dose runs/tuned-135m --limit 100 ;;
