@@ -38,7 +38,7 @@ run() {
     sizes)
       train runs/brief-135m --max_steps 30
       train runs/brief-360m --max_steps 30 --model_name_or_path $larger
-      study sizes base runs/brief-135m $larger runs/brief-360m --limit 100
+      study sizes base runs/brief-135m $larger runs/brief-360m --limit 60
       ;;
     impulse | geometry) study "$1" base runs/tuned-135m --limit 100 ;;
     dose) study dose runs/tuned-135m --limit 100 ;;
