@@ -2,8 +2,7 @@
 # accelerate launch train/lora.py --config configs/smollm2-360m.yaml
 # python eval/compare.py lora --config configs/smollm2-360m.yaml
 #
-# The recipe of docs/recipe.md for the larger model, sized for under two hours on two CPU cores.
-# It has NOT BEEN RUN.
+# The recipe of docs/recipe.md for the larger model, with fewer steps. That page has its time and results.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-360M-Instruct
 output_dir: runs/smollm2-360m
