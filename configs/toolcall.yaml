@@ -1,34 +1,38 @@
 # accelerate launch train/lora.py --config configs/toolcall.yaml
 # python eval/compare.py base lora
 #
-# A first run, sized for two CPU cores. Any key can be overridden by a flag: --max_steps 300.
+# A specialist on one fixed set of tools, sized for two CPU cores. Any key can be overridden by a
+# flag, and what depends on the data is chosen from it, so this also serves your own:
+#   accelerate launch train/lora.py --tools tools.json --dataset_name train.jsonl
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/toolcall
 
 # The embedded corpus is synthetic. Name your own files here, one or a list.
-dataset_name: synthetic:train
-eval_data: synthetic:test
-max_length: 1024 # a longer example is left out and reported, never cut
+dataset_name: synthetic:assistant-train
+eval_data: synthetic:assistant-test
+tool_prompt: auto # none, so that the adapter learns the tools, where they are fixed; else full
+max_length: 4096 # a longer example is left out and reported, never cut
 
 lora_r: 16 # vLLM serves ranks above 16 only when told to
-lora_alpha: 32
+lora_alpha: 128
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 20 # 80 examples: enough for the form of a call, too few for good choices
-per_device_train_batch_size: 1 # raise it on a GPU
-gradient_accumulation_steps: 4
+max_steps: auto # one epoch, or up to ten where that would be under 800 examples
+per_device_train_batch_size: 1 # raise it on a GPU. On CPU only the product of these two counts
+gradient_accumulation_steps: 8
 learning_rate: 1.0e-3
+adam_beta2: 0.98
 warmup_steps: 2
-logging_steps: 4
+logging_steps: 10
 seed: 0
 
 # dev_size: 20 # held out of training; their loss and tax are logged
-# save_steps: 5 # keeps checkpoints. A killed run resumes without it too
+# save_steps: 25 # keeps checkpoints. A killed run resumes without it too
 # push_to_hub: true # private unless hub_private_repo is false; needs HF_TOKEN or `hf auth login`
 # hub_model_id: USER/NAME
 
-# Decoding. Both settings hold for a whole data file, in every cell.
-tool_choice: required # auto also allows a reply in plain text
-parallel_tool_calls: null # null: true only for a file in which a reference has several calls
+# Training records both settings. `compare` measures them, and `export` ships them.
+tool_choice: null # auto if some reference is a plain reply, else required
+parallel_tool_calls: null # true if some reference has several calls

@@ -13,6 +13,7 @@ from feasible_mass.records import Json
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
 MARK_KEYS = ("free_text_arguments", "caseless_arguments")
+NOTHING_TO_REPLACE_WITH = "`replace_tools` has no tools to put in. Pass them as --tools."
 NO_TOKEN_IN_A_CONFIG = (
     "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
 )
@@ -41,8 +42,20 @@ class PipelineArguments:
         default=None,
         metadata={"help": "an OpenAI, Anthropic or MCP list, for rows that offer none"},
     )
-    short_prompt: bool = field(
-        default=False, metadata={"help": "show the tools as an outline, in place of their JSON"}
+    replace_tools: bool = field(
+        default=False, metadata={"help": "`tools` replaces the rows' own tools"}
+    )
+    tool_prompt: str | None = field(
+        default=None,
+        metadata={
+            "help": "full: the tools as JSON; short: as an outline; none: the adapter learns "
+            "them; auto: none where the data's tools are fixed, else full. Unset: full"
+        },
+    )
+    short_prompt: bool = field(default=False, metadata={"help": "the same as tool_prompt: short"})
+    call_syntax: str | None = field(
+        default=None,
+        metadata={"help": "under tool_prompt short or none: hermes, or llama's shorter bare JSON"},
     )
     choice_weight: float | None = field(
         default=None, metadata={"help": "of -log q, the choice among allowed tokens; unset: 1"}
@@ -63,7 +76,8 @@ class PipelineArguments:
         default="required", metadata={"help": "required, or auto to allow a reply in plain text"}
     )
     parallel_tool_calls: bool | None = field(
-        default=None, metadata={"help": "unset: true for a file with a reference of several calls"}
+        default=None,
+        metadata={"help": "unset: the adapter's, or else true where a reference has several calls"},
     )
     max_new_tokens: int | None = field(
         default=None, metadata={"help": "unset: 128, or more where a file's references need it"}
@@ -111,17 +125,20 @@ def read_config(name: str) -> Json:
 
 
 def read_scoring_keys(name: str) -> Json:
-    """`tools` and the marks."""
+    """`tools`, `replace_tools` and the marks."""
     values, keys = read_config(name), ("tools", *MARK_KEYS)
     read = {key: values[key] for key in keys if values.get(key)}
     with located(name):
-        check_near_misses(values, keys, cutoff=0.7)
+        others = (key for key in values if key not in ("replace_tools", "tool_prompt"))
+        check_near_misses(dict.fromkeys(others), keys, cutoff=0.7)
         for key, value in read.items():
             items = value if isinstance(value, list) and key != "tools" else [value]
             if not all(isinstance(each, str) for each in items):
                 raise InputError(f"`{key}` is {value!r}. Give {about(key)}.")
             read[key] = value if key == "tools" else items
-    return read
+        if not isinstance(replaces := values.get("replace_tools") or False, bool):
+            raise InputError(f"`replace_tools` is {replaces!r}. Give true or false.")
+    return read | {"replace_tools": replaces}
 
 
 def listed(value: Any) -> list[str]:

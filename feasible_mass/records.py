@@ -17,7 +17,9 @@ ErrorKind = Literal[
     "wrong_argument",
     "no_prediction",
     "wrong_answer",
+    "bad_reply",
 ]
+Kind = Literal["call", "no_call", "after_result"]
 
 FREE = "free"
 CONSTRAINED = "constrained"
@@ -72,6 +74,15 @@ class Example:
         return bool(self.calls or (self.form and self.has_reference))
 
     @property
+    def kind(self) -> Kind:
+        """What the reference is: a call, a reply to the user, or a reply to a tool's result."""
+        if self.calls or self.answers:
+            return "call"
+        return (
+            "after_result" if self.messages and self.messages[-1]["role"] == "tool" else "no_call"
+        )
+
+    @property
     def schemas(self) -> dict[str, Json]:
         return {tool["function"]["name"]: tool["function"]["parameters"] for tool in self.tools}
 
@@ -93,6 +104,23 @@ class CallRules:
         if not example.calls:
             return self.tool_choice == "auto" or not example.has_reference or bool(example.form)
         return len(example.calls) == 1 or self.parallel_tool_calls
+
+
+@dataclass(frozen=True)
+class AskedRules:
+    """Call rules before a data file is read. One that is None is taken from `shipped`, the tuned
+    model's own, and without those from what the file's references need."""
+
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    shipped: CallRules | None = None
+
+    def filled_from(self, rules: CallRules) -> CallRules:
+        parallel = self.parallel_tool_calls
+        return CallRules(
+            self.tool_choice or rules.tool_choice,
+            rules.parallel_tool_calls if parallel is None else parallel,
+        )
 
 
 @dataclass(frozen=True)
@@ -140,6 +168,7 @@ class Output:
     top_allowed: Sequence[int] | None = None
     earlier_outputs: Sequence[str] | None = None  # the draft, or the tries that were invalid
     spent: Json | None = None  # by the names in `SPENT`, where a strategy was timed
+    text_unknown: bool = False  # a prediction that says "no calls", and gives no text
 
     @property
     def tax(self) -> float | None:
@@ -157,7 +186,7 @@ class Judgement:
     correct: bool | None  # of the strict parse. None without a reference
     lenient_correct: bool | None
     called: bool
-    problem: str | None = None  # why the output is invalid
+    problem: str | None = None  # why the output is invalid, or a reply is not one
     error_kind: ErrorKind | None = None
 
     @property

@@ -51,6 +51,7 @@ class ToolCaller:
         rules = call_rules(self._source.settings, tool_choice, parallel_tool_calls)
         with self._lock:
             example = prompt_of(messages, tools)
+            self._format.notice_unlearned([example])
             job = Task(example, self._format, rules, max_new_tokens).job
             context = self._source.context_length
             if context and len(job.prompt) + max_new_tokens > context:

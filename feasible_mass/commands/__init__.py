@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import re
 import sys
 import time
@@ -43,6 +44,9 @@ _FIRST_PROCESS_SPEAKS = 15
 
 
 def main(argv: list[str] | None = None) -> int:
+    # Read when torch loads. A thread that spins while it waits starves the one that it waits for,
+    # as soon as another process is busy.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     parser = argparse.ArgumentParser(
         prog="feasible-mass",
         description="Fine-tune small models to call tools, and measure what a grammar adds.",

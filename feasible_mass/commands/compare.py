@@ -1,6 +1,7 @@
 """Decode models free and constrained, and print the table. Config keys may follow as flags."""
 
 import argparse
+from dataclasses import asdict
 from pathlib import Path
 
 from feasible_mass import processes
@@ -25,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="MODEL",
         help="base, lora, or the folder or Hub id of a model, adapter or checkpoint, each with an "
-        "optional :4bit, :8bit or :full; the others are set against the first",
+        "optional :4bit, :8bit or :full, and :Nshot for N worked examples in its prompt; the "
+        "others are set against the first",
     )
     add("--config", default=DEFAULT_CONFIG, help="default: %(default)s")
     add(
@@ -42,23 +44,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="decode everything, even what a run in or beside DIR has decoded",
     )
     shared.add_config_keys(parser, _COMMON_KEYS)
+    shared.add_replace_tools(parser)
     shared.add_marks(parser)
     decoding_flags.add_arguments(parser)
     gate_flags.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from feasible_mass.commands.model_names import find_models
+    from feasible_mass.commands.model_names import asked_rules, find_models, shipped_rules
     from feasible_mass.decode.comparison import Comparison
     from feasible_mass.decode.runner import Runner
+    from feasible_mass.report.model_notes import shipping_note
     from feasible_mass.report.progress import check_can_start, default_folder, in_progress
     from feasible_mass.report.run_folder import report_run
-    from feasible_mass.report.tables import prompt_note
     from feasible_mass.scoring.evaluation_set import load_evaluation_sets
     from feasible_mass.training.recipe import read_recipe
 
-    arguments.config_flags += shared.given_config_keys(arguments, _COMMON_KEYS)
-    config = read_recipe(arguments.config, arguments.config_flags).values
+    arguments.config_flags += shared.given_config_keys(arguments, [*_COMMON_KEYS, "replace_tools"])
+    recipe = read_recipe(arguments.config, arguments.config_flags)
+    config = recipe.values
     if arguments.out and processes.rank() == 0:
         check_can_start(arguments.out, arguments.overwrite)
     if not (files := arguments.data or config["eval_data"]):
@@ -68,15 +72,15 @@ def run(arguments: argparse.Namespace) -> int:
 
     options = ["--config", arguments.config, *arguments.config_flags]
     names, plan = arguments.models, decoding_flags.plan_of(arguments, config)
-    sources = find_models(names, config, options)
+    sources = find_models(names, config, options, takes_shots=True)
     sets = load_evaluation_sets(
         files,
-        config["tool_choice"],
-        config["parallel_tool_calls"],
+        asked_rules(recipe, sources),
         arguments.limit,
         config["seed"],
         config["tools"],
         shared.marks_of(arguments, config),
+        config["replace_tools"],
     )
     runner = Runner(sources, config)
     formatter = None
@@ -92,8 +96,13 @@ def run(arguments: argparse.Namespace) -> int:
     provenance = {"command": "compare", **runner.provenance()}
     if formatter:
         (provenance["formatter"],) = formatter.provenance()["models"]
-    for note in prompt_note(provenance["models"]):
-        notice(note)
+    shipped = shipped_rules(sources)
+    for model in provenance["models"]:
+        model |= {"ships": asdict(shipped[model["name"]])} if model["name"] in shipped else {}
+        model |= {"shots": count} if (count := plan.model_shots.get(model["name"])) else {}
+    for data in sets:
+        for note in shipping_note(provenance["models"], data.description()):
+            notice(f"{data.source}: {note}")
     provenance["settings"] = {"limit": arguments.limit} | {
         key: config[key] for key in ("seed", *_BATCH_KEYS)
     }

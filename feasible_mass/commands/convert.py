@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from feasible_mass.data import acebench, gsm8k, seal_tools
+from feasible_mass.data import acebench, clinc, gsm8k, seal_tools, snips
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.files import check_output_file, write_records
 from feasible_mass.errors import InputError
@@ -18,13 +18,18 @@ _CONVERTERS: dict[str, Callable[[Path], Iterator[tuple[str, Example | InputError
     "acebench": acebench.convert,
     **{f"gsm8k-{layout}": partial(gsm8k.convert, layout=layout) for layout in gsm8k.LAYOUTS},
 }
+_WITH_SPLITS = {"snips": snips.convert, "clinc": clinc.convert}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", choices=_CONVERTERS)
+    parser.add_argument("name", choices=[*_CONVERTERS, *_WITH_SPLITS])
     parser.add_argument(
-        "folder", type=Path, help="Seal-Tools_Dataset, data_all/data_en, or one of GSM8K's files"
+        "folder",
+        type=Path,
+        help="Seal-Tools_Dataset, data_all/data_en, one of GSM8K's files, SNIPS's "
+        "2017-06-custom-intent-engines, or CLINC's data_oos_plus.json",
     )
+    parser.add_argument("--split", choices=snips.SPLITS, help="of snips or clinc (default: train)")
     parser.add_argument("--out", type=Path, required=True, help="a JSON Lines file")
 
 
@@ -32,8 +37,14 @@ def run(arguments: argparse.Namespace) -> None:
     skipped_file = arguments.out.with_suffix(".skipped.jsonl")
     for path in (arguments.out, skipped_file):
         check_output_file(path, arguments.overwrite)
+    if arguments.name in _WITH_SPLITS:
+        convert = partial(_WITH_SPLITS[arguments.name], split=arguments.split or "train")
+    elif arguments.split:
+        raise InputError(f"{arguments.name} has no splits here. Leave --split out.")
+    else:
+        convert = partial(_CONVERTERS[arguments.name])
     try:
-        converted = list(_CONVERTERS[arguments.name](arguments.folder))
+        converted = list(convert(arguments.folder))
     except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
             f"{arguments.folder}: a record is not as {arguments.name} publishes it ({error!r}). "

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--formatter", metavar="MODEL", help="for dccd (default: the model that drafts)")
     add("--retries", type=_count, metavar="N", help="for retry, after the first try (default: 2)")
     add("--shots", type=_count, metavar="N", help="for few_shot (default: 3)")
-    about = "for few_shot (default: the config's dataset_name)"
+    about = "for few_shot and :Nshot (default: the config's dataset_name)"
     add("--shots_from", "--shots-from", nargs="+", metavar="FILE", help=about)
 
 
@@ -57,13 +57,17 @@ def _count(text: str) -> int:
 
 
 def plan_of(arguments: argparse.Namespace, config: Json) -> "Plan":
+    from feasible_mass.commands.model_names import without_shots
     from feasible_mass.data.load import Loader
     from feasible_mass.decode.strategies import Plan
 
     keys = ("temperature", "sampling_seed", "whitespace", *_NEEDS)
     given = {key: value for key in keys if (value := vars(arguments)[key]) is not None}
     decodings = list(dict.fromkeys(arguments.decoding or ()))
-    for key in sorted(given.keys() & _NEEDS.keys()):
+    model_shots = {name: count for name in arguments.models if (count := without_shots(name)[1])}
+    if model_shots and any(name.startswith("few_shot") for name in decodings):
+        raise InputError(f"{next(iter(model_shots))} has shots already. Leave few_shot out.")
+    for key in sorted(given.keys() & _NEEDS.keys() - ({"shots_from"} if model_shots else set())):
         if not any(name.startswith(_NEEDS[key]) for name in decodings):
             raise InputError(f"--{key} has no effect here. Add --decoding {_NEEDS[key]}.")
     if "sampling_seed" in given and not (given.get("temperature") or given.get("drafts", 1) > 1):
@@ -71,10 +75,8 @@ def plan_of(arguments: argparse.Namespace, config: Json) -> "Plan":
     if decodings and processes.count() > 1:
         raise InputError("--decoding times its strategies in one process. Start it with python.")
     files = given.pop("shots_from", config["dataset_name"])
-    plan = Plan(config["max_new_tokens"], decodings, **given)
-    if not plan.shows_shots:
+    plan = Plan(config["max_new_tokens"], decodings, model_shots=model_shots, **given)
+    if not (plan.shows_shots or model_shots):
         return plan
-    pool = [
-        example for name in files for example in Loader(config["tools"], "train").examples(name)
-    ]
+    pool = [example for name in files for example in Loader.of(config, "train").examples(name)]
     return replace(plan, shots_from=pool)

@@ -30,26 +30,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from feasible_mass.commands.model_names import find_models
+    from feasible_mass.commands.model_names import asked_rules, find_models
     from feasible_mass.data.tools import read_tools_file
     from feasible_mass.decode import hardware, models
-    from feasible_mass.decode.runner import shared_format
+    from feasible_mass.decode.runner import check_one_vocabulary, fair_formats
     from feasible_mass.explore.explorer import Explorer
     from feasible_mass.explore.server import Server
     from feasible_mass.training.recipe import read_recipe
 
     flags = shared.given_config_keys(arguments, _KEYS)
-    config = read_recipe(arguments.config, flags).values
+    recipe = read_recipe(arguments.config, flags)
+    config = recipe.values
     tools = read_tools_file(config["tools"]) if config["tools"] else []
     is_trained = Path(config["output_dir"], ADAPTER_FILE).expanduser().exists()
     names = arguments.models or ["base", "lora"][: 1 + is_trained]
     sources = find_models(names, config, ["--config", arguments.config, *flags])
     device = hardware.best_device(config["use_cpu"])
-    dtype, call_format = hardware.weight_dtype(config["dtype"], device), shared_format(sources)
-    rules = CallRules(config["tool_choice"], bool(config["parallel_tool_calls"]))
+    dtype, formats = hardware.weight_dtype(config["dtype"], device), fair_formats(sources)
+    check_one_vocabulary(formats, "the page steps them through the same tokens")
+    asked = asked_rules(recipe, sources)
+    rules = asked.filled_from(asked.shipped or CallRules("required", False))
     with Server(arguments.port) as server:
         loaded = {name: models.load_for_decoding(s, dtype, device) for name, s in sources.items()}
-        server.offer(Explorer(loaded, call_format, rules), names, tools)
+        server.offer(Explorer(loaded, formats, rules), names, tools)
         notice(f"The explorer is at {server.url} until you press Ctrl-C.")
         with suppress(KeyboardInterrupt):
             server.serve_forever()

@@ -6,7 +6,7 @@ from pathlib import Path
 from feasible_mass.commands import shared
 from feasible_mass.config import listed
 from feasible_mass.errors import notice
-from feasible_mass.formats.adapter_settings import resolved_config
+from feasible_mass.formats.adapter_settings import learned_tools, resolved_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     tools = tools_to_serve(
         arguments.tools or config.get("tools") or trained.get("tools"),
         listed(trained.get("dataset_name")),
+        learned_tools(folder),
     )
 
     from feasible_mass.shipping.export import export

@@ -2,9 +2,11 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from feasible_mass.commands import shared
 from feasible_mass.config import about
 from feasible_mass.data.chat import as_line
 from feasible_mass.data.files import check_output_file, writing
@@ -12,6 +14,7 @@ from feasible_mass.data.findings import Finding, summary, write_findings
 from feasible_mass.data.forms import read_form_file
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import SPLIT_KINDS, Split
+from feasible_mass.data.split_counts import count_lines, warnings
 from feasible_mass.data.survey import Survey
 from feasible_mass.errors import InputError, notice
 
@@ -23,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", metavar="FILE", help="a file, a folder, a Hub data set or synthetic:*")
     add("--out", type=Path, required=True, help="a JSON Lines file")
     add("--tools", metavar="FILE", help=about("tools"))
+    shared.add_replace_tools(parser)
     add("--answer_form", type=Path, metavar="FILE", help="as JSON, for rows that are no tool calls")
     add("--test_out", type=Path, metavar="FILE", help="hold out a test set, and write it here")
     add("--test_size", type=float, metavar="SHARE", help=f"of the examples (default: {TEST_SIZE})")
@@ -46,12 +50,14 @@ def run(arguments: argparse.Namespace) -> None:
     findings_file = arguments.out.parent / f"{arguments.out.stem}.findings.jsonl"
     _check_flags(arguments, findings_file)
     form = arguments.answer_form and read_form_file(arguments.answer_form)
-    loader = Loader(arguments.tools, skip_unreadable=arguments.skip_unreadable, form=form)
-    evaluation = (
-        Loader(arguments.tools, "test", form=form).examples(n) for n in arguments.eval_data
+    new_loader = partial(
+        Loader, arguments.tools, form=form, replace_tools=bool(arguments.replace_tools)
     )
+    loader = new_loader(skip_unreadable=arguments.skip_unreadable)
+    evaluation = (new_loader("test").examples(name) for name in arguments.eval_data)
     survey = Survey(example for examples in evaluation for example in examples)
-    split, findings = Split(arguments.split_by or "conversation"), list[Finding]()
+    split = Split(arguments.split_by or "conversation", joins_near_duplicates=True)
+    findings: list[Finding] = []
 
     def lines() -> Iterator[str]:
         for example in loader.examples(*arguments.files):
@@ -61,7 +67,8 @@ def run(arguments: argparse.Namespace) -> None:
             yield as_line(example)
 
     if arguments.test_out:
-        counts = _write_both(lines(), split, arguments)
+        held_out = _write_both(lines(), split, arguments)
+        counts = {arguments.out: held_out.count(False), arguments.test_out: held_out.count(True)}
     else:
         with writing(arguments.out) as file:
             counts = {arguments.out: sum(bool(file.write(line)) for line in lines())}
@@ -74,6 +81,10 @@ def run(arguments: argparse.Namespace) -> None:
         findings_file.unlink(missing_ok=True)
     for path, count in counts.items():
         print(f"Wrote {count} examples to {path}.")
+    if arguments.test_out:
+        print("\n".join(count_lines(split.strata, held_out)))
+        for line in warnings(split.strata, held_out, arguments.split_by == "tool"):
+            notice(line)
 
 
 def _check_flags(arguments: argparse.Namespace, findings_file: Path) -> None:
@@ -88,9 +99,7 @@ def _check_flags(arguments: argparse.Namespace, findings_file: Path) -> None:
         check_output_file(path, arguments.overwrite)
 
 
-def _write_both(
-    lines: Iterator[str], split: Split, arguments: argparse.Namespace
-) -> dict[Path, int]:
+def _write_both(lines: Iterator[str], split: Split, arguments: argparse.Namespace) -> list[bool]:
     """The sides are known only at the end, so the lines wait on disk."""
     with (
         writing(arguments.out) as train,
@@ -98,8 +107,9 @@ def _write_both(
         TemporaryFile("w+", encoding="utf-8", newline="\n", dir=arguments.out.parent) as spool,
     ):
         spool.writelines(lines)
-        held_out = split.held_out(arguments.test_size or TEST_SIZE, arguments.seed)
+        draw = split.held_out if arguments.split_by == "tool" else split.stratified
+        held_out = draw(arguments.test_size or TEST_SIZE, arguments.seed)
         spool.seek(0)
         for line, is_test in zip(spool, held_out, strict=True):
             (test if is_test else train).write(line)
-    return {arguments.out: held_out.count(False), arguments.test_out: held_out.count(True)}
+    return held_out

@@ -6,6 +6,7 @@ from pathlib import Path
 from feasible_mass.commands import gate_flags, shared
 from feasible_mass.config import MARK_KEYS, about, read_scoring_keys
 from feasible_mass.formats.syntax import HERMES, SYNTAXES
+from feasible_mass.records import AskedRules
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", nargs="+", action="extend", required=True, metavar="FILE")
     add("--predictions", required=True, metavar="FILE", help="id, and calls, output or response")
     add("--out", type=Path, required=True, metavar="DIR")
-    add("--config", help=f"only its keys tools, {' and '.join(MARK_KEYS)} are read")
+    add("--config", help=f"only its keys tools, replace_tools, {' and '.join(MARK_KEYS)} are read")
     add("--tools", metavar="FILE", help=about("tools"))
+    shared.add_replace_tools(parser)
     shared.add_marks(parser)
     add("--syntax", choices=SYNTAXES, default=HERMES.name, help="of the calls in raw outputs")
     add(
@@ -35,13 +37,13 @@ def run(arguments: argparse.Namespace) -> int:
     check_run_folder(arguments.out, arguments.overwrite)
     config = read_scoring_keys(arguments.config) if arguments.config else {}
     tools = arguments.tools or config.get("tools")
-    marks = shared.marks_of(arguments, config)
+    marks, replaces = shared.marks_of(arguments, config), arguments.replace_tools
     sets = load_evaluation_sets(
         arguments.data,
-        arguments.tool_choice,
-        arguments.parallel_tool_calls,
+        AskedRules(arguments.tool_choice, arguments.parallel_tool_calls),
         tools_file=tools,
         marks=marks,
+        replace_tools=config.get("replace_tools", False) if replaces is None else replaces,
     )
     scored = score_predictions(arguments.predictions, sets, SYNTAXES[arguments.syntax])
     settings = {"predictions": arguments.predictions, "syntax": arguments.syntax}

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 from feasible_mass.config import (
@@ -20,6 +21,18 @@ from feasible_mass.records import Json, Marks
 def add_switch(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
     """True, False, or None where it is not given."""
     parser.add_argument(flag, type=_true_or_false, metavar="{true,false}", help=text)
+
+
+def add_replace_tools(parser: argparse.ArgumentParser) -> None:
+    """Alone it means true, as a config key's flag does."""
+    parser.add_argument(
+        *("--replace_tools", "--replace-tools"),
+        nargs="?",
+        const=True,
+        type=_true_or_false,
+        metavar="{true,false}",
+        help="--tools replaces the rows' own tools",
+    )
 
 
 def _true_or_false(text: str) -> bool:
@@ -43,7 +56,7 @@ def add_config_keys(parser: argparse.ArgumentParser, keys: Json) -> None:
         parser.add_argument(*spellings, metavar="VALUE", help=f"{text} (default: the config's)")
 
 
-def given_config_keys(arguments: argparse.Namespace, keys: Json) -> list[str]:
+def given_config_keys(arguments: argparse.Namespace, keys: Iterable[str]) -> list[str]:
     """As flags for the recipe."""
     return [f"--{key}={value}" for key in keys if (value := vars(arguments)[key]) is not None]
 

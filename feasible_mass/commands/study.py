@@ -3,11 +3,15 @@
 import argparse
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from feasible_mass import processes
 from feasible_mass.config import DEFAULT_CONFIG, MARK_KEYS
 from feasible_mass.errors import InputError
-from feasible_mass.records import Json, Marks
+from feasible_mass.records import Marks
+
+if TYPE_CHECKING:
+    from feasible_mass.training.recipe import Recipe
 
 _EXPERIMENTS = {  # what it asks, its models, and how few and how many of them
     "interaction": ("is tuning plus constraining super-additive?", "BASE CHECKPOINT ...", 2, 99),
@@ -49,29 +53,37 @@ def run(arguments: argparse.Namespace) -> None:
     check_can_start(folder, arguments.overwrite)
     if (folder / RESULTS).exists():
         raise InputError(f"{folder} holds a comparison. Choose another --out.")
-    config = read_recipe(arguments.config, arguments.config_flags).values
+    recipe = read_recipe(arguments.config, arguments.config_flags)
+    config = recipe.values
     if name == "toy":
         answer = toy.run(arguments.limit or _REPEATS, config["seed"])
         answer.write(folder, name, {"seed": config["seed"]})
     else:
-        _run_on_models(arguments, config, folder)
+        _run_on_models(arguments, recipe, folder)
 
 
-def _run_on_models(arguments: argparse.Namespace, config: Json, folder: Path) -> None:
-    from feasible_mass.commands.model_names import find_models
+def _run_on_models(arguments: argparse.Namespace, recipe: "Recipe", folder: Path) -> None:
+    from feasible_mass.commands.model_names import asked_rules, find_models
     from feasible_mass.report.progress import in_progress
     from feasible_mass.report.tables import settings_line
     from feasible_mass.scoring.evaluation_set import load_evaluation_sets
     from feasible_mass.study.lab import Lab
 
+    config = recipe.values
     if not (file := arguments.data or next(iter(config["eval_data"]), None)):
         raise InputError("there is nothing to evaluate on. Pass --data, or set `eval_data`.")
     options = ["--config", arguments.config, *arguments.config_flags]
     sources = find_models(arguments.models, config, options)
-    rules = config["tool_choice"], config["parallel_tool_calls"]
+    rules = asked_rules(recipe, sources)
     marks = Marks(*(tuple(config[key]) for key in MARK_KEYS))
     (data,) = load_evaluation_sets(
-        [file], *rules, arguments.limit, config["seed"], config["tools"], marks
+        [file],
+        rules,
+        arguments.limit,
+        config["seed"],
+        config["tools"],
+        marks,
+        config["replace_tools"],
     )
     if sum(example.has_reference for example in data.examples) < 2:
         raise InputError(f"{file} has under two references. Name a file with more.")

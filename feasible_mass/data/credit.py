@@ -26,6 +26,16 @@ _KNOWN = (
         f"ACEBench, https://github.com/chenchen0103/ACEBench (MIT). {_NEVER_SCORE}",
     ),
     _Known(r"gsm8k", r"gsm8k-\w+-\d+", "GSM8K, https://github.com/openai/grade-school-math (MIT)."),
+    _Known(
+        r"(?<![a-z])snips",
+        r"snips-(train|test)-\w+-\d+",
+        "SNIPS, https://github.com/sonos/nlu-benchmark (CC0; Coucke et al., 2018).",
+    ),
+    _Known(
+        r"(?<![a-z])clinc(?![a-z])",
+        r"clinc-\w+-\d+",
+        "CLINC, https://github.com/clinc/oos-eval (CC BY 3.0; Larson et al., 2019).",
+    ),
     _Known(r"glaive", None, "Glaive AI's function-calling data (Apache-2.0)."),
 )
 

@@ -1,10 +1,12 @@
 """From what the user names to examples, and to the rows that give none."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Self
 
+from feasible_mass.config import NOTHING_TO_REPLACE_WITH
 from feasible_mass.data import bfcl, dialects, synthetic
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
@@ -13,7 +15,7 @@ from feasible_mass.data.forms import FORM_KEY
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_arrow, records_of
 from feasible_mass.data.tools import read_tools_file
-from feasible_mass.errors import InputError, LimitError, located, notice
+from feasible_mass.errors import InputError, LimitError, located, notice, notice_once
 from feasible_mass.records import Example, Json
 
 
@@ -26,8 +28,15 @@ class Loader:
     skip_unreadable: bool = False
     skipped: list[Finding] = field(default_factory=list)
     form: Json | None = None  # for the rows that have none
+    replace_tools: bool = False  # the file's tools are then for every row
+
+    @classmethod
+    def of(cls, config: Json, split: str | None) -> Self:
+        return cls(config["tools"], split, replace_tools=config["replace_tools"])
 
     def __post_init__(self) -> None:
+        if self.replace_tools and not self.tools_file:
+            raise InputError(NOTHING_TO_REPLACE_WITH)
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
 
     def examples(self, *names: str) -> Iterator[Example]:
@@ -36,6 +45,7 @@ class Loader:
         labels: set[str] = set()
         for name in names:
             before, skipped_before = len(sources), len(self.skipped)
+            with_other_tools = 0
             for example in self._examples_of(name, labels):
                 if example.id in sources:
                     raise InputError(
@@ -43,12 +53,28 @@ class Loader:
                         f"{sources[example.id]}. Give each record its own."
                     )
                 sources[example.id] = example.source
+                if self._tools and not example.form and example.tools != self._tools:
+                    if self.replace_tools:
+                        example = replace(example, tools=self._tools)
+                    else:
+                        with_other_tools += 1
                 yield example
+            if with_other_tools:
+                self._notice_other_tools(name, with_other_tools, len(sources) - before)
             if len(sources) == before:
                 first, *more = self.skipped[skipped_before:]
                 first = next((each for each in more if each.source == first.source), first)
                 rest = f" No other row of {name} can be used either." if more else ""
                 raise InputError(f"{first.source}: {first.reason}{rest}")
+
+    def _notice_other_tools(self, name: str, count: int, total: int) -> None:
+        which = f"{count} of {total} examples have tools of their own"
+        if count == total:
+            which = "every row has tools of its own"
+        notice_once(
+            f"{name}: {which}, which are kept in place of those in "
+            f"{self.tools_file}. To use the file's for all, pass --replace_tools."
+        )
 
     def _examples_of(self, name: str, labels: set[str]) -> Iterator[Example]:
         tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None

@@ -1,50 +1,85 @@
 """Holds out a test set in whole groups, so that nothing stands on both sides."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 
+from feasible_mass.data.near_duplicates import NearDuplicates
 from feasible_mass.data.survey import user_texts
 from feasible_mass.errors import InputError
-from feasible_mass.records import Example
+from feasible_mass.records import Example, Kind
 
 SPLIT_KINDS = ("conversation", "tool")
+
+Stratum = tuple[Kind, str]  # and the tools that the reference calls
 
 
 class Split:
     """A conversation is known by its first user message, which also ties a log's lines together.
     By tool, conversations that call the same tool are one group as well."""
 
-    def __init__(self, by: str) -> None:
-        self._by = by
+    def __init__(self, by: str, joins_near_duplicates: bool = False) -> None:
+        self._by, self._near_duplicates = by, NearDuplicates() if joins_near_duplicates else None
         self._leaders: dict[Hashable, Hashable] = {}
         self._conversations: list[Hashable] = []
+        self.strata: list[Stratum] = []
 
     def add(self, example: Example) -> None:
-        conversation = hash(next(iter(user_texts(example)), example.source))
-        self._conversations.append(conversation)
+        opening = next(iter(user_texts(example)), example.source)
+        self._conversations.append(conversation := hash(opening))
+        self.strata.append((example.kind, " + ".join(sorted({c.name for c in example.calls}))))
         if self._by == "tool":
             earlier = (c["function"] for m in example.messages for c in m.get("tool_calls", []))
             for name in (*(call["name"] for call in earlier), *(c.name for c in example.calls)):
-                self._leaders[self._leader(conversation)] = self._leader(name)
+                self._join(conversation, name)
+        if self._near_duplicates:
+            for twin in self._near_duplicates.add(conversation, opening, example):
+                self._join(conversation, twin)
 
     def held_out(self, share: float, seed: int) -> list[bool]:
         """For each example added. As near to `share` as whole groups come, drawn at random."""
-        groups = [self._leader(conversation) for conversation in self._conversations]
-        sizes = Counter(groups)
-        if len(sizes) < 2:
-            cause = "one conversation, or all open with the same words. Add others"
-            if self._by == "tool":
-                cause = "tied together by the tools that they call. Split by conversation"
-            raise InputError(f"the examples cannot be split: they are {cause}.")
-        order, chosen, missing = list(sizes), set[Hashable](), share * len(groups)
-        random.Random(seed).shuffle(order)
+        groups, order = self._groups(seed)
+        sizes, chosen, missing = Counter(groups), set[Hashable](), share * len(groups)
         for group in order:
             if sizes[group] < 2 * missing and len(chosen) < len(order) - 1:
                 chosen.add(group)
                 missing -= sizes[group]
         chosen = chosen or {min(order, key=sizes.__getitem__)}
         return [group in chosen for group in groups]
+
+    def stratified(self, share: float, seed: int) -> list[bool]:
+        """As `held_out`, with each tool and kind as near to `share` as whole groups come. A group
+        that holds a stratum's last examples stays in training."""
+        groups, order = self._groups(seed)
+        members: dict[Hashable, Counter[Stratum]] = defaultdict(Counter)
+        for group, stratum in zip(groups, self.strata, strict=True):
+            members[group][stratum] += 1
+        totals, taken, chosen = Counter(self.strata), Counter[Stratum](), set[Hashable]()
+        # The later rounds fill up what rounding has left, by one example a stratum at most.
+        for slack in (0, 0.5, 1):
+            for group in order:
+                own = members[group]
+                gain = sum(n * (share * totals[s] + slack - taken[s] - n) for s, n in own.items())
+                has_room = taken.total() + own.total() / 2 < share * len(groups)
+                leaves_some = all(taken[s] + n < totals[s] for s, n in own.items())
+                if group not in chosen and gain >= -1e-9 and has_room and leaves_some:
+                    chosen.add(group)
+                    taken += own
+        return [group in chosen for group in groups] if chosen else self.held_out(share, seed)
+
+    def _groups(self, seed: int) -> tuple[list[Hashable], list[Hashable]]:
+        """Returns each example's group, and the groups in a random order."""
+        groups = [self._leader(conversation) for conversation in self._conversations]
+        if len(order := list(dict.fromkeys(groups))) < 2:
+            cause = "one conversation, or all open with the same words. Add others"
+            if self._by == "tool":
+                cause = "tied together by the tools that they call. Split by conversation"
+            raise InputError(f"the examples cannot be split: they are {cause}.")
+        random.Random(seed).shuffle(order)
+        return groups, order
+
+    def _join(self, member: Hashable, other: Hashable) -> None:
+        self._leaders[self._leader(member)] = self._leader(other)
 
     def _leader(self, member: Hashable) -> Hashable:
         while (leader := self._leaders.get(member, member)) != member:

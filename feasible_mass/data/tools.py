@@ -35,6 +35,18 @@ def read_tools_file(name: str) -> list[Json]:
         return read_tools(tools)
 
 
+def written_schemas(name: str) -> dict[str, tuple[Json, Any]]:
+    """Returns, for each tool of a file, its schema as it is read and as the file writes it."""
+    found = {}
+    for _, record in read_records(Path(name).expanduser()):
+        for written in decoded(tools_in(record), "tools") or []:
+            written = decoded(written, "tools")
+            for function in (tool["function"] for tool in read_tools([written])):
+                original = (written.get("function") or written).get("parameters")
+                found[function["name"]] = function["parameters"], original or function["parameters"]
+    return found
+
+
 def tools_in(record: Json) -> Any:
     """The list that it holds, or else itself as the one tool."""
     holder = _holder(record)

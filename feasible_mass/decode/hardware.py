@@ -1,12 +1,17 @@
 """The device, precision and cores that this process uses."""
 
+import ctypes
 import os
+import platform
+from functools import cache
 
 import psutil
 import torch
 
 from feasible_mass import processes
 from feasible_mass.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
 def best_device(use_cpu: bool) -> str:
@@ -38,3 +43,21 @@ def take_share_of(device: str) -> None:
         if hasattr(os, "sched_getaffinity"):
             cores = min(cores, len(os.sched_getaffinity(0)))
         torch.set_num_threads(max(1, cores // sharing))
+
+
+@cache
+def prefers_onednn() -> bool:
+    """Torch's float32 matmul is MKL's, which keeps its fast kernels for Intel's processors."""
+    name = str(torch.cpu.get_capabilities().get("cpu_name"))
+    return (
+        "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    )
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and each pass would fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)  # other threads' arenas are mapped and unmapped 64 MiB at a time

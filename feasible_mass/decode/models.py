@@ -27,6 +27,7 @@ from feasible_mass.decode.quantization import Quantization, check_installed, com
 from feasible_mass.errors import InputError, first_line, located
 from feasible_mass.formats.adapter_settings import SETTINGS_FILE, WEIGHTS_FILE
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.templates import FULL, PromptStyle
 from feasible_mass.records import Json
 
 
@@ -40,6 +41,11 @@ class ModelSource:
     config: PretrainedConfig
     quantization: Quantization | None = None
     settings: Json = field(default_factory=dict)  # what training or `export` recorded
+
+    @property
+    def merged_from(self) -> str | None:
+        """The base of a merged export."""
+        return None if self.adapter else self.settings.get("base")
 
     @property
     def is_stored_quantized(self) -> bool:
@@ -127,7 +133,7 @@ def absolute_if_local(location: str) -> str:
     return str(path.resolve()) if path.is_dir() else location
 
 
-def load_call_format(source: ModelSource, short: bool = False) -> CallFormat:
+def load_call_format(source: ModelSource, style: PromptStyle = FULL) -> CallFormat:
     """With the adapter's tokenizer and template where it has them, else the base model's."""
     home, revision = source.base, source.revision
     if source.adapter and _optional_file(source.adapter, "tokenizer_config.json"):
@@ -139,7 +145,8 @@ def load_call_format(source: ModelSource, short: bool = False) -> CallFormat:
     except OSError:  # the file is optional
         stop = GenerationConfig.from_model_config(source.config).eos_token_id
     with located(home):
-        return CallFormat.of(tokenizer, [stop] if isinstance(stop, int) else stop or [], short)
+        stop_ids = [stop] if isinstance(stop, int) else stop or []
+        return CallFormat.of(tokenizer, stop_ids, style)
 
 
 def load_base(

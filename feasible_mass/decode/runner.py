@@ -1,9 +1,9 @@
-"""Runs tasks on models: one call format for all, one model in memory, and nothing decoded twice."""
+"""Runs tasks on models: each with its own prompt, one in memory, and nothing decoded twice."""
 
 import gc
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from importlib.metadata import version
 
 import torch
@@ -18,7 +18,6 @@ from feasible_mass.decode.greedy import Engine, decode
 from feasible_mass.decode.team import Team
 from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.templates import is_short
 from feasible_mass.records import Decoded, Json
 from feasible_mass.report.progress import Progress
 from feasible_mass.report.store import as_line
@@ -33,8 +32,8 @@ class Runner:
         self.device = hardware.best_device(config["use_cpu"])
         self.dtype = hardware.weight_dtype(config["dtype"], self.device)
         hardware.take_share_of(self.device)
-        self.format = shared_format(sources)
-        self.grammars = cache(partial(Grammars, self.format))  # by the width of the logits
+        self.formats = fair_formats(sources)
+        self._grammars: dict[tuple[int, int], Grammars] = {}
         self._loaded: dict[str, Callable[[int, int], Engine]] = {}
 
     @cached_property
@@ -47,50 +46,67 @@ class Runner:
         return LIBRARIES + ("bitsandbytes",) * quantized
 
     @cached_property
-    def conditions(self) -> Json:
-        """What an output depends on, besides the weights and its task."""
-        vocabulary = sorted(self.format.tokenizer.get_vocab().items())
+    def conditions(self) -> dict[str, Json]:
+        """For each model, what an output depends on besides the weights and its task."""
+        versions = {"decoder": DECODER_VERSION} | {name: version(name) for name in LIBRARIES}
         return {
-            "vocabulary": strict_json.digest([vocabulary, sorted(self.format.control_tokens)]),
-            "call_format": self.format.settings(),
-            "device": self._device_name(),
-            "dtype": self.dtype,
-            "versions": {"decoder": DECODER_VERSION} | {name: version(name) for name in LIBRARIES},
+            name: {
+                "vocabulary": _vocabulary(call_format),
+                "call_format": call_format.settings(),
+                "device": self._device_name(),
+                "dtype": self.dtype,
+                "versions": versions,
+            }
+            for name, call_format in self.formats.items()
         }
 
-    @cached_property
-    def disadvantaged(self) -> list[str]:
-        """The models that get a short prompt which is not their own."""
-        if not is_short(self.format.tokenizer.chat_template):
-            return []
-        own = {name: models.load_call_format(source) for name, source in self.sources.items()}
-        return [name for name in own if not is_short(own[name].tokenizer.chat_template)]
+    def settings(self) -> Json:
+        """The prompts and the conditions, stated once where all the models share them."""
+        each = {
+            name: {"chat_template": strict_json.digest(own.tokenizer.chat_template)}
+            | self.conditions[name]
+            for name, own in self.formats.items()
+        }
+        first, *others = each.values()
+        return first if all(other == first for other in others) else {"by_model": each}
+
+    def grammars(self, name: str) -> Grammars:
+        """Models with one call format and logits of one width share the compiled grammars."""
+        call_format, width = self.formats[name], self.sources[name].vocab_size
+        if (key := (id(call_format), width)) not in self._grammars:
+            self._grammars[key] = Grammars(call_format, width)
+        return self._grammars[key]
 
     def provenance(self) -> Json:
+        described = {
+            name: own.settings() | {"chat_template": own.tokenizer.chat_template}
+            for name, own in self.formats.items()
+        }
+        first = next(iter(described.values()))
         return {
             "models": [
                 {"name": name, "base": s.base, "revision": s.commit}
                 | {"adapter": s.adapter, "adapter_sha256": s.adapter_sha256}
                 | {"quantization": s.quantization and asdict(s.quantization)}
-                | ({"untrained_on_the_prompt": True} if name in self.disadvantaged else {})
+                | {"tool_prompt": self.formats[name].tool_prompt}
+                | ({"merged_from": s.merged_from} if s.merged_from else {})
+                | ({"call_format": described[name]} if described[name] != first else {})
                 for name, s in self.sources.items()
             ],
-            "call_format": self.format.settings()
-            | {"chat_template": self.format.tokenizer.chat_template},
+            "call_format": first,
             "device": self._device_name(),
             "dtype": self.dtype,
             "processes": processes.count(),
         }
 
-    def too_small_for(self, task: Task, more: int = 0) -> str | None:
-        """The first model whose context cannot hold the task, and `more` tokens."""
-        length = len(task.job.prompt) + task.max_new_tokens + more
-        contexts = ((name, source.context_length) for name, source in self.sources.items())
-        return next((name for name, size in contexts if size and length > size), None)
+    def fits(self, name: str, task: Task, more: int = 0) -> bool:
+        """Whether the model's context holds the task, and `more` tokens."""
+        size = self.sources[name].context_length
+        return not size or len(task.job.prompt) + task.max_new_tokens + more <= size
 
-    def check_fit(self, tasks: Iterable[Task], more: int = 0) -> None:
+    def check_fit(self, name: str, tasks: Iterable[Task], more: int = 0) -> None:
         for task in tasks:
-            if name := self.too_small_for(task, more):
+            if not self.fits(name, task, more):
                 raise InputError(
                     f"{task.example.source}: a prompt of {len(task.job.prompt) + more} tokens and "
                     f"{task.max_new_tokens} new ones exceed the context of {name}, "
@@ -104,7 +120,7 @@ class Runner:
         """By the tasks' keys. In the first process, or the only one."""
         distinct, label = _distinct(tasks), f"{name} {label}".strip()
         keys = [task.key for task in distinct]
-        fingerprint = strict_json.digest([self.weights[name], self.conditions])
+        fingerprint = strict_json.digest([self.weights[name], self.conditions[name]])
         store, missing = progress.open(label, fingerprint, set(keys))
         numbers = [number for number, key in enumerate(keys) if key in missing]
         own = [distinct[number] for number in self._team.deal(numbers, self._work(name, distinct))]
@@ -135,7 +151,9 @@ class Runner:
     def _work(self, name: str, tasks: list[Task]) -> str:
         """What the processes must agree on. Their devices may differ."""
         keys = [task.key for task in tasks]
-        return strict_json.digest([self.weights[name], keys, self.conditions | {"device": None}])
+        return strict_json.digest(
+            [self.weights[name], keys, self.conditions[name] | {"device": None}]
+        )
 
     def _lines_of_all(self, name: str, own: list[Task]) -> Iterator[str]:
         for line in self._lines(name, own):
@@ -155,8 +173,8 @@ class Runner:
         limits = self._config["decode_batch_size"], self._config["decode_batch_tokens"]
         engine = self._loaded[name](*limits)
         if tasks[0].only:  # it is timed, so it must not profit from an earlier strategy
-            self.grammars(source.vocab_size).forget()
-        for job, decoded in decode(keys, engine, self.grammars(source.vocab_size)):
+            self.grammars(name).forget()
+        for job, decoded in decode(keys, engine, self.grammars(name)):
             yield as_line(keys[job], decoded)
 
 
@@ -164,19 +182,32 @@ def _distinct(tasks: Iterable[Task]) -> list[Task]:
     return list({task.key: task for task in tasks}.values())
 
 
-def shared_format(sources: dict[str, models.ModelSource]) -> CallFormat:
-    """All cells get one prompt. An adapter's template, which it was trained on, comes first."""
+def _vocabulary(call_format: CallFormat) -> str:
+    vocabulary = sorted(call_format.tokenizer.get_vocab().items())
+    return strict_json.digest([vocabulary, sorted(call_format.control_tokens)])
+
+
+def fair_formats(sources: dict[str, models.ModelSource]) -> dict[str, CallFormat]:
+    """Returns each model's own format, the adapters' first. An adapter has the prompt that it was
+    trained on, and a base the full one. Models with one vocabulary stop at the same tokens."""
     ranked = sorted(sources, key=lambda name: sources[name].adapter is None)
-    formats = {name: models.load_call_format(sources[name]) for name in ranked}
-    shared = formats[ranked[0]]
-    for name in ranked[1:]:
-        tokenizer = formats[name].tokenizer
-        if tokenizer.get_vocab() != shared.tokenizer.get_vocab() or (
-            sources[name].adapter and tokenizer.chat_template != shared.tokenizer.chat_template
-        ):
+    own = {name: models.load_call_format(sources[name]) for name in ranked}
+    vocabularies = {name: _vocabulary(call_format) for name, call_format in own.items()}
+    distinct: dict[tuple[str, str], CallFormat] = {}
+    formats = {}
+    for name, call_format in own.items():
+        alike = (each for other, each in own.items() if vocabularies[other] == vocabularies[name])
+        stop_ids = tuple(dict.fromkeys(token for each in alike for token in each.stop_ids))
+        key = vocabularies[name], call_format.tokenizer.chat_template
+        formats[name] = distinct.setdefault(key, replace(call_format, stop_ids=stop_ids))
+    return formats
+
+
+def check_one_vocabulary(formats: dict[str, CallFormat], why: str) -> None:
+    (first, reference), *others = formats.items()
+    for name, own in others:
+        if (_vocabulary(own), own.syntax) != (_vocabulary(reference), reference.syntax):
             raise InputError(
-                f"{ranked[0]} and {name} differ in their tokenizer or chat template, so they "
-                "cannot share one prompt. Compare each with its own base, in separate runs."
+                f"{first} and {name} differ in their tokenizer or call syntax, and {why}. "
+                "Name a base and its adapters."
             )
-    stop_ids = dict.fromkeys(token for each in formats.values() for token in each.stop_ids)
-    return replace(shared, stop_ids=tuple(stop_ids))

@@ -14,14 +14,44 @@ from feasible_mass.scoring.evaluation_set import EvaluationSet
 
 def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
     """From the shorter half of those that suit the file. They are the same for all its examples."""
+    structured = [each for each in pool if each.has_structured_reference]
+    fitting, form = _fitting(structured, data, count), data.examples[0].form
+    if len(alike := [each for each in fitting if each.form == form]) >= count:
+        fitting = alike
+    fitting.sort(key=lambda each: len(strict_json.dumps(_turns(each, data.examples[0]))))
+    return random.Random(0).sample(fitting[: max(count, len(fitting) // 2)], count)
+
+
+def covering_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
+    """Returns shots of each tool in turn, and of plain replies where those are allowed. Each shows
+    as many arguments as it can that no earlier one does."""
+    offered = {name for example in data.eligible for name in example.schemas}
+    fitting = _fitting([each for each in pool if each.has_reference], data, count)
+    if len(own := [e for e in fitting if {call.name for call in e.calls} <= offered]) >= count:
+        fitting = own if any(each.calls for each in own) else fitting
+    by_tool: dict[str, list[Example]] = {}
+    for example in random.Random(0).sample(fitting, len(fitting)):
+        by_tool.setdefault(example.calls[0].name if example.calls else "", []).append(example)
+    shots, shown = list[Example](), set[tuple[str, str]]()
+    while len(shots) < count:
+        for candidates in filter(None, by_tool.values()):
+            shots.append(best := max(candidates, key=lambda each: len(_arguments(each) - shown)))
+            candidates.remove(best)
+            shown |= _arguments(best)
+    return shots[:count]
+
+
+def _arguments(example: Example) -> set[tuple[str, str]]:
+    return {(call.name, key) for call in example.calls for key in call.arguments}
+
+
+def _fitting(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
     asked = {text for example in data.eligible for text in user_texts(example)}
-    form = data.examples[0].form
     fitting = [
         each
         for each in pool
-        if each.has_structured_reference
-        and [m["role"] for m in each.messages if m["role"] != "system"] == ["user"]
-        and bool(each.form) == bool(form)
+        if [m["role"] for m in each.messages if m["role"] != "system"] == ["user"]
+        and bool(each.form) == bool(data.examples[0].form)
         and data.rules.allow(each)
         and asked.isdisjoint(user_texts(each))
         and not reference_problem(each)
@@ -32,10 +62,7 @@ def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> li
             "need one user turn, a valid reference of the same kind, and a query that is not "
             "evaluated. Pass others as --shots_from, or lower --shots."
         )
-    if len(alike := [each for each in fitting if each.form == form]) >= count:
-        fitting = alike
-    fitting.sort(key=lambda each: len(strict_json.dumps(_turns(each, data.examples[0]))))
-    return random.Random(0).sample(fitting[: max(count, len(fitting) // 2)], count)
+    return fitting
 
 
 def with_shots(example: Example, shots: list[Example]) -> Example:

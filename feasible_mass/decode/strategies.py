@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from feasible_mass.decode import follow_ups
@@ -30,6 +30,7 @@ class Plan:
     retries: int = 2
     shots: int = 3
     shots_from: Sequence[Example] = ()
+    model_shots: dict[str, int] = field(default_factory=dict)  # in all the cells of these models
 
     def settings(self) -> Json:
         """Those that have an effect."""
@@ -51,11 +52,18 @@ Decode = Callable[..., list[Output]]  # `Strategies._decode`, from its tasks on
 
 
 class Strategies:
-    """For one data file."""
+    """For one model on one data file."""
 
     def __init__(
-        self, runner: Runner, formatter: Runner, tasks: list[Task], data: EvaluationSet, plan: Plan
+        self,
+        runner: Runner,
+        formatter: Runner,
+        model: str,
+        tasks: list[Task],
+        data: EvaluationSet,
+        plan: Plan,
     ) -> None:
+        self._model, self._formats_with = model, plan.formatter or model
         self._runner, self._formatter, self._tasks, self._plan = runner, formatter, tasks, plan
         self._shots = choose_shots(plan.shots_from, data, plan.shots) if plan.shows_shots else []
         self._with_shots = [
@@ -63,12 +71,14 @@ class Strategies:
             for task in tasks
             if self._shots
         ]
-        runner.check_fit(self._with_shots)
-        call_format = replace(formatter.format, bounded_whitespace=plan.whitespace == "bounded")
+        runner.check_fit(model, self._with_shots)
+        call_format = formatter.formats[self._formats_with]
+        call_format = replace(call_format, bounded_whitespace=plan.whitespace == "bounded")
         self._to_format = [replace(task, call_format=call_format) for task in tasks]
         if "dccd" in plan.decodings:
-            formatter.check_fit(self._to_format, tasks[0].max_new_tokens + _MOST_FRAME_TOKENS)
-        if call_format.syntax != runner.format.syntax and not tasks[0].example.form:
+            room = tasks[0].max_new_tokens + _MOST_FRAME_TOKENS
+            formatter.check_fit(self._formats_with, self._to_format, room)
+        if call_format.syntax != runner.formats[model].syntax and not tasks[0].example.form:
             raise InputError(
                 f"{plan.formatter} writes calls in another syntax than the models that draft. "
                 "Choose another --formatter."
@@ -77,12 +87,13 @@ class Strategies:
     def settings(self) -> Json:
         return {"shot_ids": [shot.id for shot in self._shots]} if self._shots else {}
 
-    def outputs(self, model: str, decoding: str, progress: Progress) -> list[Output]:
+    def outputs(self, decoding: str, progress: Progress) -> list[Output]:
+        model = self._model
         decode = partial(self._decode, progress, decoding, model=model)
         strategies: dict[str, Callable[[], list[Output]]] = {
             FREE: partial(decode, self._tasks, FREE),
             CONSTRAINED: partial(decode, self._tasks, CONSTRAINED),
-            "dccd": partial(self._draft_then_format, decode, self._plan.formatter or model),
+            "dccd": partial(self._draft_then_format, decode, self._formats_with),
             "retry": partial(self._retry, decode),
             "few_shot": partial(decode, self._with_shots, FREE),
             "few_shot_constrained": partial(decode, self._with_shots, CONSTRAINED),
@@ -129,9 +140,10 @@ class Strategies:
             for (at, task), output in zip(list(pending.items()), outputs, strict=True):
                 attempts[at].append(output)
                 del pending[at]
-                if problem := task.judged(output).judgement.problem:
+                judgement = task.judged(output).judgement
+                if not judgement.valid and (problem := judgement.problem):
                     again = follow_ups.with_error(task, output.output, problem)
-                    if not self._runner.too_small_for(again):
+                    if self._runner.fits(self._model, again):
                         pending[at] = _redrawn(again, f"retry {number}", task.temperature)
         return [_after(own[:-1], own[-1], own) for own in attempts]
 

@@ -26,8 +26,10 @@ class Explorer:
     """One request at a time."""
 
     def __init__(
-        self, models: dict[str, PreTrainedModel], call_format: CallFormat, rules: CallRules
+        self, models: dict[str, PreTrainedModel], formats: dict[str, CallFormat], rules: CallRules
     ) -> None:
+        """The formats differ at most in their prompts."""
+        self._formats, call_format = formats, next(iter(formats.values()))
         self._steppers = {name: Stepper(model) for name, model in models.items()}
         configs = [model.config.get_text_config() for model in models.values()]
         self._format, self._width = call_format, min(config.vocab_size for config in configs)
@@ -117,7 +119,9 @@ class Explorer:
     def _prompt(self, asked: Asked, language: Language) -> list[int]:
         messages = [{"role": "user", "content": asked.prompt}]
         example = Example("", messages, language.tools, [], source="The prompt")
-        prompt = self._format.prompt_ids(example)
+        name = self._model(asked)
+        self._formats[name].notice_unlearned([example], name)
+        prompt = self._formats[name].prompt_ids(example)
         if len(prompt) > (most := min(MOST_PROMPT_TOKENS, self._context - asked.max_new_tokens)):
             raise InputError(
                 f"The prompt has {len(prompt)} tokens with its tools, and the limit is {most}. "
@@ -126,9 +130,12 @@ class Explorer:
         return prompt
 
     def _stepper(self, asked: Asked) -> Stepper:
+        return self._steppers[self._model(asked)]
+
+    def _model(self, asked: Asked) -> str:
         if (name := asked.model or next(iter(self._steppers))) not in self._steppers:
             raise InputError(f"No model is named {name!r}. Load the page again.")
-        return self._steppers[name]
+        return name
 
     def _matcher(self, language: Language) -> GrammarMatcher:
         with explained():

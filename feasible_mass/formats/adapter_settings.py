@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from feasible_mass.config import read_config
+from feasible_mass.data.files import read_object
 from feasible_mass.errors import InputError, notice_once
 from feasible_mass.records import CallRules, Json, ToolChoice
 
@@ -24,6 +25,12 @@ def resolved_config(folder: Path) -> Json:
     """Empty for an adapter that was trained elsewhere."""
     path = folder / RESOLVED_CONFIG_FILE
     return read_config(str(path)) if path.is_file() else {}
+
+
+def learned_tools(folder: Path) -> list[Json]:
+    """Empty unless the adapter is a specialist."""
+    path = folder / SETTINGS_FILE
+    return read_object(path).get("learned_tools", []) if path.is_file() else []
 
 
 def call_rules(settings: Json, tool_choice: ToolChoice | None, parallel: bool | None) -> CallRules:

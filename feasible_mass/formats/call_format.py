@@ -9,11 +9,18 @@ from typing import TYPE_CHECKING, Self
 from jinja2 import TemplateError
 
 from feasible_mass import strict_json
-from feasible_mass.errors import InputError
+from feasible_mass.errors import InputError, notice_once, some_of
 from feasible_mass.formats.grammar import form_grammar, turn_grammar
 from feasible_mass.formats.spelling import spelled, spelled_text
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.formats.templates import end_of_turn_id, tool_template
+from feasible_mass.formats.templates import (
+    FULL,
+    PromptStyle,
+    end_of_turn_id,
+    lists_tool,
+    tool_prompt_of,
+    tool_template,
+)
 from feasible_mass.formats.token_text import TokenText
 from feasible_mass.records import CallRules, Example, Json
 
@@ -32,10 +39,13 @@ class CallFormat:
 
     @classmethod
     def of(
-        cls, tokenizer: "Tokenizer", other_stop_ids: Iterable[int] = (), short: bool = False
+        cls,
+        tokenizer: "Tokenizer",
+        other_stop_ids: Iterable[int] = (),
+        style: PromptStyle = FULL,
     ) -> Self:
         """Gives the tokenizer a template that shows tools, unless it has one."""
-        tokenizer.chat_template, syntax = tool_template(tokenizer, short)
+        tokenizer.chat_template, syntax = tool_template(tokenizer, style)
         stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
         return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))
 
@@ -45,6 +55,23 @@ class CallFormat:
             "syntax": self.syntax.name,
             "stop_token_ids": list(self.stop_ids),
         }
+
+    @property
+    def tool_prompt(self) -> str:
+        return tool_prompt_of(self.tokenizer.chat_template)
+
+    def notice_unlearned(self, examples: Iterable[Example], model: str = "The adapter") -> None:
+        """Names the offered tools that a specialist's prompt has to list."""
+        if self.tool_prompt != "none":
+            return
+        offered = {id(tool): tool for example in examples for tool in example.tools}
+        listed = [tool for tool in offered.values() if lists_tool(self.tokenizer, tool)]
+        if names := list(dict.fromkeys(repr(tool["function"]["name"]) for tool in listed)):
+            notice_once(
+                f"{model} has not learned {some_of(names)}, or not with this schema, so the "
+                "prompt lists them in the short form. Expect worse calls until it is trained on "
+                "examples that call them."
+            )
 
     @cached_property
     def control_tokens(self) -> dict[int, str]:

@@ -1,6 +1,7 @@
 """How calls are spelled in text: writing them, and reading them back."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,8 @@ class Syntax:
         body = text.removeprefix(self.open_tag).lstrip()
         value, end = strict_json.decode_at(body, 0)
         call = _as_call(value, self.arguments_key)
+        if call is None and _as_call(_with_decoded_arguments(value), self.arguments_key):
+            raise ValueError(f'"{self.arguments_key}" is a string that holds JSON, not an object')
         if call is None or len(value) > 2:
             raise ValueError(f'a call must hold "name" and "{self.arguments_key}", and no more')
         rest = body[end:].lstrip()
@@ -93,10 +96,20 @@ def find_calls(text: str) -> list[Call]:
             value, end = strict_json.decode_at(text, start.start())
         except ValueError:
             continue
+        value = _with_decoded_arguments(value)
         if call := _as_call(value, "arguments") or _as_call(value, "parameters"):
             calls.append(call)
             position = end
     return calls
+
+
+def _with_decoded_arguments(value: Any) -> Any:
+    """Some models write the arguments as a JSON string, as OpenAI's API does."""
+    for key in ("arguments", "parameters"):
+        if isinstance(value, dict) and isinstance(value.get(key), str):
+            with suppress(ValueError):
+                value = value | {key: strict_json.loads(value[key])}
+    return value
 
 
 def _as_call(value: Any, arguments_key: str) -> Call | None:

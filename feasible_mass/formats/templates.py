@@ -1,5 +1,7 @@
 """Finds out what a chat template does with tools, by rendering probes, and fills what it lacks."""
 
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +9,8 @@ from jinja2 import TemplateError
 
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.errors import InputError, notice
-from feasible_mass.formats.syntax import HERMES, SYNTAXES, Syntax
+from feasible_mass.formats.learned_tools import MARK, Learned, tool_filter
+from feasible_mass.formats.syntax import HERMES, LLAMA, SYNTAXES, Syntax
 from feasible_mass.records import Call, Json
 
 if TYPE_CHECKING:
@@ -25,17 +28,38 @@ _TOOLS = [
         "function": {"name": _CALL.name, "description": "A probe.", "parameters": _PARAMETERS},
     }
 ]
+_AS_LLAMA = {  # the preamble's spelling of a call, in Hermes's syntax and in Llama's
+    r"'\n' if message['content'] or not loop.first else ''": (
+        r"('\n' if message['content'] else '') if loop.first else '; '"
+    ),
+    r"""'<tool_call>\n{"name": '""": """'{"name": '""",
+    """', "arguments": '""": """', "parameters": '""",
+    r"'}\n</tool_call>'": "'}'",
+}
 
 
-def tool_template(tokenizer: "Tokenizer", short: bool = False) -> tuple[str, Syntax]:
+@dataclass(frozen=True)
+class PromptStyle:
+    short: bool = False
+    learned: Learned = field(default_factory=dict)  # left out; the other tools are then short
+    syntax: Syntax = HERMES  # of a short prompt's calls
+
+
+FULL = PromptStyle()
+
+
+def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[str, Syntax]:
     """A template that shows the tools, and the syntax in which it writes calls."""
+    if style.learned:
+        template, syntax = tool_template(tokenizer, replace(style, short=True, learned={}))
+        return tool_filter(style.learned) + template, syntax
     if not tokenizer.chat_template:
         raise InputError("its tokenizer has no chat template. Use a chat or instruct model.")
     template = tokenizer.get_chat_template(tools=_TOOLS)
     # A call must open the turn, so thinking is off unless the template's caller asks for it.
     if _prompt(tokenizer, template) != _prompt(tokenizer, template, enable_thinking=False):
         template = _THINKING_OFF + template
-    short = short and not is_short(template)
+    short = style.short and not is_short(template)
     if not short and (syntax := _syntax_of(tokenizer, template)):
         return template, syntax
     if not short and _CALL.name in _prompt(tokenizer, template, tools=_TOOLS):
@@ -44,16 +68,30 @@ def tool_template(tokenizer: "Tokenizer", short: bool = False) -> tuple[str, Syn
     has_system_role = system["content"] in _render(tokenizer, template, [system, _QUESTION])
     tools = _part("short_tools" if short else "json_tools")
     preamble = _part("tools_preamble").replace("{# the tools #}\n", tools)
+    if style.syntax is LLAMA:
+        preamble = reduce(lambda text, pair: text.replace(*pair), _AS_LLAMA.items(), preamble)
     template = (
         f"{{%- set has_system_role = {str(has_system_role).lower()} %}}\n{preamble}{template}"
     )
     if _syntax_of(tokenizer, template) is None:
         raise InputError("its chat template cannot show plain messages. Use a text chat model.")
-    return template, HERMES
+    return template, style.syntax
 
 
 def is_short(template: str) -> bool:
     return _part("short_tools") in template
+
+
+def tool_prompt_of(template: str) -> str:
+    """Returns `full`, `short` or `none`."""
+    if MARK in template:
+        return "none"
+    return "short" if is_short(template) else "full"
+
+
+def lists_tool(tokenizer: "Tokenizer", tool: Json) -> bool:
+    template = tokenizer.chat_template
+    return _prompt(tokenizer, template, tools=[tool]) != _prompt(tokenizer, template)
 
 
 def end_of_turn_id(tokenizer: "Tokenizer") -> int:

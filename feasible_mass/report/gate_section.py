@@ -2,6 +2,7 @@
 
 from feasible_mass.records import Json
 from feasible_mass.report.table import Section, Table
+from feasible_mass.scoring.gate import UPPER_LIMITS
 
 
 def gate_section(gate: Json) -> Section:
@@ -18,7 +19,7 @@ def gate_section(gate: Json) -> Section:
         about,
         Table(["Data", "Check", "Found", "Limit", "Result"], rows, 2),
     ]
-    for check in gate["checks"]:
+    for check in (each for each in gate["checks"] if each["metric"] != "call_accuracy"):
         broken = [f"{id_} ({kind})" for id_, kind in check.get("broken", {}).items()]
         word = "accurate" if check["metric"] == "accuracy" else "valid"
         for ids, how in ((broken, "no longer"), (check.get("fixed"), "newly")):
@@ -28,10 +29,11 @@ def gate_section(gate: Json) -> Section:
 
 
 def _figures(check: Json) -> list[str]:
-    metric, limit = check["metric"], check["limit"]
+    metric, limit = check["metric"].replace("_", " "), check["limit"]
     if check["kind"] == "change":
         estimate, low, high = (f"{100 * check[key]:+.1f}" for key in ("estimate", "low", "high"))
         return [f"{metric}, change in points", f"{estimate} [{low}, {high}]", f">= {100 * limit:g}"]
-    name, scale, bound = (metric, 1, "<=") if metric == "tax" else (f"{metric} %", 100, ">=")
+    name, scale = (metric, 1) if metric == "tax" else (f"{metric} %", 100)
+    bound = "<=" if check["metric"] in UPPER_LIMITS else ">="
     found = "not measured" if check["value"] is None else f"{scale * check['value']:.4g}"
     return [name, found, f"{bound} {scale * limit:g}"]

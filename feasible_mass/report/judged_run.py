@@ -10,8 +10,11 @@ from feasible_mass.report.tables import entries_of
 from feasible_mass.scoring.diagnosis import Diagnosis
 
 
-def syntax_of(results: Json) -> Syntax:
-    settings = results.get("call_format") or results.get("settings") or {}
+def syntax_of(results: Json, model: str | None = None) -> Syntax:
+    own = next(
+        (m.get("call_format") for m in results.get("models", []) if m["name"] == model), None
+    )
+    settings = own or results.get("call_format") or results.get("settings") or {}
     return SYNTAXES.get(settings.get("syntax", ""), HERMES)
 
 
@@ -47,5 +50,5 @@ class JudgedFile:
             free = {s.example.id: s.output for s in self.cells.get((model, FREE), [])}
             samples = self.cells.get((model, CONSTRAINED), first)
             replies_allowed = self.data["tool_choice"] == "auto"
-            found.append(Diagnosis(samples, free, syntax_of(self.results), replies_allowed))
+            found.append(Diagnosis(samples, free, syntax_of(self.results, model), replies_allowed))
         return found

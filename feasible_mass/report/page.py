@@ -14,6 +14,7 @@ from feasible_mass.report.draw import markdown_table
 from feasible_mass.report.figures import interaction_figure, square_of, tax_figures
 from feasible_mass.report.gate_section import gate_section
 from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.report.kind_tables import each_argument_table
 from feasible_mass.report.table import Table
 from feasible_mass.report.table_files import as_csv, as_latex
 from feasible_mass.report.tables import section_of, settings_line
@@ -28,7 +29,8 @@ _BY_MODEL = {
 }
 _OUR_FILE = re.compile(
     r"(rates|calls|errors|mass|strategies|strategy-gains|routing|tax-by-part|tax-spread|z-by-step"
-    r"|(contrasts|interaction|tools|fields|forced)-\d+)\.(md|csv|tex|svg)"
+    r"|models|kinds|arguments|each-argument"
+    r"|(contrasts|interaction|tools|fields|forced)(-\d+)+)\.(md|csv|tex|svg)"
 )
 
 
@@ -70,20 +72,24 @@ def _view(file: JudgedFile) -> Json:
     routings = {each.model: each.routing() for each in file.diagnoses if each.taxed}
     tables = {part.name: part for part in parts if isinstance(part, Table) and part.name}
     tables["tax-by-part"] = diagnosed.tax_by_part_table(file.diagnoses)
+    tables["each-argument"] = each_argument_table(file.entries("cells"))
     tables["routing"] = diagnosed.routing_table(routings)
     figures, verdicts = tax_figures(file), list[Json]()
     contrasts = [part for part in parts if isinstance(part, Table) and not part.name]
     for verdict, table in zip(file.entries("verdicts"), contrasts, strict=True):
-        number = numbers[verdict["model"]]
+        against = numbers[verdict["baseline"]]
+        number = f"{numbers[verdict['model']]}" + f"-{against}" * (against > 1)
         tables[f"contrasts-{number}"] = table
-        figures[f"interaction-{number}"] = interaction_figure(file, verdict)
+        if verdict.get("relation") != "other":
+            figures[f"interaction-{number}"] = interaction_figure(file, verdict)
         verdicts.append(verdict | {"number": number, "square": square_of(file, verdict)})
     rankings = []
-    for number, diagnosis in enumerate(file.diagnoses, 1):
+    for diagnosis in file.diagnoses:
         own = {name: table_of(diagnosis) for name, table_of in _BY_MODEL.items()}
-        tables |= {f"{name}-{number}": table for name, table in own.items()}
+        tables |= {f"{name}-{numbers[diagnosis.model]}": table for name, table in own.items()}
         cell: Json = {"cell": [diagnosis.model, diagnosis.decoding]}
         rankings.append(cell | {name: asdict(table) for name, table in own.items()})
+    first_rates = parts.index(tables["rates"])
     on_top = [
         *contrasts,
         *(s for verdict in file.entries("verdicts") for s in verdict["sentences"]),
@@ -92,7 +98,8 @@ def _view(file: JudgedFile) -> Json:
         "name": file.data["name"],
         "settings": settings_line(file.data),
         "verdicts": verdicts,
-        "parts": [part for part in parts[1:] if part not in on_top],
+        "lead": parts[1:first_rates],
+        "parts": [part for part in parts[first_rates:] if part not in on_top],
         "tables": tables,
         "figures": figures,
         "advice": [diagnosed.routing_advice(model, found) for model, found in routings.items()],

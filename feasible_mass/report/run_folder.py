@@ -73,4 +73,5 @@ def _remove_earlier_examples(folder: Path) -> None:
 
 
 def _record(data: str, sample: Sample) -> Json:
-    return {"id": sample.example.id, "data": data} | vars(sample.judgement) | vars(sample.output)
+    output = {k: v for k, v in vars(sample.output).items() if v or k != "text_unknown"}
+    return {"id": sample.example.id, "data": data} | vars(sample.judgement) | output

@@ -39,7 +39,7 @@ def read_results(folder: Path) -> Json:
             "Name a folder that `compare` or `score` wrote, or upgrade feasible-mass."
         )
     data = [_ADDED_TO_DATA | each for each in results["data"]]
-    return {"strategies": []} | results | {"data": data}
+    return {"strategies": [], "call_gains": [], "call_interaction": []} | results | {"data": data}
 
 
 def read_run(folder: Path) -> list[JudgedFile]:
@@ -65,7 +65,9 @@ def _files(folder: Path, results: Json) -> list[JudgedFile]:
         name = record["data"]
         example = examples[name][record["id"]]
         if "error_kind" not in record:
-            kind = judge(example, output, syntax_of(results), data[name]["tool_choice"]).error_kind
+            kind = judge(
+                example, output, syntax_of(results, output.model), data[name]["tool_choice"]
+            ).error_kind
             record["error_kind"] = "no_prediction" if record["problem"] == NO_PREDICTION else kind
         judgement = Judgement(*(record[each.name] for each in fields(Judgement)))
         samples[name, output.model, output.decoding, example.id] = Sample(

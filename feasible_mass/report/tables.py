@@ -1,10 +1,20 @@
 """results.json as headings, tables and sentences, for the terminal and Markdown to draw alike."""
 
+from collections.abc import Callable
 from functools import partial
 
 from feasible_mass.records import CONSTRAINED, Json
+from feasible_mass.report.kind_tables import arguments_table, kinds_table
+from feasible_mass.report.model_notes import (
+    models_table,
+    prompt_note,
+    quantization_note,
+    self_scoring_note,
+    shipping_note,
+)
 from feasible_mass.report.strategy_tables import costs_table, gains_table
 from feasible_mass.report.table import Section, Table, number_text, rate_text
+from feasible_mass.scoring.verdict import calls_sentence
 
 _GAIN_LABELS = {
     "grammar_alone": "Grammar alone",
@@ -12,6 +22,11 @@ _GAIN_LABELS = {
     "both": "Both",
     "both_over_grammar": "Both, over the grammar alone",
     "both_over_tuning": "Both, over tuning alone",
+}
+_RANKING_LABELS = {
+    "both_over_grammar": "Constrained, against constrained",
+    "both": "Constrained, against free",
+    "tuning_alone": "Free, against free",
 }
 _RATES = {"validity": "Valid %", "accuracy": "Accurate %", "lenient_accuracy": "Lenient %"}
 _CALL_RATES = {"false_calls": "False calls %", "missed_calls": "Missed calls %"}
@@ -44,9 +59,13 @@ def entries_of(results: Json, data: Json, key: str, **match: str) -> list[Json]:
 def section_of(results: Json, data: Json) -> Section:
     entries = partial(entries_of, results, data)
     cells = entries("cells")
-    rates = rates_table(cells, _RATES | {"cut": "Cut %"}, "rates")
-    parts: list[Table | str] = [settings_line(data), rates]
-    parts[1:1] = [*_quantization_note(models := results.get("models", [])), *prompt_note(models)]
+    models, kinds = results.get("models", []), kinds_table(cells)
+    parts: list[Table | str] = [settings_line(data), *self_scoring_note(data)]
+    parts += [*quantization_note(models), *prompt_note(models), *shipping_note(models, data)]
+    parts += [*models_table(models), *kinds]
+    if kinds and not entries("verdicts"):
+        parts += map(calls_sentence, cells)
+    parts += [rates_table(cells, _RATES | {"cut": "Cut %"}, "rates"), *arguments_table(cells)]
     if data["tool_choice"] == "auto":
         parts.append(rates_table(cells, _CALL_RATES, "calls"))
     parts += [*_reference_note(cells[0]), _errors(cells, data)]
@@ -54,10 +73,7 @@ def section_of(results: Json, data: Json) -> Section:
         parts += [_mass(constrained), _mass_note(constrained, data)]
     parts += [*costs_table(cells, data), *gains_table(entries("strategies"))]
     for verdict in entries("verdicts"):
-        model = verdict["model"]
-        interactions = entries("interaction", model=model, metric="accuracy")
-        parts.append(contrasts_table(verdict, entries("gains", model=model), interactions))
-        parts += verdict["sentences"]
+        parts += [contrasts_table(verdict, entries), *verdict["sentences"]]
     return Section(data["name"], parts)
 
 
@@ -84,20 +100,6 @@ def _setting(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def prompt_note(models: list[Json]) -> list[str]:
-    if not any(model.get("untrained_on_the_prompt") for model in models):
-        return []
-    return [
-        "The untuned model gets the adapter's short prompt, which shows no example of a call. That "
-        "may weaken it, and so inflate the gains. For a fair baseline, compare it alone."
-    ]
-
-
-def _quantization_note(models: list[Json]) -> list[str]:
-    bits = [f"{m['name']} in {q['bits']} bits" for m in models if (q := m.get("quantization"))]
-    return [f"Quantised base weights: {', '.join(bits)}."] if bits else []
-
-
 def rates_table(cells: list[Json], columns: dict[str, str], name: str = "") -> Table:
     rows = [[c["model"], c["decoding"], *(rate_text(c, key) for key in columns)] for c in cells]
     return Table(["Model", "Decoding", *columns.values()], rows, 2, name)
@@ -113,9 +115,12 @@ def _reference_note(cell: Json) -> list[str]:
 
 def _errors(cells: list[Json], data: Json) -> Table:
     columns = dict(_ANSWER_ERRORS if data.get("has_answer_forms") else _ERRORS)
-    if any(cell["errors"]["no_prediction"] for cell in cells):
-        columns["no_prediction"] = "Absent"
-    rows = [[c["model"], c["decoding"], *(str(c["errors"][k]) for k in columns)] for c in cells]
+    for kind, title in (("bad_reply", "Bad reply"), ("no_prediction", "Absent")):
+        if any(cell["errors"].get(kind) for cell in cells):
+            columns[kind] = title
+    rows = [
+        [c["model"], c["decoding"], *(str(c["errors"].get(k, 0)) for k in columns)] for c in cells
+    ]
     return Table(["Errors", "Decoding", *columns.values()], rows, 2, "errors")
 
 
@@ -139,21 +144,33 @@ def _mass_note(cells: list[Json], data: Json) -> str:
     return note
 
 
-def contrasts_table(verdict: Json, gains: list[Json], interactions: list[Json]) -> Table:
-    def row(label: str, contrast: Json, scale: int = 100, digits: int = 1) -> list[str]:
-        if contrast["estimate"] is None:
-            return [label, "not estimable", "-"]
-        estimate, low, high = (
-            f"{scale * contrast[key]:+.{digits}f}" for key in ("estimate", "low", "high")
-        )
-        return [label, estimate, f"[{low}, {high}]"]
+def contrasts_table(verdict: Json, entries: Callable[[str], list[Json]]) -> Table:
+    """`entries` gives one data file's entries under a key of the results."""
 
-    difference, log_odds = interactions
+    def column(prefix: str) -> dict[str, list[str]]:
+        pair = {key: verdict[key] for key in ("model", "baseline")}.items()
+        gains, interactions = (
+            [each for each in entries(prefix + key) if pair <= each.items()]
+            for key in ("gains", "interaction")
+        )
+        texts = {labels[g["gain"]]: _contrast(g) for g in gains if g["gain"] in labels}
+        if interactions and labels is _GAIN_LABELS:
+            difference, log_odds = (each for each in interactions if each["metric"] == "accuracy")
+            texts["Interaction"] = _contrast(difference)
+            texts["Interaction, in log-odds"] = _contrast(log_odds, scale=1, digits=2)
+        return texts
+
+    labels = _RANKING_LABELS if verdict.get("relation") == "other" else _GAIN_LABELS
+    on_calls, overall = column("call_"), column("")
+    titles = ["Call due", "Its interval", "All", "Interval"] if on_calls else ["Points", "Interval"]
     return Table(
-        [f"Accuracy, {verdict['model']} against {verdict['baseline']}", "Points", "Interval"],
-        [
-            *(row(_GAIN_LABELS[gain["gain"]], gain) for gain in gains),
-            row("Interaction", difference),
-            row("Interaction, in log-odds", log_odds, scale=1, digits=2),
-        ],
+        [f"Accuracy, {verdict['model']} against {verdict['baseline']}", *titles],
+        [[label, *on_calls.get(label, []), *texts] for label, texts in overall.items()],
     )
+
+
+def _contrast(found: Json, scale: int = 100, digits: int = 1) -> list[str]:
+    if found["estimate"] is None:
+        return ["not estimable", "-"]
+    estimate, low, high = (f"{scale * found[k]:+.{digits}f}" for k in ("estimate", "low", "high"))
+    return [estimate, f"[{low}, {high}]"]

@@ -4,7 +4,8 @@ from math import exp
 from statistics import fmean, median
 from typing import get_args
 
-from feasible_mass.records import SPENT, ErrorKind, Json, Judgement, Sample
+from feasible_mass.records import SPENT, ErrorKind, Json, Judgement, Kind, Sample
+from feasible_mass.scoring.arguments import argument_scores
 from feasible_mass.scoring.intervals import wilson
 from feasible_mass.scoring.judge import CALL_IN_A_REPLY
 
@@ -14,6 +15,7 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
     referenced = [sample for sample in samples if sample.example.has_reference]
     should_call = [s.judgement.called for s in referenced if s.example.calls]
     should_not = [s.judgement.called for s in referenced if not s.example.calls]
+    turns = [sample for sample in referenced if not sample.example.form]
     kinds = [judgement.error_kind for judgement in judged]
     return {
         "n": len(samples),
@@ -27,7 +29,33 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> Json:
         **_mass(taxed_samples(samples, replies_allowed)),
         **_reference_tax(samples),
         **_spent(samples),
-        "errors": {kind: kinds.count(kind) for kind in get_args(ErrorKind)},
+        "errors": {
+            k: kinds.count(k) for k in get_args(ErrorKind) if k != "bad_reply" or k in kinds
+        },
+        "by_kind": {k: _of_kind([s for s in turns if s.example.kind == k]) for k in get_args(Kind)},
+        "arguments": argument_scores(turns),
+    }
+
+
+def _of_kind(samples: list[Sample]) -> Json:
+    judged = [sample.judgement for sample in samples]
+    return {
+        "n": len(samples),
+        "right": sum(j.accurate for j in judged),
+        "called": sum(j.called for j in judged),
+        **_rate("accuracy", [j.accurate for j in judged]),
+        **_rate("validity", [j.valid for j in judged]),
+        **_rate("lenient_accuracy", [bool(j.lenient_correct) for j in judged]),
+    }
+
+
+def call_errors(cell: Json) -> dict[str, tuple[int, int]]:
+    """Returns the missed and the false calls, each as a count and the most that it could be."""
+    due = cell["by_kind"]["call"]
+    replies = [each for kind, each in cell["by_kind"].items() if kind != "call"]
+    return {
+        "missed_calls": (due["n"] - due["called"], due["n"]),
+        "false_calls": (sum(each["called"] for each in replies), sum(e["n"] for e in replies)),
     }
 
 

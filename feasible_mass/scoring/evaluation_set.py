@@ -12,7 +12,7 @@ from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
 from feasible_mass.data.survey import ToolSurvey, reference_problem
 from feasible_mass.errors import InputError, notice, some_of
-from feasible_mass.records import CallRules, Example, Json, Marks, ToolChoice
+from feasible_mass.records import AskedRules, CallRules, Example, Json, Marks
 from feasible_mass.scoring.marks import check_marks
 
 
@@ -52,25 +52,20 @@ class EvaluationSet:
 
 def load_evaluation_sets(
     sources: list[str],
-    tool_choice: ToolChoice | None,
-    parallel_tool_calls: bool | None,
+    asked: AskedRules,
     limit: int | None = None,
     seed: int = 0,
     tools_file: str | None = None,
     marks: Marks = Marks(),  # noqa: B008
+    replace_tools: bool = False,
 ) -> list[EvaluationSet]:
-    """A rule that is None is set for each file to what its references need."""
     if len(set(sources)) < len(sources):
         raise InputError("a data file is named twice. Name each once.")
     sets = []
     for name, source in zip(_names(sources), sources, strict=True):
-        loader = Loader(tools_file, "test")
+        loader = Loader(tools_file, "test", replace_tools=replace_tools)
         examples = [replace(e, marks=marks) if any(marks) else e for e in loader.examples(source)]
-        counts = [len(example.calls) for example in examples if example.has_reference] or [1]
-        rules = CallRules(
-            tool_choice or ("auto" if min(counts) == 0 else "required"),
-            max(counts) > 1 if parallel_tool_calls is None else parallel_tool_calls,
-        )
+        rules = _rules(asked, examples)
         if any(example.form for example in examples):
             _check_all_have_forms(examples)
             rules = CallRules("required", False)
@@ -90,6 +85,14 @@ def load_evaluation_sets(
         )
     check_marks(marks, (example for data in sets for example in data.eligible))
     return sets
+
+
+def _rules(asked: AskedRules, examples: list[Example]) -> CallRules:
+    """Where the shipped rules forbid every reference, the file's own are all that can be scored."""
+    if asked.shipped and any(map((rules := asked.filled_from(asked.shipped)).allow, examples)):
+        return rules
+    counts = [len(example.calls) for example in examples if example.has_reference] or [1]
+    return asked.filled_from(CallRules("auto" if min(counts) == 0 else "required", max(counts) > 1))
 
 
 def _check_all_have_forms(examples: list[Example]) -> None:

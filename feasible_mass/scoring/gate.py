@@ -8,9 +8,11 @@ import numpy as np
 
 from feasible_mass.errors import InputError
 from feasible_mass.records import CONSTRAINED, Json, Sample
+from feasible_mass.scoring.cells import call_errors
 from feasible_mass.scoring.intervals import rate_contrast
 from feasible_mass.scoring.results import ScoredSet
 
+UPPER_LIMITS = ("tax", "missed_calls", "false_calls")
 _ROUNDING = 1e-12
 _DECODING_DEFAULTS = {"max_new_tokens": None, "temperature": 0, "whitespace": "fixed"}
 
@@ -53,10 +55,21 @@ def gated_cell(cells: list[Cell], model: str | None, decoding: str | None) -> Ce
     return cell
 
 
+def _figures(cell: Json, metric: str) -> dict[str, float | None]:
+    """Returns what a limit applies to. Right replies must not make up for wrong calls."""
+    if metric in (errors := call_errors(cell)):
+        count, most = errors[metric]
+        return {metric: count / most} if most else {}
+    due = cell["by_kind"]["call"]
+    if metric == "accuracy" and 0 < due["n"] < cell["n_referenced"]:
+        return {"call_accuracy": due["accuracy"], metric: cell[metric]}
+    return {metric: cell[metric]}
+
+
 @dataclass(frozen=True)
 class Gate:
     cell: Cell
-    limits: dict[str, float]  # the least accuracy and validity, and the most tax
+    limits: dict[str, float]  # the least accuracy and validity, and the most of `UPPER_LIMITS`
     earlier: Earlier | None
     max_drop: float
 
@@ -83,17 +96,21 @@ class Gate:
     def _thresholds(self, cell: Json) -> Iterator[Json]:
         """A figure that could not be measured fails."""
         for metric, limit in self.limits.items():
-            value, sign = cell[metric], -1 if metric == "tax" else 1
-            passed = value is not None and sign * (value - limit) >= -_ROUNDING
-            yield {"metric": metric, "kind": "threshold", "value": value, "limit": limit} | {
-                "passed": passed
-            }
+            for name, value in _figures(cell, metric).items():
+                sign = -1 if metric in UPPER_LIMITS else 1
+                passed = value is not None and sign * (value - limit) >= -_ROUNDING
+                check = {"metric": name, "kind": "threshold", "value": value, "limit": limit}
+                yield check | {"passed": passed}
 
     def _changes(self, name: str, samples: list[Sample]) -> Iterator[Json]:
-        for at, metric in enumerate(Outcome._fields if self.earlier else ()):
-            assert self.earlier
-            paired = [s for s in samples if s.example.has_reference or metric == "validity"]
-            if not paired:
+        referenced = [sample for sample in samples if sample.example.has_reference]
+        due = [sample for sample in referenced if sample.example.kind == "call"]
+        for metric, at, paired in (
+            ("call_accuracy", 0, due if len(due) < len(referenced) else []),
+            ("accuracy", 0, referenced),
+            ("validity", 1, samples),
+        ):
+            if not (self.earlier and paired):
                 continue
             before = [self.earlier.outcomes[name][s.example.id][at] for s in paired]
             after = [Outcome(s.judgement.accurate, s.judgement.valid)[at] for s in paired]

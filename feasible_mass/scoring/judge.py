@@ -5,6 +5,7 @@ from feasible_mass.records import Call, Example, Judgement, Output, ToolChoice
 from feasible_mass.schemas.validity import Fault, first_fault
 from feasible_mass.scoring.answers import judge_answer
 from feasible_mass.scoring.matching import mismatch
+from feasible_mass.scoring.replies import reply_problem
 
 CALL_IN_A_REPLY = "a call that is not in the form asked for"
 
@@ -25,6 +26,9 @@ def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolCho
     difference = None if calls is None else mismatch(calls, example)
     correct = calls is not None and difference is None
     lenient = correct or (is_correct(found, example) and (bool(found) or not tried))
+    is_reply = not (tried or example.calls or example.answers or output.text_unknown)
+    if is_reply and (flaw := reply_problem(output.output, example)):
+        return Judgement(fault is None, False, False, tried, problem or flaw, kind or "bad_reply")
     if kind not in ("no_parse", "cut", "wrong_tool"):
         kind = difference or kind
     return Judgement(fault is None, correct, lenient, tried, problem, kind)

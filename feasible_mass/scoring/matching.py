@@ -36,8 +36,13 @@ def mismatch(calls: list[Call], example: Example) -> ErrorKind | None:
 
 def differences(calls: list[Call], example: Example) -> dict[int, Difference]:
     """In the best pairing, by the call's index. A call too many has no entry."""
+    return {call: difference for call, _, difference in pairing(calls, example)}
+
+
+def pairing(calls: list[Call], example: Example) -> list[tuple[int, int, Difference]]:
+    """Returns the best pairs, each as a call's index, a reference call's, and their difference."""
     if not (calls and (example.answers or example.calls)):
-        return {}
+        return []
     if example.answers:
         table = [[_against_answer(c, each, example) for each in example.answers] for c in calls]
     else:
@@ -46,7 +51,7 @@ def differences(calls: list[Call], example: Example) -> dict[int, Difference]:
     keys = np.array([[len(each.keys) for each in row] for row in table])
     # The wrong keys only break ties.
     pairs = linear_sum_assignment((len(calls) + 1.0) ** ranks + keys / (keys.sum() + 1))
-    return {int(call): table[call][other] for call, other in zip(*pairs, strict=True)}
+    return [(int(call), int(other), table[call][other]) for call, other in zip(*pairs, strict=True)]
 
 
 def _against_answer(call: Call, answer: Json, example: Example) -> Difference:

@@ -21,6 +21,7 @@ from feasible_mass.errors import InputError
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.records import FREE, SPENT, Json, Output
 
+FROM_RESPONSE = "from_response"
 NO_PREDICTION = "no prediction"
 # The lists are long, so their items are not left to jsonschema.
 _ITEMS: dict[tuple[str, ...], tuple[str, Callable[[Any], bool]]] = {
@@ -75,6 +76,7 @@ def from_response(record: Json) -> Json:
     keys = ("data", "decoding") if is_bare else ("data", "decoding", "model")
     ids = (record[key] for key in ID_KEYS if record.get(key) is not None)
     line = {key: record.get(key) for key in keys} | {"id": next(ids, ""), "output": ""}
+    line[FROM_RESPONSE] = True
     if failure_of(record) or not (response := record if is_bare else response_of(record)):
         return line | {"problem": NO_PREDICTION}
     items, ended_by = unwrap_response(response)
@@ -94,6 +96,7 @@ def read_output(record: Json, syntax: Syntax) -> Output:
     if "overrides" in record:
         record["overrides"] = list(map(int, record["overrides"]))
     known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
+    known["text_unknown"] = "output" not in record or record.get("text_unknown") is True
     output = replace(Output("predictions", FREE, ""), **known)
     if record.get("calls"):
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])

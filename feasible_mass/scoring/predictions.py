@@ -1,6 +1,7 @@
 """Outputs made elsewhere, or an earlier run's samples, matched to their examples and judged."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from feasible_mass.data.sources import find_files, records_of
 from feasible_mass.errors import InputError, located, notice, some_of
@@ -9,6 +10,7 @@ from feasible_mass.records import Json, Judgement, Output, Sample
 from feasible_mass.scoring.evaluation_set import EvaluationSet
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.prediction_lines import (
+    FROM_RESPONSE,
     NO_PREDICTION,
     from_response,
     holds_a_response,
@@ -45,7 +47,20 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
                 raise InputError(f"a second prediction for {record['id']!r}. Keep one.")
             if record.get("problem") != NO_PREDICTION:  # an earlier run's gap stays a gap
                 cell[place] = output
-    return [_score_set(data, outputs, syntax) for data in sets]
+    scored = [_score_set(data, outputs, syntax) for data in sets]
+    are_responses = all(record.get(FROM_RESPONSE) for _, record in records)
+    return [
+        replace(s, settings=_self_scoring(s, name, syntax)) if are_responses else s for s in scored
+    ]
+
+
+def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> Json:
+    """A log holds both the references and responses, so it is easily passed as both."""
+    if Path(name).expanduser().resolve() == Path(scored.data.source).expanduser().resolve():
+        return {"self_scored": "same_file"}
+    pairs = [(s.output.output, s.example) for s in scored.samples if s.example.has_reference]
+    same = all(text == (syntax.write(example.calls) or example.text) for text, example in pairs)
+    return {"self_scored": "same_outputs"} if pairs and same else {}
 
 
 def _lines(name: str, sets: list[EvaluationSet]) -> list[tuple[str, Json]]:

@@ -8,7 +8,7 @@ from feasible_mass.scoring.cells import summarise_cell
 from feasible_mass.scoring.contrasts import TwoByTwo, grammar_effect
 from feasible_mass.scoring.evaluation_set import EvaluationSet
 from feasible_mass.scoring.strategies import strategy_contrasts
-from feasible_mass.scoring.verdict import verdict
+from feasible_mass.scoring.verdict import Relation, verdict
 
 FORMAT_VERSION = 1
 
@@ -23,15 +23,32 @@ class ScoredSet:
 def build_results(scored_sets: list[ScoredSet], provenance: Json) -> Json:
     results: Json = {"format_version": FORMAT_VERSION, **provenance}
     results |= {key: [] for key in ("data", "cells", "gains", "interaction", "verdicts")}
-    results["strategies"] = []
+    results |= {key: [] for key in ("strategies", "call_gains", "call_interaction")}
     for scored in scored_sets:
         _add_set(results, scored)
     return results
 
 
-def _is_one_base(models: list[Json], names: tuple[str, str]) -> bool:
-    weights = [(m["base"], m["revision"], m["adapter"]) for m in models if m["name"] in names]
-    return len(set(weights)) == 1 and not weights[0][-1]
+def _relation(models: list[Json], baseline: str, model: str) -> Relation:
+    """`score` does not know its models, and takes the later for the first one tuned."""
+    known = {each["name"]: each for each in models}
+    if not {baseline, model} <= known.keys():
+        return "tuned"
+    first, second = known[baseline], known[model]
+    if second.get("merged_from") == first["base"] and not first["adapter"]:
+        return "tuned"
+    if (first["base"], first["revision"]) != (second["base"], second["revision"]):
+        return "other"
+    if second["adapter"]:
+        return "tuned"
+    return "other" if first["adapter"] or first.get("shots") != second.get("shots") else "precision"
+
+
+def _pairs(models: list[Json], names: list[str]) -> list[tuple[str, str]]:
+    """Each model against the first, and each tuned one against its own base as well."""
+    bases = [each["name"] for each in models[1:] if not each["adapter"]]
+    own = [(b, name) for name in names for b in bases if _relation(models, b, name) == "tuned"]
+    return [*((names[0], name) for name in names[1:]), *own]
 
 
 def _add_set(results: Json, scored: ScoredSet) -> None:
@@ -55,28 +72,38 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
         cells[model, decoding] = label | summarise_cell(cell, rules.tool_choice == "auto") | effect
     results["cells"] += cells.values()
 
-    baseline, *others = dict.fromkeys(model for model, _ in samples)
-    for model in (baseline, *others):
+    models, names = results.get("models", []), list(dict.fromkeys(model for model, _ in samples))
+    for model in names:
         own = {decoding: cell for (name, decoding), cell in samples.items() if name == model}
         if own.keys() - {FREE, CONSTRAINED} or "decodings" in scored.settings:
             label = {"data": scored.data.name, "model": model}
             found = strategy_contrasts(own, rules.tool_choice == "auto")
             results["strategies"] += [label | contrast for contrast in found]
-    for model in others:
+    for baseline, model in _pairs(models, names):
         keys = [(name, decoding) for name in (baseline, model) for decoding in (FREE, CONSTRAINED)]
         if not all(referenced.get(key) for key in keys):
             continue
         label = {"data": scored.data.name, "model": model, "baseline": baseline}
         square = TwoByTwo([referenced[key] for key in keys])
         gains, interactions = square.gains(), square.interactions()
+        due = [[s for s in referenced[key] if s.example.kind == "call"] for key in keys]
+        on_calls = TwoByTwo(due) if 0 < len(due[0]) < len(referenced[keys[0]]) else None
+        call_gains = on_calls.gains() if on_calls else []
+        relation = _relation(models, baseline, model)
         sentences = verdict(
             [cells[key] for key in keys],
             gains,
+            call_gains,
             interactions,
             rules,
             description["clusters"],
-            _is_one_base(results.get("models", []), (baseline, model)),
+            relation,
         )
-        results["gains"] += [label | gain for gain in gains]
-        results["interaction"] += [label | interaction for interaction in interactions]
-        results["verdicts"].append(label | {"sentences": sentences})
+        for key, entries in (
+            ("gains", gains),
+            ("interaction", interactions),
+            ("call_gains", call_gains),
+            ("call_interaction", on_calls.interactions() if on_calls else []),
+            ("verdicts", [{"relation": relation, "sentences": sentences}]),
+        ):
+            results[key] += [label | entry for entry in entries]

@@ -1,7 +1,13 @@
 """A 2×2 in plain sentences: what to run, whether the gains add up, and what distorts that."""
 
+from typing import Literal
+
 from feasible_mass.records import CallRules, Json
+from feasible_mass.scoring.cells import call_errors
 from feasible_mass.scoring.intervals import MIN_CLUSTERS, MIN_COUNT
+
+# What a model is to its baseline: the same base tuned, the same weights in other bits, or neither.
+Relation = Literal["tuned", "precision", "other"]
 
 CUT_SHARE = 0.1  # of a cell's outputs; from here on the token limit shapes the result
 
@@ -11,29 +17,78 @@ def points(contrast: Json) -> str:
     return f"{estimate:+.1f} points [{low:+.1f}, {high:+.1f}]"
 
 
+def calls_right(cell: Json) -> str:
+    return "{right} of {n}".format_map(cell["by_kind"]["call"])
+
+
+def calls_sentence(cell: Json) -> str:
+    (missed, due), (false, replies) = call_errors(cell).values()
+    parts = [f"{calls_right(cell)} calls right", f"{missed} missed calls"] * bool(due)
+    parts += [f"{false} false calls in the {replies} turns where none is due"] * bool(replies)
+    return f"{_name(cell)}: {', '.join(parts)}."
+
+
 def verdict(
     cells: list[Json],
     gains: list[Json],
+    call_gains: list[Json],
     interactions: list[Json],
     rules: CallRules,
     clusters: int,
-    is_one_base: bool,
+    relation: Relation,
 ) -> list[str]:
-    """`cells` are the baseline's, free and constrained, then the other model's."""
-    by_name = {gain["gain"]: gain for gain in gains}
+    """`cells` are the baseline's, free and constrained, then the other model's. `call_gains` are
+    on the turns where a call is due, if those are only some. The advice then follows them."""
+    deciding = {gain["gain"]: gain for gain in call_gains or gains}
     on_scale = {(each["metric"], each["scale"]): each for each in interactions}
-    sentences = [
-        *_advice(cells[0]["model"], cells[2]["model"], by_name, is_one_base),
-        _additivity(on_scale["accuracy", "difference"]),
-        *_floors(cells, on_scale["lenient_accuracy", "difference"]),
-        *_cut_outputs(cells, rules),
-    ]
+    base, model = cells[0]["model"], cells[2]["model"]
+    if relation == "other":
+        finding, advice = _ranking(base, model, deciding)
+    else:
+        finding, advice = _advice(base, model, deciding, relation == "precision")
+    (_, due), (_, replies) = call_errors(cells[0]).values()
+    overall = next(gain for gain in gains if gain["gain"] == "both_over_grammar")
+    if replies and not due:
+        advice = "No call is due here, so a model that never calls would win. Do not choose by it."
+    elif call_gains:
+        finding = f"Where a call is due: {finding[0].lower()}{finding[1:]}"
+        if overall["high"] < 0 < deciding["both_over_grammar"]["low"]:
+            advice = (
+                f"{model} gets more calls right than {base}, but is worse over all turns, "
+                f"{points(overall)}. Read its replies and false calls before you ship it."
+            )
+    sentences = [finding, advice]
+    if rules.tool_choice == "auto" and due + replies:
+        sentences.append(" ".join(map(calls_sentence, cells[1::2])))
+    if relation != "other":
+        sentences.append(_additivity(on_scale["accuracy", "difference"]))
+        sentences += _floors(cells, on_scale["lenient_accuracy", "difference"])
+    sentences += _cut_outputs(cells, rules, relation)
     if clusters < MIN_CLUSTERS:
         sentences.append(
             f"With under {MIN_CLUSTERS} tools the intervals are not clustered, and speak for "
             "these tools only."
         )
     return sentences
+
+
+def _ranking(first: str, second: str, gains: Json) -> list[str]:
+    """For two models of which neither is the other one tuned."""
+    constrained, free = gains["both_over_grammar"], gains["both"]
+    finding = (
+        f"With the grammar, {second} {_compared(constrained)} {first} with the grammar, "
+        f"{points(constrained)}, and {_compared(free)} {first} without it, {points(free)}."
+    )
+    against_the_better = min(constrained, free, key=lambda gain: gain["estimate"])
+    if against_the_better["low"] > 0:
+        return [finding, f"Of the two, use {second}."]
+    if max(against_the_better["high"], _free_against_the_better(gains)) < 0:
+        return [finding, f"Of the two, use {first}."]
+    return [finding, f"These examples do not tell {second} from {first}. Evaluate on more."]
+
+
+def _free_against_the_better(gains: Json) -> float:
+    return gains["tuning_alone"]["estimate"] - max(0, gains["grammar_alone"]["estimate"])
 
 
 def _advice(base: str, tuned: str, gains: Json, is_one_base: bool) -> list[str]:
@@ -99,7 +154,7 @@ def _floors(cells: list[Json], lenient: Json) -> list[str]:
     return sentences
 
 
-def _cut_outputs(cells: list[Json], rules: CallRules) -> list[str]:
+def _cut_outputs(cells: list[Json], rules: CallRules, relation: Relation) -> list[str]:
     cut = [f"{_name(cell)} ({cell['cut']:.0%})" for cell in cells if cell["cut"] >= CUT_SHARE]
     if not cut:
         return []
@@ -111,7 +166,7 @@ def _cut_outputs(cells: list[Json], rules: CallRules) -> list[str]:
         )
     return [
         f"Cut at the token limit: {', '.join(cut)}. Those outputs count as wrong, and may be "
-        f"what drives the interaction. {remedy}"
+        f"what drives the {'difference' if relation == 'other' else 'interaction'}. {remedy}"
     ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import EvalResult, ModelCardData
@@ -14,8 +15,10 @@ from feasible_mass.errors import notice
 from feasible_mass.formats.adapter_settings import ADAPTER_FILE, SETTINGS_FILE, resolved_config
 from feasible_mass.records import Json
 from feasible_mass.report.draw import escaped, markdown
+from feasible_mass.report.kind_tables import kinds_table
+from feasible_mass.report.model_notes import prompt_note, shipping_note
 from feasible_mass.report.table import Section
-from feasible_mass.report.tables import contrasts_table, prompt_note, rates_table, settings_line
+from feasible_mass.report.tables import contrasts_table, rates_table, settings_line
 from feasible_mass.shipping.evidence import Evidence
 
 _USAGE = """\
@@ -39,6 +42,11 @@ properties = {"city": {"type": "string"}}
 parameters = {"type": "object", "properties": properties, "required": ["city"]}
 tools = [{"type": "function", "function": {"name": "get_weather", "parameters": parameters}}]
 messages = [{"role": "user", "content": "What is the weather in Lisbon?"}]"""
+_LEARNED_REQUEST = 'messages = [{"role": "user", "content": "A request for one of its tools"}]'
+_SPECIALIST = (
+    "It has learned these tools, whose schemas are in `call_format.json`: {}. The template leaves "
+    "them out of the prompt, and lists any other tool that is offered."
+)
 _ANSWER_REQUEST = 'messages = [{"role": "user", "content": "Your question, worded as in training"}]'
 _SETTINGS = ("n", "tool_choice", "parallel_tool_calls", "whitespace", "temperature")
 _ABOUT_TABLES = (
@@ -58,6 +66,7 @@ def model_card(
     if is_local := Path(base).is_absolute():
         notice(f"The adapter's base is a folder, {base}, so it loads only where that exists.")
     calls = not settings.get("trained_on_answers_alone")
+    learned = [tool["function"]["name"] for tool in settings.get("learned_tools", [])]
     uses = ["tool-calling", "function-calling"] if calls else ["structured-output"]
     metadata = ModelCardData(
         base_model=None if is_local else base,
@@ -78,11 +87,12 @@ def model_card(
         + ("to call tools. " if calls else "to answer in a given form. ")
         + (f"The base had {quantization['bits']} bits in training. " if quantization else "")
         + "Use it with the chat template in this repository. The base model's licence applies.",
+        *([_SPECIALIST.format(escaped(", ".join(learned)))] if learned else []),
         "## Usage",
         _USAGE.format(
             name=name,
-            request=_CALL_REQUEST if calls else _ANSWER_REQUEST,
-            arguments="messages, tools=tools" if calls else "messages",
+            request=(_LEARNED_REQUEST if learned else _CALL_REQUEST) if calls else _ANSWER_REQUEST,
+            arguments="messages, tools=tools" if calls and not learned else "messages",
             revision=f", revision={str(revision)!r}" if revision else "",
             stop=f", eos_token_id={list(map(int, stop))}" if stop else "",
         ),
@@ -107,7 +117,9 @@ def _data_name(name: str) -> str:
 def _labels(evidence: Evidence) -> dict[str, str]:
     """A model's name in a run may be a path."""
     return {
-        model["name"]: label + (f", {q['bits']}-bit" if (q := model.get("quantization")) else "")
+        model["name"]: label
+        + (f", {q['bits']}-bit" if (q := model.get("quantization")) else "")
+        + (f", {model['shots']} shots" if model.get("shots") else "")
         for label, models in (("base", evidence.bases), ("adapter", evidence.own))
         for model in models
     }
@@ -134,16 +146,15 @@ def _sections(evidence: Evidence) -> list[Section]:
             data["name"],
             [settings_line(data), replace(rates, header=[*rates.header, "Tax"], rows=rows)],
         )
-        section.parts[1:1] = prompt_note(evidence.bases)
+        section.parts[1:1] = [
+            *prompt_note(evidence.bases),
+            *shipping_note([evidence.own[0] | {"name": "the adapter"}], data),
+            *kinds_table(cells),
+        ]
         if data["source"] in evidence.trained_on:
             section.parts.insert(0, "The adapter was trained on this file.")
         for verdict in _entries(evidence, "verdicts", data):
-            gains, interactions = (
-                [e for e in _entries(evidence, key, data) if e["model"] == verdict["model"]]
-                for key in ("gains", "interaction")
-            )
-            accuracy = [each for each in interactions if each["metric"] == "accuracy"]
-            section.parts.append(contrasts_table(verdict, gains, accuracy[:2]))
+            section.parts.append(contrasts_table(verdict, partial(_entries, evidence, data=data)))
         sections.append(section)
     return sections
 

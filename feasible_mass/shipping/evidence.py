@@ -25,22 +25,25 @@ class Evidence:
 
 def find_evidence(adapter: Path, named: Path | None) -> Evidence | None:
     """Unless one is named, the newest run under runs/ or beside the adapter, on held-out data."""
-    weights = file_sha256(adapter / WEIGHTS_FILE)
     if named:
-        if found := _evidence(run_folder_of(named), adapter, weights):
+        if found := _evidence(run_folder_of(named), adapter, file_sha256(adapter / WEIGHTS_FILE)):
             return found
         raise InputError(
             f"{named} did not score the weights that are in {adapter} now. Run `compare` on them."
         )
-    runs: list[Evidence] = []
+    if newest := newest_evidence(adapter):
+        notice(f"The card's tables are those of {newest.folder}. --results names another run.")
+    return newest
+
+
+def newest_evidence(adapter: Path) -> Evidence | None:
+    weights, runs = file_sha256(adapter / WEIGHTS_FILE), list[Evidence]()
     for place in {RUNS.resolve(), adapter.resolve().parent}:
         for path in place.glob(f"*/{RESULTS}"):
             with suppress(InputError, OSError):
                 runs += filter(None, [_evidence(path.parent, adapter, weights)])
     runs = [run for run in runs if len(run.trained_on) < len(run.results["data"])]
-    if newest := max(runs, key=lambda run: run.results["created"], default=None):
-        notice(f"The card's tables are those of {newest.folder}. --results names another run.")
-    return newest
+    return max(runs, key=lambda run: run.results["created"], default=None)
 
 
 def _evidence(folder: Path, adapter: Path, weights: str) -> Evidence | None:

@@ -27,11 +27,14 @@ from feasible_mass.formats.adapter_settings import (
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.reference import log_feasible_mass
 from feasible_mass.records import CallRules, Example, Json, ToolChoice
+from feasible_mass.report.model_notes import differing_flags
 from feasible_mass.shipping import vllm
+from feasible_mass.shipping.evidence import newest_evidence
 from feasible_mass.shipping.export_folder import staging
 from feasible_mass.training.rows import target_logits, training_row
 
 PROBES = 4
+_PROMPT_SETTINGS = ("tool_prompt", "learned_tools")
 TOLERANCE = 1e-3  # of a tax, and at least that many nats: float32 sums in another order
 
 
@@ -50,6 +53,8 @@ def export(
     call_format = models.load_call_format(source)
     rules = call_rules(source.settings, tool_choice, parallel)
     probes = _probes(tools)
+    call_format.notice_unlearned([replace(probes[0], tools=tools)])
+    _notice_other_measurement(folder, rules)
     command = vllm.serve_command(
         call_format.syntax, source.base, source.revision, None if merge else adapter
     )
@@ -64,6 +69,8 @@ def export(
         (staged / "serve.sh").chmod(0o755)
         settings = call_format.settings() | asdict(rules)
         settings["quantization"] = None if merge else source.settings.get("quantization")
+        settings |= {k: v for k, v in source.settings.items() if k in _PROMPT_SETTINGS}
+        settings |= {"base": source.base} if merge else {}
         write_object(staged / SETTINGS_FILE, settings)
         call_format.tokenizer.save_pretrained(staged)
 
@@ -80,6 +87,16 @@ def export(
             "put it on the full one. --merge keeps the weights that it was trained on."
         )
     return command
+
+
+def _notice_other_measurement(folder: Path, rules: CallRules) -> None:
+    if run := newest_evidence(folder):
+        scored = [data for data in run.results["data"] if not data.get("has_answer_forms")]
+        if scored and all(flags := [differing_flags(asdict(rules), data) for data in scored]):
+            notice(
+                f"The newest comparison of this adapter, {run.folder}, was made under other call "
+                f"settings than this export's. To ship what was measured, pass {flags[0]}."
+            )
 
 
 def _probes(tools: list[Json]) -> list[Example]:

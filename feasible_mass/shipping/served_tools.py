@@ -6,10 +6,16 @@ from feasible_mass.errors import InputError, notice, some_of
 from feasible_mass.records import Json
 
 
-def tools_to_serve(tools_file: str | None, training_data: list[str]) -> list[Json]:
-    """The tools file, or else all that the training data offers, if that makes one list."""
+def tools_to_serve(
+    tools_file: str | None, training_data: list[str], learned: list[Json]
+) -> list[Json]:
+    """The tools file, or else those that the adapter has learned, or else all that the training
+    data offers, if that makes one list."""
     if tools_file:
         return read_tools_file(str(tools_file))
+    if learned:
+        notice(f"The grammar is for the {len(learned)} tools that the adapter has learned.")
+        return read_tools(learned)
     try:
         examples = [e for name in training_data for e in Loader(split="train").examples(name)]
         if tools := read_tools(list({id(t): t for e in examples for t in e.tools}.values())):

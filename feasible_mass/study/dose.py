@@ -25,7 +25,7 @@ def run(lab: Lab) -> Answer:
     if other := next((each for each in lab.data.examples if len(each.calls) != 1), None):
         raise InputError(f"{other.source}: its reference is not one call. Use single calls only.")
     (name,), runner = lab.sources, lab.runner()
-    tasks = [replace(task, rules=CallRules("required", False)) for task in lab.tasks(runner)]
+    tasks = [replace(task, rules=CallRules("required", False)) for task in lab.tasks(runner)[name]]
     lengths = np.array([len(task.job.reference) for task in tasks])
     arms: Json = {}
     for arm, announced in _ARMS.items():
@@ -64,7 +64,7 @@ def _samples(
 ) -> list[list[Sample]]:
     """All doses go in one batch, where an example's prompt is computed once."""
     by_dose = [[_dosed(task, dose, announced) for task in tasks] for dose in DOSES]
-    runner.check_fit(every := [task for own in by_dose for task in own])
+    runner.check_fit(name, every := [task for own in by_dose for task in own])
     decoded = runner.decoded(name, every, lab.progress, "announced" * announced)
 
     def sample(task: Task) -> Sample:

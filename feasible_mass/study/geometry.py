@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from feasible_mass.decode.runner import check_one_vocabulary
 from feasible_mass.errors import InputError
 from feasible_mass.mass.geometry import fisher_rao, masked, path_length
 from feasible_mass.report.table import Table, estimate_text
-from feasible_mass.report.tables import prompt_note
 from feasible_mass.study.answer import Answer
 from feasible_mass.study.lab import Lab, Reader, mean_of
 from feasible_mass.study.simplex import Move, simplex_figure
@@ -50,12 +50,15 @@ class Steps:
 
 def run(lab: Lab) -> Answer:
     runner = lab.runner()
-    tasks = [task for task in lab.tasks(runner) if task.job.reference]
+    check_one_vocabulary(runner.formats, "a distance needs the same tokens")
+    pairs = [
+        pair for pair in zip(*lab.tasks(runner).values(), strict=True) if pair[0].job.reference
+    ]
     readers = [Reader.of(runner, name) for name in lab.sources]
     measured, clusters, moves = [], [], list[tuple[Move, Move]]()
-    for task in tqdm(tasks, "geometry"):
-        reference = task.job.reference
-        views = [view for reader in readers if (view := reader.along(task, reference))]
+    for pair in tqdm(pairs, "geometry"):
+        task, reference = pair[0], pair[0].job.reference
+        views = [v for r, own in zip(readers, pair, strict=True) if (v := r.along(own, reference))]
         if not views:
             continue
         base, tuned = (Steps(x.softmax(-1), masked(x, allowed), allowed) for x, allowed in views)
@@ -77,7 +80,7 @@ def run(lab: Lab) -> Answer:
     models = runner.provenance()["models"]
     return Answer(
         {"models": models, "distances": means},
-        [*prompt_note(models), Table(["Fisher-Rao", "Distance"], rows), note],
+        [Table(["Fisher-Rao", "Distance"], rows), note],
         {"simplex": simplex_figure(moves, list(lab.sources))},
     )
 

@@ -66,9 +66,9 @@ def run(lab: Lab) -> Answer:
 
 def _responses(lab: Lab, name: str) -> list[Response]:
     runner = lab.runner(name)
-    tasks = [replace(task, only=CONSTRAINED) for task in lab.tasks(runner)]
+    tasks = [replace(task, only=CONSTRAINED) for task in lab.tasks(runner)[name]]
     decoded = runner.decoded(name, tasks, lab.progress)
-    reader, vocabulary = Reader.of(runner, name), runner.format.tokenizer.get_vocab()
+    reader, vocabulary = Reader.of(runner, name), runner.formats[name].tokenizer.get_vocab()
     traces = ((task, decoded[task.key].constrained) for task in tqdm(tasks, f"{name} impulse"))
     found = (
         response(reader, task, trace.token_ids, vocabulary)

@@ -9,7 +9,6 @@ from feasible_mass.records import CONSTRAINED, FREE, Json
 from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Table, number_text, points_text, rate_text
-from feasible_mass.report.tables import prompt_note
 from feasible_mass.scoring.results import build_results
 from feasible_mass.study.answer import Answer, estimate_series
 from feasible_mass.study.lab import Lab
@@ -39,7 +38,7 @@ def run(lab: Lab) -> Answer:
     figures["interaction"] = plot.lines_over(labels[1:])
     models = runner.provenance()["models"]
     results = {"models": models, "grammars": grammars}
-    return Answer(results, [*prompt_note(models), *parts, note], figures)
+    return Answer(results, [*parts, note], figures)
 
 
 def _call_settings(lab: Lab) -> list[bool]:

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from feasible_mass.decode import models
 from feasible_mass.decode.cells import Task
 from feasible_mass.decode.comparison import checked_tasks
+from feasible_mass.decode.grammars import Grammars
 from feasible_mass.decode.runner import LIBRARIES, Runner
 from feasible_mass.decode.strategies import Plan
 from feasible_mass.mass.reference import allowed_tokens
@@ -30,7 +31,6 @@ class Lab:
     progress: Progress
 
     def runner(self, *names: str) -> Runner:
-        """These models share one prompt."""
         return Runner({name: self.sources[name] for name in names or self.sources}, self.config)
 
     def provenance(self) -> Json:
@@ -46,7 +46,7 @@ class Lab:
     def plan(self, **choices: Any) -> Plan:
         return Plan(self.config["max_new_tokens"], **choices)
 
-    def tasks(self, runner: Runner) -> list[Task]:
+    def tasks(self, runner: Runner) -> dict[str, list[Task]]:
         return checked_tasks(runner, self.data, self.plan())
 
 
@@ -54,20 +54,20 @@ class Lab:
 class Reader:
     """One model's view of each step of a given output."""
 
-    runner: Runner
+    grammars: Grammars
     model: PreTrainedModel = field(repr=False)
 
     @classmethod
     def of(cls, runner: Runner, name: str) -> "Reader":
         runner.unload()
-        source = runner.sources[name]
-        return cls(runner, models.load_for_decoding(source, runner.dtype, runner.device))
+        model = models.load_for_decoding(runner.sources[name], runner.dtype, runner.device)
+        return cls(runner.grammars(name), model)
 
     @torch.inference_mode()
     def along(self, task: Task, token_ids: Sequence[int]) -> tuple[Tensor, Tensor] | None:
         """Logits in float64, and what is allowed. None if the grammar rejects a token."""
         width = self.model.config.get_text_config().vocab_size
-        bitmask = self.runner.grammars(width).bitmask_along(task.job.grammar, list(token_ids))
+        bitmask = self.grammars.bitmask_along(task.job.grammar, list(token_ids))
         if bitmask is None:
             return None
         ids = torch.tensor([[*task.job.prompt, *token_ids[:-1]]], device=self.model.device)

@@ -23,10 +23,16 @@ from feasible_mass.decode.schema_grammar import (
 from feasible_mass.errors import InputError, located, notice
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.spelling import spelled, spelled_text
-from feasible_mass.records import CallRules, Example, Json
+from feasible_mass.records import CallRules, Example, Json, ToolChoice
 from feasible_mass.training.development import Development, divide
 from feasible_mass.training.objective import Objective, splits_the_loss, weights_of
 from feasible_mass.training.rows import labelled_row, training_row
+from feasible_mass.training.tool_prompt import (
+    called_tools,
+    choose_tool_prompt,
+    notice_listed,
+    prompt_style,
+)
 
 FINDINGS_FILE = "data.findings.jsonl"
 _LEFT_OUT = ("no_reference", "invalid_reference", "refused_by_template", "too_long")
@@ -42,6 +48,9 @@ class TrainingData:
     findings: list[Finding]
     credit: list[str]
     room_to_decode: int | None  # under `label_free`, the most tokens that follow a prompt
+    tool_prompt: str
+    learned_tools: list[Json]
+    tool_choice: ToolChoice = "required"
     examples: int = 0
     rows: list[Json] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)  # the overlong ones too
@@ -160,7 +169,7 @@ def check_training_data(config: Json) -> TrainingData:
     """Loads a tokenizer, but no weights."""
     if not (names := config["dataset_name"]):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
-    loader = Loader(config["tools"], "train")
+    loader = Loader.of(config, "train")
     examples = [example for name in names for example in loader.examples(name)]
     source = models.find_model(config["model_name_or_path"], config["model_revision"])
     if source.adapter:
@@ -168,8 +177,6 @@ def check_training_data(config: Json) -> TrainingData:
     limit = min(filter(None, (config["max_length"], source.context_length)), default=None)
     credit = credit_for(names, (example.id for example in examples))
     room = (config["max_new_tokens"] or MIN_NEW_TOKENS) if config["label_free"] else None
-    call_format = models.load_call_format(source, config["short_prompt"])
-    data = TrainingData(source, call_format, limit, loader.skipped, credit, room)
     evaluation = list(_evaluation_examples(config))
     examples, held = divide(examples, evaluation, config)
     if room:
@@ -177,9 +184,22 @@ def check_training_data(config: Json) -> TrainingData:
             replace(e, calls=[], text="", answers=None, has_reference=False) for e in examples
         ]
     survey = Survey(evaluation)
-    kept = [example for example in examples if data.add(example, survey.findings(example))]
+    surveyed = [(example, survey.findings(example)) for example in examples]
+    usable = [e for e, found in surveyed if not any(each.kind in _LEFT_OUT for each in found)]
+    asked = config["tool_prompt"] or ("short" if config["short_prompt"] else "full")
+    prompt = choose_tool_prompt(asked, usable, called := called_tools(usable))
+    learned = called if prompt == "none" else []
+    call_format = models.load_call_format(source, prompt_style(prompt, learned, config))
+    notice_listed(learned, usable)
+    data = TrainingData(source, call_format, limit, loader.skipped, credit, room, prompt, learned)
+    if learned:  # a specialist is meant to be tested on its own tools
+        surveyed = [(e, [f for f in found if f.kind != "shared_tool"]) for e, found in surveyed]
+    kept = [example for example, findings in surveyed if data.add(example, findings)]
     if not data.rows:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
+    replies = any(each.has_reference and not (each.calls or each.form) for each in kept)
+    data.tool_choice = config["tool_choice"] or ("auto" if replies else "required")
+    config = config | {"tool_choice": data.tool_choice}
     if splits_the_loss(config):
         data.set_objective(kept, config)
     if held:
@@ -190,7 +210,7 @@ def check_training_data(config: Json) -> TrainingData:
 def _evaluation_examples(config: Json) -> Iterator[Example]:
     for name in config["eval_data"]:
         try:
-            yield from Loader(config["tools"], "test").examples(name)
+            yield from Loader.of(config, "test").examples(name)
         except InputError as error:
             notice(f"The overlap with the evaluation data is not checked: {error}")
 

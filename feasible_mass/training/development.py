@@ -24,7 +24,7 @@ def divide(
     if config["dev_data"] and config["dev_size"]:
         raise InputError("`dev_data` and `dev_size` are both set. Keep one.")
     if config["dev_data"]:
-        held = [e for n in config["dev_data"] for e in Loader(config["tools"], "dev").examples(n)]
+        held = [e for n in config["dev_data"] for e in Loader.of(config, "dev").examples(n)]
         _check_apart(held, evaluation, "`eval_data`, which must not steer training")
         _check_apart(held, examples, "the training data")
         return examples, held

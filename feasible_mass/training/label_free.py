@@ -1,6 +1,7 @@
 """Training with no references: along the model's own constrained output."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,11 +10,12 @@ from torch import Tensor
 from feasible_mass.decode.engines import engine_maker
 from feasible_mass.decode.greedy import decode
 from feasible_mass.decode.paths import Job
-from feasible_mass.mass.reference import log_mass
 from feasible_mass.mass.terms import choice_drift
 from feasible_mass.records import Json
 from feasible_mass.training.mass_trainer import MassTrainer
 from feasible_mass.training.order import FILLER
+from feasible_mass.training.packed_step import PackedStep
+from feasible_mass.training.packs import Row
 from feasible_mass.training.rows import NUMBER, labelled_row
 
 
@@ -66,14 +68,21 @@ class LabelFreeTrainer(MassTrainer):
         assert grammar
         return Job(prompt, grammar, [], self._max_new_tokens, self._stop_ids, bool, False)
 
-    def _terms(
-        self, model: torch.nn.Module, inputs: dict[str, Tensor]
-    ) -> list[tuple[Tensor, Tensor]]:
+    def _choice(self, logits: Tensor, allowed: Tensor, anchor: Tensor) -> Tensor:
+        return choice_drift(logits, allowed, anchor)
+
+    def _anchors(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        """Returns the base model's logits."""
+        with self._as_the_base():
+            return [logits for logits, _ in self._logits(self.model, inputs)]
+
+    def _packed_anchors(self, packed: PackedStep, rows: list[Row]) -> dict[int, Tensor]:
+        with self._as_the_base():
+            return packed.read(rows, lambda _, logits: logits)
+
+    @contextmanager
+    def _as_the_base(self) -> Iterator[None]:
+        self.model.eval()
         with torch.no_grad(), self.model.disable_adapter():
-            anchors = self._logits(self.model.eval(), inputs)
+            yield
         self.model.train()
-        rows = zip(self._masked(model, inputs), anchors, strict=True)
-        return [
-            (choice_drift(logits, allowed, anchor), -log_mass(logits, allowed))
-            for (logits, allowed, _), (anchor, _) in rows
-        ]

@@ -1,6 +1,7 @@
 """The trainer for choice_weight · (−log q_t) + mass_weight · (−log Z_t)."""
 
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ from feasible_mass.mass.reference import log_mass
 from feasible_mass.mass.terms import choice_loss
 from feasible_mass.records import Json
 from feasible_mass.training.objective import Objective
-from feasible_mass.training.rows import NUMBER, logits_padded
+from feasible_mass.training.packed_step import PackedStep
+from feasible_mass.training.packs import Row
+from feasible_mass.training.rows import IGNORED, NUMBER, logits_padded, target_logits, unpadded
 from feasible_mass.training.trainer import TargetTrainer
 
 
@@ -48,8 +51,11 @@ class MassTrainer(TargetTrainer):
         num_items_in_batch: Tensor | None = None,
     ) -> Tensor:
         sums = torch.zeros(3, device=self.args.device)
-        for choice, mass in self._terms(model, inputs):
-            sums = sums + torch.stack([choice.sum(), mass.sum(), sums.new_tensor(len(mass))])
+        numbers, anchors = inputs[NUMBER].tolist(), self._anchors(inputs)
+        rows = zip(numbers, anchors, self._logits(model, inputs), strict=True)
+        for number, anchor, (logits, target) in rows:
+            allowed = self._objective.allowed(number, target, logits.shape[-1])
+            sums = sums + self._terms(logits, allowed, anchor)
         terms = self._per_token(sums, inputs, num_items_in_batch)
         self._since_log += terms.detach()
         choice_weight, mass_weight = self._objective.weights
@@ -62,27 +68,37 @@ class MassTrainer(TargetTrainer):
             self._since_log.zero_()
         super().log(logs, start_time)
 
-    def _terms(
-        self, model: torch.nn.Module, inputs: dict[str, Tensor]
-    ) -> list[tuple[Tensor, Tensor]]:
-        """For each row, the choice term and the mass term of each step."""
-        return [
-            (choice_loss(logits, allowed, target), -log_mass(logits, allowed))
-            for logits, allowed, target in self._masked(model, inputs)
-        ]
+    def _backward(self, packed: PackedStep, rows: list[Row], tokens: int) -> Tensor:
+        anchors, compiling = self._packed_anchors(packed, rows), Lock()
 
-    def _masked(
-        self, model: torch.nn.Module, inputs: dict[str, Tensor]
-    ) -> list[tuple[Tensor, Tensor, Tensor]]:
-        rows = zip(inputs[NUMBER].tolist(), self._logits(model, inputs), strict=True)
-        return [
-            (logits, self._objective.allowed(number, target, logits.shape[-1]), target)
-            for number, (logits, target) in rows
-        ]
+        def terms(row: Row, logits: Tensor) -> Tensor:
+            with compiling:
+                allowed = self._objective.allowed(row.number, row.target, logits.shape[-1])
+            return self._terms(logits, allowed, anchors[row.index])
+
+        weights = torch.tensor([*self._objective.weights, 0]) / tokens
+        sums = packed.backward(rows, terms, weights)
+        self._since_log += sums / tokens
+        return sums @ weights
+
+    def _terms(self, logits: Tensor, allowed: Tensor, anchor: Tensor) -> Tensor:
+        """Returns one row's choice term, its mass term and its number of steps."""
+        choice, mass = self._choice(logits, allowed, anchor), -log_mass(logits, allowed)
+        return torch.stack([choice.sum(), mass.sum(), mass.new_tensor(len(mass))])
+
+    def _choice(self, logits: Tensor, allowed: Tensor, anchor: Tensor) -> Tensor:
+        return choice_loss(logits, allowed, anchor)
+
+    def _anchors(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        """Returns, for each row, what the choice term holds it to: here, its target."""
+        return [labels[1:][labels[1:] != IGNORED] for _, labels in unpadded(inputs)]
+
+    def _packed_anchors(self, packed: PackedStep, rows: list[Row]) -> dict[int, Tensor]:
+        return {row.index: row.target for row in rows}
 
     def _logits(
         self, model: torch.nn.Module, inputs: dict[str, Tensor]
     ) -> list[tuple[Tensor, Tensor]]:
-        if self._runs_row_by_row:
-            return self._unpadded_logits(model, inputs)
+        if self._runs_unpadded:
+            return [target_logits(model, *row) for row in unpadded(inputs)]
         return logits_padded(model, self.model.get_output_embeddings(), inputs)

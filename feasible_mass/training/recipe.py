@@ -8,7 +8,13 @@ from typing import Any, NoReturn
 
 from trl import ModelConfig, SFTConfig, TrlParser
 
-from feasible_mass.config import NO_TOKEN_IN_A_CONFIG, PipelineArguments, check_keys, read_config
+from feasible_mass.config import (
+    NO_TOKEN_IN_A_CONFIG,
+    NOTHING_TO_REPLACE_WITH,
+    PipelineArguments,
+    check_keys,
+    read_config,
+)
 from feasible_mass.errors import InputError, located
 from feasible_mass.records import Json
 from feasible_mass.training.objective import WEIGHT_KEYS, weights_of
@@ -28,6 +34,9 @@ _FIXED_KEYS = (
     *("model_init_kwargs", "trust_remote_code", "use_peft", "router_aux_loss_coef"),
     "shuffle_dataset",
 )
+_NULLABLE = ("max_length", "tool_choice")  # where null is not the default, and means something
+_AUTO = "auto"
+_TOOL_PROMPTS = ("full", "short", "none", _AUTO)
 _POSITIVE_KEYS = (
     *("max_new_tokens", "decode_batch_size", "decode_batch_tokens"),
     *("dev_size", "max_length", "lora_r", "num_train_epochs"),
@@ -44,6 +53,8 @@ class _Parser(TrlParser):
 class Recipe:
     values: Json  # every key, after defaults, file and flags
     chosen: Json  # those that differ from the libraries' defaults
+    given: frozenset[str] = frozenset()  # the keys that the file or a flag sets
+    steps_from_data: bool = False  # `max_steps: auto`
 
     def group(self, kind: type, **overrides: Any) -> Any:
         names = [item.name for item in fields(kind) if item.init]
@@ -57,13 +68,14 @@ def read_recipe(config: str, flags: list[str]) -> Recipe:
     parser = _Parser(_GROUPS, allow_abbrev=False, add_help=False)
     library_defaults = vars(parser.parse_args([]))
     parser.set_defaults(**_DEFAULTS)
+    next(each for each in parser._actions if each.dest == "max_steps").type = _steps
     defaults = vars(parser.parse_args([]))
 
     in_file = read_config(config)
     with located(config):
         check_keys(in_file, defaults)
         # As flags, the file's values are checked for type. TrlParser's own --config skips that.
-        parsed = argparse.Namespace(max_length=in_file.get("max_length", defaults["max_length"]))
+        parsed = argparse.Namespace(**{key: in_file.get(key, defaults[key]) for key in _NULLABLE})
         for key, value in in_file.items():
             if value is not None and value != []:
                 parsed, surplus = parser.parse_known_args(_as_flag(key, value), parsed)
@@ -75,10 +87,41 @@ def read_recipe(config: str, flags: list[str]) -> Recipe:
         parser.error(f"{surplus[0]} is not a flag: it needs two dashes")
 
     values = vars(parsed)
+    named = (flag[2:].partition("=")[0].replace("-", "_") for flag in flags if flag[:2] == "--")
+    as_flags = frozenset(named)
+    given = as_flags | {key for key, value in in_file.items() if value is not None}
+    _settle_tool_prompt(values, as_flags)
+    steps_from_data = values["max_steps"] == _AUTO and "num_train_epochs" not in given
+    if values["max_steps"] == _AUTO:
+        values["max_steps"] = defaults["max_steps"]
     _check_values(values, defaults)
     unset = {key for key, value in _DEFAULTS.items() if value is None is values[key]}
     chosen = {k: v for k, v in values.items() if v != library_defaults[k] or k in _DEFAULTS}
-    return Recipe(values, {key: value for key, value in chosen.items() if key not in unset})
+    chosen = {key: value for key, value in chosen.items() if key not in unset}
+    return Recipe(values, chosen, given, steps_from_data)
+
+
+def _steps(text: str) -> int | str:
+    try:
+        return text if text == _AUTO else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor auto") from None
+
+
+def _settle_tool_prompt(values: Json, as_flags: frozenset[str]) -> None:
+    """`short_prompt: true` is `tool_prompt: short`. Of the two keys, a flag overrides the file."""
+    prompt = values["tool_prompt"] = values["tool_prompt"] and values["tool_prompt"].lower()
+    if prompt not in (None, *_TOOL_PROMPTS):
+        raise InputError(f"`tool_prompt` is {prompt!r}. Give {', '.join(_TOOL_PROMPTS)}.")
+    if not values["short_prompt"] or prompt in (None, "short"):
+        return
+    flagged = as_flags & {"tool_prompt", "short_prompt"}
+    if flagged == {"tool_prompt"}:
+        values["short_prompt"] = False
+    elif flagged == {"short_prompt"} or prompt == _AUTO:
+        values["tool_prompt"] = None
+    else:
+        raise InputError(f"`short_prompt` is true, but `tool_prompt` is {prompt}. Keep one.")
 
 
 def _as_flag(key: str, value: Any) -> list[str]:
@@ -93,6 +136,8 @@ def _check_values(values: Json, defaults: Json) -> None:
     for key in ("model_name_or_path", "output_dir"):
         if not values[key]:
             raise InputError(f"`{key}` is not set. Add it to the config, or pass --{key}.")
+    if values["replace_tools"] and not values["tools"]:
+        raise InputError(NOTHING_TO_REPLACE_WITH)
     if values["hub_token"]:
         raise InputError(NO_TOKEN_IN_A_CONFIG)
     for key in _FIXED_KEYS:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from hashlib import sha256
+from math import ceil
 from pathlib import Path
 
 import yaml
@@ -28,10 +29,12 @@ from feasible_mass.training.arguments import precision, saves_only_to_resume, tr
 from feasible_mass.training.check import FINDINGS_FILE, check_training_data
 from feasible_mass.training.label_free import LabelFreeTrainer
 from feasible_mass.training.mass_trainer import MassTrainer
+from feasible_mass.training.progress import show_progress
 from feasible_mass.training.recipe import Recipe
 from feasible_mass.training.resume import Checkpoints, checkpoints
 from feasible_mass.training.trainer import TargetTrainer
 
+_FEWEST_EXAMPLES, _MOST_EPOCHS = 800, 10  # `max_steps: auto` repeats a small data set
 # How the keys begin that may change when a run resumes. The model, the rows and the global batch
 # are compared as such.
 _FREE_KEYS = (
@@ -56,6 +59,8 @@ class Training:
         self._source = replace(self._data.source, quantization=quantization)
         credit = list(dict.fromkeys([*values["data_credit"], *self._data.credit]))
         self._resolved = recipe.chosen | chosen | ({"data_credit": credit} if credit else {})
+        self._resolved |= self._chosen_from_data(recipe)
+        self._arguments.max_steps = self._resolved.get("max_steps", self._arguments.max_steps)
         self._check_best_metric()
         notice("\n".join(self._data.report(SHOWN)))
         if self._arguments.max_steps > 0:
@@ -72,6 +77,7 @@ class Training:
         with kept.run(self._arguments, overwrite) as checkpoint:
             trainer = self._trainer()
             trainer.add_callback(kept)
+            show_progress(trainer, self._global_batch)
             if checkpoint:
                 notice(f"Resuming from {checkpoint}.")
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -85,6 +91,19 @@ class Training:
     def _global_batch(self) -> int:
         each = self._arguments.train_batch_size * self._arguments.gradient_accumulation_steps
         return each * self._arguments.world_size
+
+    def _chosen_from_data(self, recipe: Recipe) -> Json:
+        """Returns a value for each key that the config leaves to the data."""
+        chosen: Json = {}
+        if self._values["tool_prompt"] == "auto":
+            chosen["tool_prompt"] = self._data.tool_prompt
+        if self._values["tool_choice"] is None:
+            chosen["tool_choice"] = self._data.tool_choice
+        if recipe.steps_from_data:
+            rows = len(self._data.rows)
+            examples = max(rows, min(_FEWEST_EXAMPLES, _MOST_EPOCHS * rows))
+            chosen["max_steps"] = ceil(examples / self._global_batch)
+        return chosen
 
     def _report_step_limit(self) -> None:
         steps, rows = self._arguments.max_steps, len(self._data.rows)
@@ -162,10 +181,14 @@ class Training:
 
     def _describe(self, folder: Path) -> None:
         quantization = self._source.quantization
-        settings = {key: self._values[key] for key in ("tool_choice", "parallel_tool_calls")}
+        settings: Json = {"tool_choice": self._data.tool_choice}
+        settings["parallel_tool_calls"] = self._values["parallel_tool_calls"]
         settings["trained_on_parallel_calls"] = self._data.has_parallel_calls
         settings["trained_on_answers_alone"] = self._data.has_answers_alone
         settings["quantization"] = quantization and asdict(quantization)
+        settings["tool_prompt"] = self._data.call_format.tool_prompt
+        if self._data.learned_tools:
+            settings["learned_tools"] = self._data.learned_tools
         write_object(folder / SETTINGS_FILE, self._data.call_format.settings() | settings)
         write_text(
             folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(self._resolved, allow_unicode=True)

@@ -1,11 +1,11 @@
 import pytest
 import torch
+from feasible_mass.training.shared_prefix import can_share_prefixes, logits_sharing_prefixes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
 
 from feasible_mass.training.rows import IGNORED
-from feasible_mass.training.shared_prefix import can_share_prefixes, logits_sharing_prefixes
 from tests.tiny import tiny_model, tiny_tokenizer
 
 ROWS = st.lists(

@@ -3,11 +3,12 @@
 A tool is `name: {about, ask, with}`. Each entry of `with` is `kind; description`, which makes a
 required argument that every `ask` mentions, or `kind; description; clause`, an optional one.
 A kind is a pool or an object from values.yaml, a range `1..9` or `0.5..9.5`, an enum `a/b=words
-for b`, `list of kind`, or `bool`, whose clause is `words for true/words for false`.
+for b`, `list of kind`, or `bool`, whose clause is `words for true/words for false`. A clause may
+have several wordings, with ` | ` between them.
 """
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -27,14 +28,18 @@ class Tool:
     domain: str
     name: str
     spec: Json
+    values: Json = field(default_factory=lambda: read_yaml("values"))  # the pools and objects
 
     def definition(self) -> Json:
         function = {"name": self.name, "description": self.spec["about"]}
-        return {"type": "function", "function": function | {"parameters": _schema(self.spec)}}
+        return {
+            "type": "function",
+            "function": function | {"parameters": _schema(self.spec, self.values)},
+        }
 
     def draw(self, rng: random.Random) -> tuple[Json, str]:
         """Arguments, and a request that states them."""
-        return _draw_object(self.spec, rng)
+        return _draw_object(self.spec, self.values, rng)
 
 
 def read_tools(name: str) -> list[Tool]:
@@ -51,41 +56,43 @@ def _fields(spec: Json) -> list[tuple[str, str, str, str]]:
     return [(name, part[0], part[1], part[2]) for name, part in parts.items()]
 
 
-def _schema(spec: Json) -> Json:
+def _schema(spec: Json, pools: Json) -> Json:
     fields = _fields(spec)
     return {
         "type": "object",
         "properties": {
-            name: _kind_schema(kind) | ({"description": description} if description else {})
+            name: _kind_schema(kind, pools) | ({"description": description} if description else {})
             for name, kind, description, _ in fields
         },
         "required": [name for name, _, _, clause in fields if not clause],
     }
 
 
-def _kind_schema(kind: str) -> Json:
+def _kind_schema(kind: str, pools: Json) -> Json:
     if kind.startswith("list of "):
-        return {"type": "array", "items": _kind_schema(kind.removeprefix("list of "))}
+        return {"type": "array", "items": _kind_schema(kind.removeprefix("list of "), pools)}
     if kind == "bool":
         return {"type": "boolean"}
     if ".." in kind:
         return {"type": "number" if _decimals(kind) else "integer"}
     if "/" in kind:
         return {"type": "string", "enum": [option.partition("=")[0] for option in kind.split("/")]}
-    named = read_yaml("values")[kind]
-    return _schema(named) if isinstance(named, dict) else {"type": "string"}
+    named = pools[kind]
+    return _schema(named, pools) if isinstance(named, dict) else {"type": "string"}
 
 
 def _decimals(number_range: str) -> int:
     return len(number_range.partition("..")[0].partition(".")[2])
 
 
-def _draw_object(spec: Json, rng: random.Random) -> tuple[Json, str]:
+def _draw_object(spec: Json, pools: Json, rng: random.Random) -> tuple[Json, str]:
     values, spoken, clauses = {}, {}, []
     for name, kind, _, clause in _fields(spec):
         if clause and rng.random() < 0.5:
             continue
-        values[name], spoken[name] = _draw(kind, rng)
+        values[name], spoken[name] = _draw(kind, pools, rng)
+        if " | " in clause:
+            clause = rng.choice(clause.split(" | "))
         if kind == "bool":
             clauses.append(clause.split("/")[not values[name]])
         elif clause:
@@ -94,9 +101,9 @@ def _draw_object(spec: Json, rng: random.Random) -> tuple[Json, str]:
     return values, ", ".join([rng.choice(spec["ask"]).format(**spoken), *clauses])
 
 
-def _draw(kind: str, rng: random.Random) -> tuple[Any, str]:
+def _draw(kind: str, pools: Json, rng: random.Random) -> tuple[Any, str]:
     if kind.startswith("list of "):
-        drawn = [_draw(kind.removeprefix("list of "), rng) for _ in range(rng.randint(2, 3))]
+        drawn = [_draw(kind.removeprefix("list of "), pools, rng) for _ in range(rng.randint(2, 3))]
         items = {words: value for value, words in drawn}
         *first, last = items
         return list(items.values()), f"{', '.join(first)} and {last}" if first else last
@@ -109,8 +116,8 @@ def _draw(kind: str, rng: random.Random) -> tuple[Any, str]:
     if "/" in kind:
         value, _, words = rng.choice(kind.split("/")).partition("=")
         return value, words or value
-    named = read_yaml("values")[kind]
+    named = pools[kind]
     if isinstance(named, dict):
-        return _draw_object(named, rng)
+        return _draw_object(named, pools, rng)
     text = rng.choice(named.split(" | "))
     return text, text

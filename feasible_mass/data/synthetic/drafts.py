@@ -24,12 +24,17 @@ _CLAUSES = (
 _LINKS = (" with ", ", using ", " for ")
 
 
-def draft_examples(tools: list[Json], per_tool: int, max_tools: int, seed: int) -> list[Example]:
+def draft_examples(
+    tools: list[Json], per_tool: int, max_tools: int | None, seed: int, pools: Json | None = None
+) -> list[Example]:
+    """With no `max_tools`, every example offers all. `pools` hold values by `tool.argument`."""
     rng, examples = random.Random(seed), []
     for tool in tools:
         name = tool["function"]["name"]
         with located(f"tool {name!r}"):
-            drafts = [_example(tool, n, tools, max_tools, rng) for n in range(per_tool)]
+            drafts = [
+                _example(tool, n, tools, max_tools, pools or {}, rng) for n in range(per_tool)
+            ]
         if made := [example for example in drafts if example]:
             examples += made
         if len(made) < per_tool:
@@ -41,22 +46,31 @@ def draft_examples(tools: list[Json], per_tool: int, max_tools: int, seed: int) 
 
 
 def _example(
-    tool: Json, number: int, tools: list[Json], max_tools: int, rng: random.Random
+    tool: Json,
+    number: int,
+    tools: list[Json],
+    max_tools: int | None,
+    pools: Json,
+    rng: random.Random,
 ) -> Example | None:
     phrasings, name = read_yaml("phrasings")["train"], tool["function"]["name"]
     others = [other for other in tools if other is not tool]
-    offered = [tool, *rng.sample(others, min(len(others), rng.randrange(max_tools)))]
-    count = CALL_COUNTS[number % len(CALL_COUNTS)] if others else 1
+    offered = tools
+    if max_tools:
+        offered = [tool, *rng.sample(others, min(len(others), rng.randrange(max_tools)))]
+    count = CALL_COUNTS[number % len(CALL_COUNTS)] if others or not max_tools else 1
     asked = [tool, rng.choice(offered)] if count == 2 else [tool]
-    calls = [call for each in asked if (call := _call(each["function"], rng))]
+    calls = [call for each in asked if (call := _call(each["function"], pools, rng))]
     if len(calls) < len(asked):
         return None
     calls = calls[:1] if calls[0] == calls[-1] else calls
-    if count == 0:
-        offered = offered[1:] or [rng.choice(others)]
-    rng.shuffle(offered)
+    if max_tools:
+        offered = offered if count else offered[1:] or [rng.choice(others)]
+        rng.shuffle(offered)
     parts = [_request(each["function"], c, rng) for each, c in zip(asked, calls, strict=False)]
     request = rng.choice(phrasings["frames"]).format(rng.choice(phrasings["joins"]).join(parts))
+    if not (count or max_tools):  # no tool can be withheld, so ask for something else
+        request = rng.choice(read_yaml("assistant")["unserved"])
     return Example(
         id=f"draft-{name}-{number + 1}",
         messages=[{"role": "user", "content": request[0].upper() + request[1:]}],
@@ -68,14 +82,14 @@ def _example(
     )
 
 
-def _call(function: Json, rng: random.Random) -> Call | None:
+def _call(function: Json, pools: Json, rng: random.Random) -> Call | None:
     """Drawn again where it breaks a rule that the simple schema does not hold."""
     name, schema = function["name"], function["parameters"]
     if (simple := simplified(schema).schema) is None:
         return None
     for _ in range(_TRIES):
         try:
-            call = Call(name, Values(simple, rng).draw(simple))
+            call = Call(name, Values(simple, rng, pools).draw(simple, path=name))
         except RecursionError:
             return None
         if not call_problem([call], {name: schema}):

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from itertools import cycle, islice
 
+from feasible_mass.data.synthetic import assistant
 from feasible_mass.data.synthetic.catalogue import Tool, read_tools, read_yaml
 from feasible_mass.errors import InputError
 from feasible_mass.records import Call, Example
@@ -30,8 +31,10 @@ SPLITS = {
 
 
 def generate(name: str) -> list[Example]:
+    if name in assistant.SIZES:
+        return assistant.generate(name, PREFIX)
     if name not in SPLITS:
-        known = ", ".join(PREFIX + split for split in SPLITS)
+        known = ", ".join(PREFIX + split for split in (*assistant.SIZES, *SPLITS))
         raise InputError(f"{PREFIX}{name} is not a split of the corpus. Choose from {known}.")
     split, rng = SPLITS[name], random.Random(f"{SEED}/{name}")
     tools = read_tools(f"{split.side}_tools")

@@ -24,29 +24,33 @@ def words_of(name: str) -> str:
 
 
 class Values:
-    def __init__(self, root: Json, rng: random.Random) -> None:
+    def __init__(self, root: Json, rng: random.Random, pools: Json | None = None) -> None:
+        """`pools` hold the values to draw from, by their path."""
+        self._pools = pools or {}
         self._root, self._rng, self._validator = root, rng, validator_of(root)
 
-    def draw(self, shape: Json, name: str = "", depth: int = 0) -> Any:
+    def draw(self, shape: Json, name: str = "", depth: int = 0, path: str = "") -> Any:
         """Raises RecursionError for a schema that no finite value fits."""
         shape = resolved(shape, self._root)
         if "anyOf" in shape:
             stated = [each for each in shape["anyOf"] if each.get("enum") != [None]]
             shape = self._rng.choice(stated if stated and depth < _MAX_DEPTH else shape["anyOf"])
+        if path in self._pools and shape.get("type") not in ("array", "object"):
+            return self._rng.choice(self._pools[path])
         if "enum" in shape:
             return self._rng.choice(
                 [v for v in shape["enum"] if v not in (None, [])] or shape["enum"]
             )
         kind = shape.get("type", "string")
         if kind == "object":
-            return self._object(shape, depth)
+            return self._object(shape, depth, path)
         if kind == "array":
-            return self._array(shape, name, depth)
+            return self._array(shape, name, depth, path)
         if self._rng.random() < 0.3 and (shown := self._fitting(_shown(shape), shape)):
             return self._rng.choice(shown)
         return self._string(shape, name) if kind == "string" else self._number(shape, name)
 
-    def _object(self, shape: Json, depth: int) -> Json:
+    def _object(self, shape: Json, depth: int, path: str) -> Json:
         properties = shape["properties"]
         if not properties and depth and shape["additionalProperties"] is not False:
             properties = {self._rng.choice(_pool("word")): shape["additionalProperties"]}
@@ -54,15 +58,19 @@ class Values:
         fewest = shape.get("minProperties", int(depth > 0)) - len(shape["required"])
         wanted = max(fewest, self._rng.randint(0, 3) if depth < _MAX_DEPTH else 0)
         taken = shape["required"] + self._rng.sample(optional, min(wanted, len(optional)))
-        return {k: self.draw(s, k, depth + 1) for k, s in properties.items() if k in taken}
+        return {
+            k: self.draw(s, k, depth + 1, f"{path}.{k}")
+            for k, s in properties.items()
+            if k in taken
+        }
 
-    def _array(self, shape: Json, name: str, depth: int) -> list[Any]:
+    def _array(self, shape: Json, name: str, depth: int, path: str) -> list[Any]:
         first = shape.get("prefixItems", [])
         size = len(first) or (self._rng.randint(1, 3) if depth < _MAX_DEPTH else 0)
         size = min(max(size, shape.get("minItems", 0)), shape.get("maxItems", inf))
         items: list[Any] = []
         for each in (first + [shape["items"]] * size)[:size]:
-            item = self.draw(each, name, depth + 1)
+            item = self.draw(each, name, depth + 1, path)
             if first or item not in items or len(items) < shape.get("minItems", 0):
                 items.append(item)
         return items

@@ -8,6 +8,7 @@ const ERRORS = {
   missing_argument: "missing argument",
   extra_argument: "extra argument",
   wrong_argument: "wrong argument",
+  bad_reply: "bad reply",
   wrong_answer: "wrong answer",
   no_prediction: "no prediction",
 };

@@ -1,0 +1,47 @@
+"""A corpus on one fixed set of tools. Its splits share the tools, but no phrasing and no text
+value."""
+
+import random
+from itertools import cycle, islice
+from typing import Any
+
+from feasible_mass.data.synthetic.catalogue import Tool, read_yaml
+from feasible_mass.records import Call, Example
+
+SIZES = {"assistant-train": 840, "assistant-dev": 112, "assistant-test": 168}
+_UNSERVED_A_ROUND = 2  # beside one request for each tool
+_DEALT_TO = ("train", "train", "test", "train", "train", "dev", "train", "test", "train", "train")
+
+
+def generate(name: str, prefix: str) -> list[Example]:
+    corpus, side, rng = read_yaml("assistant"), name.rpartition("-")[2], random.Random(name)
+    pools = {key: " | ".join(_own(p.split(" | "), side)) for key, p in corpus["values"].items()}
+    tools = [
+        Tool("assistant", tool, spec | {"ask": _own(spec["ask"], side)}, pools)
+        for tool, spec in corpus["tools"].items()
+    ]
+    offered, frames = [tool.definition() for tool in tools], _own(corpus["frames"], side)
+    unserved, examples, seen = cycle(_own(corpus["unserved"], side)), [], set()
+    rounds = cycle([*tools, *[None] * _UNSERVED_A_ROUND])
+    for number, tool in enumerate(islice(rounds, SIZES[name]), 1):
+        while True:
+            values, words = tool.draw(rng) if tool else ({}, next(unserved))
+            request = rng.choice(frames).format(words)
+            if request not in seen and values.get("source", 0) != values.get("target"):
+                break
+        seen.add(request)
+        examples.append(
+            Example(
+                id=f"{name}-{number}",
+                messages=[{"role": "user", "content": request[0].upper() + request[1:]}],
+                tools=offered,
+                calls=[Call(tool.name, values)] if tool else [],
+                text="" if tool else corpus["refusal"],
+                source=f"{prefix}{name}-{number}",
+            )
+        )
+    return examples
+
+
+def _own(entries: list[Any], side: str) -> list[Any]:
+    return [entry for entry, owner in zip(entries, cycle(_DEALT_TO)) if owner == side]

@@ -1,0 +1,130 @@
+"""The user's own values for `draft` to use, from a list of them or from their logs."""
+
+import csv
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from feasible_mass import strict_json
+from feasible_mass.data.json_records import read_records
+from feasible_mass.data.load import Loader
+from feasible_mass.errors import InputError, notice, some_of
+from feasible_mass.records import Json
+from feasible_mass.schemas.simple import resolved, simplified
+from feasible_mass.schemas.validity import validator_of
+
+ValuePools = dict[str, list[Any]]  # by `tool.argument`, with dots for deeper keys
+
+
+def read_values(
+    tools: list[Json], files: list[str], logs: list[str], tools_file: str
+) -> ValuePools:
+    """Returns the values that fit each argument's schema. Those that do not are reported."""
+    places = {
+        (tool["function"]["name"], path): (shape, root)
+        for tool in tools
+        if (root := simplified(tool["function"]["parameters"]).schema)
+        for path, shape in _leaves(root, root, "", depth=8)
+    }
+    given: ValuePools = {}
+    for name in files:
+        for argument, values in _listed(Path(name).expanduser()).items():
+            meant = [f"{t}.{path}" for t, path in places if argument in (path, f"{t}.{path}")]
+            if not meant:
+                known = [each for t, path in places for each in (path, f"{t}.{path}")]
+                near = get_close_matches(argument, known, n=1)
+                remedy = f"Did you mean `{near[0]}`?" if near else "Write it as `tool.argument`."
+                raise InputError(f"{name}: no tool has the argument `{argument}`. {remedy}")
+            for key in meant:
+                given.setdefault(key, []).extend(values)
+    for example in Loader(tools_file, "train", replace_tools=True).examples(*logs):
+        for call in example.calls:
+            for key, value in _flat(call.arguments, call.name):
+                given.setdefault(key, []).append(value)
+    pools = {f"{t}.{path}": _fitting(f"{t}.{path}", given, *at) for (t, path), at in places.items()}
+    if not (pools := {key: values for key, values in pools.items() if values}):
+        raise InputError(f"no value in {some_of(files + logs)} fits an argument. Check the types.")
+    return pools
+
+
+def _listed(path: Path) -> ValuePools:
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return _columns(path)
+    listed: ValuePools = {}
+    for source, record in read_records(path):
+        if "messages" in record or "request" in record:
+            raise InputError(f"{source}: this is a conversation. Pass a log as --values_from.")
+        for argument, values in record.items():
+            listed.setdefault(argument, []).extend(values if isinstance(values, list) else [values])
+    return listed
+
+
+def _columns(path: Path) -> ValuePools:
+    """Argument names have no separator in them, so the header shows which one the file uses."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").lstrip().splitlines(keepends=True)
+        separator = next((each for each in "\t;," if each in "".join(lines[:1])), None)
+        header, *rows = csv.reader(lines, delimiter=separator or ",", strict=True)
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path}: not a table in UTF-8 ({error}). Save it as CSV UTF-8.") from None
+    columns: ValuePools = {}
+    for number, row in enumerate(rows, 2):
+        for at, cell in enumerate(row):
+            if cell.strip() and not "".join(header[at : at + 1]).strip():
+                raise InputError(
+                    f"{path}:{number}: {cell!r} stands under no heading. Put an argument's name "
+                    "above it, or quote a value that holds a comma."
+                )
+            if cell.strip():
+                columns.setdefault(header[at].strip(), []).append(cell.strip())
+    return columns
+
+
+def _leaves(shape: Json, root: Json, path: str, depth: int) -> Iterator[tuple[str, Json]]:
+    """Each argument that holds no further ones. A list's items stand where the list does."""
+    shape = resolved(shape, root) if isinstance(shape, dict) else {}
+    branches = [each for each in shape.get("anyOf", []) if each.get("enum") != [None]]
+    if not depth:
+        return
+    if len(branches) == 1:
+        yield from _leaves(branches[0], root, path, depth - 1)
+    elif shape.get("type") == "array":
+        yield from _leaves(shape["items"], root, path, depth - 1)
+    elif shape.get("type") == "object":
+        for key, child in shape["properties"].items():
+            yield from _leaves(child, root, f"{path}.{key}" if path else key, depth - 1)
+    else:
+        yield path, shape
+
+
+def _flat(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from _flat(child, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _flat(item, path)
+    elif value is not None:
+        yield path, value
+
+
+def _fitting(key: str, given: ValuePools, shape: Json, root: Json) -> list[Any]:
+    is_valid = validator_of(root).evolve(schema=shape).is_valid
+    fitting, unfit = [], []
+    for value in {strict_json.dumps(each): each for each in given.get(key, [])}.values():
+        if readings := list(filter(is_valid, _readings(value))):
+            fitting.append(readings[0])
+        else:
+            unfit.append(repr(value))
+    if unfit:
+        notice(f"`{key}`: {len(unfit)} values break its schema, and are not used: {some_of(unfit)}")
+    return fitting
+
+
+def _readings(value: Any) -> list[Any]:
+    """A table's cell is text, though it may stand for a number or a truth value."""
+    try:
+        return [value, strict_json.loads(value.lower())] if isinstance(value, str) else [value]
+    except ValueError:
+        return [value]

@@ -1,0 +1,51 @@
+"""Precision, recall and F1 of a cell's arguments, in all and for each argument."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from feasible_mass.formats.syntax import find_calls
+from feasible_mass.records import Example, Json, Sample
+from feasible_mass.scoring.bfcl_rules import needed_keys
+from feasible_mass.scoring.matching import pairing
+
+_UNPARSED = ("no_parse", "cut", "no_prediction")
+
+
+def argument_scores(samples: list[Sample]) -> Json:
+    """An argument is right if its tool and its whole value are. A wrong value is both spurious
+    and missed. An output that does not parse gives no arguments."""
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for sample in samples:
+        for tool, keys, outcome in _outcomes(sample):
+            for key in keys:
+                counts[tool, key][outcome] += 1
+    each = [{"tool": t, "argument": key} | _scores(counts[t, key]) for t, key in sorted(counts)]
+    return _scores(sum(counts.values(), Counter())) | {"by_argument": each}
+
+
+def _outcomes(sample: Sample) -> Iterator[tuple[str, set[str], str]]:
+    calls = [] if sample.judgement.error_kind in _UNPARSED else find_calls(sample.output.output)
+    given = {at: (call.name, set(call.arguments)) for at, call in enumerate(calls)}
+    due = dict(enumerate(_due(sample.example)))
+    for call, reference, difference in pairing(calls, sample.example):
+        if difference.kind != "wrong_tool":
+            (tool, keys), (_, needed) = given.pop(call), due.pop(reference)
+            yield tool, (keys | needed) - difference.keys, "right"
+            yield tool, keys & difference.keys, "spurious"
+            yield tool, set(difference.keys - difference.extra), "missed"
+    yield from ((tool, keys, "spurious") for tool, keys in given.values())
+    yield from ((tool, keys, "missed") for tool, keys in due.values())
+
+
+def _due(example: Example) -> list[tuple[str, set[str]]]:
+    if example.answers:
+        return [(t, needed_keys(keys)) for answer in example.answers for t, keys in answer.items()]
+    return [(call.name, set(call.arguments)) for call in example.calls]
+
+
+def _scores(counts: Counter[str]) -> Json:
+    right, spurious, missed = (counts[key] for key in ("right", "spurious", "missed"))
+    wholes = {"precision": right + spurious, "recall": right + missed}
+    wholes_and_f1 = wholes | {"f1": sum(wholes.values()) / 2}
+    scores = {name: right / whole if whole else None for name, whole in wholes_and_f1.items()}
+    return {"right": right, "spurious": spurious, "missed": missed, **scores}

@@ -1,0 +1,34 @@
+"""Whether a plain reply is one at all. What it says is not judged."""
+
+import re
+
+from feasible_mass import strict_json
+from feasible_mass.records import Example
+
+_RESULT_MARKER = re.compile(
+    r"<[/|]{0,2}(start_)?(tool|function)[_ ▁]?(response|result|output)s?\|?>|\[TOOL_RESULTS\]"
+    r"|^\s*(function|tool)[ _](response|result|output):|^\s*observation:",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
+
+
+def reply_problem(text: str, example: Example) -> str | None:
+    """A reply may look like a result where the reference does too."""
+    if not text.strip():
+        return "the reply is empty"
+    if _imitates_a_result(text, example) and not _imitates_a_result(example.text, example):
+        return "the reply imitates a tool's result"
+    return None
+
+
+def _imitates_a_result(text: str, example: Example) -> bool:
+    text = text.strip()
+    results = (message["content"] for message in example.messages if message["role"] == "tool")
+    if _RESULT_MARKER.search(text) or (text and text in map(str.strip, results)):
+        return True
+    try:
+        value = strict_json.loads(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
+    except ValueError:
+        return False
+    return isinstance(value, dict | list)

@@ -1,0 +1,95 @@
+"""How training shows the tools, and which of them a specialist learns."""
+
+from collections import Counter
+
+from feasible_mass import strict_json
+from feasible_mass.data.tools import written_schemas
+from feasible_mass.errors import InputError, notice, some_of
+from feasible_mass.formats.learned_tools import Learned
+from feasible_mass.formats.syntax import HERMES, SYNTAXES
+from feasible_mass.formats.templates import PromptStyle
+from feasible_mass.records import Example, Json
+
+_FIXED_SHARE = 0.9  # of the examples must offer every tool that is called
+_FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
+
+
+def called_tools(examples: list[Example]) -> list[Json]:
+    """Returns each tool that a reference calls, in the version that is called most often."""
+    calls: Counter[tuple[str, str]] = Counter()
+    versions = {}
+    for example in examples:
+        offered = {tool["function"]["name"]: tool for tool in example.tools}
+        for tool in filter(None, (offered.get(call.name) for call in example.calls)):
+            key = tool["function"]["name"], strict_json.dumps(tool["function"]["parameters"])
+            calls[key] += 1
+            versions[key] = tool
+    ranked = sorted(calls, key=calls.__getitem__)
+    return list({name: versions[name, schema] for name, schema in ranked}.values())
+
+
+def choose_tool_prompt(asked: str, examples: list[Example], tools: list[Json]) -> str:
+    """Returns `full`, `short` or `none`. `tools` are those that the examples call."""
+    names = {tool["function"]["name"] for tool in tools}
+    partial = [each for each in examples if each.tools and not names <= each.schemas.keys()]
+    if asked == "none":
+        if not tools:
+            raise InputError(
+                "`tool_prompt: none` learns the tools from the references' calls, and there are "
+                "none to train on. Use `full` or `short`."
+            )
+        if replies := [each for each in partial if not each.calls]:
+            notice(
+                f"{len(replies)} replies, the first at {replies[0].source}, were offered only "
+                "some of the tools. The prompt will not show that, so where a reply is due only "
+                "because a tool was missing, remove the example."
+            )
+    if asked != "auto" or not tools:
+        return "full" if asked == "auto" else asked
+    calls = sum(len(example.calls) for example in examples)
+    if len(partial) > (1 - _FIXED_SHARE) * len(examples):
+        cause = f"{len(partial)} of {len(examples)} examples offer only some of them"
+    elif calls < max(_FEWEST_CALLS, _FEWEST_CALLS_A_TOOL * len(tools)):
+        cause = f"{calls} calls are too few to learn {len(tools)} tools from"
+    else:
+        notice(f"The tools are fixed, so the adapter learns all {len(tools)} that are called.")
+        return "none"
+    notice(f"The tools stand in the prompt, because {cause}. --tool_prompt chooses otherwise.")
+    return "full"
+
+
+def notice_listed(learned: list[Json], examples: list[Example]) -> None:
+    """Names the offered tools that a specialist will not learn."""
+    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in learned}
+    offers = {id(example.tools): example for example in examples}.values() if learned else ()
+    names = (n for each in offers for n, schema in each.schemas.items() if schemas.get(n) != schema)
+    if listed := list(dict.fromkeys(map(repr, names))):
+        notice(
+            f"The adapter will not learn {some_of(listed)}: no example calls them, or more call "
+            "them with another schema. The prompt lists them in the short form. To add examples, "
+            "run `feasible-mass draft`."
+        )
+
+
+def prompt_style(tool_prompt: str, learned: list[Json], config: Json) -> PromptStyle:
+    if (name := config["call_syntax"] or HERMES.name) not in SYNTAXES:
+        raise InputError(f"`call_syntax` is {name!r}. Give {' or '.join(SYNTAXES)}.")
+    if config["call_syntax"] and tool_prompt == "full":
+        raise InputError(
+            "the full prompt asks for the model's own call syntax. Remove `call_syntax`, or set "
+            "`tool_prompt` to short or none."
+        )
+    spellings = _spellings(learned, config["tools"])
+    return PromptStyle(tool_prompt == "short", spellings, SYNTAXES[name])
+
+
+def _spellings(tools: list[Json], tools_file: str | None) -> Learned:
+    """Each schema as it was read, and as the tools file writes it where that differs. A client
+    that sends the file's own tools to the saved template then gets the same prompt."""
+    written = written_schemas(tools_file) if tools_file else {}
+    learned: Learned = {}
+    for function in (tool["function"] for tool in tools):
+        name, schema = function["name"], function["parameters"]
+        standard, original = written.get(name, (None, None))
+        learned[name] = [schema, *[original] * (standard == schema and original != schema)]
+    return learned
