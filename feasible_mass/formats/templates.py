@@ -60,8 +60,8 @@ def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[st
     if _prompt(tokenizer, template) != _prompt(tokenizer, template, enable_thinking=False):
         template = _THINKING_OFF + template
     short = style.short and not is_short(template)
-    if not short and (syntax := _syntax_of(tokenizer, template)):
-        return template, syntax
+    if not short and (own := _syntax_of(tokenizer, template)):
+        return template, own
     if not short and _CALL.name in _prompt(tokenizer, template, tools=_TOOLS):
         notice("This model's own form of a call is not supported, so it is asked for Hermes's.")
     system = {"role": "system", "content": "probe system"}

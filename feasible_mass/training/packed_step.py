@@ -48,7 +48,9 @@ class PackedStep:
                 _accumulate(inputs, gradients)
             pairs = zip(states, leaves, strict=True)
             if reached := [(state, leaf.grad) for state, leaf in pairs if leaf.grad is not None]:
-                torch.autograd.backward(*zip(*reached, strict=True))
+                torch.autograd.backward(
+                    [each[0] for each in reached], [each[1] for each in reached]
+                )
         return torch.stack(sums).sum(0)
 
     @torch.no_grad()

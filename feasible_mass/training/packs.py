@@ -51,7 +51,7 @@ class Pack:
         self.token_ids: list[int] = []
         self._positions: list[int] = []
         self._slots: list[list[int]] = []  # for each row, where its tokens lie
-        for before, row in pairwise([None, *rows]):
+        for before, row in zip([None, *rows], rows, strict=False):
             kept = self._slots[-1][: _shared(before, row) - start] if before else []
             first, end = start + len(kept), len(self.token_ids)
             self.token_ids += row.inputs[first:]

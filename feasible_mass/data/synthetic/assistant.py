@@ -10,6 +10,7 @@ from feasible_mass.records import Call, Example
 
 SIZES = {"assistant-train": 840, "assistant-dev": 112, "assistant-test": 168}
 _UNSERVED_A_ROUND = 2  # beside one request for each tool
+_TRIES = 50  # to draw a request that is new
 _DEALT_TO = ("train", "train", "test", "train", "train", "dev", "train", "test", "train", "train")
 
 
@@ -24,7 +25,7 @@ def generate(name: str, prefix: str) -> list[Example]:
     unserved, examples, seen = cycle(_own(corpus["unserved"], side)), [], set()
     rounds = cycle([*tools, *[None] * _UNSERVED_A_ROUND])
     for number, tool in enumerate(islice(rounds, SIZES[name]), 1):
-        while True:
+        for _ in range(_TRIES):
             values, words = tool.draw(rng) if tool else ({}, next(unserved))
             request = rng.choice(frames).format(words)
             if request not in seen and values.get("source", 0) != values.get("target"):
