@@ -23,3 +23,5 @@ learning_rate: 1.0e-3
 warmup_steps: 5
 logging_steps: 10
 seed: 0
+
+parallel_tool_calls: false # an untuned model repeats its call while several are allowed

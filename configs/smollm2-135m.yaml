@@ -2,8 +2,7 @@
 # accelerate launch train/lora.py --config configs/smollm2-135m.yaml
 # python eval/compare.py lora --config configs/smollm2-135m.yaml
 #
-# One call, several or none, in 90 minutes on two CPU cores. docs/recipe.md has its figures, and
-# says how to set it against the base, which the short prompt would weaken.
+# One call, several or none, in 90 minutes on two CPU cores. docs/recipe.md has its figures.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/smollm2-135m

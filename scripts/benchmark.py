@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import decoding
+from bench.fixed_tools import report_busy, report_fixed_tools
 from bench.grammar_times import report_grammars
 from bench.measure import Timed, run_in_turns
 from bench.prepare import report_prepare
@@ -18,21 +19,24 @@ from bench.workload import Workload
 from feasible_mass.config import DEFAULT_CONFIG
 from feasible_mass.errors import InputError
 
+DECODING_CONFIG = "configs/synthetic.yaml"  # its adapter must have been trained
 DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")
-PARTS = (*DECODING_PARTS, "training", "scale", "prepare", "report")
+PARTS = (*DECODING_PARTS, "training", "fixed-tools", "busy", "scale", "prepare", "report")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
-    add("--config", default=DEFAULT_CONFIG, help="its adapter must have been trained")
+    add("--config", help=f"default: {DEFAULT_CONFIG} for training, else {DECODING_CONFIG}")
     add("--data", default="synthetic:test", help="one evaluation file")
     add("--limit", type=int, default=96)
     add("--batch_sizes", type=int, nargs="+", default=[32, 48, 96], help="tried for generate")
     add("--llama_server", default="llama-server", help="the program's name or path")
     add("--llama_slots", type=int, default=4, help="also how many examples it gets")
-    add("--training_steps", type=int, default=3, help="timed after one more, to warm up")
+    add("--training_steps", type=int, default=20, help="timed after one more, to warm up")
+    add("--training_batch_sizes", type=int, nargs="+", default=[4, 8, 16], help="tried for stock")
+    add("--earlier", type=Path, help="a checkout to set fixed-tools against")
     add("--scale_sizes", type=int, nargs="+", default=[400, 1200, 4000])
     add("--prepare_rows", type=int, default=100_000)
     add("--report_run", type=Path, help="a run folder, whose examples fill the report")
@@ -41,7 +45,14 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
-    flags = ["base", "lora", "--config", arguments.config, "--data", arguments.data]
+    flags = [
+        "base",
+        "lora",
+        "--config",
+        arguments.config or DECODING_CONFIG,
+        "--data",
+        arguments.data,
+    ]
     flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]
     run, parts = scratch / "run", arguments.parts
     decoding.report_compare(flags, run)
@@ -86,7 +97,15 @@ def main() -> None:
         if set(arguments.parts) & set(DECODING_PARTS):
             report_decoding(arguments, Path(folder))
         if "training" in arguments.parts:
-            report_training(arguments.config, arguments.training_steps, Path(folder))
+            sizes = arguments.training_batch_sizes
+            report_training(
+                arguments.config or DEFAULT_CONFIG, arguments.training_steps, sizes, Path(folder)
+            )
+        if "fixed-tools" in arguments.parts:
+            earlier = arguments.earlier and arguments.earlier.resolve()
+            report_fixed_tools(arguments.training_steps, earlier, Path(folder))
+        if "busy" in arguments.parts:
+            report_busy(Path(folder))
         if "scale" in arguments.parts:
             report_scale(arguments.scale_sizes, Path(folder))
         if "prepare" in arguments.parts:

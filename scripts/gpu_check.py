@@ -133,7 +133,12 @@ def check_outputs(work: Workload, name: str) -> None:
 
 
 def check_commands(folder: Path) -> None:
-    flags = ["--model_name_or_path", save_tiny("qwen3", folder / "qwen3")]
+    flags = [
+        "--config",
+        "configs/synthetic.yaml",
+        "--model_name_or_path",
+        save_tiny("qwen3", folder / "qwen3"),
+    ]
     flags += ["--output_dir", folder / "adapter", "--dataset_name", "synthetic:test"]
     flags += ["--max_steps", 3, "--max_length", 4096, "--per_device_train_batch_size", 2]
     command("train", *flags, "--gradient_accumulation_steps", 1, "--learning_rate", 0.02)

@@ -12,7 +12,7 @@ for name in "$@"; do
 done
 source "$(dirname "$0")/setup.sh"
 
-# This recipe's prompt is the base's own. The short prompt of the longer ones would weaken the base.
+# This recipe's prompt is the base's own, so that tuning is all that differs.
 config=configs/public.yaml
 larger=HuggingFaceTB/SmolLM2-360M-Instruct
 

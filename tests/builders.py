@@ -22,6 +22,8 @@ WEATHER = tool(
     },
     ["city"],
 )
+# The tools stand in the prompt, and a step has four examples.
+SYNTHETIC = ("--config", "configs/synthetic.yaml")
 ANSWER_SCHEMA = {
     "type": "object",
     "properties": {"why": {"type": "string"}, "answer": {"type": "integer"}},

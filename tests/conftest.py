@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from feasible_mass.commands import main
-from tests.builders import OSLO, record, write_lines
+from tests.builders import OSLO, SYNTHETIC, record, write_lines
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported, which TRL does
@@ -73,7 +73,7 @@ def adapter(tiny_folder, tmp_path_factory):
     """A tiny model that has learned one call by heart, and its checkpoints. Never change it."""
     folder = tmp_path_factory.mktemp("trained")
     data = write_lines(folder / "secret-log.jsonl", [record("dev-easy-1", OSLO)])
-    flags = ["--model_name_or_path", tiny_folder, "--output_dir", folder / "adapter"]
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--output_dir", folder / "adapter"]
     flags += ["--dataset_name", data, "--max_length", 4096, "--use_cpu", "true", "--max_steps", 80]
     flags += ["--learning_rate", 0.02, "--save_steps", 40, "--logging_steps", 40]
     assert main(["train", *map(str, flags)]) == 0
@@ -83,7 +83,15 @@ def adapter(tiny_folder, tmp_path_factory):
 @pytest.fixture
 def on_adapter(tiny_folder, adapter):
     """The flags that make `base` and `lora` the tiny model and its adapter."""
-    return ["--model_name_or_path", tiny_folder, "--output_dir", adapter, "--use_cpu", "true"]
+    return [
+        *SYNTHETIC,
+        "--model_name_or_path",
+        tiny_folder,
+        "--output_dir",
+        adapter,
+        "--use_cpu",
+        "true",
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,9 @@ RowLoss = Callable[[Row, Tensor], Tensor]  # from a row and its target's logits,
 
 
 class PackedStep:
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, checkpoints_activations: bool = False) -> None:
+        # A layer that is computed twice keeps no keys and values for a later pass.
+        self._prefixes_alone = not checkpoints_activations
         self._model, threads = model, torch.get_num_threads()
         self._lanes = 2 if threads % 2 == 0 and _can_run_twice_at_once(model) else 1
         self._pool = ThreadPoolExecutor(
@@ -38,7 +40,7 @@ class PackedStep:
         its packs in one backward pass."""
         trained = [each for each in self._model.parameters() if each.requires_grad]
         sums = []
-        for group in plan_groups(rows, self._lanes):
+        for group in plan_groups(rows, self._lanes, self._prefixes_alone):
             states = _prefix_states(self._model, group.prefix)
             leaves = [each.detach().requires_grad_(each.requires_grad) for each in states]
             inputs = trained + [leaf for leaf in leaves if leaf.requires_grad]

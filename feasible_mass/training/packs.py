@@ -86,14 +86,17 @@ class Group:
     packs: list[Pack]
 
 
-def plan_groups(rows: list[Row], lanes: int) -> list[Group]:
-    """A group's packs are about equally long, and a multiple of `lanes` where the rows allow."""
+def plan_groups(rows: list[Row], lanes: int, prefixes_alone: bool = True) -> list[Group]:
+    """A group's packs are about equally long, and a multiple of `lanes` where the rows allow.
+    Without `prefixes_alone`, the rows that share a long prefix are one pack with it."""
     groups, loose = [], []
     for members, length in _by_prefix(sorted(rows, key=lambda row: row.inputs)):
-        if len(members) > 1:
+        if len(members) == 1:
+            loose += members
+        elif prefixes_alone:
             groups.append(Group(members[0].inputs[:length], _packs(members, length, lanes)))
         else:
-            loose += members
+            groups.append(Group([], [Pack(members, 0)]))
     return [*groups, Group([], _packs(loose, 0, lanes))] if loose else groups
 
 

@@ -32,10 +32,9 @@ class TargetTrainer(SFTTrainer):
         if self._runs_unpadded and self.args.world_size == 1:
             keep_freed_memory()
             use_fast_layers(self.model)
-            # A layer that is computed twice would write its keys and values twice.
-            recomputes = self.args.activation_checkpointing or self.args.gradient_checkpointing
-            if not (recomputes or self.aux_loss_enabled) and can_pack(self.model):
-                self._packed = PackedStep(self.model)
+            options = self.args.activation_checkpointing_kwargs or {}
+            if not (options.get("use_reentrant") or self.aux_loss_enabled) and can_pack(self.model):
+                self._packed = PackedStep(self.model, self.args.activation_checkpointing)
         self._rows: Dataset = self.train_dataset
         self._balances_itself = self.args.train_sampling_strategy == "batch_rebalance"
         self._round_size = 1

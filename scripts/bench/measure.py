@@ -26,8 +26,17 @@ sys.exit(code)
 class Timed:
     """A Python process that can import `bench`, and whose clock runs only in its turns."""
 
-    def __init__(self, *argv: object, log: Path, turn: float = 1.0) -> None:
-        """`turn` is in seconds. Give a longer job a longer one, so that all end together."""
+    def __init__(
+        self,
+        *argv: object,
+        log: Path,
+        turn: float = 1.0,
+        root: Path | None = None,
+        environment: dict[str, str] | None = None,
+    ) -> None:
+        """`turn` is in seconds. Give a longer job a longer one, so that all end together.
+        `root` is another checkout to run in."""
+        self._root, self._environment = root, environment or {}
         self.seconds, self.peak_mib = 0.0, 0.0
         self.printed: list[tuple[float, str]] = []  # each line, after the time at which it came
         self._argv, self._log, self._turn = argv, log, turn
@@ -60,13 +69,14 @@ class Timed:
                 os.killpg(self._process.pid, number)
 
     def _launch(self) -> subprocess.Popen[bytes]:
-        path = os.pathsep.join(map(str, (ROOT / "scripts", ROOT)))
+        path = os.pathsep.join(map(str, (ROOT / "scripts", self._root or ROOT)))
         with self._log.open("w") as errors:
             return subprocess.Popen(
                 [sys.executable, "-c", _LAUNCHER, sys.executable, "-u", *map(str, self._argv)],
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                env=os.environ | {"PYTHONPATH": path},
+                env=os.environ | self._environment | {"PYTHONPATH": path},
+                cwd=self._root,
                 process_group=0,
             )
 

@@ -12,41 +12,45 @@ from trl import ModelConfig, SFTConfig, SFTTrainer, get_peft_config
 from bench.measure import Timed, run_in_turns
 from feasible_mass.decode import models
 from feasible_mass.training.check import check_training_data
-from feasible_mass.training.recipe import Recipe, read_recipe
+from feasible_mass.training.recipe import read_recipe
 from feasible_mass.training.trainer import TargetTrainer
 
-EXAMPLES_A_STEP = 4
 TRAINERS = {"stock": SFTTrainer, "ours": TargetTrainer}
+_TRIAL_STEPS = 2  # at each batch size, to find stock's best
 
 
-def report_training(config: str, steps: int, scratch: Path) -> None:
-    recipe, saved = read_recipe(config, []), scratch / "rows"
-    rows = Dataset.from_list(check_training_data(recipe.values).rows)
-    rows = rows.select(random.Random(0).choices(range(len(rows)), k=(steps + 1) * EXAMPLES_A_STEP))
-    rows.save_to_disk(saved)
+def report_training(config: str, steps: int, batch_sizes: list[int], scratch: Path) -> None:
+    saved, rows = scratch / "rows", check_training_data(read_recipe(config, []).values).rows
+    drawn = Dataset.from_list(random.Random(0).choices(rows, k=(steps + 1) * max(batch_sizes)))
+    drawn.save_to_disk(saved)
+    print(f"training: rows of {sum(map(len, drawn['input_ids'])) / len(drawn):.0f} tokens")
 
-    tokens = sum(map(len, rows["input_ids"])) / len(rows)
-    print(f"training: {len(rows)} examples of {tokens:.0f} tokens, no activation checkpointing")
-    runs = {
-        (name, batch): Timed(
-            *("-m", "bench.training", config, saved, name, batch),
-            log=scratch / f"training-{name}-{batch}.log",
-        )
-        for name in TRAINERS
-        for batch in (1, EXAMPLES_A_STEP)
-    }
-    run_in_turns(*runs.values())
-    best = dict.fromkeys(TRAINERS, 0.0)
-    for (name, batch), run in runs.items():
-        (warm, _), *_, (last, _), (_, loss) = run.printed
-        rate = steps * EXAMPLES_A_STEP / (last - warm)
-        best[name] = max(best[name], rate)
-        print(f"  {name}, batch {batch}: {rate:.3f} examples/s, loss {float(loss):.5f}")
-    print(f"  speed-up, best to best: {best['ours'] / best['stock']:.2f}x")
+    def rates(cases: list[tuple[str, int]], steps: int) -> list[float]:
+        runs = [
+            Timed(
+                *("-m", "bench.training", config, saved, name, batch, steps + 1),
+                log=scratch / f"training-{name}-{batch}.log",
+                turn=3,
+                # The commands set this for themselves. Stock keeps the libraries' default.
+                environment={"OMP_WAIT_POLICY": "PASSIVE"} if name == "ours" else {},
+            )
+            for name, batch in cases
+        ]
+        run_in_turns(*runs)
+        found = []
+        for (name, batch), run in zip(cases, runs, strict=True):
+            (warm, _), *_, (last, _), (_, loss) = run.printed
+            found.append(rate := steps * batch / (last - warm))
+            print(
+                f"  {name}, batch {batch}, {steps} steps: {rate:.3f} examples/s, "
+                f"{run.peak_mib / 1024:.1f} GiB, loss {float(loss):.5f}"
+            )
+        return found
 
-
-def _source(recipe: Recipe) -> models.ModelSource:
-    return models.find_model(recipe.values["model_name_or_path"], recipe.values["model_revision"])
+    trials = rates([("stock", batch) for batch in batch_sizes], _TRIAL_STEPS)
+    best = batch_sizes[trials.index(max(trials))]
+    stock, ours = rates([("stock", best), ("ours", best)], steps)
+    print(f"  speed-up, at stock's best batch size: {ours / stock:.2f}x")
 
 
 class _LineAStep(TrainerCallback):
@@ -54,27 +58,28 @@ class _LineAStep(TrainerCallback):
         print()
 
 
-def main(config: str, saved: str, name: str, batch: int) -> None:
+def main(config: str, saved: str, name: str, batch: int, steps: int) -> None:
     """Prints a line after each step, and then the loss."""
-    recipe, rows = read_recipe(config, []), Dataset.load_from_disk(saved)
+    recipe = read_recipe(config, [])
+    source = models.find_model(recipe.values["model_name_or_path"], recipe.values["model_revision"])
     arguments = recipe.group(
         SFTConfig,
         output_dir=f"{saved}-{name}-{batch}",
         use_cpu=True,
         bf16=False,
         activation_checkpointing=False,  # on by default, and slower
-        max_steps=len(rows) // EXAMPLES_A_STEP,
+        max_steps=steps,
         per_device_train_batch_size=batch,
-        gradient_accumulation_steps=EXAMPLES_A_STEP // batch,
+        gradient_accumulation_steps=1,
         dataset_kwargs={"skip_prepare_dataset": True},
         disable_tqdm=True,
     )
     set_seed(0)
     trainer = TRAINERS[name](
-        models.load_base(_source(recipe), "float32"),
+        models.load_base(source, "float32"),
         arguments,
-        train_dataset=rows,
-        processing_class=models.load_call_format(_source(recipe)).tokenizer,
+        train_dataset=Dataset.load_from_disk(saved),
+        processing_class=models.load_call_format(source).tokenizer,
         peft_config=get_peft_config(recipe.group(ModelConfig, dtype="float32")),
         callbacks=[_LineAStep()],
     )
@@ -83,4 +88,4 @@ def main(config: str, saved: str, name: str, batch: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))
+    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]), int(sys.argv[5]))

@@ -7,6 +7,7 @@ from typing import Self
 
 from feasible_mass.data.load import load_examples
 from feasible_mass.decode import models
+from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.records import CallRules, Example, Json
 
@@ -31,6 +32,8 @@ class Workload:
             for model in results["models"]
         }
         samples = map(json.loads, (run / "samples.jsonl").read_bytes().splitlines())
+        if any("call_format" in model for model in results["models"]):
+            raise InputError("the baselines need models with one prompt. Pass another --config.")
         return cls(
             sources,
             models.load_call_format(list(sources.values())[-1]),

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from feasible_mass.data.load import load_examples
-from tests.builders import ANSWER_SCHEMA, OSLO, WEATHER, read_lines, record, write_lines
+from tests.builders import ANSWER_SCHEMA, OSLO, SYNTHETIC, WEATHER, read_lines, record, write_lines
 
 FORMS = {
     "json": ({"json_schema": ANSWER_SCHEMA, "answer_field": "answer"}, '{"answer":7,"why":"so"}'),
@@ -25,7 +25,7 @@ def row(name, form=None, answer=None):
 
 def test_each_form_is_learned_decoded_and_scored_again(tiny_folder, tmp_path, run):
     data, out = write_lines(tmp_path / "tasks.jsonl", map(row, FORMS)), tmp_path / "out"
-    flags = ["--model_name_or_path", tiny_folder, "--output_dir", tmp_path / "adapter"]
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--output_dir", tmp_path / "adapter"]
     flags += ["--dataset_name", data, "--eval_data", data, "--use_cpu", "true"]
     run("train", *flags, "--max_steps", 90, "--learning_rate", 0.02, "--mass_weight", 1)
     printed = run("compare", "base", "lora", *flags, "--max_new_tokens", 30, "--out", out).out

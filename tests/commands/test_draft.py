@@ -3,10 +3,11 @@ from enum import Enum
 from typing import Literal
 
 import jsonschema
+import pytest
 from pydantic import BaseModel, Field
 
 from feasible_mass.data.load import load_examples
-from tests.builders import WEATHER, tool, write_lines
+from tests.builders import LIMA, OSLO, WEATHER, record, tool, write_lines
 
 
 class Priority(Enum):
@@ -54,3 +55,34 @@ def test_drafts_are_seeded_marked_valid_and_state_their_values(tmp_path, run):
 def test_tools_that_no_call_fits_are_refused(tmp_path, refused):
     tools = write_lines(tmp_path / "tools.json", [tool("t", {"x": {"enum": []}}, ["x"])])
     assert "no valid call" in refused("draft", "--tools", tools, "--out", tmp_path / "out")
+
+
+REAL = {"city": {"Tromsø", "St. John's, NL"}, "days": {7, 14}}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("v.json", '{"weather.city": ["Tromsø", "St. John\'s, NL"], "days": [7, 14, "soon"]}'),
+        ("v.csv", 'city,days\nTromsø,7\n"St. John\'s, NL",14\n,soon\n'),
+        ("v.csv", "\ufeffcity; days\r\nTromsø; 7\r\n;\r\nSt. John's, NL;14\r\n;soon\r\n"),
+    ],
+)
+def test_the_users_values_are_drawn_and_unfit_ones_named(tmp_path, run, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    flags = ["--tools", write_lines(tmp_path / "tools.json", [WEATHER]), "--out", tmp_path / "out"]
+    assert "'soon'" in run("draft", *flags, "--values", tmp_path / name, "--per_tool", 40).err
+    calls = [c.arguments for e in load_examples(str(tmp_path / "out")) for c in e.calls]
+    assert {key: {each[key] for each in calls if key in each} for key in REAL} == REAL
+
+
+def test_values_come_from_a_log_and_every_draft_can_offer_all_tools(tmp_path, run, refused):
+    flags = ["--tools", write_lines(tmp_path / "tools.json", TOOLS), "--out", tmp_path / "out"]
+    typo = write_lines(tmp_path / "v.json", [{"citty": ["Oslo"]}])
+    assert "Did you mean `city`" in refused("draft", *flags, "--values", typo)
+    log = write_lines(tmp_path / "log.jsonl", [record("a", OSLO), record("b", LIMA)])
+    run("draft", *flags, "--values_from", log, "--max_tools", "all")
+    examples = load_examples(str(tmp_path / "out"))
+    cities = {c.arguments["city"] for e in examples for c in e.calls if c.name == "weather"}
+    assert cities == {"Oslo", "Lima"} and {len(each.tools) for each in examples} == {3}
+    assert sum(not each.calls for each in examples) == 6

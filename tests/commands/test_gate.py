@@ -7,7 +7,7 @@ import pytest
 from feasible_mass.commands import main
 from feasible_mass.decode import models
 from feasible_mass.records import Call
-from tests.builders import LIMA, OSLO, read_lines, record, write_lines
+from tests.builders import LIMA, OSLO, SYNTHETIC, read_lines, record, write_lines
 
 RECORDS = [record(name, OSLO) for name in "abcd"]
 INVALID = Call("weather", {"city": 1})
@@ -107,7 +107,7 @@ def test_compare_gates_the_last_model_against_the_last(
     tiny_folder, adapter, tmp_path, run, refused, monkeypatch
 ):
     data = write_lines(tmp_path / "d.jsonl", RECORDS[:2])
-    flags = ["--model_name_or_path", tiny_folder, "--use_cpu", "true", "--data", data]
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true", "--data", data]
     flags += ["--max_new_tokens", 64]
     run("compare", "base", adapter, *flags, "--out", tmp_path / "old", "--min_accuracy", 1)
     worse = ["compare", tiny_folder, *flags, "--baseline", tmp_path / "old", "--max_tax", 50]

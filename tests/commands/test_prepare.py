@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import pytest
 
@@ -64,3 +65,62 @@ def test_bad_input_leaves_nothing_behind(tmp_path, monkeypatch, refused, last_li
     (tmp_path / "log.jsonl").write_text(f"{json.dumps(record('a', OSLO))}\n{last_line}")
     assert message in refused("prepare", "log.jsonl", "--out", "new/out.jsonl", *flags)
     assert [path.name for path in tmp_path.iterdir()] == ["log.jsonl"]
+
+
+def asking(request, *calls):
+    messages = [
+        {"role": "user", "content": request},
+        assistant_turn(list(calls), "" if calls else "No."),
+    ]
+    return {"messages": messages, "tools": TOOLS}
+
+
+def split(run, tmp_path, rows, *flags):
+    paths = tmp_path / "train.jsonl", tmp_path / "test.jsonl"
+    log = write_lines(tmp_path / "log.jsonl", rows)
+    printed = run("prepare", log, "--out", paths[0], "--test_out", paths[1], "--overwrite", *flags)
+    return printed, *([row["messages"][0]["content"] for row in read_lines(p)] for p in paths)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_tool_and_kind_gets_its_share(tmp_path, run, seed):
+    sizes = {"t0": 100, "t1": 10, "t2": 5, "t3": 1, "none": 25}
+    rows = [
+        asking(f"{name} {n}", *[Call(name, {})] * (name != "none"))
+        for name, size in sizes.items()
+        for n in range(size)
+    ]
+    printed, _, test = split(run, tmp_path, rows, "--test_size", 0.2, "--seed", seed)
+    assert Counter(each.split()[0] for each in test) == {"t0": 20, "t1": 2, "t2": 1, "none": 5}
+    assert ["8", "2", "t1"] in [line.split() for line in printed.out.splitlines()]
+    assert "with 23 calls" in printed.err and "no example of t3" in printed.err
+
+
+def test_a_test_set_that_is_large_enough_gets_no_warning(tmp_path, run):
+    rows = [asking(f"Request {n}", Call("t0", {})) for n in range(200)]
+    assert "ten points" not in split(run, tmp_path, rows, "--test_size", 0.5)[0].err
+
+
+def test_near_duplicates_stay_on_one_side(tmp_path, run):
+    forms = (
+        "switch on the light in room {}",
+        "Please, switch on the light in room {}!",
+        "switch on the big light in room {}",
+        "switch on the lihgt in room {}",
+    )
+    rows = [asking(form.format(n), Call("t0", {"room": n})) for form in forms for n in range(30)]
+    _, *sides = split(run, tmp_path, rows, "--test_size", 0.3)
+    train, test = ({each.split()[-1].rstrip("!") for each in side} for side in sides)
+    assert not train & test and len(test) == 9
+
+
+def test_the_files_tools_replace_the_rows_own_only_when_asked(tmp_path, run, refused):
+    stricter = tool("weather", {"city": {"enum": ["Oslo"]}})
+    log, out = write_lines(tmp_path / "log.jsonl", [record("a", OSLO)]), tmp_path / "out.jsonl"
+    command = ["prepare", log, "--out", out, "--overwrite"]
+    assert "Pass them as --tools" in refused(*command, "--replace_tools")
+    command += ["--tools", write_lines(tmp_path / "tools.json", [stricter])]
+    assert "every row has tools of its own" in run(*command).err
+    assert read_lines(out)[0]["tools"] != [stricter]
+    assert "--replace_tools" not in run(*command, "--replace_tools").err
+    assert read_lines(out)[0]["tools"] == [stricter]

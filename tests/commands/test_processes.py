@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.builders import read_lines
+from tests.builders import SYNTHETIC, read_lines
 from tests.commands.test_resume import assert_same_samples
 from tests.training.helpers import logged, training_flags, weights
 
@@ -78,7 +78,7 @@ def test_two_processes_split_the_loss_as_one_does(tiny_folder, tmp_path, run):
 
 
 def test_two_processes_decode_each_sample_once(tiny_folder, adapter, tmp_path, run):
-    flags = ["base", adapter, "--model_name_or_path", tiny_folder, "--use_cpu", "true"]
+    flags = ["base", adapter, *SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true"]
     flags += ["--limit", 7, "--max_new_tokens", 8, "--no_reuse"]
     run("compare", *flags, "--out", tmp_path / "one")
     printed = launch("eval/compare.py", *flags, "--out", tmp_path / "two").stdout

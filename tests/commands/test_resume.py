@@ -13,14 +13,14 @@ from safetensors.torch import load_file, save_file
 
 from feasible_mass.commands import main
 from feasible_mass.decode import runner
-from tests.builders import read_lines
+from tests.builders import SYNTHETIC, read_lines
 from tests.tiny import save_tiny
 
 
 @pytest.fixture
 def compare(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    flags = ["--model_name_or_path", str(tiny_folder), "--use_cpu", "true"]
+    flags = [*SYNTHETIC, "--model_name_or_path", str(tiny_folder), "--use_cpu", "true"]
     return ["compare", "base", *flags, "--limit", "6", "--max_new_tokens", "8"]
 
 

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.data.synthetic import generate
 from feasible_mass.records import Call
-from tests.builders import LIMA, OSLO, WEATHER, read_lines, record, tool, write_lines
+from tests.builders import LIMA, OSLO, SYNTHETIC, WEATHER, read_lines, record, tool, write_lines
 from tests.tiny import PADDING, save_tiny
 
 RECORDS = [record("a", OSLO), record("b", OSLO, LIMA), record("c", text="No.")]
@@ -23,6 +23,7 @@ ASKED = [{"role": "user", "content": "is it  warm in Lima?"}, assistant_turn([LI
 def flags(tmp_path, tiny_folder):
     data = write_lines(tmp_path / "data.jsonl", RECORDS)
     return [
+        *SYNTHETIC,
         *("--model_name_or_path", tiny_folder, "--output_dir", tmp_path / "adapter"),
         *("--dataset_name", data, "--max_steps", 3, "--max_length", 4096, "--use_cpu", "true"),
     ]
@@ -76,12 +77,14 @@ def test_the_resolved_config_trains_the_same_adapter_again(flags, tmp_path, run,
 def test_a_run_folder_scores_again_to_the_same_figures(flags, tmp_path, run):
     out, again = tmp_path / "out", tmp_path / "again"
     data = [tmp_path / "data.jsonl", write_lines(tmp_path / "single.jsonl", RECORDS[:1])]
+    flags += ["--parallel_tool_calls", "true"]
     run("train", *flags)
     run("compare", "base", "lora", "--data", *data, "--out", out, "--max_new_tokens", 8, *flags)
     examples = [out / "examples" / path.name for path in data]
-    run("score", "--data", *examples, "--predictions", out / "samples.jsonl", "--out", again)
+    files = ["--data", *examples, "--predictions", out / "samples.jsonl", "--out", again]
+    run("score", *files, "--parallel_tool_calls", "true")
     first, second = (json.loads((each / "results.json").read_text()) for each in (out, again))
-    assert [each["parallel_tool_calls"] for each in first["data"]] == [True, False]
+    assert [each["parallel_tool_calls"] for each in first["data"]] == [True, True]
     for key in ("cells", "gains", "interaction", "verdicts"):
         assert first[key] == second[key]
 
@@ -95,12 +98,11 @@ def test_a_long_or_invalid_row_is_reported_and_never_cut(flags, tmp_path, run):
 
 def test_compare_before_training_says_what_to_run(flags, refused):
     message = refused("compare", "--tool_choice", "auto", "base", "lora", *flags)
-    assert "accelerate launch train/lora.py --config configs/toolcall.yaml" in message
+    assert "accelerate launch train/lora.py --config configs/synthetic.yaml" in message
 
 
-def test_models_that_cannot_share_a_prompt_are_refused(flags, tmp_path, run, refused):
+def test_an_adapter_of_another_base_is_refused(flags, tmp_path, run, refused):
     other = save_tiny("llama3_2", tmp_path / "other")
-    assert "cannot share one prompt" in refused("compare", "base", other, *flags)
     run("train", *flags)
     assert "was trained on" in refused(
         "compare", "base", "lora", *flags, "--model_name_or_path", other

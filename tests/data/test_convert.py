@@ -1,3 +1,6 @@
+import json
+
+from feasible_mass.data import snips
 from feasible_mass.data.load import load_examples
 from feasible_mass.data.seal_tools import SPLITS
 from feasible_mass.records import Call
@@ -56,3 +59,37 @@ def test_every_published_record_is_kept_or_listed(public_data, tmp_path, run):
         kept = load_examples(str(tmp_path / f"{name}.jsonl"))
         assert len(kept) + len(read_lines(tmp_path / f"{name}.skipped.jsonl")) == total
         assert len(kept) > 0.7 * total
+
+
+def converted(run, name, source, out, splits=("train", "dev", "test")):
+    found = {}
+    for split in splits:
+        run("convert", name, source, "--split", split, "--out", out / f"{split}.jsonl")
+        found[split] = load_examples(str(out / f"{split}.jsonl"))
+    return found
+
+
+def test_snips_slots_become_arguments_and_test_requests_stay_out_of_training(tmp_path, run):
+    def row(*cities):
+        return {"data": [{"text": "In "}, *({"text": c, "entity": "city"} for c in cities)]}
+
+    for intent in (each["function"]["name"] for each in snips.tools()):
+        rows = [row("Oslo \ud83c\udf55 "), row("A", "B"), row("LIMA")] * (intent == "GetWeather")
+        (folder := tmp_path / intent).mkdir()
+        text = json.dumps({intent: rows}, ensure_ascii=False)
+        (folder / f"train_{intent}_full.json").write_bytes(text.encode("utf-8", "surrogatepass"))
+        write_lines(folder / f"validate_{intent}.json", [{intent: [row("Lima")] * bool(rows)}])
+    found = converted(run, "snips", tmp_path, tmp_path, ("train", "test"))
+    calls = [each.calls for each in (*found["train"], *found["test"])]
+    assert calls == [[Call("GetWeather", {"city": city})] for city in ("Oslo 🍕", "Lima")]
+
+
+def test_the_published_splits_are_whole_and_apart(public_data, tmp_path, run):
+    for name, size in (("snips", 700), ("clinc", 1000)):
+        found = converted(run, name, public_data / name, tmp_path / name)
+        train, dev, test = ({e.messages[0]["content"].lower() for e in s} for s in found.values())
+        assert len(found["test"]) == size and not (train | dev) & test and not train & dev
+        for example in found["test"]:
+            assert len(example.calls) == (name == "snips") and len(example.tools) == 7
+            values = (value for call in example.calls for value in call.arguments.values())
+            assert all(value in example.messages[0]["content"] for value in values)

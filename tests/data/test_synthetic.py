@@ -50,3 +50,18 @@ def test_training_covers_every_kind_of_turn_and_value():
 def test_the_corpus_is_the_one_that_the_docs_figures_were_measured_on():
     text = json.dumps([as_record(example) for split in SPLITS for example in generate(split)])
     assert sha256(text.encode()).hexdigest()[:16] == "07575236c63af017"
+
+
+def test_the_assistants_splits_share_their_tools_but_no_request_and_no_text_value():
+    splits = [generate(f"assistant-{name}") for name in ("train", "dev", "test")]
+    assert len({json.dumps(each.tools) for split in splits for each in split}) == 1
+    assert len(splits[2]) >= 150 and len(splits[2][0].tools) >= 12
+    seen = []
+    for split in splits:
+        own = {each.messages[0]["content"] for each in split}
+        for example, call in ((e, c) for e in split for c in e.calls):
+            jsonschema.validate(call.arguments, schema := example.schemas[call.name])
+            is_enum = {key: "enum" in each for key, each in schema["properties"].items()}
+            own |= {(k, v) for k, v in call.arguments.items() if type(v) is str and not is_enum[k]}
+        assert not any(own & other for other in seen) and not all(each.calls for each in split)
+        seen.append(own)

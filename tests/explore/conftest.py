@@ -18,7 +18,9 @@ def loaded(tiny_folder, adapter):
 @pytest.fixture(scope="module")
 def server(loaded):
     with Server(0) as server:
-        server.offer(Explorer(*loaded, CallRules("required", False)), list(loaded[0]), [])
+        found, call_format = loaded
+        formats = dict.fromkeys(found, call_format)
+        server.offer(Explorer(found, formats, CallRules("required", False)), list(found), [])
         Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()

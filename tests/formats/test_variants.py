@@ -7,6 +7,7 @@ import pytest
 
 from feasible_mass.decode.grammars import Grammars
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.templates import PromptStyle
 from feasible_mass.records import Call, CallRules
 from tests.builders import LIMA, OSLO, example, read_lines, record, tool, write_lines
 from tests.tiny import tiny_tokenizer
@@ -32,15 +33,16 @@ Required: ["stops"]"""
 
 @pytest.mark.parametrize("family", ["smollm2", "qwen3", "llama3_2", "gemma"])
 def test_the_short_prompt_shows_every_rule_and_survives_saving(family):
-    short = CallFormat.of(tiny_tokenizer(family), short=True)
+    short = CallFormat.of(tiny_tokenizer(family), style=PromptStyle(short=True))
     prompt = short.tokenizer.decode(short.prompt_ids(example(tools=[TRIP])))
     assert OUTLINE in prompt and '"properties"' not in prompt
     template = short.tokenizer.chat_template
     for again in (False, True):
-        assert CallFormat.of(short.tokenizer, short=again).tokenizer.chat_template == template
+        loaded = CallFormat.of(short.tokenizer, style=PromptStyle(short=again))
+        assert loaded.tokenizer.chat_template == template
 
 
-def test_an_adapter_keeps_its_short_prompt_and_compare_warns_for_the_base(
+def test_an_adapter_keeps_its_short_prompt_and_its_base_gets_the_full_one(
     tiny_folder, tmp_path, run
 ):
     data = write_lines(tmp_path / "d.jsonl", [record("a", OSLO)])
@@ -54,23 +56,12 @@ def test_an_adapter_keeps_its_short_prompt_and_compare_warns_for_the_base(
     ]
     run("train", *flags, "--dataset_name", data, "--max_steps", 1, "--short_prompt")
     flags += ["--data", data, "--max_new_tokens", 2]
-    assert "may weaken" in run("compare", "base", "lora", *flags, "--out", tmp_path / "b").err
-    assert "may weaken" in (tmp_path / "b" / "table.md").read_text()
-    assert (
-        "may weaken"
-        in run(
-            "push",
-            tmp_path / "a",
-            "--hub_model_id",
-            "x/y",
-            "--dry_run",
-            "--results",
-            tmp_path / "b",
-        ).out
+    run("compare", "base", "lora", *flags, "--out", tmp_path / "b")
+    run("compare", "base", *flags, "--out", tmp_path / "c")
+    both, alone = (
+        [s["prompt_ids"] for s in read_lines(tmp_path / o / "samples.jsonl")] for o in "bc"
     )
-    assert "may weaken" not in run("compare", "base", *flags, "--out", tmp_path / "c").err
-    both, alone = (read_lines(tmp_path / out / "samples.jsonl")[0]["prompt_ids"] for out in "bc")
-    assert len(both) < len(alone)
+    assert both[:2] == alone and both[2] == both[3] and len(both[2]) < len(both[0])
 
 
 @pytest.mark.parametrize("family", ["smollm2", "qwen3", "llama3_2"])

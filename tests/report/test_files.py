@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from feasible_mass.report.plot import Plot, Series
 from feasible_mass.report.table import Table
 from feasible_mass.report.table_files import as_csv, as_latex
-from tests.builders import OSLO, read_lines, record, write_lines
+from tests.builders import OSLO, SYNTHETIC, read_lines, record, write_lines
 from tests.report.traces import MARKUP
 
 V1 = Path(__file__).parents[1] / "stored" / "v1" / "run"
@@ -32,7 +32,15 @@ def test_report_draws_what_the_run_drew(drawn, tmp_path, run):
 
 
 def test_report_draws_what_compare_drew(tiny_folder, tmp_path, run):
-    flags = ["--model_name_or_path", tiny_folder, "--use_cpu", "true", "--max_new_tokens", 30]
+    flags = [
+        *SYNTHETIC,
+        "--model_name_or_path",
+        tiny_folder,
+        "--use_cpu",
+        "true",
+        "--max_new_tokens",
+        30,
+    ]
     run("compare", "base", "--limit", 3, "--out", tmp_path, *flags)
     first = contents(tmp_path)
     run("report", tmp_path)

@@ -14,7 +14,7 @@ import pytest
 from huggingface_hub import ModelCard, constants
 
 from feasible_mass.decode import models
-from tests.builders import OSLO, record, write_lines
+from tests.builders import OSLO, SYNTHETIC, record, write_lines
 from tests.shipping.hub_stand_in import TOKEN, Hub
 from tests.training.helpers import training_flags
 
@@ -52,7 +52,15 @@ def test_the_card_holds_the_table_and_its_example_runs_on_what_was_uploaded(
     hub, adapter, tiny_folder, tmp_path, run
 ):
     data = write_lines(tmp_path / "held|out.jsonl", [record("a", OSLO)])
-    flags = ["--model_name_or_path", tiny_folder, "--use_cpu", "true", "--max_new_tokens", 64]
+    flags = [
+        *SYNTHETIC,
+        "--model_name_or_path",
+        tiny_folder,
+        "--use_cpu",
+        "true",
+        "--max_new_tokens",
+        64,
+    ]
     run(
         "compare",
         "base",

@@ -3,7 +3,7 @@ import json
 from safetensors.torch import load_file
 
 from feasible_mass.records import Call
-from tests.builders import record, write_lines
+from tests.builders import SYNTHETIC, record, write_lines
 
 
 def distinct_records(count, start=0):
@@ -18,7 +18,14 @@ def distinct_records(count, start=0):
 def training_flags(model, folder, rows):
     data = write_lines(folder / "data.jsonl", distinct_records(rows))
     flags = ["--model_name_or_path", model, "--dataset_name", data, "--max_length", 4096]
-    return [*map(str, flags), "--use_cpu", "true", "--output_dir", str(folder / "adapter")]
+    return [
+        *SYNTHETIC,
+        *map(str, flags),
+        "--use_cpu",
+        "true",
+        "--output_dir",
+        str(folder / "adapter"),
+    ]
 
 
 def weights(folder):

@@ -34,7 +34,17 @@ def test_a_flag_overrides_the_file(read):
 
 @pytest.mark.parametrize(
     "name",
-    ["toolcall", "public", "gsm8k", "smollm2-135m", "smollm2-360m", "qwen3-0.6b", "qwen3-4b-qlora"],
+    [
+        "toolcall",
+        "synthetic",
+        "snips",
+        "public",
+        "gsm8k",
+        "smollm2-135m",
+        "smollm2-360m",
+        "qwen3-0.6b",
+        "qwen3-4b-qlora",
+    ],
 )
 def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

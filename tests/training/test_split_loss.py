@@ -80,8 +80,7 @@ def test_the_mass_term_is_the_reference_tax_that_compare_measures(train, constra
 def test_a_padded_batch_gives_what_its_rows_do(train, monkeypatch, mode):
     """A GPU takes that path."""
     expected = weights(train("rows", *mode))
-    row_by_row = property(lambda _: False, lambda *_: None)
-    monkeypatch.setattr(MassTrainer, "_runs_row_by_row", row_by_row, raising=False)
+    monkeypatch.setattr(MassTrainer, "_runs_unpadded", False)
     torch.testing.assert_close(weights(train("padded", *mode)), expected)
 
 

@@ -1,0 +1,31 @@
+# accelerate launch train/lora.py --config configs/snips.yaml
+# python eval/compare.py lora --config configs/snips.yaml
+#
+# A specialist on SNIPS's seven tools, in under an hour on two CPU cores. docs/specialists.md says
+# how to fill public/, and has the figures.
+
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+output_dir: runs/snips
+
+dataset_name: [public/snips-train.jsonl, public/clinc-train.jsonl]
+eval_data: [public/snips-test.jsonl, public/clinc-test.jsonl]
+tool_prompt: none
+call_syntax: llama # bare JSON, which is 12 tokens shorter than a call in Hermes's tags
+
+lora_r: 32
+lora_alpha: 128
+lora_dropout: 0.0
+lora_target_modules: all-linear
+
+max_steps: 600 # 9,600 of the 15,015 examples
+per_device_train_batch_size: 16
+gradient_accumulation_steps: 1
+learning_rate: 8.0e-4
+adam_beta2: 0.98
+warmup_steps: 10
+logging_steps: 25
+save_steps: 75 # for the learning curve
+seed: 0
+
+tool_choice: auto
+parallel_tool_calls: false

@@ -1,0 +1,103 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from peft import LoraConfig, get_peft_model
+from torch.nn.functional import cross_entropy
+
+from feasible_mass.training import cpu_layers
+from feasible_mass.training.packed_step import PackedStep, can_pack
+from feasible_mass.training.packs import PACK_TOKENS, Row, plan_groups
+from feasible_mass.training.rows import IGNORED
+from tests.tiny import tiny_model, tiny_tokenizer
+
+TOOLS = list(range(100, 220))
+PREFIXES = [[], TOOLS[:20], TOOLS, TOOLS[:100] + TOOLS[::-1]]
+ROWS = st.lists(
+    st.tuples(
+        st.sampled_from(PREFIXES),
+        st.lists(st.integers(5, 6), min_size=1, max_size=5),
+        st.lists(st.integers(5, 7), min_size=1, max_size=4),
+    ),
+    min_size=1,
+    max_size=7,
+)
+
+
+def row(index, prompt, target):
+    return Row(index, [*prompt, *target][:-1], [IGNORED] * (len(prompt) - 1) + target)
+
+
+def adapted(architecture="qwen2", **options):
+    """Qwen2 has biases. B is not 0, so that A gets a gradient too."""
+    base = tiny_model(architecture, tiny_tokenizer("smollm2"), initializer_range=0.1)
+    options = {"target_modules": "all-linear", "init_lora_weights": False} | options
+    return get_peft_model(base, LoraConfig(lora_alpha=2, **options))
+
+
+def loss(row, logits):
+    return cross_entropy(logits, row.target, reduction="sum")[None]
+
+
+def gradients(model):
+    found = {name: p.grad.double() for name, p in model.named_parameters() if p.requires_grad}
+    model.zero_grad()
+    return found
+
+
+def assert_equal_to_float64_rows(model, truth, rows):
+    total = PackedStep(model).backward(rows, loss, torch.tensor([0.5]))
+    expected = sum(
+        loss(each, truth(input_ids=torch.tensor([each.inputs])).logits[0, each.supervised])
+        for each in rows
+    )
+    (0.5 * expected).backward()
+    assert total.item() == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(gradients(model), gradients(truth), atol=1e-4, rtol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def models():
+    cpu_layers.use_fast_layers(fast := adapted())
+    return fast, adapted().double()
+
+
+@settings(max_examples=25)
+@given(ROWS)
+def test_loss_and_gradients_are_those_of_each_row_alone(models, drawn):
+    rows = [row(n, prefix + asked, target) for n, (prefix, asked, target) in enumerate(drawn)]
+    assert_equal_to_float64_rows(*models, rows)
+
+
+@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"use_rslora": True}, {"use_dora": True}, {"target_modules": ["down_proj"]}]
+)
+def test_each_kind_of_adapter_gets_its_own_gradients(monkeypatch, onednn, options):
+    if onednn and not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
+    monkeypatch.setattr(cpu_layers, "prefers_onednn", lambda: onednn)
+    cpu_layers.use_fast_layers(fast := adapted(**options))
+    rows = [row(n, [*TOOLS, 5 + n], [8, 9 + n]) for n in range(3)]
+    assert_equal_to_float64_rows(fast, adapted(**options).double(), rows)
+
+
+def test_the_tools_are_computed_once_however_many_rows_offer_them(models):
+    (model, _), lengths = models, []
+    rows = [row(n, [*TOOLS, 300 + n], [7] * 30) for n in range(40)]
+    with model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: lengths.append(ids[0].numel())
+    ):
+        PackedStep(model).backward(rows, loss, torch.ones(1))
+    model.zero_grad()
+    assert sum(lengths) == len(TOOLS) + 40 * 30 and max(lengths) <= PACK_TOKENS
+
+
+def test_short_rows_share_their_system_text_in_packs_of_equal_length():
+    (group,) = plan_groups([row(n, [*TOOLS[:24], n], [7] * 40) for n in range(8)], lanes=2)
+    assert [len(pack.token_ids) for pack in group.packs] == [24 + 4 * 40] * 2
+
+
+def test_a_sliding_window_is_not_packed(models):
+    assert can_pack(models[0])
+    assert not can_pack(tiny_model("mistral", tiny_tokenizer("smollm2"), sliding_window=64))
