@@ -8,8 +8,8 @@ from typing import Any
 from feasible_mass.data.synthetic.catalogue import Tool, read_yaml
 from feasible_mass.records import Call, Example
 
-SIZES = {"assistant-train": 840, "assistant-dev": 112, "assistant-test": 168}
-_UNSERVED_A_ROUND = 2  # beside one request for each tool
+SIZES = {"assistant-train": 896, "assistant-dev": 112, "assistant-test": 168}
+_UNSERVED = {"train": 4, "dev": 2, "test": 2}  # in a round, beside one request for each tool
 _TRIES = 50  # to draw a request that is new
 _DEALT_TO = ("train", "train", "test", "train", "train", "dev", "train", "test", "train", "train")
 
@@ -23,7 +23,7 @@ def generate(name: str, prefix: str) -> list[Example]:
     ]
     offered, frames = [tool.definition() for tool in tools], _own(corpus["frames"], side)
     unserved, examples, seen = cycle(_own(corpus["unserved"], side)), [], set()
-    rounds = cycle([*tools, *[None] * _UNSERVED_A_ROUND])
+    rounds = cycle([*tools, *[None] * _UNSERVED[side]])
     for number, tool in enumerate(islice(rounds, SIZES[name]), 1):
         for _ in range(_TRIES):
             values, words = tool.draw(rng) if tool else ({}, next(unserved))

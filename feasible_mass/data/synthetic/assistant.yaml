@@ -325,3 +325,132 @@ unserved:
   - unsubscribe me from that newsletter
   - are you a robot
   - check the tyre pressure
+  - empty the dishwasher
+  - what is a black hole
+  - send flowers to the office party
+  - who is the prime minister
+  - make a grocery budget
+  - turn up the fan
+  - how do bees make honey
+  - reply to my last email
+  - get me a lawyer
+  - pause the download
+  - what colour is a ripe mango
+  - sign me up for the marathon
+  - scan this document
+  - how old is the universe
+  - bring the bins in
+  - tell me a fun fact
+  - put the kettle on
+  - why do cats purr
+  - change my profile picture
+  - measure the garden fence
+  - I need a plumber
+  - what rhymes with orange
+  - set up a new printer
+  - walk the dog
+  - how deep is the Pacific
+  - give me a workout plan
+  - shuffle a deck of cards
+  - let the cat out
+  - who directed that film
+  - plan a birthday party
+  - clear my browser history
+  - what is pi to five places
+  - I want to learn the guitar
+  - fold the laundry
+  - how do I change a tyre
+  - sort my photos by date
+  - tell me my horoscope
+  - unlock the bike
+  - is coffee bad for me
+  - order new business cards
+  - make a bar chart of sales
+  - what did Darwin discover
+  - hang this picture
+  - switch my phone to silent
+  - how many calories are in a bagel
+  - add 45 and 78
+  - take out a loan
+  - start a video call
+  - where do penguins live
+  - iron my shirt
+  - get a quote for car insurance
+  - what is inflation
+  - compress these files
+  - I am bored
+  - proofread my thesis
+  - show me my bank statement
+  - how does a piano work
+  - defrost the freezer
+  - look up the football scores
+  - write a haiku
+  - what is the longest river
+  - donate 20 to the shelter
+  - find my glasses
+  - hello there
+  - reboot the laptop
+  - how do I plant tulips
+  - return these shoes
+  - put money on my travel card
+  - who built the pyramids
+  - play chess with me
+  - keep a diary for me
+  - what is a verb
+  - sharpen the knives
+  - give me three startup ideas
+  - turn off the sprinklers
+  - how fast can a cheetah run
+  - register my new car
+  - count the words in this letter
+  - I lost my wallet
+  - paint the fence
+  - what causes thunder
+  - join the team meeting
+  - create a slide deck
+  - tell me about Cleopatra
+  - check my blood pressure
+  - how do I knit a scarf
+  - book a massage
+  - mute the doorbell
+  - which wine goes with fish
+  - stop the subscription
+  - note my weight as 72 kilos
+  - you are very clever
+  - open the window
+  - how big is Jupiter
+  - have my suit cleaned
+  - solve this crossword clue
+  - share my screen
+  - what is the boiling point of ethanol
+  - make the bed
+  - search for jobs in design
+  - I need a new mattress
+  - pick a random number
+  - how are clouds formed
+  - ship this box abroad
+  - schedule a vet visit
+  - read my horoscope aloud
+  - get rid of the wasps
+  - who sang at the festival
+  - compare these two phones
+  - work out my mortgage payments
+  - never mind
+  - arm the burglar system
+  - what is the oldest language
+  - fill the bird feeder
+  - begin a meditation
+  - how do I apologise
+  - show the security camera
+  - write a thank-you speech
+  - top up my phone credit
+  - can dogs eat grapes
+  - list the planets
+  - see if the bank is hiring
+  - take my temperature
+  - tidy my desktop
+  - why is the sky blue
+  - generate a strong password
+  - upgrade my seat
+  - let me speak to a human
+  - what is in season now
