@@ -17,10 +17,10 @@ lora_alpha: 128
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 600 # 9,600 of the 15,015 examples
+max_steps: 450 # 7,200 of the 15,015 examples
 per_device_train_batch_size: 16
 gradient_accumulation_steps: 1
-learning_rate: 8.0e-4
+learning_rate: 1.0e-3
 adam_beta2: 0.98
 warmup_steps: 10
 logging_steps: 25
