@@ -168,6 +168,7 @@ class Output:
     top_allowed: Sequence[int] | None = None
     earlier_outputs: Sequence[str] | None = None  # the draft, or the tries that were invalid
     spent: Json | None = None  # by the names in `SPENT`, where a strategy was timed
+    syntax: str | None = None  # of its calls, where the run's models may differ in it
     text_unknown: bool = False  # a prediction that says "no calls", and gives no text
 
     @property

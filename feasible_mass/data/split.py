@@ -48,24 +48,31 @@ class Split:
         return [group in chosen for group in groups]
 
     def stratified(self, share: float, seed: int) -> list[bool]:
-        """As `held_out`, with each tool and kind as near to `share` as whole groups come. A group
-        that holds a stratum's last examples stays in training."""
+        """As `held_out`, with each tool and kind as near to `share` as whole groups come. Tools
+        too rare for a share of their own count as one. A tool with several examples keeps one."""
         groups, order = self._groups(seed)
-        members: dict[Hashable, Counter[Stratum]] = defaultdict(Counter)
+        sizes = Counter(self.strata)
+        pooled = {s: s if share * n >= 1 else (s[0], "") for s, n in sizes.items()}
+        totals = Counter(pooled[stratum] for stratum in self.strata)
+        members: dict[Hashable, list[Stratum]] = defaultdict(list)
         for group, stratum in zip(groups, self.strata, strict=True):
-            members[group][stratum] += 1
-        totals, taken, chosen = Counter(self.strata), Counter[Stratum](), set[Hashable]()
+            members[group].append(stratum)
+        left, taken, chosen = sizes.copy(), Counter[Stratum](), set[Hashable]()
         # The later rounds fill up what rounding has left, by one example a stratum at most.
         for slack in (0, 0.5, 1):
-            for group in order:
-                own = members[group]
-                gain = sum(n * (share * totals[s] + slack - taken[s] - n) for s, n in own.items())
-                has_room = taken.total() + own.total() / 2 < share * len(groups)
-                leaves_some = all(taken[s] + n < totals[s] for s, n in own.items())
-                if group not in chosen and gain >= -1e-9 and has_room and leaves_some:
+            for group in (each for each in order if each not in chosen):
+                own = Counter(pooled[stratum] for stratum in members[group])
+                room = sum(n * (share * totals[s] + slack - taken[s] - n) for s, n in own.items())
+                is_wanted = taken.total() + own.total() / 2 < share * len(groups)
+                counts = Counter(members[group]).items()
+                empties = any(left[s] == n and sizes[s] > 1 for s, n in counts)
+                if room >= -1e-9 and is_wanted and not empties:
                     chosen.add(group)
                     taken += own
-        return [group in chosen for group in groups] if chosen else self.held_out(share, seed)
+                    left.subtract(members[group])
+        if taken.total() < share * len(groups) / 2:  # the groups are too coarse for the strata
+            return self.held_out(share, seed)
+        return [group in chosen for group in groups]
 
     def _groups(self, seed: int) -> tuple[list[Hashable], list[Hashable]]:
         """Returns each example's group, and the groups in a random order."""

@@ -7,6 +7,7 @@ from feasible_mass.data.split import Stratum
 from feasible_mass.errors import printable, some_of
 
 _LABELS = {"no_call": "no call", "after_result": "reply to a result"}
+_MOST_ROWS = 40
 _Z = 1.96
 _FEWEST = ceil((_Z * 0.5 / 0.1) ** 2)  # for a 95% interval of ±10 points at any accuracy
 
@@ -14,8 +15,15 @@ _FEWEST = ceil((_Z * 0.5 / 0.1) ** 2)  # for a 95% interval of ±10 points at an
 def count_lines(strata: list[Stratum], held_out: list[bool]) -> list[str]:
     counts = Counter(zip(strata, held_out, strict=True))
     ordered = sorted(set(strata), key=lambda stratum: (stratum[0] != "call", stratum))
-    rows = (f"{counts[s, False]:7} {counts[s, True]:6}  {_label(s)}" for s in ordered)
-    return ["  Train   Test", *rows]
+    largest = {stratum for stratum, _ in Counter(strata).most_common(_MOST_ROWS)}
+    rows = {_label(s): [s] for s in ordered if s in largest}
+    if rest := [stratum for stratum in ordered if stratum not in largest]:
+        rows[f"({len(rest)} rarer ones)"] = rest
+    lines = ["  Train   Test"]
+    for label, own in rows.items():
+        train, test = (sum(counts[stratum, held] for stratum in own) for held in (False, True))
+        lines.append(f"{train:7} {test:6}  {label}")
+    return lines
 
 
 def warnings(strata: list[Stratum], held_out: list[bool], by_tool: bool) -> list[str]:

@@ -16,6 +16,7 @@ from feasible_mass.schemas.standard import standard_schema
 MAX_TOOLS = 2048
 _SCHEMA_KEYS = ("input_schema", "inputSchema")
 _LIST_KEYS = ("tools", "functions")
+_respelled: dict[str, dict[str, Any]] = {}  # by a schema as it is read, how it was written
 
 
 def read_tools_file(name: str) -> list[Json]:
@@ -35,16 +36,9 @@ def read_tools_file(name: str) -> list[Json]:
         return read_tools(tools)
 
 
-def written_schemas(name: str) -> dict[str, tuple[Json, Any]]:
-    """Returns, for each tool of a file, its schema as it is read and as the file writes it."""
-    found = {}
-    for _, record in read_records(Path(name).expanduser()):
-        for written in decoded(tools_in(record), "tools") or []:
-            written = decoded(written, "tools")
-            for function in (tool["function"] for tool in read_tools([written])):
-                original = (written.get("function") or written).get("parameters")
-                found[function["name"]] = function["parameters"], original or function["parameters"]
-    return found
+def spellings_of(schema: Json) -> list[Any]:
+    """Returns the schema, and the other ways in which the files read so far have written it."""
+    return [schema, *_respelled.get(strict_json.dumps(schema), {}).values()]
 
 
 def tools_in(record: Json) -> Any:
@@ -107,6 +101,12 @@ def _read_tool(text: str) -> Json:
         if "arguments" in function and "parameters" not in function:
             raise InputError("its schema stands under `arguments`. Move it to `parameters`.")
         schema = standard_schema(decoded(function.get("parameters"), "parameters"))
+    if (
+        (written := function.get("parameters"))
+        and written != schema
+        and len(_respelled) < MAX_TOOLS
+    ):
+        _respelled.setdefault(strict_json.dumps(schema), {})[strict_json.dumps(written)] = written
     return {"type": "function", "function": function | {"parameters": schema}}
 
 

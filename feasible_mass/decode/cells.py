@@ -91,6 +91,7 @@ class Task:
             trace.top_log_p,
             trace.top_allowed,
             spent=dict(zip(SPENT, spent, strict=True)) if self.only else None,
+            syntax=self.call_format.syntax.name,
         )
 
     @cached_property

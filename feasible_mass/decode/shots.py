@@ -27,8 +27,14 @@ def covering_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> 
     as many arguments as it can that no earlier one does."""
     offered = {name for example in data.eligible for name in example.schemas}
     fitting = _fitting([each for each in pool if each.has_reference], data, count)
-    if len(own := [e for e in fitting if {call.name for call in e.calls} <= offered]) >= count:
-        fitting = own if any(each.calls for each in own) else fitting
+    own = [each for each in fitting if {call.name for call in each.calls} <= offered]
+    if len(own) >= count and any(each.calls for each in own):
+        fitting = own
+    elif offered and all(example.schemas.keys() == offered for example in data.eligible):
+        raise InputError(
+            f"{data.source}: too few of the examples for shots, such as {fitting[0].source}, use "
+            "its tools. Pass your training data as --shots_from."
+        )
     by_tool: dict[str, list[Example]] = {}
     for example in random.Random(0).sample(fitting, len(fitting)):
         by_tool.setdefault(example.calls[0].name if example.calls else "", []).append(example)

@@ -1,6 +1,7 @@
 """Sections as terminal text and as Markdown. Names that users chose stay text in both."""
 
 import re
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -11,6 +12,7 @@ from feasible_mass.errors import printable
 from feasible_mass.report.table import Section, Table
 
 WIDTH = 100
+_BREAK = "\N{LINE SEPARATOR}"
 # Brackets matter only before a link's target, and an underscore only at the edge of a word.
 _MARKUP = re.compile(r"[\\`*|<>&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
 
@@ -25,16 +27,31 @@ def print_sections(sections: list[Section]) -> None:
 
 def _rich_table(table: Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
+    columns = zip(table.header, *table.rows, strict=True)
+    if sum(max(map(len, column)) + 2 for column in columns) > WIDTH:
+        table = _narrowed(table)
     for index, title in enumerate(table.header):
         drawn.add_column(
-            Text(printable(title)),
+            Text(_lines(title)),
             justify="left" if index < table.label_columns else "right",
             no_wrap=index >= table.label_columns,
             overflow="fold",
         )
     for row in table.rows:
-        drawn.add_row(*(Text(printable(cell)) for cell in row))
+        drawn.add_row(*(Text(_lines(cell)) for cell in row))
     return drawn
+
+
+def _narrowed(table: Table) -> Table:
+    """Figures and their headings take two lines, which leaves the names room."""
+    at = table.label_columns
+    header = [re.sub(r" (?!%)", _BREAK, title, count=1) for title in table.header[at:]]
+    rows = [[*row[:at], *(c.replace(" [", f"{_BREAK}[") for c in row[at:])] for row in table.rows]
+    return replace(table, header=[*table.header[:at], *header], rows=rows)
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split(_BREAK)))
 
 
 def markdown(sections: list[Section], level: int = 2) -> str:

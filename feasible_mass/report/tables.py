@@ -25,8 +25,8 @@ _GAIN_LABELS = {
 }
 _RANKING_LABELS = {
     "both_over_grammar": "Constrained, against constrained",
-    "both": "Constrained, against free",
     "tuning_alone": "Free, against free",
+    "better_cells": "The better of each",
 }
 _RATES = {"validity": "Valid %", "accuracy": "Accurate %", "lenient_accuracy": "Lenient %"}
 _CALL_RATES = {"false_calls": "False calls %", "missed_calls": "Missed calls %"}

@@ -43,6 +43,16 @@ class TwoByTwo:
             for name, pair in GAINS.items()
         ]
 
+    def better_cells(self) -> Json:
+        """Returns the second model's more accurate cell against the first's. In a tie, that is
+        the constrained one."""
+        outcomes = self._outcomes("accuracy")
+        first = max(BASE_CONSTRAINED, BASE_FREE, key=lambda at: outcomes[at].sum())
+        second = max(TUNED_CONSTRAINED, TUNED_FREE, key=lambda at: outcomes[at].sum())
+        found = asdict(rate_contrast(outcomes[[second, first]], (1, -1), self._clusters))
+        decoding, against = (self.cells[at][0].output.decoding for at in (second, first))
+        return {"gain": "better_cells", "decoding": decoding, "against": against} | found
+
     def interactions(self) -> list[Json]:
         """The first is the primary test."""
         return [

@@ -18,7 +18,7 @@ from feasible_mass.data.responses import (
     unwrap_response,
 )
 from feasible_mass.errors import InputError
-from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntax import SYNTAXES, Syntax
 from feasible_mass.records import FREE, SPENT, Json, Output
 
 FROM_RESPONSE = "from_response"
@@ -96,7 +96,12 @@ def read_output(record: Json, syntax: Syntax) -> Output:
     if "overrides" in record:
         record["overrides"] = list(map(int, record["overrides"]))
     known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
-    known["text_unknown"] = "output" not in record or record.get("text_unknown") is True
+    # A run stored without that key judged an empty prediction right only if it made no calls.
+    stored_as_right = record.get("correct") is True and "token_ids" not in record
+    is_marked = record.get("text_unknown") is True or (stored_as_right and not record.get("output"))
+    known["text_unknown"] = is_marked or "output" not in record
+    if own := SYNTAXES.get(str(known.pop("syntax", None))):
+        syntax, known["syntax"] = own, own.name
     output = replace(Output("predictions", FREE, ""), **known)
     if record.get("calls"):
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])

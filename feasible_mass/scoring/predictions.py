@@ -5,7 +5,7 @@ from pathlib import Path
 
 from feasible_mass.data.sources import find_files, records_of
 from feasible_mass.errors import InputError, located, notice, some_of
-from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntax import SYNTAXES, Syntax
 from feasible_mass.records import Json, Judgement, Output, Sample
 from feasible_mass.scoring.evaluation_set import EvaluationSet
 from feasible_mass.scoring.judge import judge
@@ -112,7 +112,12 @@ def _score_set(
         missing = []
         for example in data.examples:
             if output := cell.get((data.name, example.id)):
-                judgement = judge(example, output, syntax, data.rules.tool_choice)
+                judgement = judge(
+                    example,
+                    output,
+                    SYNTAXES.get(output.syntax or "", syntax),
+                    data.rules.tool_choice,
+                )
             else:
                 output, judgement = Output(model, decoding, ""), _MISSING
                 if not example.has_reference:

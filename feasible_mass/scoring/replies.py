@@ -7,7 +7,8 @@ from feasible_mass.records import Example
 
 _RESULT_MARKER = re.compile(
     r"<[/|]{0,2}(start_)?(tool|function)[_ ▁]?(response|result|output)s?\|?>|\[TOOL_RESULTS\]"
-    r"|^\s*(function|tool)[ _](response|result|output):|^\s*observation:",
+    r"|^\s*(function|tool)[ _](response|result|output):|^\s*observation:"
+    r"|\A(```\w*)?[\s\[]*\{\s*\"",
     re.IGNORECASE | re.MULTILINE,
 )
 _FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)

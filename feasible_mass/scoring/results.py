@@ -30,10 +30,10 @@ def build_results(scored_sets: list[ScoredSet], provenance: Json) -> Json:
 
 
 def _relation(models: list[Json], baseline: str, model: str) -> Relation:
-    """`score` does not know its models, and takes the later for the first one tuned."""
+    """`score` does not know its models, and goes by their names."""
     known = {each["name"]: each for each in models}
     if not {baseline, model} <= known.keys():
-        return "tuned"
+        return "tuned" if baseline == "base" or model in ("lora", "tuned") else "other"
     first, second = known[baseline], known[model]
     if second.get("merged_from") == first["base"] and not first["adapter"]:
         return "tuned"
@@ -89,7 +89,9 @@ def _add_set(results: Json, scored: ScoredSet) -> None:
         due = [[s for s in referenced[key] if s.example.kind == "call"] for key in keys]
         on_calls = TwoByTwo(due) if 0 < len(due[0]) < len(referenced[keys[0]]) else None
         call_gains = on_calls.gains() if on_calls else []
-        relation = _relation(models, baseline, model)
+        if (relation := _relation(models, baseline, model)) == "other":
+            gains.append(square.better_cells())
+            call_gains += [on_calls.better_cells()] if on_calls else []
         sentences = verdict(
             [cells[key] for key in keys],
             gains,

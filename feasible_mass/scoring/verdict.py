@@ -43,20 +43,17 @@ def verdict(
     on_scale = {(each["metric"], each["scale"]): each for each in interactions}
     base, model = cells[0]["model"], cells[2]["model"]
     if relation == "other":
-        finding, advice = _ranking(base, model, deciding)
+        finding, advice = _ranking(base, model, deciding["better_cells"])
     else:
         finding, advice = _advice(base, model, deciding, relation == "precision")
     (_, due), (_, replies) = call_errors(cells[0]).values()
-    overall = next(gain for gain in gains if gain["gain"] == "both_over_grammar")
     if replies and not due:
         advice = "No call is due here, so a model that never calls would win. Do not choose by it."
     elif call_gains:
         finding = f"Where a call is due: {finding[0].lower()}{finding[1:]}"
-        if overall["high"] < 0 < deciding["both_over_grammar"]["low"]:
-            advice = (
-                f"{model} gets more calls right than {base}, but is worse over all turns, "
-                f"{points(overall)}. Read its replies and false calls before you ship it."
-            )
+        key = "better_cells" if relation == "other" else "both_over_grammar"
+        overall = next(gain for gain in gains if gain["gain"] == key)
+        advice = _false_call_caveat(advice, cells, deciding[key], overall)
     sentences = [finding, advice]
     if rules.tool_choice == "auto" and due + replies:
         sentences.append(" ".join(map(calls_sentence, cells[1::2])))
@@ -72,23 +69,29 @@ def verdict(
     return sentences
 
 
-def _ranking(first: str, second: str, gains: Json) -> list[str]:
-    """For two models of which neither is the other one tuned."""
-    constrained, free = gains["both_over_grammar"], gains["both"]
-    finding = (
-        f"With the grammar, {second} {_compared(constrained)} {first} with the grammar, "
-        f"{points(constrained)}, and {_compared(free)} {first} without it, {points(free)}."
-    )
-    against_the_better = min(constrained, free, key=lambda gain: gain["estimate"])
-    if against_the_better["low"] > 0:
-        return [finding, f"Of the two, use {second}."]
-    if max(against_the_better["high"], _free_against_the_better(gains)) < 0:
-        return [finding, f"Of the two, use {first}."]
-    return [finding, f"These examples do not tell {second} from {first}. Evaluate on more."]
+def _ranking(first: str, second: str, better: Json) -> list[str]:
+    """For two models of which neither is the other one tuned. Each has its better decoding."""
+    one, other = f"{second} {better['decoding']}", f"{first} {better['against']}"
+    finding = f"At their best, {one} {_compared(better)} {other}, {points(better)}."
+    if better["low"] <= 0 <= better["high"]:
+        return [finding, f"These examples do not tell {second} from {first}. Evaluate on more."]
+    return [finding, f"Of the two, use {one if better['low'] > 0 else other}."]
 
 
-def _free_against_the_better(gains: Json) -> float:
-    return gains["tuning_alone"]["estimate"] - max(0, gains["grammar_alone"]["estimate"])
+def _false_call_caveat(advice: str, cells: list[Json], on_calls: Json, overall: Json) -> str:
+    """Right calls must not hide what the model that leads in them does where none is due."""
+    if on_calls["low"] <= 0 <= on_calls["high"]:
+        return advice
+    sign = 1 if on_calls["low"] > 0 else -1
+    other, leader = (cells[1], cells[3])[::sign]
+    if sign * overall["estimate"] < 0 and other["by_kind"]["call"]["right"]:
+        return (
+            f"{leader['model']} gets more calls right than {other['model']}, but is worse over "
+            "all turns. Read its replies and false calls before you ship either."
+        )
+    if leader["false_calls_interval"][0] > other["false_calls_interval"][1]:
+        return f"{advice} But {leader['model']} makes more false calls: read them first."
+    return advice
 
 
 def _advice(base: str, tuned: str, gains: Json, is_one_base: bool) -> list[str]:

@@ -3,9 +3,8 @@
 from collections import Counter
 
 from feasible_mass import strict_json
-from feasible_mass.data.tools import written_schemas
+from feasible_mass.data.tools import spellings_of
 from feasible_mass.errors import InputError, notice, some_of
-from feasible_mass.formats.learned_tools import Learned
 from feasible_mass.formats.syntax import HERMES, SYNTAXES
 from feasible_mass.formats.templates import PromptStyle
 from feasible_mass.records import Example, Json
@@ -79,17 +78,7 @@ def prompt_style(tool_prompt: str, learned: list[Json], config: Json) -> PromptS
             "the full prompt asks for the model's own call syntax. Remove `call_syntax`, or set "
             "`tool_prompt` to short or none."
         )
-    spellings = _spellings(learned, config["tools"])
+    # A client that sends its tools as it wrote them must get the same prompt from the template.
+    functions = (tool["function"] for tool in learned)
+    spellings = {each["name"]: spellings_of(each["parameters"]) for each in functions}
     return PromptStyle(tool_prompt == "short", spellings, SYNTAXES[name])
-
-
-def _spellings(tools: list[Json], tools_file: str | None) -> Learned:
-    """Each schema as it was read, and as the tools file writes it where that differs. A client
-    that sends the file's own tools to the saved template then gets the same prompt."""
-    written = written_schemas(tools_file) if tools_file else {}
-    learned: Learned = {}
-    for function in (tool["function"] for tool in tools):
-        name, schema = function["name"], function["parameters"]
-        standard, original = written.get(name, (None, None))
-        learned[name] = [schema, *[original] * (standard == schema and original != schema)]
-    return learned

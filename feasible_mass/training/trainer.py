@@ -33,7 +33,8 @@ class TargetTrainer(SFTTrainer):
             keep_freed_memory()
             use_fast_layers(self.model)
             options = self.args.activation_checkpointing_kwargs or {}
-            if not (options.get("use_reentrant") or self.aux_loss_enabled) and can_pack(self.model):
+            needs_own_pass = self.aux_loss_enabled or self.args.neftune_noise_alpha
+            if not (needs_own_pass or options.get("use_reentrant")) and can_pack(self.model):
                 self._packed = PackedStep(self.model, self.args.activation_checkpointing)
         self._rows: Dataset = self.train_dataset
         self._balances_itself = self.args.train_sampling_strategy == "batch_rebalance"

@@ -86,3 +86,12 @@ def test_values_come_from_a_log_and_every_draft_can_offer_all_tools(tmp_path, ru
     cities = {c.arguments["city"] for e in examples for c in e.calls if c.name == "weather"}
     assert cities == {"Oslo", "Lima"} and {len(each.tools) for each in examples} == {3}
     assert sum(not each.calls for each in examples) == 6
+
+
+def test_a_refusal_is_never_drafted_for_what_a_tool_is_named_after(tmp_path, run):
+    names = ("capital_of", "planetFacts", "closeBlinds", "population", "who_invented")
+    tools = write_lines(tmp_path / "tools.json", [tool(name, {}) for name in names])
+    run("draft", "--tools", tools, "--out", tmp_path / "o", "--max_tools", "all", "--per_tool", 400)
+    refused = {e.messages[0]["content"] for e in load_examples(str(tmp_path / "o")) if not e.calls}
+    stems = ("capital", "planet", "blinds", "population", "invent")
+    assert len(refused) > 10 and not any(stem in each for stem in stems for each in refused)

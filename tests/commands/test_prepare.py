@@ -124,3 +124,20 @@ def test_the_files_tools_replace_the_rows_own_only_when_asked(tmp_path, run, ref
     assert read_lines(out)[0]["tools"] != [stricter]
     assert "--replace_tools" not in run(*command, "--replace_tools").err
     assert read_lines(out)[0]["tools"] == [stricter]
+
+
+def test_rare_tools_share_one_quota(tmp_path, run):
+    rows = [asking(f"Use {n}", Call(f"rare{n}", {})) for n in range(180)]
+    rows += [asking(f"Chat {n}") for n in range(20)]
+    printed, _, test = split(run, tmp_path, rows)
+    assert Counter(each.split()[0] for each in test) == {"Use": 18, "Chat": 2}
+    assert len(printed.out.splitlines()) < 50
+
+
+def test_replies_that_differ_by_a_word_stay_together_but_a_template_is_split(tmp_path, run):
+    rows = [asking(f"what is new in room {n} {w}") for n in range(40) for w in ("now", "today")]
+    _, *sides = split(run, tmp_path, rows, "--test_size", 0.25)
+    train, test = ({each.split()[-2] for each in side} for side in sides)
+    assert not train & test and len(test) == 10
+    rows = [asking(f"tell me a story about {a}{b}") for a in "abcdefgh" for b in "abcde"]
+    assert len(split(run, tmp_path, rows, "--test_size", 0.25)[2]) == 10

@@ -119,6 +119,7 @@ def test_another_family_is_ranked_and_not_called_tuning(compare, tiny_folder, tm
     assert own.decode(constrained["reference_ids"]).startswith('{"name": "weather", "parameters"')
     run("report", tmp_path / "out", "--overwrite")
     assert (tmp_path / "out" / "report_files" / "test" / "contrasts-3-2.csv").exists()
+    assert constrained["syntax"] == "llama"
 
     compare("base", other)
     table = (tmp_path / "out" / "table.md").read_text().replace("\\", "")
@@ -136,6 +137,11 @@ def test_shots_show_every_tool_and_a_reply_to_that_model_alone(compare, tiny_fol
         assert shown in with_shots and shown not in without
     assert results["verdicts"][0]["relation"] == "other"
     assert len(read_lines(tmp_path / "out" / "examples" / "test.jsonl")[0]["messages"]) == 2
+
+
+def test_shots_on_other_tools_are_refused(home, tiny_folder, refused):
+    more = ["--data", home / "test.jsonl", "--shots_from", "synthetic:assistant-dev"]
+    assert "use its tools" in refused("compare", "base:2shot", *flags(home, tiny_folder), *more)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from feasible_mass.commands import main
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.formats.syntax import HERMES
+from feasible_mass.formats.syntax import HERMES, LLAMA
 from feasible_mass.records import Call, Output, Sample
 from feasible_mass.scoring.arguments import argument_scores
 from feasible_mass.scoring.judge import judge
@@ -86,10 +86,19 @@ def test_replies_do_not_make_up_for_calls_lost_since_the_baseline(score, tmp_pat
 
 def test_the_verdict_never_prefers_the_model_that_does_not_call(score):
     sentences = score({"base": never, "lora": eager})[1]["verdicts"][0]["sentences"]
-    assert "lora gets more calls right than base, but is worse over all" in sentences[1]
+    assert sentences[1].startswith("Use lora") and "lora makes more false calls" in sentences[1]
     assert "12 missed calls" in sentences[2] and "30 false calls" in sentences[2]
     sentences = score({"base": eager, "lora": never})[1]["verdicts"][0]["sentences"]
     assert sentences[1].startswith("Tuning hurt: keep base")
+
+
+def test_a_model_that_always_calls_is_not_recommended_over_a_careful_one(score):
+    def careful(name):
+        return HERMES.write([OSLO]) if name in ("call-0", "call-1") else "banana"
+
+    _, results, printed = score({"granite": careful, "smol": eager})
+    assert "is worse over all turns" in results["verdicts"][0]["sentences"][1]
+    assert "uning" not in printed.out and max(map(len, printed.out.splitlines())) <= 100
 
 
 @pytest.mark.parametrize(
@@ -102,6 +111,7 @@ def test_the_verdict_never_prefers_the_model_that_does_not_call(score):
         (" \n", False),
         ("21 degrees", False),
         ('{"ok": true}', False),
+        ('{"temp": 20}\nIt is 20.', False),
         ('```json\n[{"temperature": 21}]\n```', False),
         ("Sure.\n<tool_response>\nwarm\n</tool_response>", False),
         ("FUNCTION RESPONSE: warm", False),
@@ -164,3 +174,14 @@ def test_arguments_are_counted_one_by_one():
     }
     assert counts == {"city": (2, 1, 3), "days": (1, 1, 1), "hourly": (0, 1, 0), "x": (0, 1, 0)}
     assert [scores[key] for key in ("precision", "recall", "f1")] == pytest.approx([3 / 7] * 3)
+
+
+def test_a_stored_sample_is_scored_in_its_own_syntax_and_an_older_one_as_it_was(tmp_path, run):
+    data = write_lines(tmp_path / "d.jsonl", [record("a", OSLO), record("b", text="No.")])
+    lines = [
+        {"id": "a", "output": LLAMA.write([OSLO]), "syntax": "llama"},
+        {"id": "b", "output": "", "correct": True, "token_ids": None},
+    ]
+    predictions = write_lines(tmp_path / "p.jsonl", lines)
+    run("score", "--data", data, "--predictions", predictions, "--out", tmp_path / "out")
+    assert [s["correct"] for s in read_lines(tmp_path / "out" / "samples.jsonl")] == [True, True]

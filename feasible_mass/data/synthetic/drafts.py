@@ -8,6 +8,7 @@ from feasible_mass import strict_json
 from feasible_mass.data.synthetic.catalogue import read_yaml
 from feasible_mass.data.synthetic.generator import PREFIX
 from feasible_mass.data.synthetic.schema_values import Values, words_of
+from feasible_mass.data.tools import tools_text
 from feasible_mass.errors import InputError, located, notice_once
 from feasible_mass.records import Call, Example, Json
 from feasible_mass.schemas.simple import simplified
@@ -21,6 +22,8 @@ _CLAUSES = (
     "{value} as the {name}",
     "{name}: {value}",
 )
+_QUESTION = re.compile(r"(who|why|which|where|when|what|how)\b(?!.*\b(I|my|on)\b)")
+_CONTENT = re.compile(r"\b(?!wh|does|many)\w{4,}")
 _LINKS = (" with ", ", using ", " for ")
 
 
@@ -70,7 +73,7 @@ def _example(
     parts = [_request(each["function"], c, rng) for each, c in zip(asked, calls, strict=False)]
     request = rng.choice(phrasings["frames"]).format(rng.choice(phrasings["joins"]).join(parts))
     if not (count or max_tools):  # no tool can be withheld, so ask for something else
-        request = rng.choice(read_yaml("assistant")["unserved"])
+        request = rng.choice(_general_questions(tools))
     return Example(
         id=f"draft-{name}-{number + 1}",
         messages=[{"role": "user", "content": request[0].upper() + request[1:]}],
@@ -80,6 +83,18 @@ def _example(
         source=f"{PREFIX}{name}",
         synthetic=True,
     )
+
+
+def _general_questions(tools: list[Json]) -> list[str]:
+    """Returns questions of general knowledge that share no word's stem with any tool."""
+    notice_once(
+        "A tenth of the drafts are general questions, with a refusal as their reference. If a "
+        "tool of yours answers such questions, as a web search does, remove those drafts."
+    )
+    stems = {word[:4] for word in words_of(tools_text(tools)).split()}
+    questions = [each for each in read_yaml("assistant")["unserved"] if _QUESTION.match(each)]
+    apart = [q for q in questions if stems.isdisjoint(w[:4] for w in _CONTENT.findall(q.lower()))]
+    return apart or ["who are you"]
 
 
 def _call(function: Json, pools: Json, rng: random.Random) -> Call | None:
