@@ -1,5 +1,5 @@
 # accelerate launch train/lora.py --config configs/public.yaml
-# python eval/compare.py base lora --config configs/public.yaml
+# python eval/compare.py base lora --config configs/public.yaml --parallel_tool_calls false
 #
 # Trains on Seal-Tools and ACEBench, and evaluates on BFCL. docs/data.md says how to fill public/.
 # Never score this adapter on Seal-Tools or ACEBench: it is trained on their test splits.
@@ -23,5 +23,3 @@ learning_rate: 1.0e-3
 warmup_steps: 5
 logging_steps: 10
 seed: 0
-
-parallel_tool_calls: false # an untuned model repeats its call while several are allowed

@@ -1,5 +1,5 @@
 # accelerate launch train/lora.py --config configs/synthetic.yaml
-# python eval/compare.py base lora --config configs/synthetic.yaml
+# python eval/compare.py base lora --config configs/synthetic.yaml --parallel_tool_calls false
 #
 # A short run with the tools in the prompt, tested on tools that training lacks.
 # Any key can be overridden by a flag: --max_steps 300.
@@ -32,4 +32,4 @@ seed: 0
 
 # Decoding. Both settings hold for a whole data file, in every cell.
 tool_choice: required # auto also allows a reply in plain text
-parallel_tool_calls: false # true for synthetic:test-parallel
+parallel_tool_calls: null # null: true if a training reference has several calls

@@ -54,6 +54,7 @@ def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
         arguments.data,
     ]
     flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]
+    flags += ["--parallel_tool_calls", "false"]
     run, parts = scratch / "run", arguments.parts
     decoding.report_compare(flags, run)
     work = Workload.of(run)

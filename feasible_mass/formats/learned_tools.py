@@ -1,20 +1,11 @@
 """The part of a chat template that leaves out the tools that an adapter has learned."""
 
+from importlib.resources import files
 from typing import Any
 
 from feasible_mass import strict_json
 
 MARK = "{#- The adapter has learned these tools, so only new or changed ones are listed. #}\n"
-_FILTER = """\
-{%- set unlearned = namespace(tools=[]) %}
-{%- for entry in tools or [] %}
-    {%- set tool = entry['function'] if 'function' in entry else entry %}
-    {%- if (tool['parameters'] or {}) not in learned.get(tool['name'], []) %}
-        {%- set unlearned.tools = unlearned.tools + [entry] %}
-    {%- endif %}
-{%- endfor %}
-{%- set tools = unlearned.tools %}
-"""
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 Learned = dict[str, list[Any]]  # by a tool's name, the spellings of its schema
@@ -24,7 +15,8 @@ def tool_filter(learned: Learned) -> str:
     """Schemas are compared as values, so the order of their keys does not count."""
     spellings = {name: own + [{}] * (_NO_ARGUMENTS in own) for name, own in learned.items()}
     lines = (f"    {_literal(name)}: {_literal(own)}" for name, own in spellings.items())
-    return MARK + "{%- set learned = {\n" + ",\n".join(lines) + "\n} %}\n" + _FILTER
+    unlearned = (files(__package__) / "unlearned_tools.jinja").read_text(encoding="utf-8")
+    return MARK + "{%- set learned = {\n" + ",\n".join(lines) + "\n} %}\n" + unlearned
 
 
 def _literal(value: Any) -> str:
@@ -33,4 +25,6 @@ def _literal(value: Any) -> str:
         return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + " }"
     if isinstance(value, list):
         return "[" + ", ".join(map(_literal, value)) + "]"
+    if isinstance(value, float) and "e" in repr(value):  # llama.cpp reads no exponent
+        return f'("{value!r}" | float)'
     return "none" if value is None else strict_json.dumps(value)

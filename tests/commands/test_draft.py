@@ -65,7 +65,10 @@ REAL = {"city": {"Tromsø", "St. John's, NL"}, "days": {7, 14}}
     [
         ("v.json", '{"weather.city": ["Tromsø", "St. John\'s, NL"], "days": [7, 14, "soon"]}'),
         ("v.csv", 'city,days\nTromsø,7\n"St. John\'s, NL",14\n,soon\n'),
-        ("v.csv", "\ufeffcity; days\r\nTromsø; 7\r\n;\r\nSt. John's, NL;14\r\n;soon\r\n"),
+        (
+            "v.csv",
+            "\ufeffCITY; Days;Remarks\r\nTromsø; 7;ok\r\n;\r\nSt. John's, NL;14\r\n;soon\r\n",
+        ),
     ],
 )
 def test_the_users_values_are_drawn_and_unfit_ones_named(tmp_path, run, name, text):

@@ -9,6 +9,7 @@ from typing import Any
 from feasible_mass import strict_json
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
+from feasible_mass.data.synthetic.schema_values import words_of
 from feasible_mass.errors import InputError, notice, some_of
 from feasible_mass.records import Json
 from feasible_mass.schemas.simple import resolved, simplified
@@ -27,15 +28,18 @@ def read_values(
         if (root := simplified(tool["function"]["parameters"]).schema)
         for path, shape in _leaves(root, root, "", depth=8)
     }
+    names = [(each, f"{t}.{path}") for t, path in places for each in (path, f"{t}.{path}")]
     given: ValuePools = {}
     for name in files:
         for argument, values in _listed(Path(name).expanduser()).items():
-            meant = [f"{t}.{path}" for t, path in places if argument in (path, f"{t}.{path}")]
+            meant = [key for spelling, key in names if spelling == argument]
+            meant = meant or [key for each, key in names if words_of(each) == words_of(argument)]
+            if not meant and (near := get_close_matches(argument, dict(names), n=1, cutoff=0.8)):
+                raise InputError(
+                    f"{name}: no tool has the argument `{argument}`. Did you mean `{near[0]}`?"
+                )
             if not meant:
-                known = [each for t, path in places for each in (path, f"{t}.{path}")]
-                near = get_close_matches(argument, known, n=1)
-                remedy = f"Did you mean `{near[0]}`?" if near else "Write it as `tool.argument`."
-                raise InputError(f"{name}: no tool has the argument `{argument}`. {remedy}")
+                notice(f"{name}: no tool has an argument `{argument}`, so its values are not used.")
             for key in meant:
                 given.setdefault(key, []).extend(values)
     for example in Loader(tools_file, "train", replace_tools=True).examples(*logs):
@@ -44,7 +48,9 @@ def read_values(
                 given.setdefault(key, []).append(value)
     pools = {f"{t}.{path}": _fitting(f"{t}.{path}", given, *at) for (t, path), at in places.items()}
     if not (pools := {key: values for key, values in pools.items() if values}):
-        raise InputError(f"no value in {some_of(files + logs)} fits an argument. Check the types.")
+        raise InputError(
+            f"no value in {some_of(files + logs)} fits an argument. Check its names and types."
+        )
     return pools
 
 
@@ -65,7 +71,7 @@ def _columns(path: Path) -> ValuePools:
     try:
         lines = path.read_text(encoding="utf-8-sig").lstrip().splitlines(keepends=True)
         separator = next((each for each in "\t;," if each in "".join(lines[:1])), None)
-        header, *rows = csv.reader(lines, delimiter=separator or ",", strict=True)
+        header, *rows = list(csv.reader(lines, delimiter=separator or ",", strict=True)) or [[]]
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path}: not a table in UTF-8 ({error}). Save it as CSV UTF-8.") from None
     columns: ValuePools = {}
@@ -73,8 +79,8 @@ def _columns(path: Path) -> ValuePools:
         for at, cell in enumerate(row):
             if cell.strip() and not "".join(header[at : at + 1]).strip():
                 raise InputError(
-                    f"{path}:{number}: {cell!r} stands under no heading. Put an argument's name "
-                    "above it, or quote a value that holds a comma."
+                    f"{path}:{number}: {cell!r} stands under no heading. Put the arguments' names "
+                    "in the first line, and quote a value that holds a comma."
                 )
             if cell.strip():
                 columns.setdefault(header[at].strip(), []).append(cell.strip())
