@@ -59,7 +59,7 @@ class Loader:
                     else:
                         with_other_tools += 1
                 yield example
-            if with_other_tools:
+            if with_other_tools and not name.startswith(synthetic.PREFIX):
                 self._notice_other_tools(name, with_other_tools, len(sources) - before)
             if len(sources) == before:
                 first, *more = self.skipped[skipped_before:]

@@ -33,7 +33,7 @@ def interrupt(monkeypatch):
             return super(TargetTrainer, self).training_step(*args)
 
         with monkeypatch.context() as patch:
-            patch.setattr(TargetTrainer, "training_step", step, raising=False)
+            patch.setattr(TargetTrainer, "training_step", step)
             assert main(list(map(str, argv))) == 130
 
     return interrupt
