@@ -13,9 +13,10 @@ def kinds_table(cells: list[Json]) -> list[Table]:
     counts = {kind: each["n"] for kind, each in cells[0].get("by_kind", {}).items() if each["n"]}
     if not (replies := sum(counts.values()) - counts.get("call", 0)):
         return []
+    due = "call" in counts
     rows = [
         [
-            *(cell["model"], cell["decoding"], calls_right(cell)),
+            *(cell["model"], cell["decoding"], *[calls_right(cell)] * due),
             *(rate_text(cell["by_kind"][kind], "accuracy") for kind in counts),
             rate_text(cell, "accuracy"),
         ]
@@ -23,9 +24,15 @@ def kinds_table(cells: list[Json]) -> list[Table]:
     ]
     never = ["0.0" if kind == "call" else "100.0" for kind in counts]
     overall = f"{100 * replies / sum(counts.values()):.1f}"
-    rows.append(["never calls", "", f"0 of {counts.get('call', 0)}", *never, overall])
-    header = ["Model", "Decoding", "Calls right", *(_KINDS[kind] for kind in counts), "All %"]
-    return [Table(header, rows, 3, "kinds")]
+    rows.append(["never calls", "", *[f"0 of {counts.get('call')}"] * due, *never, overall])
+    header = [
+        "Model",
+        "Decoding",
+        *["Calls right"] * due,
+        *(_KINDS[kind] for kind in counts),
+        "All %",
+    ]
+    return [Table(header, rows, 2 + due, "kinds")]
 
 
 def arguments_table(cells: list[Json]) -> list[Table]:
