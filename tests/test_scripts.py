@@ -45,15 +45,8 @@ def test_the_ablations_rows_are_those_of_its_runs(tiny_folder, tmp_path, monkeyp
 
 
 def test_the_benchmarks_baseline_gives_our_tokens(tiny_folder, tmp_path, run, capsys):
-    flags = [
-        *SYNTHETIC,
-        "--model_name_or_path",
-        tiny_folder,
-        "--use_cpu",
-        "true",
-        "--max_new_tokens",
-        12,
-    ]
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true"]
+    flags += ["--max_new_tokens", 12]
     run("compare", "base", "--limit", 3, "--out", tmp_path, *flags)
     generate_baseline.main(str(tmp_path), "2")
     _, free, constrained = map(json.loads, capsys.readouterr().out.splitlines())

@@ -32,15 +32,8 @@ def test_report_draws_what_the_run_drew(drawn, tmp_path, run):
 
 
 def test_report_draws_what_compare_drew(tiny_folder, tmp_path, run):
-    flags = [
-        *SYNTHETIC,
-        "--model_name_or_path",
-        tiny_folder,
-        "--use_cpu",
-        "true",
-        "--max_new_tokens",
-        30,
-    ]
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true"]
+    flags += ["--max_new_tokens", 30]
     run("compare", "base", "--limit", 3, "--out", tmp_path, *flags)
     first = contents(tmp_path)
     run("report", tmp_path)

@@ -52,15 +52,8 @@ def test_the_card_holds_the_table_and_its_example_runs_on_what_was_uploaded(
     hub, adapter, tiny_folder, tmp_path, run
 ):
     data = write_lines(tmp_path / "held|out.jsonl", [record("a", OSLO)])
-    flags = [
-        *SYNTHETIC,
-        "--model_name_or_path",
-        tiny_folder,
-        "--use_cpu",
-        "true",
-        "--max_new_tokens",
-        64,
-    ]
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true"]
+    flags += ["--max_new_tokens", 64]
     run(
         "compare",
         "base",
