@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from feasible_mass import strict_json
 from feasible_mass.data.messages import assistant_turn
@@ -23,8 +24,8 @@ def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> li
 
 
 def covering_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
-    """Returns shots of each tool in turn, and of plain replies where those are allowed. Each shows
-    as many arguments as it can that no earlier one does."""
+    """Returns shots of each tool in turn, and of plain replies where those are allowed. They are
+    drawn at random: shots that are chosen for their many arguments teach a model to invent some."""
     offered = {name for example in data.eligible for name in example.schemas}
     fitting = _fitting([each for each in pool if each.has_reference], data, count)
     own = [each for each in fitting if {call.name for call in each.calls} <= offered]
@@ -38,17 +39,8 @@ def covering_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> 
     by_tool: dict[str, list[Example]] = {}
     for example in random.Random(0).sample(fitting, len(fitting)):
         by_tool.setdefault(example.calls[0].name if example.calls else "", []).append(example)
-    shots, shown = list[Example](), set[tuple[str, str]]()
-    while len(shots) < count:
-        for candidates in filter(None, by_tool.values()):
-            shots.append(best := max(candidates, key=lambda each: len(_arguments(each) - shown)))
-            candidates.remove(best)
-            shown |= _arguments(best)
-    return shots[:count]
-
-
-def _arguments(example: Example) -> set[tuple[str, str]]:
-    return {(call.name, key) for call in example.calls for key in call.arguments}
+    rounds = zip_longest(*by_tool.values())
+    return [shot for each in rounds for shot in each if shot][:count]
 
 
 def _fitting(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:

@@ -75,7 +75,7 @@ def _ranking(first: str, second: str, better: Json) -> list[str]:
     finding = f"At their best, {one} {_compared(better)} {other}, {points(better)}."
     if better["low"] <= 0 <= better["high"]:
         return [finding, f"These examples do not tell {second} from {first}. Evaluate on more."]
-    return [finding, f"Of the two, use {one if better['low'] > 0 else other}."]
+    return [finding, f"Of the two, use {second if better['low'] > 0 else first}."]
 
 
 def _false_call_caveat(advice: str, cells: list[Json], on_calls: Json, overall: Json) -> str:
