@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.builders import read_lines
+from tests.builders import SYNTHETIC, read_lines
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,9 +19,11 @@ def launch(*argv):
 
 
 def test_a_few_steps_lower_the_tax_and_give_the_table(tmp_path):
-    adapter, out = ["--output_dir", tmp_path / "adapter"], tmp_path / "out"
+    """With the tools in the prompt, since 16 examples cannot teach them."""
+    adapter, out = [*SYNTHETIC, "--output_dir", tmp_path / "adapter"], tmp_path / "out"
+    adapter += ["--parallel_tool_calls", "false"]
     launch(
-        *("-m", "accelerate.commands.launch", "train/lora.py", "--config", "configs/toolcall.yaml"),
+        *("-m", "accelerate.commands.launch", "train/lora.py"),
         *("--max_steps", 8, "--gradient_accumulation_steps", 2, *adapter),
     )
     table = launch("eval/compare.py", "base", "lora", "--limit", 6, "--out", out, *adapter)
