@@ -73,6 +73,9 @@ def main(config: str, saved: str, name: str, batch: int, steps: int) -> None:
         gradient_accumulation_steps=1,
         dataset_kwargs={"skip_prepare_dataset": True},
         disable_tqdm=True,
+        eval_strategy="no",
+        save_strategy="no",
+        save_steps=steps,
     )
     set_seed(0)
     trainer = TRAINERS[name](
