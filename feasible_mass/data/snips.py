@@ -9,6 +9,7 @@ from zlib import crc32
 
 import yaml
 
+from feasible_mass.data.survey import user_texts
 from feasible_mass.errors import InputError
 from feasible_mass.records import Call, Example, Json
 
@@ -50,7 +51,7 @@ def convert(folder: Path, split: str) -> Iterator[tuple[str, Example | InputErro
 
 
 def _folded(example: Example) -> str:
-    return " ".join(example.messages[0]["content"].casefold().split())
+    return user_texts(example)[0]
 
 
 def _examples(folder: Path, side: str) -> Iterator[tuple[Example, bool]]:

@@ -26,7 +26,7 @@ def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolCho
     difference = None if calls is None else mismatch(calls, example)
     correct = calls is not None and difference is None
     lenient = correct or (is_correct(found, example) and (bool(found) or not tried))
-    is_reply = not (tried or example.calls or example.answers or output.text_unknown)
+    is_reply = example.kind != "call" and not (tried or output.text_unknown)
     if is_reply and (flaw := reply_problem(output.output, example)):
         return Judgement(fault is None, False, False, tried, problem or flaw, kind or "bad_reply")
     if kind not in ("no_parse", "cut", "wrong_tool"):
