@@ -17,14 +17,14 @@ lora_alpha: 128
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 450 # 7,200 of the 15,015 examples
+max_steps: 500 # 8,000 of the 17,135 examples
 per_device_train_batch_size: 16
 gradient_accumulation_steps: 1
 learning_rate: 1.0e-3
 adam_beta2: 0.98
 warmup_steps: 10
 logging_steps: 25
-save_steps: 75 # for the learning curve
+save_steps: 100 # for the learning curve
 seed: 0
 
 tool_choice: auto
