@@ -1,0 +1,158 @@
+"""Pins the keys of decoded outputs, every command's flags, and the default run's files.
+
+After a change that is meant, such as a new flag, write the files again with UPDATE_GOLDEN=1.
+"""
+
+import json
+import os
+import re
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import yaml
+
+from feasible_mass.commands import main
+from tests.builders import LIMA, OSLO, SYNTHETIC, read_lines, record, write_lines
+from tests.commands.test_answer_forms import FORMS, row
+
+HERE = Path(__file__).parent
+COMMANDS = "train compare score report study explore push export prepare check draft convert"
+OWN_KEYS = {
+    **{"dataset_name": ["a", "b"], "eval_data": ["a"], "dev_data": ["a"], "dev_size": 3},
+    **{"data_credit": ["a"], "tools": "a", "replace_tools": True, "tool_prompt": "short"},
+    **{"short_prompt": True, "call_syntax": "llama", "choice_weight": 0.5, "mass_weight": 2.0},
+    **{"label_free": True, "free_text_arguments": ["a"], "caseless_arguments": ["a", "b"]},
+    **{"tool_choice": "auto", "parallel_tool_calls": False, "max_new_tokens": 3},
+    **{"decode_batch_size": 3, "decode_batch_tokens": 3},
+}
+
+
+def golden(name, found):
+    path = HERE / f"{name}.json"
+    if os.environ.get("UPDATE_GOLDEN"):
+        path.write_text(json.dumps(found, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    return json.loads(path.read_bytes())
+
+
+def digest(value):
+    return sha256(json.dumps(value, ensure_ascii=False).encode()).hexdigest()
+
+
+def assert_close(found, expected, where=""):
+    """Floats differ a little between processors."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), where
+        for key in expected:
+            assert_close(found[key], expected[key], f"{where}/{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for at, pair in enumerate(zip(found, expected, strict=True)):
+            assert_close(*pair, f"{where}/{at}")
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-3, abs=2e-3), where
+    else:
+        assert (found, type(found)) == (expected, type(expected)), where
+
+
+def test_every_command_keeps_its_flags(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "10000")
+    found = {}
+    for command in COMMANDS.split():
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+        about = capsys.readouterr().out.partition("\n")[2]
+        # What follows a flag says whether it takes no value, one, or several.
+        spellings = re.findall(
+            r"(?:^  |, )(--[\w-]+)( [A-Z{\[](?:\S*[^\s,])?)?( \[\S+ \.\.\.\])?", about, re.M
+        )
+        found[command] = {flag: bool(one) + bool(more) for flag, one, more in spellings}
+    for command, flags in golden("flags", found).items():
+        assert flags.items() <= found[command].items(), command
+
+
+@pytest.mark.parametrize("spell", [None, str, lambda key: key.replace("_", "-")])
+def test_every_config_key_is_read_from_a_file_and_as_a_flag(spell, tmp_path):
+    from feasible_mass.training.recipe import read_recipe
+
+    required, flags = {"model_name_or_path": "m", "output_dir": "o"}, []
+    (config := tmp_path / "c.yaml").write_text(yaml.dump(required | ({} if spell else OWN_KEYS)))
+    for key, value in OWN_KEYS.items() if spell else ():
+        flags += [f"--{spell(key)}", *map(str, value if isinstance(value, list) else [value])]
+    always = {"use_peft": True, "lora_target_modules": ["all-linear"]}
+    assert read_recipe(str(config), flags).chosen == required | OWN_KEYS | always
+
+
+def test_decoded_outputs_keep_their_keys(tiny_folder, tmp_path, run):
+    """A changed key would silently stop every stored run from being reused."""
+    calls = write_lines(tmp_path / "calls.jsonl", [record("a", OSLO), record("b", LIMA)])
+    mixed = write_lines(tmp_path / "mixed.jsonl", [record("a", OSLO, LIMA), record("b", text="No")])
+    cases = {
+        "one call": [calls],
+        "parallel and auto": [mixed],
+        "answers": [write_lines(tmp_path / "forms.jsonl", map(row, FORMS))],
+        "bounded": [mixed, "--whitespace", "bounded"],
+        "sampled": [calls, "--temperature", 0.7, "--sampling_seed", 3],
+        **{name: [calls, "--decoding", name] for name in ("free", "retry", "prefill")},
+        "dccd": [calls, "--decoding", "dccd", "--drafts", 2],
+        "few_shot": [calls, "--decoding", "few_shot", "few_shot_constrained", "--shots", 1],
+    }
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true", "--no_reuse"]
+    found, stores = {}, set()
+    for name, case in cases.items():
+        out = tmp_path / name
+        run("compare", "base", *flags, "--max_new_tokens", 3, "--out", out, "--data", *case)
+        (store,) = (out / "decoded").iterdir()
+        found[name] = sorted(line["key"] for line in read_lines(store))
+        stores.add(store.stem)
+    expected = golden("keys", found)
+    assert found == expected
+
+    files = [tiny_folder / name for name in ("config.json", "model.safetensors")]
+    conditions = json.loads((HERE.parent / "stored/v1/unfinished/unfinished.json").read_bytes())
+    conditions = {key: conditions[key] for key in ("vocabulary", "call_format", "device", "dtype")}
+    libraries = ("torch", "transformers", "peft", "xgrammar")
+    conditions["versions"] = {"decoder": 1} | {name: version(name) for name in libraries}
+    weights = digest([[sha256(path.read_bytes()).hexdigest() for path in files]])
+    assert stores == {digest([weights, conditions])}
+
+
+def test_the_default_run_stores_the_same_files(tiny_folder, tmp_path, run, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = ["--model_name_or_path", tiny_folder, "--use_cpu", "true", "--max_steps", 2]
+    run("train", *flags)
+    run("compare", "base", "lora", *flags, "--limit", 2, "--max_new_tokens", 3, "--out", "out")
+    run("export", "--out", "export")
+
+    def stored(name, parse=json.loads):
+        text = Path(name).read_text(encoding="utf-8")
+        return parse(text.replace(str(tiny_folder), "BASE").replace(str(tmp_path), "HOME"))
+
+    results, manifest = stored("out/results.json"), stored("export/export.json")
+    results |= {"created": "", "versions": list(results["versions"])}
+    for each in (*results["models"], manifest):
+        each["adapter_sha256"] = bool(each["adapter_sha256"])
+    settings, samples = (
+        stored("runs/toolcall/call_format.json"),
+        read_lines(Path("out/samples.jsonl")),
+    )
+    settings["learned_tools"] = digest(settings["learned_tools"])
+    for sample in samples:
+        sample |= {key: digest(sample[key]) for key in ("prompt_ids", "reference_ids")}
+        sample |= {
+            k: len(v or ()) for k, v in sample.items() if k.startswith(("top_", "reference_l"))
+        }
+    names = (re.sub("[0-9a-f]{64}", "HASH", path.as_posix()) for path in Path().rglob("*.*"))
+    found = {
+        "files": " ".join(sorted(names)),
+        "resolved_config.yaml": stored("runs/toolcall/resolved_config.yaml", yaml.safe_load),
+        "call_format.json": settings,
+        "export.json": manifest,
+        "export/call_format.json": stored("export/call_format.json") | {"learned_tools": ""},
+        "export/grammar.json": digest(stored("export/grammar.json")),
+        "examples": stored("out/examples/synthetic-assistant-test.jsonl", digest),
+        "results.json": results,
+        "samples.jsonl": samples,
+    }
+    assert_close(found, golden("default_run", found))
