@@ -1,6 +1,6 @@
 import sys
 
-from feasible_mass.commands import main
+from feasible_mass.cli import main
 
 if __name__ == "__main__":
     sys.exit(main(["convert", *sys.argv[1:]]))

@@ -7,20 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feasible_mass.calling.caller import ToolCaller
-    from feasible_mass.calling.processor import FeasibleMassProcessor
-    from feasible_mass.calling.reply import Reply
-    from feasible_mass.errors import InputError
-    from feasible_mass.mass.reference import log_feasible_mass
+    from feasible_mass.core.errors import InputError
+    from feasible_mass.mass.log_z import log_feasible_mass
+    from feasible_mass.serving.caller import ToolCaller
+    from feasible_mass.serving.processor import FeasibleMassProcessor
+    from feasible_mass.serving.reply import Reply
 
 __all__ = ["FeasibleMassProcessor", "InputError", "Reply", "ToolCaller", "log_feasible_mass"]
 
 _HOMES = {
-    "FeasibleMassProcessor": "calling.processor",
-    "InputError": "errors",
-    "Reply": "calling.reply",
-    "ToolCaller": "calling.caller",
-    "log_feasible_mass": "mass.reference",
+    "FeasibleMassProcessor": "serving.processor",
+    "InputError": "core.errors",
+    "Reply": "serving.reply",
+    "ToolCaller": "serving.caller",
+    "log_feasible_mass": "mass.log_z",
 }
 
 

@@ -1,5 +1,5 @@
 import sys
 
-from feasible_mass.commands import main
+from feasible_mass.cli import main
 
 sys.exit(main())

@@ -8,19 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from feasible_mass import commands
+from feasible_mass import cli
+from feasible_mass.config.settings import Config
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import read_object, write_object, write_records
+from feasible_mass.core.records import CONSTRAINED, FREE, Json
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.files import read_object, write_object, write_records
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
-from feasible_mass.decode import models
-from feasible_mass.errors import InputError
-from feasible_mass.formats.adapter_settings import ADAPTER_FILE
-from feasible_mass.records import CONSTRAINED, FREE, Json
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import find_model
 from feasible_mass.report.draw import markdown
-from feasible_mass.report.run_folder import RESULTS, SAMPLES
-from feasible_mass.report.table import Section, Table, points_text
+from feasible_mass.report.table import Section, Table, points
+from feasible_mass.runs.adapter_folder import ADAPTER_FILE
+from feasible_mass.runs.folder import RESULTS, SAMPLES
 from feasible_mass.scoring.intervals import Floats, rate_contrast
 from feasible_mass.training.recipe import read_recipe
 
@@ -30,7 +32,7 @@ ARMS = {
     "choice-only": ["--choice_weight", "1", "--mass_weight", "0"],
     "both": ["--choice_weight", "1", "--mass_weight", "1"],
 }
-Cell = tuple[str, str]  # an arm or "base", and a decoding
+ArmCell = tuple[str, str]  # an arm or "base", and a decoding
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -45,12 +47,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_known_args()
 
 
-def write_split(arguments: argparse.Namespace, config: Json) -> None:
-    source = models.find_model(config["model_name_or_path"], config["model_revision"])
-    call_format, split = models.load_call_format(source), Split("tool")
+def write_split(arguments: argparse.Namespace, config: Config) -> None:
+    source = find_model(config.model_name_or_path, config.model_revision)
+    call_format, split = load_call_format(source), Split("tool")
     examples = [
         example
-        for example in Loader(config["tools"]).examples(*arguments.data)
+        for example in Loader(config.tools).examples(*arguments.data)
         if len(example.calls) == 1 and len(call_format.prompt_ids(example)) <= arguments.max_prompt
     ]
     for example in examples:
@@ -62,11 +64,11 @@ def write_split(arguments: argparse.Namespace, config: Json) -> None:
 
 
 def run(*argv: object) -> None:
-    if code := commands.main(list(map(str, argv))):
+    if code := cli.main(list(map(str, argv))):
         raise SystemExit(code)
 
 
-def run_seed(out: Path, seed: int, flags: list[str]) -> dict[Cell, dict[str, Json]]:
+def run_seed(out: Path, seed: int, flags: list[str]) -> dict[ArmCell, dict[str, Json]]:
     """Gives each cell's samples, by id."""
     folders = {str(out / f"{arm}-{seed}"): arm for arm in ARMS}
     flags = [*flags, "--dataset_name", f"{out}/train.jsonl", "--eval_data", f"{out}/dev.jsonl"]
@@ -75,7 +77,7 @@ def run_seed(out: Path, seed: int, flags: list[str]) -> dict[Cell, dict[str, Jso
             run("train", *flags, *ARMS[arm], "--seed", seed, "--output_dir", folder)
     if not ((table := out / f"compare-{seed}") / RESULTS).exists():
         run("compare", "base", *folders, *flags, "--output_dir", out, "--out", table)
-    cells: dict[Cell, dict[str, Json]] = {}
+    cells: dict[ArmCell, dict[str, Json]] = {}
     for _, sample in read_records(table / SAMPLES):
         cell = folders.get(sample["model"], "base"), sample["decoding"]
         cells.setdefault(cell, {})[sample["id"]] = sample
@@ -85,7 +87,7 @@ def run_seed(out: Path, seed: int, flags: list[str]) -> dict[Cell, dict[str, Jso
 class Outcomes:
     """Intervals are over the examples, on each one's mean over the seeds."""
 
-    def __init__(self, seeds: list[dict[Cell, dict[str, Json]]], development: Path) -> None:
+    def __init__(self, seeds: list[dict[ArmCell, dict[str, Json]]], development: Path) -> None:
         examples = list(Loader().examples(str(development)))
         self._clusters = [example.cluster for example in examples]
         self._samples = {
@@ -106,7 +108,7 @@ class Outcomes:
             ],
         )
 
-    def _rates(self, cell: Cell, key: str) -> Floats:
+    def _rates(self, cell: ArmCell, key: str) -> Floats:
         """`(seeds, examples)`."""
         rows = [[sample["valid"] and sample[key] for sample in s] for s in self._samples[cell]]
         return np.array(rows, dtype=float)
@@ -130,10 +132,10 @@ class Outcomes:
             self._contrast((constrained, 1), (free, -1), over_base, (("base", FREE), 1)),
         ]
 
-    def _contrast(self, *terms: tuple[Cell, int]) -> str:
+    def _contrast(self, *terms: tuple[ArmCell, int]) -> str:
         cells = np.array([self._rates(cell, "correct").mean(0) for cell, _ in terms])
         found = rate_contrast(cells, [sign for _, sign in terms], self._clusters)
-        return points_text(vars(found))
+        return str(points(found))
 
 
 def _spread(by_seed: Floats, digits: int) -> str:
@@ -147,7 +149,7 @@ def main() -> None:
     recipe = read_recipe(arguments.config, [*flags, "--output_dir", str(out)])
     settings = recipe.chosen | {k: vars(arguments)[k] for k in ("data", "max_prompt", "dev_share")}
     if not (record := out / "ablation.json").exists():
-        write_split(arguments, recipe.values)
+        write_split(arguments, recipe.config)
         write_object(record, settings)
     elif read_object(record) != settings:
         raise InputError(f"{record} holds other settings. Repeat those, or choose another --out.")

@@ -16,8 +16,8 @@ from bench.report import report_page
 from bench.scale import report_scale
 from bench.training import report_training
 from bench.workload import Workload
-from feasible_mass.config import DEFAULT_CONFIG
-from feasible_mass.errors import InputError
+from feasible_mass.config.settings import DEFAULT_CONFIG
+from feasible_mass.core.errors import InputError
 
 DECODING_CONFIG = "configs/synthetic.yaml"  # its adapter must have been trained
 DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")

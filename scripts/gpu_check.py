@@ -20,18 +20,19 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from bench.workload import Workload
-from feasible_mass import commands
+from feasible_mass import cli
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import CONSTRAINED
 from feasible_mass.data.synthetic import generate
-from feasible_mass.decode.cells import Task
-from feasible_mass.decode.engines import engine_for
-from feasible_mass.decode.grammars import Grammars
-from feasible_mass.decode.greedy import decode
-from feasible_mass.decode.packed import PackedEngine
-from feasible_mass.decode.plain import PlainEngine
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.loop import decode
+from feasible_mass.engine.packed import PackedEngine
+from feasible_mass.engine.plain import PlainEngine
+from feasible_mass.engine.selection import engine_for
+from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.kernel import choose_fused
-from feasible_mass.mass.reference import allowed_tokens
-from feasible_mass.records import CONSTRAINED, CallRules
+from feasible_mass.mass.log_z import allowed_tokens
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
 REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
@@ -107,7 +108,7 @@ def time_kernel(dtype: torch.dtype) -> None:
 
 def command(*argv: object) -> None:
     with redirect_stdout(io.StringIO()):
-        code = commands.main([*map(str, argv), "--use_cpu", str(REHEARSAL)])
+        code = cli.main([*map(str, argv), "--use_cpu", str(REHEARSAL)])
     require(code == 0, f"feasible-mass {argv[0]} ran")
 
 

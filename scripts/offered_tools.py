@@ -2,12 +2,12 @@
 
 import sys
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import Tool
 from feasible_mass.data.load import load_examples
-from feasible_mass.records import Json
 
 if __name__ == "__main__":
-    tools: dict[str, Json] = {}
+    tools: dict[str, Tool] = {}
     for example in load_examples(sys.argv[1]):
         for tool in example.tools:
             tools.setdefault(tool["function"]["name"], tool)

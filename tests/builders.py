@@ -2,8 +2,8 @@
 
 import json
 
+from feasible_mass.core.records import Call, Example
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.records import Call, Example
 
 
 def tool(name, properties, required=(), **more):

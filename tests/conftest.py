@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from feasible_mass.commands import main
+from feasible_mass.cli import main
 from tests.builders import OSLO, SYNTHETIC, record, write_lines
 
 if not torch.cuda.is_available():

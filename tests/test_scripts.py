@@ -11,7 +11,7 @@ import pytest
 import ablation
 from bench import generate_baseline
 from bench.measure import Timed, run_in_turns
-from feasible_mass.errors import InputError
+from feasible_mass.core.errors import InputError
 from tests.builders import SYNTHETIC
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"

@@ -7,9 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from feasible_mass.formats.adapter_settings import call_rules
-from feasible_mass.report.progress import in_progress
-from feasible_mass.shipping.export_folder import check_can_export, staging
+from feasible_mass.config.settings import Config
+from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.data.evaluation_set import load_evaluation_sets
+from feasible_mass.evaluate.comparison import Comparison
+from feasible_mass.evaluate.plan import DecodingPlan
+from feasible_mass.evaluate.render import render
+from feasible_mass.evaluate.runner import Runner
+from feasible_mass.models.sources import find_model
+from feasible_mass.runs.adapter_folder import AdapterSettings
+from feasible_mass.runs.trace_file import TraceFile
+from feasible_mass.serving.export_folder import ExportManifest, check_can_export, publish, staging
 from feasible_mass.training.recipe import read_recipe
 from tests.builders import read_lines
 
@@ -27,8 +35,8 @@ def test_a_version_1_run_scores_to_the_figures_that_it_holds(tmp_path, run):
 
 
 def test_a_version_1_resolved_config_is_read():
-    values = read_recipe(str(V1 / "resolved_config.yaml"), []).values
-    assert (values["lora_r"], values["dataset_name"]) == (16, ["synthetic:train"])
+    config = read_recipe(str(V1 / "resolved_config.yaml"), []).config
+    assert (config.lora_r, config.dataset_name) == (16, ["synthetic:train"])
 
 
 def test_prepared_data_is_prepared_again_unchanged(tmp_path, run):
@@ -36,15 +44,20 @@ def test_prepared_data_is_prepared_again_unchanged(tmp_path, run):
     assert (tmp_path / "again.jsonl").read_bytes() == (V1 / "prepared.jsonl").read_bytes()
 
 
-def test_an_unfinished_run_opens_under_its_own_settings(tmp_path):
-    folder = shutil.copytree(V1 / "unfinished", tmp_path / "run")
-    (stored,) = (folder / "decoded").iterdir()
-    lines = read_lines(stored)
-    settings = json.loads((folder / "unfinished.json").read_bytes())
-    with in_progress(folder, settings, overwrite=False, reuse=False) as progress:
-        store, missing = progress.open("m", stored.stem, {line["key"] for line in lines} | {"new"})
-        log_z = [list(decoded.constrained.log_z) for _, decoded in store.items()]
-    assert missing == {"new"} and log_z == [line["constrained"]["log_z"] for line in lines]
+def test_an_unfinished_run_has_the_settings_and_the_outputs_that_today_reads(tiny_folder, tmp_path):
+    """tests/golden/test_release.py finishes such a run, where the release's code is at hand."""
+    stored = json.loads((V1 / "unfinished" / "unfinished.json").read_bytes())
+    config, plan = Config(use_cpu=True), DecodingPlan(max_new_tokens=4)
+    runner = Runner({"tiny": find_model(str(tiny_folder))}, config)
+    (data,) = load_evaluation_sets(["synthetic:test"], config, RequestedRules(), limit=1)
+    today = Comparison(runner, [render(runner, data, plan)], plan).settings(True).model_dump()
+    for key in ("models", "data", "versions"):  # the stored run's are those of its own machine
+        today[key], stored[key] = len(today[key]), len(stored[key])
+    assert today == stored
+
+    (file,) = (V1 / "unfinished" / "decoded").iterdir()
+    log_z = {key: list(decoded.constrained.log_z) for key, decoded in TraceFile(file).items()}
+    assert log_z == {line["key"]: line["constrained"]["log_z"] for line in read_lines(file)}
 
 
 def test_a_version_1_run_serves_as_a_baseline(tmp_path, run):
@@ -55,12 +68,12 @@ def test_a_version_1_run_serves_as_a_baseline(tmp_path, run):
 
 def test_a_version_1_export_keeps_its_rules_and_can_be_replaced(tmp_path):
     folder = shutil.copytree(V1 / "export", tmp_path / "export")
-    rules = call_rules(json.loads((folder / "call_format.json").read_bytes()), None, None)
+    rules = AdapterSettings.of(folder).call_rules
     assert (rules.tool_choice, rules.parallel_tool_calls) == ("required", True)
     (folder / "notes.txt").touch()
     check_can_export(folder, overwrite=True)
-    with staging(folder, {}):
-        pass
+    with staging(folder) as staged:
+        publish(staged, ExportManifest.read(folder / "export.json"))
     assert {path.name for path in folder.iterdir()} == {"export.json", "notes.txt"}
 
 
@@ -69,4 +82,4 @@ def test_a_version_1_run_with_traces_shows_where_its_tax_is_paid(tmp_path, run):
     table = (tmp_path / "report_files" / "synthetic-test" / "tax-by-part.csv").read_text()
     paid = [sum(map(float, row[1:])) for row in csv.reader(table.splitlines()[1:])]
     cells = json.loads((V1 / "traced-run" / "results.json").read_bytes())["cells"]
-    assert paid == pytest.approx([cell["tax"] for cell in cells[1::2]], abs=0.03)
+    assert paid == pytest.approx([cell["tax"] for cell in cells[1::2]])

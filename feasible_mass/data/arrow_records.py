@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from feasible_mass import strict_json
-from feasible_mass.errors import InputError, first_line
-from feasible_mass.records import Json
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.core.records import Json
 
 _BATCH_ROWS = 256
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call, Example, Json, Schema, schemas_of
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.messages import read_messages
 from feasible_mass.data.tools import read_tools
-from feasible_mass.errors import InputError
-from feasible_mass.records import Call, Example, Json
 
 OMITTED = ""  # among an argument's alternatives: it may be left out
 
@@ -36,7 +36,7 @@ def read_bfcl(record: Json, record_id: str, source: str, ground_truth: Json) -> 
         )
     check_answers(answers)
     tools = read_tools(record["function"])
-    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+    schemas = schemas_of(tools)
     calls = [
         Call(name, _first_choice(arguments, schemas.get(name, {})))
         for answer in answers
@@ -57,7 +57,7 @@ def check_answers(answers: Any) -> None:
         raise InputError("the answers must be a list of {tool: {argument: [alternatives]}}.")
 
 
-def _first_choice(value: Any, schema: Json) -> Any:
+def _first_choice(value: Any, schema: Schema) -> Any:
     """One reference out of the alternatives: the first of each, less what may be left out."""
     if isinstance(value, list):
         return [_first_choice(item, schema.get("items", {})) for item in value]

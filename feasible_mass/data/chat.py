@@ -3,25 +3,24 @@
 from collections.abc import Iterator
 from typing import Any
 
-from feasible_mass import strict_json
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call, Example, Json, MatchRules, Message, Tool, schemas_of
 from feasible_mass.data import hermes, padding
+from feasible_mass.data.answer_forms import FORM_KEY, form_record, read_form, with_form
 from feasible_mass.data.bfcl import check_answers
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding
-from feasible_mass.data.forms import FORM_KEY, form_record, read_form, with_form
 from feasible_mass.data.messages import as_history, assistant_turn, read_messages
-from feasible_mass.data.tools import read_tools, tools_text
-from feasible_mass.errors import InputError
-from feasible_mass.records import Call, Example, Json, Marks
+from feasible_mass.data.tools import read_tools
 
 
 def read_chat(
-    record: Json, record_id: str, source: str, default_tools: list[Json], from_arrow: bool
+    record: Json, record_id: str, source: str, default_tools: list[Tool], from_arrow: bool
 ) -> Iterator[Example | Finding]:
     """One example for each assistant turn that `weight: 0` does not switch off. A record that has
     none, and ends before the assistant's turn, is a prompt without a reference."""
     weighted, tools = _conversation(record, [] if FORM_KEY in record else default_tools, from_arrow)
-    messages = [_without_weight(m) if "weight" in m else m for m in weighted]
+    messages = list(map(_without_weight, weighted))
     turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
     if turns[:1] == [0]:
         turns.pop(0)
@@ -29,7 +28,11 @@ def read_chat(
             source, record_id, "skipped", "the assistant's first turn, for lack of a prompt"
         )
     group = record.get("group")
-    common: Json = {"tools": tools, "source": source, "marks": _marks(record.get("marks"))}
+    common: dict[str, Any] = {
+        "tools": tools,
+        "source": source,
+        "match_rules": _match_rules(record.get("marks")),
+    }
     common |= {"group": None if group is None else str(group)}
     common |= {"synthetic": record.get("synthetic") is True}
     form = common["form"] = read_form(record[FORM_KEY]) if FORM_KEY in record else None
@@ -66,36 +69,37 @@ def read_prompt(record: Json, source: str) -> Example:
 
 
 def _conversation(
-    record: Json, default_tools: list[Json], from_arrow: bool
-) -> tuple[list[Json], list[Json]]:
+    record: Json, default_tools: list[Tool], from_arrow: bool
+) -> tuple[list[Message], list[Tool]]:
     written = record.get("tools") or record.get("functions")
     messages, in_text = hermes.unpack(read_messages(record["messages"]), bool(written))
     padded = from_arrow or padding.is_padded(record)
     tools = read_tools(padding.tools_without_nulls(written) if padded else written)
     tools = tools or (read_tools(in_text) if in_text else default_tools)
     if "null" in check_is_text(messages):
-        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+        schemas = schemas_of(tools)
         for call in padding.calls_stored_as_objects(record["messages"], messages):
             if call["name"] in schemas:
                 padding.remove_fillers(call["arguments"], schemas[call["name"]], padded)
     return messages, tools
 
 
-def _without_weight(message: Json) -> Json:
-    return {key: value for key, value in message.items() if key != "weight"}
+def _without_weight(message: Message) -> Message:
+    (message := message.copy()).pop("weight", None)
+    return message
 
 
-def _check_is_prompt(messages: list[Json], has_a_grammar: bool) -> None:
+def _check_is_prompt(messages: list[Message], has_a_grammar: bool) -> None:
     if not messages or messages[-1]["role"] not in ("user", "tool"):
         raise InputError("no assistant turn without `weight: 0` follows a prompt. Add one.")
     if not has_a_grammar:
         raise InputError("it has no assistant turn and offers no tools. Pass them as --tools.")
 
 
-def _marks(written: Any) -> Marks:
+def _match_rules(written: Any) -> MatchRules:
     if not isinstance(written, dict):
-        return Marks()
-    return Marks(*(tuple(map(str, written.get(key) or ())) for key in Marks._fields))
+        return MatchRules()
+    return MatchRules(*(tuple(map(str, written.get(key) or ())) for key in MatchRules._fields))
 
 
 def as_record(example: Example) -> Json:
@@ -107,17 +111,8 @@ def as_record(example: Example) -> Json:
         "tools": example.tools,
         "group": example.group,
         "answers": example.answers,
-        "marks": example.marks._asdict() if any(example.marks) else None,
+        "marks": example.match_rules._asdict() if any(example.match_rules) else None,
         "synthetic": example.synthetic or None,
         FORM_KEY: example.form and form_record(example.form),
     }
     return {key: value for key, value in record.items() if value is not None}
-
-
-def as_line(example: Example) -> str:
-    """`as_record` as JSON, in which the tools follow the id and the messages."""
-    record = as_record(example)
-    head = strict_json.dumps({key: record.pop(key) for key in ("id", "messages")})[:-1]
-    tools = tools_text(record.pop("tools"))
-    tail = f", {strict_json.dumps(record)[1:]}" if record else "}"
-    return f'{head}, "tools": {tools}{tail}\n'

@@ -5,8 +5,8 @@ import json
 import warnings
 from typing import Any
 
-from feasible_mass import strict_json
-from feasible_mass.errors import InputError
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError
 
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 

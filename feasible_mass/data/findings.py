@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from feasible_mass.data.files import write_records
-from feasible_mass.errors import printable
+from feasible_mass.core.errors import printable
+from feasible_mass.core.files import write_records
 
 SHOWN = 5  # of each kind, where a file lists them all
 KINDS = {

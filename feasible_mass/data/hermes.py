@@ -4,11 +4,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import Json, Message
 from feasible_mass.data.embedded import json_or_literal
 from feasible_mass.data.messages import read_messages
-from feasible_mass.errors import InputError, notice_once
-from feasible_mass.records import Json
 
 _OBJECTS = r"""(?=\[?\s*\{\s*["'])"""
 _TOOLS = re.compile(rf"<tools>\s*{_OBJECTS}(.*?)</tools>", re.DOTALL)
@@ -23,7 +24,7 @@ _CALL_END = re.compile(r"(?:\s|\\n)*(?:</tool_call>|\Z)")
 _RESULT = re.compile(r"<tool_response>(.*?)</tool_response>", re.DOTALL)
 
 
-def unpack(messages: list[Json], has_tools: bool) -> tuple[list[Json], list[Any]]:
+def unpack(messages: list[Message], has_tools: bool) -> tuple[list[Message], list[Any]]:
     """The messages without such tags, and the tools that the system text held. Beside tools and
     calls in keys of their own, the tags are only text."""
     if not any("<tool" in message["content"] for message in messages) or (
@@ -38,7 +39,7 @@ def unpack(messages: list[Json], has_tools: bool) -> tuple[list[Json], list[Any]
             if own := _own_words(text):
                 unpacked.append(message | {"content": own})
         elif role == "assistant" and "tool_calls" not in message and _CALL.search(text):
-            unpacked += read_messages([message | _calls(text)])
+            unpacked += read_messages([{**message, **_calls(text)}])
         elif role == "assistant" and text.lstrip().startswith("<tool_call>"):
             raise InputError('a <tool_call> holds no JSON. Write {"name": ..., "arguments": ...}.')
         elif role in ("tool", "user") and text.strip() and not _RESULT.sub("", text).strip():

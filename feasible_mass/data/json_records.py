@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from feasible_mass import strict_json
-from feasible_mass.data.repeated_tools import RepeatedTools
-from feasible_mass.errors import InputError, LimitError
-from feasible_mass.records import Json
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, LimitError
+from feasible_mass.core.records import Json
 
 MAX_RECORD = 32 * 2**20  # in characters
 _CHUNK = 2**20
@@ -42,7 +41,6 @@ class _Reader:
     def __init__(self, path: Path, file: IO[str], skip: OnUnreadable | None) -> None:
         self._path, self._file, self._skip = path, file, skip
         self._text, self._at, self._line = "", 0, 1
-        self._decoder = RepeatedTools()
 
     def records(self) -> Iterator[tuple[str, Json]]:
         in_array, is_empty = False, True
@@ -71,7 +69,7 @@ class _Reader:
     def _record(self) -> Json:
         while True:
             try:
-                record, end = self._decoder.decode_at(self._text, self._at)
+                record, end = strict_json.decode_at(self._text, self._at)
                 break
             except strict_json.TooDeepError as error:
                 raise LimitError(f"this record is {error}. Flatten it.") from None

@@ -6,17 +6,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
-from feasible_mass.config import NOTHING_TO_REPLACE_WITH
-from feasible_mass.data import bfcl, dialects, synthetic
+from feasible_mass.config.settings import Config
+from feasible_mass.core.errors import InputError, LimitError, located
+from feasible_mass.core.notices import notice, notice_once
+from feasible_mass.core.records import Example, Json
+from feasible_mass.data import bfcl, readers, synthetic
+from feasible_mass.data.answer_forms import FORM_KEY
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding, summary
-from feasible_mass.data.forms import FORM_KEY
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_arrow, records_of
 from feasible_mass.data.tools import read_tools_file
-from feasible_mass.errors import InputError, LimitError, located, notice, notice_once
-from feasible_mass.records import Example, Json
 
 
 @dataclass
@@ -31,12 +32,12 @@ class Loader:
     replace_tools: bool = False  # the file's tools are then for every row
 
     @classmethod
-    def of(cls, config: Json, split: str | None) -> Self:
-        return cls(config["tools"], split, replace_tools=config["replace_tools"])
+    def of(cls, config: Config, split: str | None) -> Self:
+        return cls(config.tools, split, replace_tools=config.replace_tools)
 
     def __post_init__(self) -> None:
         if self.replace_tools and not self.tools_file:
-            raise InputError(NOTHING_TO_REPLACE_WITH)
+            raise InputError("`replace_tools` has no tools to put in. Pass them as --tools.")
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
 
     def examples(self, *names: str) -> Iterator[Example]:
@@ -101,7 +102,7 @@ class Loader:
     def _read(self, record: Json, record_id: str, source: str, from_arrow: bool) -> list[Example]:
         may_skip = self.skip_unreadable
         try:
-            reader, may_skip = dialects.reader_for(record), True
+            reader, may_skip = readers.reader_for(record), True
             form = record.get(FORM_KEY, self.form)
             chat = reader(record) | ({} if form is None else {FORM_KEY: form})
             read = list(read_chat(chat, record_id, source, self._tools, from_arrow))

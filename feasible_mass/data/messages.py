@@ -3,9 +3,10 @@
 from itertools import groupby
 from typing import Any
 
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import Call, FunctionCall, Json, Message, ToolCall
 from feasible_mass.data.embedded import check_is_text, decoded
-from feasible_mass.errors import InputError, notice_once
-from feasible_mass.records import Call, Json
 
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -16,11 +17,11 @@ _IMAGES = ("image", "image_url", "input_image")
 _REASONING = ("reasoning", "thinking", "redacted_thinking")
 
 
-def read_messages(messages: Any) -> list[Json]:
+def read_messages(messages: Any) -> list[Message]:
     """An assistant turn that is no reference keeps its `weight: 0`."""
     if not isinstance(messages, list) or not messages:
         raise InputError('there are no messages. Give a list of {"role", "content"} objects.')
-    read: list[Json] = []
+    read: list[Message] = []
     for number, message in enumerate(messages, 1):
         try:
             new = _read_item(message)
@@ -34,7 +35,7 @@ def read_messages(messages: Any) -> list[Json]:
     return _results_in_call_order(read)
 
 
-def one_turn(items: list[Any]) -> Json:
+def one_turn(items: list[Any]) -> Message:
     """The assistant turn that a response's items make up."""
     messages = read_messages(items)
     if any(message["role"] != "assistant" for message in messages):
@@ -42,12 +43,12 @@ def one_turn(items: list[Any]) -> Json:
     return _joined(messages)
 
 
-def as_history(messages: list[Json]) -> list[Json]:
+def as_history(messages: list[Message]) -> list[Message]:
     return [each | {"weight": 0} if each["role"] == "assistant" else each for each in messages]
 
 
-def assistant_turn(calls: list[Call], text: str = "") -> Json:
-    turn: Json = {"role": "assistant", "content": text}
+def assistant_turn(calls: list[Call], text: str = "") -> Message:
+    turn: Message = {"role": "assistant", "content": text}
     return turn | {"tool_calls": [_tool_call(call) for call in calls]} if calls else turn
 
 
@@ -83,13 +84,13 @@ def read_text(item: Any) -> str:
     return _text(content, "assistant")
 
 
-def _goes_on(turn: Json, item: Json) -> bool:
+def _goes_on(turn: Message, item: Json) -> bool:
     """The Responses API gives each call of a turn, and its text, as an item."""
     is_text = _kind(item) == "message" and item.get("role") == "assistant"
     return _kind(item) == "function_call" or (is_text and "tool_calls" in turn)
 
 
-def _read_item(item: Any) -> list[Json]:
+def _read_item(item: Any) -> list[Message]:
     kind = _kind(item)
     if kind in _REASONING:
         notice_once("Reasoning items and thinking blocks are not part of an example.")
@@ -116,10 +117,11 @@ def _read_item(item: Any) -> list[Json]:
     return results if results and not content else [*results, _message(role, item, content)]
 
 
-def _message(role: str, item: Json, content: Any) -> Json:
-    message: Json = {"role": role, "content": _text(content, role)}
-    if _kind(item) != "function_call":
-        message |= {key: item[key] for key in ("name", "tool_call_id") if item.get(key)}
+def _message(role: str, item: Json, content: Any) -> Message:
+    message: Message = {"role": role, "content": _text(content, role)}
+    for key in ("name", "tool_call_id"):
+        if item.get(key) and _kind(item) != "function_call":
+            message[key] = item[key]
     if calls := written_calls(item):
         message["tool_calls"] = [
             _tool_call(read_call(call), call.get("call_id") or call.get("id")) for call in calls
@@ -129,7 +131,7 @@ def _message(role: str, item: Json, content: Any) -> Json:
     return message
 
 
-def _result(content: Any, call_id: Any) -> Json:
+def _result(content: Any, call_id: Any) -> Message:
     return _message("tool", {"tool_call_id": call_id}, content)
 
 
@@ -155,23 +157,24 @@ def _blocks(message: Json, kind: str) -> list[Json]:
     return [block for block in content if _kind(block) == kind] if isinstance(content, list) else []
 
 
-def _tool_call(call: Call, call_id: Any = None) -> Json:
-    function = {"name": call.name, "arguments": call.arguments}
-    return ({"id": call_id} if call_id else {}) | {"type": "function", "function": function}
+def _tool_call(call: Call, call_id: Any = None) -> ToolCall:
+    function = FunctionCall(name=call.name, arguments=call.arguments)
+    written = ToolCall(type="function", function=function)
+    return {"id": call_id, **written} if call_id else written
 
 
-def _joined(turns: list[Json]) -> Json:
+def _joined(turns: list[Message]) -> Message:
     joined = turns[0] | {"content": "\n".join(t["content"] for t in turns if t["content"])}
     if calls := [call for turn in turns for call in turn.get("tool_calls", [])]:
         joined["tool_calls"] = calls
-    return joined | ({"weight": 0} if any("weight" in turn for turn in turns) else {})
+    return joined | {"weight": 0} if any("weight" in turn for turn in turns) else joined
 
 
-def _results_in_call_order(messages: list[Json]) -> list[Json]:
+def _results_in_call_order(messages: list[Message]) -> list[Message]:
     """A prompt shows no ids, so only its place ties a result to its call."""
     if sum(message["role"] == "tool" for message in messages) < 2:
         return messages
-    ordered: list[Json] = []
+    ordered: list[Message] = []
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
         run = list(group)
         if are_results and ordered and len(run) > 1:

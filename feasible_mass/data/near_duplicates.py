@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable
 
-from feasible_mass.records import Example
+from feasible_mass.core.records import Example
 
 _COURTESIES = re.compile(
     r"\b(please|pls|plz|kindly|thanks|thank you|thx|hi|hey|hello|ok|okay"

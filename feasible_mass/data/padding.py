@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import FunctionCall, Json, Message, Schema
 from feasible_mass.data.messages import written_calls
-from feasible_mass.errors import notice_once
-from feasible_mass.records import Json
-from feasible_mass.schemas.structure import items_of, properties_of, shapes_of
-from feasible_mass.schemas.validity import declares, validator_of
+from feasible_mass.schema.structure import items_of, properties_of, shapes_of
+from feasible_mass.schema.validity import declares, validator_of
 
 
 def is_padded(record: Json) -> bool:
@@ -26,7 +26,7 @@ def tools_without_nulls(value: Any) -> Any:
     return list(map(tools_without_nulls, value)) if isinstance(value, list) else value
 
 
-def remove_fillers(arguments: Json, schema: Json, padded: bool) -> None:
+def remove_fillers(arguments: Json, schema: Schema, padded: bool) -> None:
     """A null that the schema allows may be meant, and stays. A null under a key of some other
     tool is a filler in any record, and shows that this one was padded."""
     foreign = [k for k, v in arguments.items() if v is None and not _is_declared(k, schema, schema)]
@@ -34,7 +34,7 @@ def remove_fillers(arguments: Json, schema: Json, padded: bool) -> None:
         _remove(arguments, schema, schema)
 
 
-def _remove(value: Any, schema: Any, root: Json) -> None:
+def _remove(value: Any, schema: Any, root: Schema) -> None:
     if isinstance(value, list):
         for item in value:
             _remove(item, items_of(schema, root), root)
@@ -58,7 +58,7 @@ def _remove(value: Any, schema: Any, root: Json) -> None:
                 )
 
 
-def _is_declared(key: str, schema: Json, root: Json) -> bool:
+def _is_declared(key: str, schema: Schema, root: Schema) -> bool:
     return any(declares(shape, key) for shape in shapes_of(schema, root))
 
 
@@ -68,10 +68,10 @@ def _has_null_property(tool: Any) -> bool:
     return isinstance(tool, dict) and None in tool.values()
 
 
-def calls_stored_as_objects(written: list[Any], read: list[Json]) -> list[Json]:
+def calls_stored_as_objects(written: list[Any], read: list[Message]) -> list[FunctionCall]:
     """Arguments that were stored as JSON text are out of Arrow's reach."""
     calls = [call for message in written for call in written_calls(message)]
     functions = [call.get("function") or call for call in calls]
     objects = {id(value) for function in functions for value in function.values()}
-    calls = [call["function"] for message in read for call in message.get("tool_calls", [])]
-    return [call for call in calls if id(call["arguments"]) in objects]
+    parsed = [call["function"] for message in read for call in message.get("tool_calls", [])]
+    return [call for call in parsed if id(call["arguments"]) in objects]

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import Json
 from feasible_mass.data.embedded import decoded
-from feasible_mass.errors import InputError, notice_once
-from feasible_mass.records import Json
 
 ID_KEYS = ("custom_id", "id", "request_id")
 RESPONSE_KEYS = ("response", "response_body", "result", "output")

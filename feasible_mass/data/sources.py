@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from feasible_mass.core.errors import InputError, first_line, some_of
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Json
 from feasible_mass.data.json_records import OnUnreadable, read_records
-from feasible_mass.errors import InputError, first_line, notice, some_of
-from feasible_mass.records import Json
 
 _ARROW = (".parquet", ".pq", ".arrow")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz", *_ARROW)

@@ -4,10 +4,12 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
+from scipy.cluster.hierarchy import DisjointSet
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Example, Kind
+from feasible_mass.data.checks import user_texts
 from feasible_mass.data.near_duplicates import NearDuplicates
-from feasible_mass.data.survey import user_texts
-from feasible_mass.errors import InputError
-from feasible_mass.records import Example, Kind
 
 SPLIT_KINDS = ("conversation", "tool")
 
@@ -20,13 +22,14 @@ class Split:
 
     def __init__(self, by: str, joins_near_duplicates: bool = False) -> None:
         self._by, self._near_duplicates = by, NearDuplicates() if joins_near_duplicates else None
-        self._leaders: dict[Hashable, Hashable] = {}
+        self._sets = DisjointSet()
         self._conversations: list[Hashable] = []
         self.strata: list[Stratum] = []
 
     def add(self, example: Example) -> None:
         opening = next(iter(user_texts(example)), example.source)
         self._conversations.append(conversation := hash(opening))
+        self._sets.add(conversation)
         self.strata.append((example.kind, " + ".join(sorted({c.name for c in example.calls}))))
         if self._by == "tool":
             earlier = (c["function"] for m in example.messages for c in m.get("tool_calls", []))
@@ -76,7 +79,7 @@ class Split:
 
     def _groups(self, seed: int) -> tuple[list[Hashable], list[Hashable]]:
         """Returns each example's group, and the groups in a random order."""
-        groups = [self._leader(conversation) for conversation in self._conversations]
+        groups = [self._sets[conversation] for conversation in self._conversations]
         if len(order := list(dict.fromkeys(groups))) < 2:
             cause = "one conversation, or all open with the same words. Add others"
             if self._by == "tool":
@@ -86,10 +89,5 @@ class Split:
         return groups, order
 
     def _join(self, member: Hashable, other: Hashable) -> None:
-        self._leaders[self._leader(member)] = self._leader(other)
-
-    def _leader(self, member: Hashable) -> Hashable:
-        while (leader := self._leaders.get(member, member)) != member:
-            self._leaders[member] = self._leaders.get(leader, leader)
-            member = leader
-        return member
+        self._sets.add(other)
+        self._sets.merge(member, other)

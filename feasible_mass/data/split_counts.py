@@ -3,8 +3,8 @@
 from collections import Counter
 from math import ceil, sqrt
 
+from feasible_mass.core.errors import printable, some_of
 from feasible_mass.data.split import Stratum
-from feasible_mass.errors import printable, some_of
 
 _LABELS = {"no_call": "no call", "after_result": "reply to a result"}
 _MOST_ROWS = 40

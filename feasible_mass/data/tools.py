@@ -1,27 +1,28 @@
 """Lists of tools as OpenAI, Anthropic and MCP write them, in the one form that prompts use."""
 
 import json
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
+from feasible_mass.core.caching import cached_by_value
+from feasible_mass.core.errors import InputError, LimitError, located
+from feasible_mass.core.notices import notice, notice_once
+from feasible_mass.core.records import Function, Json, Schema, Tool
 from feasible_mass.data.embedded import check_is_text, decoded
 from feasible_mass.data.json_records import read_records
-from feasible_mass.errors import InputError, LimitError, located, notice, notice_once
-from feasible_mass.identity_cache import identity_cache
-from feasible_mass.records import Json
-from feasible_mass.schemas.standard import standard_schema
+from feasible_mass.schema.standard import standard_schema
 
 MAX_TOOLS = 2048
+_OWN_TYPES = (None, "function", "tool", "custom", "object")  # any other is the provider's
 _SCHEMA_KEYS = ("input_schema", "inputSchema")
 _LIST_KEYS = ("tools", "functions")
 _respelled: dict[str, dict[str, Any]] = {}  # by a schema as it is read, how it was written
 
 
-def read_tools_file(name: str) -> list[Json]:
+def read_tools_file(name: str) -> list[Tool]:
     """A list, or what holds one: a request, or the JSON-RPC reply to `tools/list`."""
-    tools: list[Json] = []
+    tools: list[Tool] = []
     more_pages = False
     for source, record in read_records(Path(name).expanduser()):
         more_pages = bool(_holder(record).get("nextCursor"))
@@ -36,7 +37,7 @@ def read_tools_file(name: str) -> list[Json]:
         return read_tools(tools)
 
 
-def spellings_of(schema: Json) -> list[Any]:
+def spellings_of(schema: Schema) -> list[Any]:
     """Returns the schema, and the other ways in which the files read so far have written it."""
     return [schema, *_respelled.get(strict_json.dumps(schema), {}).values()]
 
@@ -51,22 +52,23 @@ def _holder(record: Json) -> Json:
     return record["result"] if isinstance(record.get("result"), dict) else record
 
 
-@identity_cache(4)
-def read_tools(tools: Any) -> list[Json]:
+@cached_by_value(4096)
+def read_tools(tools: Any) -> list[Tool]:
     """Each as {"type": "function", "function": {...}}. Rows that offer the same share the list."""
     if not tools:
         return []
     if isinstance(tools, str):
-        return _read_text(tools)
+        return read_tools(decoded(tools, "tools"))
     if not isinstance(tools, list):
         raise InputError("the tools are not a list. Give `tools` as a list of functions.")
     _check_count(tools)
-    return _read_list(check_is_text(tools))
-
-
-@lru_cache(maxsize=4096)
-def _read_text(text: str) -> list[Json]:
-    return read_tools(decoded(text, "tools"))
+    by_name: dict[str, Tool] = {}
+    for written in json.loads(check_is_text(tools)):
+        if not _is_hosted(written := decoded(written, "tools")):
+            tool = _read_tool(written)
+            if by_name.setdefault(name := tool["function"]["name"], tool) != tool:
+                raise InputError(f"tool {name!r}: two different tools have this name. Rename one.")
+    return list(by_name.values())
 
 
 def _check_count(tools: list[Any]) -> None:
@@ -74,20 +76,8 @@ def _check_count(tools: list[Any]) -> None:
         raise LimitError(f"{len(tools)} tools are past the limit of {MAX_TOOLS}. Offer fewer.")
 
 
-@lru_cache(maxsize=4096)
-def _read_list(text: str) -> list[Json]:
-    by_name: dict[str, Json] = {}
-    for written in json.loads(text):
-        if not _is_hosted(written := decoded(written, "tools")):
-            tool = _read_tool(json.dumps(written))
-            if by_name.setdefault(name := tool["function"]["name"], tool) != tool:
-                raise InputError(f"tool {name!r}: two different tools have this name. Rename one.")
-    return list(by_name.values())
-
-
-@lru_cache(maxsize=4096)
-def _read_tool(text: str) -> Json:
-    tool = json.loads(text)
+@cached_by_value(4096)
+def _read_tool(tool: Any) -> Tool:
     function = (tool.get("function") or tool) if isinstance(tool, dict) else None
     name = function.get("name") if isinstance(function, dict) else None
     if function is None or not isinstance(name, str) or not name:
@@ -101,13 +91,10 @@ def _read_tool(text: str) -> Json:
         if "arguments" in function and "parameters" not in function:
             raise InputError("its schema stands under `arguments`. Move it to `parameters`.")
         schema = standard_schema(decoded(function.get("parameters"), "parameters"))
-    if (
-        (written := function.get("parameters"))
-        and written != schema
-        and len(_respelled) < MAX_TOOLS
-    ):
+    written = function.get("parameters")
+    if written and written != schema and len(_respelled) < MAX_TOOLS:
         _respelled.setdefault(strict_json.dumps(schema), {})[strict_json.dumps(written)] = written
-    return {"type": "function", "function": function | {"parameters": schema}}
+    return {"type": "function", "function": cast(Function, function | {"parameters": schema})}
 
 
 def _essentials(tool: Json, schema: Any) -> Json:
@@ -119,13 +106,7 @@ def _essentials(tool: Json, schema: Any) -> Json:
 
 def _is_hosted(tool: Any) -> bool:
     """The provider runs it, and it has no schema: web search, say."""
-    if not isinstance(tool, dict) or tool.get("type") in (
-        None,
-        "function",
-        "tool",
-        "custom",
-        "object",
-    ):
+    if not isinstance(tool, dict) or tool.get("type") in _OWN_TYPES:
         return False
     if any(tool.get(key) for key in ("function", "parameters", *_SCHEMA_KEYS)):
         return False
@@ -133,7 +114,6 @@ def _is_hosted(tool: Any) -> bool:
     return True
 
 
-@identity_cache(4096)
-def tools_text(tools: list[Json]) -> str:
-    """The list as JSON. It can be most of a row, so it is written once for rows that share it."""
-    return strict_json.dumps(tools)
+@cached_by_value(4096)
+def tools_digest(tools: list[Tool]) -> str:
+    return strict_json.digest(tools)

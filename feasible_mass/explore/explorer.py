@@ -7,18 +7,19 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from xgrammar import GrammarMatcher
 
-from feasible_mass.decode.grammars import Grammars
-from feasible_mass.decode.schema_grammar import explained
-from feasible_mass.errors import InputError
-from feasible_mass.explore.asked import MOST_PROMPT_TOKENS, Asked
-from feasible_mass.explore.follow import follow
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Example, Message
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.schema_grammar import explained
 from feasible_mass.explore.languages import Language, read_language
+from feasible_mass.explore.request import MOST_PROMPT_TOKENS, PageRequest
 from feasible_mass.explore.stepper import Stepper, sampling_distribution
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.mass.reference import allowed_tokens, log_mass
-from feasible_mass.records import CallRules, Example, Json
+from feasible_mass.mass.log_z import allowed_tokens, log_mass
+from feasible_mass.report.html import Payload
 
-_LIKELIEST, _LIKELIEST_ALLOWED = 8, 5  # the bars of a step
+_TOP, _TOP_ALLOWED = 8, 5  # the bars of a step
 _DEAD_END = "The grammar allows no token here. Give each rule a way to end."
 
 
@@ -37,103 +38,105 @@ class Explorer:
         self._grammars = Grammars(call_format, self._width)
         self._language = lru_cache(4)(partial(read_language, call_format=call_format, rules=rules))
 
-    def graph(self, asked: Asked) -> Json:
-        language = self._language(asked.kind, asked.grammar)
+    def graph(self, request: PageRequest) -> Payload:
+        language = self._language(request.kind, request.grammar)
         return {"graph": language.graph and language.graph.drawing(), "gaps": language.gaps}
 
-    def step(self, asked: Asked) -> Json:
-        """Where `asked.tokens` stand, and unless they are finished, the draw of the next one."""
-        language, tokens = self._language(asked.kind, asked.grammar), asked.tokens
+    def step(self, request: PageRequest) -> Payload:
+        """Where `request.tokens` stand, and unless they are finished, the draw of the next one."""
+        language, tokens = self._language(request.kind, request.grammar), request.tokens
         if any(token >= self._width for token in tokens):
             raise InputError("A token is not in the model's vocabulary. Reset the output.")
-        prompt, matcher = self._prompt(asked, language), self._matcher(language)
+        prompt, matcher = self._prompt(request, language), self._matcher(language)
         is_inside = all(not matcher.is_terminated() and matcher.accept_token(t) for t in tokens)
         text = self._format.text(tokens).rstrip("\ufffd")  # the first bytes of a character
         state = {
             "pieces": self._format.token_text.pieces(tokens),
             "is_inside": is_inside,
-            "states": follow(language.graph, text) if language.graph and is_inside else [],
-            "ending": self._ending(asked, language, tokens),
+            "states": language.graph.states_after(text) if language.graph and is_inside else [],
+            "ending": self._ending(request, language, tokens),
         }
-        if state["ending"] or (asked.constrained and not is_inside):
+        if state["ending"] or (request.constrained and not is_inside):
             return state | {"next": None}
-        logits = self._stepper(asked).logits_after(prompt + tokens)[: self._width]
+        logits = self._stepper(request).logits_after(prompt + tokens)[: self._width]
         allowed = self._allowed([matcher])[0] if is_inside else None
-        return state | {"next": self._draw(asked, logits, allowed)}
+        return state | {"next": self._draw(request, logits, allowed)}
 
-    def samples(self, asked: Asked) -> Json:
-        language = self._language(asked.kind, asked.grammar)
-        batch = self._stepper(asked).batch(self._prompt(asked, language), asked.count)
+    def samples(self, request: PageRequest) -> Payload:
+        language = self._language(request.kind, request.grammar)
+        batch = self._stepper(request).batch(self._prompt(request, language), request.count)
         matchers = {path: self._matcher(language) for path in batch.paths}
-        generator, endings = torch.Generator().manual_seed(asked.seed), []
+        generator, endings = torch.Generator().manual_seed(request.seed), []
         while paths := batch.paths:
-            allowed = self._allowed([matchers[p] for p in paths]) if asked.constrained else None
+            allowed = self._allowed([matchers[p] for p in paths]) if request.constrained else None
             if allowed is not None and not allowed.any(-1).all():
                 raise InputError(_DEAD_END)
             logits = batch.logits()[:, : self._width]
-            shares = sampling_distribution(logits, allowed, asked.temperature)
+            shares = sampling_distribution(logits, allowed, request.temperature)
             batch.paths = []
             drawn = torch.multinomial(shares, 1, generator=generator)[:, 0].tolist()
             for path, token in zip(paths, drawn, strict=True):
                 path.token_ids.append(token)
-                if asked.constrained:
+                if request.constrained:
                     matchers[path].accept_token(token)
-                if ending := self._ending(asked, language, path.token_ids):
+                if ending := self._ending(request, language, path.token_ids):
                     endings.append(ending)
                 else:
                     batch.paths.append(path)
         return {"samples": endings}
 
-    def _draw(self, asked: Asked, logits: Tensor, allowed: Tensor | None) -> Json:
+    def _draw(self, request: PageRequest, logits: Tensor, allowed: Tensor | None) -> Payload:
         """`allowed` is None once the output has left the grammar."""
-        if asked.constrained and allowed is not None and not allowed.any():
+        if request.constrained and allowed is not None and not allowed.any():
             raise InputError(_DEAD_END)
         before = logits.double().softmax(-1)
-        mask = allowed if asked.constrained else None
-        after = sampling_distribution(logits, mask, asked.temperature)
-        generator = torch.Generator().manual_seed(asked.seed + len(asked.tokens))
+        mask = allowed if request.constrained else None
+        after = sampling_distribution(logits, mask, request.temperature)
+        generator = torch.Generator().manual_seed(request.seed + len(request.tokens))
         sampled = int(torch.multinomial(after, 1, generator=generator))
-        shown = {sampled, *before.topk(_LIKELIEST).indices.tolist()}
-        measured: Json = {"tax": None, "allowed": None}
+        shown = {sampled, *before.topk(_TOP).indices.tolist()}
+        measured: Payload = {"tax": None, "allowed": None}
         if allowed is not None and (count := int(allowed.sum())):
-            best = before.where(allowed, -1).topk(min(count, _LIKELIEST_ALLOWED))
+            best = before.where(allowed, -1).topk(min(count, _TOP_ALLOWED))
             shown.update(best.indices.tolist())
             measured = {"tax": abs(float(log_mass(logits, allowed))), "allowed": count}
         bars = [
-            {"id": token, "text": self._format.token_text.spelling(token)}
+            {"id": token, "text": self._format.token_text.text_of(token)}
             | {"before": float(before[token]), "after": float(after[token])}
             | {"allowed": allowed is None or bool(allowed[token])}
             for token in sorted(shown, key=lambda token: -float(before[token]))
         ]
         return measured | {"sampled": sampled, "bars": bars, "vocabulary": self._width}
 
-    def _ending(self, asked: Asked, language: Language, tokens: list[int]) -> Json | None:
+    def _ending(
+        self, request: PageRequest, language: Language, tokens: list[int]
+    ) -> Payload | None:
         text = self._format.text(tokens)
-        closed_at = None if asked.constrained else language.closed_at(text)
+        closed_at = None if request.constrained else language.closed_at(text)
         if closed_at is not None or (tokens and tokens[-1] in self._format.stop_ids):
             return {"text": text[:closed_at], "problem": language.problem_of(text[:closed_at])}
-        if len(tokens) >= asked.max_new_tokens:
-            return {"text": text, "problem": f"cut at {asked.max_new_tokens} tokens"}
+        if len(tokens) >= request.max_new_tokens:
+            return {"text": text, "problem": f"cut at {request.max_new_tokens} tokens"}
         return None
 
-    def _prompt(self, asked: Asked, language: Language) -> list[int]:
-        messages = [{"role": "user", "content": asked.prompt}]
+    def _prompt(self, request: PageRequest, language: Language) -> list[int]:
+        messages = [Message(role="user", content=request.prompt)]
         example = Example("", messages, language.tools, [], source="The prompt")
-        name = self._model(asked)
+        name = self._model(request)
         self._formats[name].notice_unlearned([example], name)
         prompt = self._formats[name].prompt_ids(example)
-        if len(prompt) > (most := min(MOST_PROMPT_TOKENS, self._context - asked.max_new_tokens)):
+        if len(prompt) > (most := min(MOST_PROMPT_TOKENS, self._context - request.max_new_tokens)):
             raise InputError(
                 f"The prompt has {len(prompt)} tokens with its tools, and the limit is {most}. "
                 "Shorten it, or offer fewer tools."
             )
         return prompt
 
-    def _stepper(self, asked: Asked) -> Stepper:
-        return self._steppers[self._model(asked)]
+    def _stepper(self, request: PageRequest) -> Stepper:
+        return self._steppers[self._model(request)]
 
-    def _model(self, asked: Asked) -> str:
-        if (name := asked.model or next(iter(self._steppers))) not in self._steppers:
+    def _model(self, request: PageRequest) -> str:
+        if (name := request.model or next(iter(self._steppers))) not in self._steppers:
             raise InputError(f"No model is named {name!r}. Load the page again.")
         return name
 

@@ -3,42 +3,44 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import CONSTRAINED, Example, Output, Schema, Tool
+from feasible_mass.data.checks import GrammarGapCheck
 from feasible_mass.data.embedded import check_is_text
-from feasible_mass.data.survey import ToolSurvey
 from feasible_mass.data.tools import read_tools, tools_in
-from feasible_mass.decode.schema_grammar import check_schemas_compile, ebnf_accepts, simple_ebnf
-from feasible_mass.errors import InputError
+from feasible_mass.engine.schema_grammar import check_schemas_compile, ebnf_accepts, simple_ebnf
+from feasible_mass.explore.grammar_rules import rules_to_draw
 from feasible_mass.explore.graph import Graph
-from feasible_mass.explore.schema_rules import UNDRAWN, schema_rules, turn_rules
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.value_rules import pattern_ebnf
-from feasible_mass.records import CONSTRAINED, CallRules, Example, Json, Output
-from feasible_mass.schemas import sizes
-from feasible_mass.schemas.ebnf import read_ebnf
-from feasible_mass.schemas.expressions import ROOT, Rules
-from feasible_mass.schemas.forms import checked_schema, json_problem, regex_tree
-from feasible_mass.schemas.simple import simplified_value
+from feasible_mass.grammar import sizes
+from feasible_mass.grammar.answer_forms import checked_schema, json_problem, regex_tree
+from feasible_mass.grammar.ebnf import read_ebnf
+from feasible_mass.grammar.expressions import ROOT, Rules
+from feasible_mass.grammar.tags import Grammar, json_value
+from feasible_mass.grammar.value_rules import pattern_ebnf
+from feasible_mass.schema.simple import simplified_value
 from feasible_mass.scoring.judge import judge
 
-KINDS = ("schema", "tools", "regex", "ebnf")
+LanguageKind = Literal["schema", "tools", "regex", "ebnf"]
 
 
 @dataclass(frozen=True)
 class Language:
-    grammar: Json
-    rules: Callable[[], Rules]
+    grammar: Grammar
+    rules: Callable[[], tuple[Rules, Rules]]  # those to draw, and those inside their boxes
     problem_of: Callable[[str], str | None]  # why a finished output is invalid
-    tools: list[Json] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
     closed_at: Callable[[str], int | None] = lambda _: None  # where a free output is ended
     gaps: list[str] = field(default_factory=list)  # what the grammar does not enforce
 
     @cached_property
     def graph(self) -> Graph | None:
         try:
-            return Graph(self.rules(), UNDRAWN)
+            return Graph(*self.rules())
         except (ValueError, RecursionError):
             return None
 
@@ -78,20 +80,20 @@ def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Langua
         return judge(example, Output("", CONSTRAINED, text), syntax, rules.tool_choice).problem
 
     return Language(
-        call_format.grammar(example, rules),
-        partial(turn_rules, example.schemas, syntax, rules),
+        grammar := call_format.grammar(example, rules),
+        partial(rules_to_draw, grammar),
         problem_of,
         tools,
         (lambda _: None) if rules.parallel_tool_calls else syntax.end_of_first_call,
-        [finding.reason for finding in ToolSurvey().findings(example)],
+        [finding.reason for finding in GrammarGapCheck().findings(example)],
     )
 
 
-def _of_schema(schema: Json) -> Language:
+def _of_schema(schema: Schema) -> Language:
     simple = simplified_value(schema)
     return Language(
         {"type": "grammar", "grammar": simple_ebnf(simple.schema)},
-        partial(schema_rules, simple.schema or {}),
+        partial(rules_to_draw, json_value(simple.schema or {})),
         partial(json_problem, schema),
         gaps=[f"`{keyword}` at {path}" for path, keyword in simple.gaps],
     )
@@ -104,4 +106,4 @@ def _of_ebnf(text: str, rules: Callable[[], Rules]) -> Language:
     def problem_of(output: str) -> str | None:
         return None if ebnf_accepts(text, output) else "the grammar does not allow it"
 
-    return Language({"type": "grammar", "grammar": text}, rules, problem_of)
+    return Language({"type": "grammar", "grammar": text}, lambda: (rules(), {}), problem_of)

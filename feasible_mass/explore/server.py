@@ -8,12 +8,19 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from feasible_mass import strict_json
-from feasible_mass.errors import InputError, first_line
-from feasible_mass.explore.asked import MOST_BYTES, MOST_NEW_TOKENS, MOST_SAMPLES, Asked, read_asked
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.core.records import Tool
 from feasible_mass.explore.explorer import Explorer
-from feasible_mass.records import Json
+from feasible_mass.explore.request import (
+    MOST_BYTES,
+    MOST_NEW_TOKENS,
+    MOST_SAMPLES,
+    PageRequest,
+    read_request,
+)
 from feasible_mass.report import html
+from feasible_mass.report.html import Payload
 
 LOOPBACK = "127.0.0.1"
 # Any port, since a tunnel may change it. Another name may be a site's own, pointed at this machine.
@@ -30,14 +37,14 @@ class Server(ThreadingHTTPServer):
                 f"port {port} cannot be used ({error}). Give another --port."
             ) from None
         self.page = ""
-        self.routes: dict[str, Callable[[Asked], Json]] = {}
+        self.routes: dict[str, Callable[[PageRequest], Payload]] = {}
         self.worker = ThreadPoolExecutor(1)  # torch would start its threads anew in each request's
 
     @property
     def url(self) -> str:
         return f"http://{LOOPBACK}:{self.server_port}/"
 
-    def offer(self, explorer: Explorer, models: list[str], tools: list[Json]) -> None:
+    def offer(self, explorer: Explorer, models: list[str], tools: list[Tool]) -> None:
         self.routes = {
             "/graph": explorer.graph,
             "/step": explorer.step,
@@ -90,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         """A bad grammar is an ordinary answer, which the page shows."""
         try:
             route = self.server.routes[self.path]
-            answer = self.server.worker.submit(route, read_asked(body)).result()
+            answer = self.server.worker.submit(route, read_request(body)).result()
         except InputError as error:
             answer = {"error": str(error)}
         except Exception as error:  # or the page would report that the server is gone

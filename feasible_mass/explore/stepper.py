@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from feasible_mass.decode.paths import Job, Path
-from feasible_mass.decode.plain import PlainEngine
+from feasible_mass.engine.interface import Continuation, Prompt
+from feasible_mass.engine.plain import PlainEngine
 
 
 class Stepper:
@@ -16,16 +16,18 @@ class Stepper:
 
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = model
-        self._latest: tuple[Batch, Tensor] | None = None
+        self._latest: tuple[SampleBatch, Tensor] | None = None
 
-    def batch(self, prompt: Sequence[int], size: int) -> "Batch":
-        job = Job(prompt, {}, [], 0, (), bool)
-        return Batch(PlainEngine(self._model, size, 0), [Path(job) for _ in range(size)])
+    def batch(self, prompt: Sequence[int], size: int) -> "SampleBatch":
+        shared = Prompt(prompt)
+        return SampleBatch(
+            PlainEngine(self._model, size, 0), [Continuation(shared) for _ in range(size)]
+        )
 
     def logits_after(self, tokens: list[int]) -> Tensor:
         """`(vocab,)`."""
         latest, self._latest = self._latest, None  # a pass that fails leaves half a cache
-        seen = latest and [*latest[0].paths[0].job.prompt, *latest[0].paths[0].token_ids]
+        seen = latest and [*latest[0].paths[0].prompt.token_ids, *latest[0].paths[0].token_ids]
         if not latest or seen not in (tokens, tokens[:-1]):
             batch = self.batch(tokens, 1)
             latest = batch, batch.logits()[0]
@@ -37,11 +39,11 @@ class Stepper:
 
 
 @dataclass
-class Batch:
+class SampleBatch:
     """Between two calls of `logits`, each path gains one token or is removed."""
 
     engine: PlainEngine
-    paths: list[Path]
+    paths: list[Continuation]
 
     @torch.inference_mode()
     def logits(self) -> Tensor:

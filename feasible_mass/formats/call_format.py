@@ -1,18 +1,23 @@
 """One object owns the prompt, the target, the grammar and the parser, so they cannot drift."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 from jinja2 import TemplateError
 
-from feasible_mass import strict_json
-from feasible_mass.errors import InputError, notice_once, some_of
-from feasible_mass.formats.grammar import form_grammar, turn_grammar
-from feasible_mass.formats.spelling import spelled, spelled_text
+from feasible_mass.core import strict_json
+from feasible_mass.core.caching import cached_by_value
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import Example, Tool
+from feasible_mass.core.stored import Omitted, Stored
+from feasible_mass.formats.canonical import canonical_arguments, canonical_text
 from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import (
     FULL,
     PromptStyle,
@@ -22,15 +27,21 @@ from feasible_mass.formats.templates import (
     tool_template,
 )
 from feasible_mass.formats.token_text import TokenText
-from feasible_mass.records import CallRules, Example, Json
+from feasible_mass.formats.turn_grammar import turn_grammar
+from feasible_mass.grammar.tags import Grammar, form_grammar
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
-FORMAT_VERSION = 1
+
+class CallFormatRecord(Stored):
+    format_version: int = 1
+    syntax: str = HERMES.name
+    stop_token_ids: list[int] = []
+    chat_template: Omitted[str] = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CallFormat:
     tokenizer: "Tokenizer"
     syntax: Syntax
@@ -49,12 +60,8 @@ class CallFormat:
         stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
         return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))
 
-    def settings(self) -> Json:
-        return {
-            "format_version": FORMAT_VERSION,
-            "syntax": self.syntax.name,
-            "stop_token_ids": list(self.stop_ids),
-        }
+    def record(self) -> CallFormatRecord:
+        return CallFormatRecord(syntax=self.syntax.name, stop_token_ids=list(self.stop_ids))
 
     @property
     def tool_prompt(self) -> str:
@@ -64,14 +71,18 @@ class CallFormat:
         """Names the offered tools that a specialist's prompt has to list."""
         if self.tool_prompt != "none":
             return
-        offered = {id(tool): tool for example in examples for tool in example.tools}
-        listed = [tool for tool in offered.values() if lists_tool(self.tokenizer, tool)]
+        listed = (tool for example in examples for tool in self._listed(example.tools))
         if names := list(dict.fromkeys(repr(tool["function"]["name"]) for tool in listed)):
             notice_once(
                 f"{model} has not learned {some_of(names)}, or not with this schema, so the "
                 "prompt lists them in the short form. Expect worse calls until it is trained on "
                 "examples that call them."
             )
+
+    @cached_property
+    def _listed(self) -> Callable[[list[Tool]], list[Tool]]:
+        is_listed = cached_by_value(4096)(partial(lists_tool, self.tokenizer))
+        return cached_by_value(256)(lambda tools: list(filter(is_listed, tools)))
 
     @cached_property
     def control_tokens(self) -> dict[int, str]:
@@ -106,15 +117,15 @@ class CallFormat:
     def target_ids(self, example: Example) -> list[int]:
         """The reference turn, up to and including the stop token."""
         if example.calls:
-            ids = self.continuation(self._written_calls(example))
+            ids = self.encode_continuation(self._written_calls(example))
         elif example.form:
-            text = spelled_text(example.text, example.form.json_schema)
-            ids = self.continuation(text, split_special_tokens=True)
+            text = canonical_text(example.text, example.form.json_schema)
+            ids = self.encode_continuation(text, split_special_tokens=True)
         else:
-            ids = self.continuation(example.text.strip(), split_special_tokens=True)
+            ids = self.encode_continuation(example.text.strip(), split_special_tokens=True)
         return [*ids, self.stop_ids[0]]
 
-    def grammar(self, example: Example, rules: CallRules) -> Json:
+    def grammar(self, example: Example, rules: CallRules) -> Grammar:
         if example.form:
             return form_grammar(example.form, self.bounded_whitespace)
         return turn_grammar(example.schemas, self.syntax, rules, self.bounded_whitespace)
@@ -122,9 +133,9 @@ class CallFormat:
     def opening(self, example: Example) -> list[int]:
         """What every call, or every JSON object, begins with."""
         if not example.form:
-            return self.continuation(self.syntax.head("").partition('"",')[0] + '"')
+            return self.encode_continuation(self.syntax.head("").partition('"",')[0] + '"')
         is_object = (example.form.json_schema or {}).get("type") == "object"
-        return self.continuation('{"') if is_object else []
+        return self.encode_continuation('{"') if is_object else []
 
     def text(self, token_ids: list[int]) -> str:
         """What the tokens spell, less the stop token. Other control tokens stay in sight."""
@@ -139,7 +150,7 @@ class CallFormat:
             text = text.replace(found, "")
         return text
 
-    def continuation(self, text: str, **options: bool) -> list[int]:
+    def encode_continuation(self, text: str, **options: bool) -> list[int]:
         """SentencePiece puts a space before a text's first word, which a continuation lacks."""
         line_break = self.tokenizer.encode("\n", add_special_tokens=False)
         ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
@@ -149,7 +160,7 @@ class CallFormat:
         blocks = []
         for call in example.calls:
             schema = example.schemas.get(call.name, {})
-            arguments = strict_json.dumps(spelled(call.arguments, schema))
+            arguments = strict_json.dumps(canonical_arguments(call.arguments, schema))
             for control in self.control_tokens.values():
                 # Escaped, a value that quotes a control token stays text.
                 arguments = arguments.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")

@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import Any
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
 
 MARK = "{#- The adapter has learned these tools, so only new or changed ones are listed. #}\n"
 _NO_ARGUMENTS = {"type": "object", "properties": {}}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
 from feasible_mass.formats.syntax import Syntax
 
 Part = Literal["opening", "structure", "tool name", "keys", "values", "stop"]

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from feasible_mass import strict_json
-from feasible_mass.records import Call
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import Call, Schema
+from feasible_mass.grammar.tags import WHITESPACE, Grammar, json_value, literal, sequence
 
 _OBJECT_START = re.compile(r'\{\s*"')
 
@@ -20,6 +21,7 @@ class Syntax:
     close_tag: str
     arguments_key: str
     separator: str
+    vllm_parser: str
     optional_prefix: str = ""  # a marker that the untuned model may put before its calls
 
     def head(self, tool_name: str) -> str:
@@ -34,6 +36,36 @@ class Syntax:
         return self.separator.join(
             self.head(call.name) + strict_json.dumps(call.arguments) + self.tail for call in calls
         )
+
+    def call_grammar(self, name: str, simple: Schema, bounded: bool) -> Grammar:
+        """Return the grammar of one call to the tool, whose arguments fit the simple schema."""
+        arguments = json_value(simple, bounded)
+        if not bounded:
+            return sequence(literal(self.head(name)), arguments, literal(self.tail))
+        head = ["{", '"name"', ":", strict_json.dumps(name), ",", f'"{self.arguments_key}"', ":"]
+        parts = [*map(literal, head), arguments, literal("}")]
+        if self.open_tag:
+            parts = [literal(self.open_tag), *parts, literal(self.close_tag)]
+        return sequence(*[each for part in parts for each in (WHITESPACE, part)][1:])
+
+    def reply_grammar(self) -> Grammar:
+        """Return the grammar of any text that does not try to call."""
+        if self.open_tag:
+            return {"type": "any_text", "excludes": [self.open_tag, self.close_tag]}
+        return {"type": "regex", "pattern": r"(\s*[^{\s][\s\S]*)?"}
+
+    def call_template(self) -> list[str]:
+        """Return the Jinja expressions that write `call`, in a loop over a `message`'s calls."""
+        opening, _, middle = self.head("?").partition('"?"')
+        lead = rf"('\n' if message['content'] else '') if loop.first else {self.separator!r}"
+        if self.separator == "\n":
+            lead = r"'\n' if message['content'] or not loop.first else ''"
+        return [
+            lead,
+            f"{opening!r} + call['name'] | tojson + {middle!r}",
+            "call['arguments'] if call['arguments'] is string else call['arguments'] | tojson",
+            repr(self.tail),
+        ]
 
     def tries_to_call(self, text: str) -> bool:
         if self.open_tag:
@@ -80,11 +112,6 @@ class Syntax:
             return strict_json.decode_at(text, text.index("{"))[1]
         except ValueError:
             return None
-
-
-HERMES = Syntax("hermes", "<tool_call>", "</tool_call>", "arguments", "\n")
-LLAMA = Syntax("llama", "", "", "parameters", "; ", optional_prefix="<|python_tag|>")
-SYNTAXES = {syntax.name: syntax for syntax in (HERMES, LLAMA)}
 
 
 def find_calls(text: str) -> list[Call]:

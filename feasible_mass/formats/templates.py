@@ -1,17 +1,18 @@
 """Finds out what a chat template does with tools, by rendering probes, and fills what it lacks."""
 
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Call, Message, Tool
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.errors import InputError, notice
 from feasible_mass.formats.learned_tools import MARK, Learned, tool_filter
-from feasible_mass.formats.syntax import HERMES, LLAMA, SYNTAXES, Syntax
-from feasible_mass.records import Call, Json
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _THINKING_OFF = (
     "{%- if enable_thinking is not defined %}{%- set enable_thinking = false %}{%- endif %}\n"
 )
-_QUESTION = {"role": "user", "content": "probe question"}
+_QUESTION: Message = {"role": "user", "content": "probe question"}
 _CALL = Call("probe_tool", {"probe_key": 1})
 _PARAMETERS = {"type": "object", "properties": {"probe_key": {"type": "integer"}}}
 _TOOLS = [
@@ -28,14 +29,6 @@ _TOOLS = [
         "function": {"name": _CALL.name, "description": "A probe.", "parameters": _PARAMETERS},
     }
 ]
-_AS_LLAMA = {  # the preamble's spelling of a call, in Hermes's syntax and in Llama's
-    r"'\n' if message['content'] or not loop.first else ''": (
-        r"('\n' if message['content'] else '') if loop.first else '; '"
-    ),
-    r"""'<tool_call>\n{"name": '""": """'{"name": '""",
-    """', "arguments": '""": """', "parameters": '""",
-    r"'}\n</tool_call>'": "'}'",
-}
 
 
 @dataclass(frozen=True)
@@ -64,12 +57,12 @@ def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[st
         return template, own
     if not short and _CALL.name in _prompt(tokenizer, template, tools=_TOOLS):
         notice("This model's own form of a call is not supported, so it is asked for Hermes's.")
-    system = {"role": "system", "content": "probe system"}
+    system: Message = {"role": "system", "content": "probe system"}
     has_system_role = system["content"] in _render(tokenizer, template, [system, _QUESTION])
     tools = _part("short_tools" if short else "json_tools")
     preamble = _part("tools_preamble").replace("{# the tools #}\n", tools)
-    if style.syntax is LLAMA:
-        preamble = reduce(lambda text, pair: text.replace(*pair), _AS_LLAMA.items(), preamble)
+    call = "".join(f"{'':16}{{{{- {each} }}}}\n" for each in style.syntax.call_template())
+    preamble = preamble.replace("{# a call #}\n", call)
     template = (
         f"{{%- set has_system_role = {str(has_system_role).lower()} %}}\n{preamble}{template}"
     )
@@ -89,7 +82,7 @@ def tool_prompt_of(template: str) -> str:
     return "short" if is_short(template) else "full"
 
 
-def lists_tool(tokenizer: "Tokenizer", tool: Json) -> bool:
+def lists_tool(tokenizer: "Tokenizer", tool: Tool) -> bool:
     template = tokenizer.chat_template
     return _prompt(tokenizer, template, tools=[tool]) != _prompt(tokenizer, template)
 
@@ -126,7 +119,7 @@ def _prompt(tokenizer: "Tokenizer", template: str, **options: Any) -> str:
     return _render(tokenizer, template, [_QUESTION], add_generation_prompt=True, **options)
 
 
-def _render(tokenizer: "Tokenizer", template: str, messages: list[Json], **options: Any) -> str:
+def _render(tokenizer: "Tokenizer", template: str, messages: list[Message], **options: Any) -> str:
     """Empty where the template refuses the probe."""
     try:
         return tokenizer.apply_chat_template(

@@ -17,19 +17,19 @@ def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
 class TokenText:
     def __init__(self, tokenizer: "Tokenizer") -> None:
         self._tokenizer = tokenizer
-        self._spellings: dict[int, str] = {}
+        self._texts: dict[int, str] = {}
 
-    def spelling(self, token: int) -> str:
+    def text_of(self, token: int) -> str:
         """In the middle of a text. SentencePiece drops the space before a first word."""
-        if token not in self._spellings:
+        if token not in self._texts:
             anchor = self._tokenizer.encode("\n", add_special_tokens=False)
             text = self._decoded([*anchor, token])
-            self._spellings[token] = text[len(self._decoded(anchor)) :]
-        return self._spellings[token]
+            self._texts[token] = text[len(self._decoded(anchor)) :]
+        return self._texts[token]
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
         """One for each token. They join to the text, and a character goes to its last token."""
-        pieces, text = list(map(self.spelling, tokens)), self._decoded(tokens)
+        pieces, text = list(map(self.text_of, tokens)), self._decoded(tokens)
         if "".join(pieces) == text and _PART_OF_A_CHARACTER not in text:
             return pieces
         ends = [0]

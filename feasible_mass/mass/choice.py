@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from feasible_mass.mass.reference import allowed_tokens, log_mass
+from feasible_mass.mass.log_z import allowed_tokens, log_mass
 
 ROWS_AT_ONCE = 16  # few enough to stay in the CPU's cache
 

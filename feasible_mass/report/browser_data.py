@@ -5,18 +5,20 @@ from base64 import b64encode
 from dataclasses import asdict
 from math import exp
 
-from feasible_mass import strict_json
-from feasible_mass.records import CONSTRAINED, FREE, Example, Json, Sample
-from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import CONSTRAINED, FREE, Example, Message, Sample
+from feasible_mass.report.html import Payload
+from feasible_mass.runs.judged_run import JudgedFile
 from feasible_mass.scoring.diagnosis import tools_of
+from feasible_mass.scoring.summary import CellName
 
 CHUNK = 50  # examples. The page unpacks only those that it shows
 
 
-def index_of(file: JudgedFile) -> Json:
+def index_of(file: JudgedFile) -> Payload:
     cells = file.cells
     pairs = {
-        model: (cells[model, FREE], cells[model, CONSTRAINED])
+        model: (cells[CellName(model, FREE)], cells[CellName(model, CONSTRAINED)])
         for model, decoding in cells
         if decoding == FREE and (model, CONSTRAINED) in cells
     }
@@ -56,7 +58,7 @@ def _effect(*free_and_constrained: Sample) -> str | None:
     return {(False, True): "rescued", (True, False): "broken"}.get(outcomes)  # type: ignore[arg-type]
 
 
-def _details(file: JudgedFile, example: Example, at: int) -> Json:
+def _details(file: JudgedFile, example: Example, at: int) -> Payload:
     """JSON goes as text, since the page would round long integers and reorder keys."""
     blamed = {(d.model, d.decoding): d.wrong_fields[example.id] for d in file.diagnoses}
     references = example.answers or [{call.name: call.arguments} for call in example.calls]
@@ -71,12 +73,12 @@ def _details(file: JudgedFile, example: Example, at: int) -> Json:
     }
 
 
-def _message_text(message: Json) -> str:
+def _message_text(message: Message) -> str:
     calls = (strict_json.dumps(call["function"]) for call in message.get("tool_calls", []))
     return "\n".join(filter(None, [message["content"], *calls]))
 
 
-def _output(sample: Sample) -> Json:
+def _output(sample: Sample) -> Payload:
     output = sample.output
     return {
         "text": output.output,

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from feasible_mass.errors import printable
+from feasible_mass.core.errors import printable
 
 INK = "#3d4652"
 # Okabe and Ito's, which colour-blind readers can tell apart. Dashes and hatching back them up.

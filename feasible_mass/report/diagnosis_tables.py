@@ -1,6 +1,6 @@
 """A diagnosis as tables and sentences."""
 
-from feasible_mass.report.table import Table, estimate_text
+from feasible_mass.report.table import Number, Rows, Table, estimate, number
 from feasible_mass.scoring.diagnosis import Diagnosis
 from feasible_mass.scoring.intervals import MIN_COUNT, Estimate
 from feasible_mass.scoring.routing import Routing
@@ -8,8 +8,8 @@ from feasible_mass.scoring.tax_profile import PARTS, tax_by_part
 
 
 def tax_by_part_table(diagnoses: list[Diagnosis]) -> Table:
-    rows = [
-        [each.model, *map(_nats, tax_by_part(each.token_taxes))]
+    rows: Rows = [
+        [each.model, *map(number, tax_by_part(each.token_taxes))]
         for each in diagnoses
         if each.token_taxes
     ]
@@ -17,7 +17,7 @@ def tax_by_part_table(diagnoses: list[Diagnosis]) -> Table:
 
 
 def tools_table(diagnosis: Diagnosis) -> Table:
-    rows = [[t.tool, str(t.n), str(t.wrong), _nats(t.tax)] for t in diagnosis.tools()]
+    rows: Rows = [[t.tool, t.n, t.wrong, number(t.tax)] for t in diagnosis.tools()]
     return Table(["Tool", "Examples", "Errors", "Tax"], rows)
 
 
@@ -26,25 +26,21 @@ def fields_table(diagnosis: Diagnosis) -> Table:
     causes: dict[bool | None, str] = {False: "Own choice", True: "Forced"}
     if any(field.by_cause[None] for field in fields):
         causes[None] = "Untraced"
-    rows = [
-        [
-            *(field.tool, field.key, str(field.by_cause.total())),
-            *(str(field.by_cause[cause]) for cause in causes),
-            _nats(field.tax),
-        ]
-        for field in fields
+    rows: Rows = [
+        [f.tool, f.key, f.by_cause.total(), *(f.by_cause[c] for c in causes), number(f.tax)]
+        for f in fields
     ]
     return Table(["Tool", "Field", "Errors", *causes.values(), "Tax"], rows, label_columns=2)
 
 
 def forced_table(diagnosis: Diagnosis) -> Table:
-    rows = [[f.tool, f.key, f.wanted, f.fix, str(times)] for f, times in diagnosis.forced()]
+    rows: Rows = [[f.tool, f.key, f.wanted, f.fix, times] for f, times in diagnosis.forced()]
     return Table(["Tool", "Field", "The model wanted", "Suggested fix", "Times"], rows, 4)
 
 
 def routing_table(by_model: dict[str, Routing]) -> Table:
-    rows = [
-        [model, str(r.n), str(r.wrong), *map(_auroc, (r.tax, r.log_p, r.tax_over_log_p))]
+    rows: Rows = [
+        [model, r.n, r.wrong, *map(_auroc, (r.tax, r.log_p, r.tax_over_log_p))]
         for model, r in by_model.items()
     ]
     return Table(["AUROC", "Outputs", "Wrong", "Tax", "Log probability", "Difference"], rows)
@@ -65,9 +61,5 @@ def routing_advice(model: str, found: Routing) -> str:
     return f"{model}: route on the tax. It predicts a wrong call{beats}."
 
 
-def _nats(tax: float | None) -> str:
-    return "-" if tax is None else f"{tax + 0:.2f}"
-
-
-def _auroc(found: Estimate | None) -> str:
-    return estimate_text(vars(found) if found else None, form=".2f")
+def _auroc(found: Estimate | None) -> Number:
+    return estimate(found, form=".2f")

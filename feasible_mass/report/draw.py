@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from feasible_mass.errors import printable
+from feasible_mass.core.errors import printable
 from feasible_mass.report.table import Section, Table
 
 WIDTH = 100
@@ -27,7 +27,7 @@ def print_sections(sections: list[Section]) -> None:
 
 def _rich_table(table: Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
-    columns = zip(table.header, *table.rows, strict=True)
+    columns = zip(table.header, *table.texts, strict=True)
     if sum(max(map(len, column)) + 2 for column in columns) > WIDTH:
         table = _narrowed(table)
     for index, title in enumerate(table.header):
@@ -37,7 +37,7 @@ def _rich_table(table: Table) -> RichTable:
             no_wrap=index >= table.label_columns,
             overflow="fold",
         )
-    for row in table.rows:
+    for row in table.texts:
         drawn.add_row(*(Text(_lines(cell)) for cell in row))
     return drawn
 
@@ -46,7 +46,7 @@ def _narrowed(table: Table) -> Table:
     """Figures and their headings take two lines, which leaves the names room."""
     at = table.label_columns
     header = [re.sub(r" (?!%)", _BREAK, title, count=1) for title in table.header[at:]]
-    rows = [[*row[:at], *(c.replace(" [", f"{_BREAK}[") for c in row[at:])] for row in table.rows]
+    rows = [[*row[:at], *(c.replace(" [", f"{_BREAK}[") for c in row[at:])] for row in table.texts]
     return replace(table, header=[*table.header[:at], *header], rows=rows)
 
 
@@ -64,7 +64,7 @@ def markdown(sections: list[Section], level: int = 2) -> str:
 
 def markdown_table(table: Table) -> str:
     rule = ["---" if i < table.label_columns else "---:" for i in range(len(table.header))]
-    header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.rows))
+    header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.texts))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 
-from feasible_mass.records import CONSTRAINED, FREE, Json
-from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.core.records import CONSTRAINED, FREE
 from feasible_mass.report.plot import Plot, Series
+from feasible_mass.runs.judged_run import JudgedFile
 from feasible_mass.scoring.diagnosis import Diagnosis
+from feasible_mass.scoring.intervals import Estimate
+from feasible_mass.scoring.results import Cell, CellScores, Verdict
 from feasible_mass.scoring.tax_profile import PARTS, TAX_BOUNDS, mean_z_by_step, spread, tax_by_part
 
 _TAX_CLASSES = [
@@ -16,23 +18,29 @@ _TAX_CLASSES = [
 ]
 
 
-def square_of(file: JudgedFile, verdict: Json) -> list[list[Json]]:
-    """The baseline's cells, free and constrained, and then the other model's."""
+def square_of(file: JudgedFile, verdict: Verdict) -> list[list[Cell]]:
+    """Return the baseline's cells, free and constrained, and then the other model's."""
     return [
-        [file.entries("cells", model=model, decoding=each)[0] for each in (FREE, CONSTRAINED)]
-        for model in (verdict["baseline"], verdict["model"])
+        [file.scores.where(model=model, decoding=each).cells[0] for each in (FREE, CONSTRAINED)]
+        for model in (verdict.baseline, verdict.model)
     ]
 
 
-def accuracy_series(name: str, style: int, cells: Iterable[Json]) -> Series:
-    rates = [[100 * each for each in (c["accuracy"], *c["accuracy_interval"])] for c in cells]
-    return Series(name, style, [each[0] for each in rates], [each[1:] for each in rates])
+def estimate_series(
+    name: str, style: int, found: Iterable[Estimate | None], scale: int = 1
+) -> Series:
+    ends = [[scale * x for x in (each.estimate, each.low, each.high)] for each in found if each]
+    return Series(name, style, [each[0] for each in ends], [each[1:] for each in ends])
 
 
-def interaction_figure(file: JudgedFile, verdict: Json) -> str:
+def accuracy_series(name: str, style: int, cells: Iterable[CellScores]) -> Series:
+    return estimate_series(name, style, (cell.rate("accuracy") for cell in cells), 100)
+
+
+def interaction_figure(file: JudgedFile, verdict: Verdict) -> str:
     models = [diagnosis.model for diagnosis in file.diagnoses]
     base, tuned = (
-        accuracy_series(cells[0]["model"], models.index(cells[0]["model"]), cells)
+        accuracy_series(cells[0].model, models.index(cells[0].model), cells)
         for cells in square_of(file, verdict)
     )
     added_up = [tuned.values[0], tuned.values[0] + base.values[1] - base.values[0]]

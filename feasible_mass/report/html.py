@@ -8,7 +8,9 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from feasible_mass.errors import printable
+from feasible_mass.core.errors import printable
+
+Payload = dict[str, object]  # goes to a page's script as JSON, and is never read in Python
 
 _SHARED = "feasible_mass.report"
 

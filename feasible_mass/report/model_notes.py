@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from feasible_mass.records import Json
 from feasible_mass.report.table import Table
+from feasible_mass.scoring.results import DataSummary, ModelRecord
 
 _PROMPTS = {"full": "full", "short": "short form", "none": "none: learned"}
 _SELF_SCORED = {
@@ -14,27 +14,27 @@ _SELF_SCORED = {
 }
 
 
-def models_table(models: list[Json]) -> list[Table]:
+def models_table(models: list[ModelRecord]) -> list[Table]:
     rows = [
         [
-            model["name"],
-            model["base"] + (f" + adapter {Path(a).name}" if (a := model["adapter"]) else ""),
-            _PROMPTS.get(model.get("tool_prompt", ""), "-")
-            + (f", {model['shots']} shots" if model.get("shots") else ""),
+            model.name,
+            model.base + (f" + adapter {Path(model.adapter).name}" if model.adapter else ""),
+            _PROMPTS.get(model.tool_prompt or "", "-")
+            + f", {model.shots} shots" * bool(model.shots),
         ]
         for model in models
     ]
     return [Table(["Name", "Model", "Tools in the prompt"], rows, 3, "models")] if rows else []
 
 
-def quantization_note(models: list[Json]) -> list[str]:
-    bits = [f"{m['name']} in {q['bits']} bits" for m in models if (q := m.get("quantization"))]
+def quantization_note(models: list[ModelRecord]) -> list[str]:
+    bits = [f"{each.name} in {each.quantization.bits} bits" for each in models if each.quantization]
     return [f"Quantised base weights: {', '.join(bits)}."] if bits else []
 
 
-def prompt_note(models: list[Json]) -> list[str]:
+def prompt_note(models: list[ModelRecord]) -> list[str]:
     """For stored runs in which all the models shared one prompt."""
-    if not any(model.get("untrained_on_the_prompt") for model in models):
+    if not any(model.untrained_on_the_prompt for model in models):
         return []
     return [
         "The untuned model gets the adapter's short prompt, which shows no example of a call. That "
@@ -42,22 +42,17 @@ def prompt_note(models: list[Json]) -> list[str]:
     ]
 
 
-def shipping_note(models: list[Json], data: Json) -> list[str]:
-    """Names each model whose own call settings are not those that it was measured under."""
-    notes = []
-    for model in () if data.get("has_answer_forms") else models:
-        if flags := differing_flags(model.get("ships", {}), data):
-            notes.append(
-                f"These are not the call settings that `export` gives {model['name']}. To ship "
-                f"what was measured, pass it {flags}."
-            )
-    return notes
+def shipping_note(models: list[ModelRecord], data: DataSummary) -> list[str]:
+    """Name each model whose own call settings are not those that it was measured under."""
+    return [
+        f"These are not the call settings that `export` gives {model.name}. To ship what was "
+        f"measured, pass it {flags}."
+        for model in models
+        if model.ships
+        and not data.has_answer_forms
+        and (flags := model.ships.flags_for(data.rules))
+    ]
 
 
-def differing_flags(rules: Json, data: Json) -> str:
-    """Returns the flags that turn `rules` into those under which `data` was scored."""
-    return " ".join(f"--{key} {str(data[key]).lower()}" for key in rules if rules[key] != data[key])
-
-
-def self_scoring_note(data: Json) -> list[str]:
-    return [_SELF_SCORED[data["self_scored"]]] if data.get("self_scored") else []
+def self_scoring_note(data: DataSummary) -> list[str]:
+    return [_SELF_SCORED[data.self_scored]] if data.self_scored else []

@@ -2,24 +2,26 @@
 
 import re
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
 
-from feasible_mass.data.files import write_text
-from feasible_mass.records import Json
+from feasible_mass.core.files import write_text
+from feasible_mass.core.notices import notice
 from feasible_mass.report import diagnosis_tables as diagnosed
 from feasible_mass.report import html
 from feasible_mass.report.browser_data import chunks_of, index_of
-from feasible_mass.report.draw import markdown_table
+from feasible_mass.report.draw import markdown, markdown_table, print_sections
 from feasible_mass.report.figures import interaction_figure, square_of, tax_figures
 from feasible_mass.report.gate_section import gate_section
-from feasible_mass.report.judged_run import JudgedFile
+from feasible_mass.report.html import Payload
 from feasible_mass.report.kind_tables import each_argument_table
 from feasible_mass.report.table import Table
 from feasible_mass.report.table_files import as_csv, as_latex
 from feasible_mass.report.tables import section_of, settings_line
+from feasible_mass.runs.folder import PAGE, PAGE_FILES, TABLE
+from feasible_mass.runs.judged_run import JudgedFile
+from feasible_mass.scoring.results import Cell, Verdict
 
-PAGE, PAGE_FILES = "report.html", "report_files"
 _GENERATOR = '<meta name="generator" content="feasible-mass">'
 _TABLE_FORMS = {"md": lambda table: markdown_table(table) + "\n", "csv": as_csv, "tex": as_latex}
 _BY_MODEL = {
@@ -39,20 +41,47 @@ def is_our_page(path: Path) -> bool:
         return _GENERATOR in file.read(1024)
 
 
+@dataclass(frozen=True)
+class _View:
+    """All that the page shows of one data file."""
+
+    name: str
+    settings: str
+    verdicts: list[tuple[Verdict, str, list[list[Cell]]]]  # each with its files' number and its 2×2
+    lead: list[Table | str]
+    parts: list[Table | str]
+    tables: dict[str, Table]
+    figures: dict[str, str]
+    advice: list[str]
+    index: Payload
+    chunks: list[str]
+
+
+def report_run(folder: Path, files: list[JudgedFile]) -> None:
+    """Print a new run's tables, and write them as Markdown and as the page."""
+    results = files[0].results
+    sections = [section_of(results, data) for data in results.data]
+    sections += [gate_section(results.gate)] if results.gate else []
+    write_text(folder / TABLE, markdown(sections))
+    print_sections(sections)
+    write_report(folder, files)
+    notice(f"\nThe results are in {folder}. Open {folder / PAGE} to look through them.")
+
+
 def write_report(folder: Path, files: list[JudgedFile]) -> None:
     results, views = files[0].results, list(map(_view, files))
-    gate = gate_section(results["gate"]) if results.get("gate") else None
+    gate = gate_section(results.gate) if results.gate else None
     scripts = ["ranking.js", "tokens.js", "browser.js", "report.js"]
     page = html.render(
         __package__, "report", scripts, False, results=results, views=views, gate=gate
     )
     _remove_earlier_files(folder / PAGE_FILES)
     for view in views:
-        home = folder / PAGE_FILES / view["name"]
-        for name, table in view["tables"].items():
+        home = folder / PAGE_FILES / view.name
+        for name, table in view.tables.items():
             for suffix, written in _TABLE_FORMS.items() if table.rows else ():
                 write_text(home / f"{name}.{suffix}", written(table))
-        for name, figure in view["figures"].items():
+        for name, figure in view.figures.items():
             write_text(home / f"{name}.svg", figure)
     write_text(folder / PAGE, page)
 
@@ -65,44 +94,43 @@ def _remove_earlier_files(folder: Path) -> None:
                 path.parent.rmdir()
 
 
-def _view(file: JudgedFile) -> Json:
-    """All that the page shows of one data file. A model's files carry its number in the run."""
+def _view(file: JudgedFile) -> _View:
+    """A model's files carry its number in the run."""
     numbers = {each.model: number for number, each in enumerate(file.diagnoses, 1)}
     parts = section_of(file.results, file.data).parts
     routings = {each.model: each.routing() for each in file.diagnoses if each.taxed}
     tables = {part.name: part for part in parts if isinstance(part, Table) and part.name}
     tables["tax-by-part"] = diagnosed.tax_by_part_table(file.diagnoses)
-    tables["each-argument"] = each_argument_table(file.entries("cells"))
+    tables["each-argument"] = each_argument_table(file.scores.cells)
     tables["routing"] = diagnosed.routing_table(routings)
-    figures, verdicts = tax_figures(file), list[Json]()
+    figures, verdicts = tax_figures(file), []
     contrasts = [part for part in parts if isinstance(part, Table) and not part.name]
-    for verdict, table in zip(file.entries("verdicts"), contrasts, strict=True):
-        against = numbers[verdict["baseline"]]
-        number = f"{numbers[verdict['model']]}" + f"-{against}" * (against > 1)
+    for verdict, table in zip(file.scores.verdicts, contrasts, strict=True):
+        against = numbers[verdict.baseline]
+        number = f"{numbers[verdict.model]}" + f"-{against}" * (against > 1)
         tables[f"contrasts-{number}"] = table
-        if verdict.get("relation") != "other":
+        if verdict.relation != "other":
             figures[f"interaction-{number}"] = interaction_figure(file, verdict)
-        verdicts.append(verdict | {"number": number, "square": square_of(file, verdict)})
+        verdicts.append((verdict, number, square_of(file, verdict)))
     rankings = []
     for diagnosis in file.diagnoses:
-        own = {name: table_of(diagnosis) for name, table_of in _BY_MODEL.items()}
-        tables |= {f"{name}-{numbers[diagnosis.model]}": table for name, table in own.items()}
-        cell: Json = {"cell": [diagnosis.model, diagnosis.decoding]}
-        rankings.append(cell | {name: asdict(table) for name, table in own.items()})
+        ranking: Payload = {"cell": [diagnosis.model, diagnosis.decoding]}
+        for name, table_of in _BY_MODEL.items():
+            own = tables[f"{name}-{numbers[diagnosis.model]}"] = table_of(diagnosis)
+            ranking[name] = vars(own) | {"rows": own.texts}
+        rankings.append(ranking)
+
     first_rates = parts.index(tables["rates"])
-    on_top = [
-        *contrasts,
-        *(s for verdict in file.entries("verdicts") for s in verdict["sentences"]),
-    ]
-    return {
-        "name": file.data["name"],
-        "settings": settings_line(file.data),
-        "verdicts": verdicts,
-        "lead": parts[1:first_rates],
-        "parts": [part for part in parts[first_rates:] if part not in on_top],
-        "tables": tables,
-        "figures": figures,
-        "advice": [diagnosed.routing_advice(model, found) for model, found in routings.items()],
-        "index": index_of(file) | {"rankings": rankings},
-        "chunks": chunks_of(file),
-    }
+    on_top = [*contrasts, *(text for each in file.scores.verdicts for text in each.sentences)]
+    return _View(
+        name=file.data.name,
+        settings=settings_line(file.data),
+        verdicts=verdicts,
+        lead=parts[1:first_rates],
+        parts=[part for part in parts[first_rates:] if part not in on_top],
+        tables=tables,
+        figures=figures,
+        advice=[diagnosed.routing_advice(model, found) for model, found in routings.items()],
+        index=index_of(file) | {"rankings": rankings},
+        chunks=chunks_of(file),
+    )

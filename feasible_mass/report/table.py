@@ -1,16 +1,39 @@
-"""What the terminal, Markdown and the page draw, and how its figures are written."""
+"""Tables of values, from which every form is drawn: terminal, Markdown, page, CSV and LaTeX."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from feasible_mass.records import Json
+from feasible_mass.scoring.intervals import Estimate
+from feasible_mass.scoring.results import RateName, Rates
+
+
+@dataclass(frozen=True)
+class Number:
+    """A figure as it is shown, with its exact value and interval, which `scale` multiplies."""
+
+    text: str
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    scale: int = 1
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Entry = str | int | Number
+Rows = list[list[Entry]]
 
 
 @dataclass(frozen=True)
 class Table:
     header: list[str]
-    rows: list[list[str]]
+    rows: Sequence[Sequence[Entry]]
     label_columns: int = 1
     name: str = ""  # of its files in a report
+
+    @property
+    def texts(self) -> list[list[str]]:
+        return [list(map(str, row)) for row in self.rows]
 
 
 @dataclass(frozen=True)
@@ -19,25 +42,33 @@ class Section:
     parts: list[Table | str]
 
 
-def rate_text(cell: Json, key: str) -> str:
-    if cell[key] is None:
-        return "-"
-    low, high = cell[f"{key}_interval"]
-    return f"{100 * cell[key]:.1f} [{100 * low:.0f}, {100 * high:.0f}]"
+def number(value: float | None, form: str = ".2f", scale: int = 1) -> Number:
+    return Number("-" if value is None else f"{scale * value + 0:{form}}", value, None, scale)
 
 
-def estimate_text(found: Json | None, scale: float = 1, form: str = "+.2f") -> str:
-    if not found or found["estimate"] is None:
-        return "-"
-    estimate, low, high = (f"{scale * found[key]:{form}}" for key in ("estimate", "low", "high"))
-    return f"{estimate} [{low}, {high}]"
+def percent(share: float | None) -> Number:
+    return number(share, ".1f", 100)
 
 
-def points_text(found: Json | None) -> str:
-    return estimate_text(found, 100, "+.1f")
-
-
-def number_text(value: float | None) -> str:
+def quantity(value: float | None) -> Number:
+    """Show a count as it is, and anything else with as many digits as its size calls for."""
     if value is None or isinstance(value, int):
-        return "-" if value is None else str(value)
-    return f"{value:.1e}" if 0 < value < 0.001 else f"{value:.{3 if value <= 1 else 2}f}"
+        return number(value, "d")
+    return number(value, ".1e" if 0 < value < 0.001 else ".3f" if value <= 1 else ".2f")
+
+
+def estimate(found: Estimate | None, scale: int = 1, form: str = "+.2f", ends: str = "") -> Number:
+    """Show a value and its interval, whose `ends` may have a form of their own."""
+    if not found:
+        return Number("-")
+    low, high = (f"{scale * end:{ends or form}}" for end in (found.low, found.high))
+    text = f"{scale * found.estimate:{form}} [{low}, {high}]"
+    return Number(text, found.estimate, (found.low, found.high), scale)
+
+
+def rate(cell: Rates, name: RateName) -> Number:
+    return estimate(cell.rate(name), 100, ".1f", ".0f")
+
+
+def points(found: Estimate | None) -> Number:
+    return estimate(found, 100, "+.1f")

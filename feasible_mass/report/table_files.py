@@ -2,13 +2,11 @@
 
 import csv
 import io
-import re
+from decimal import Decimal
 
-from feasible_mass.errors import printable
-from feasible_mass.report.table import Table
+from feasible_mass.core.errors import printable
+from feasible_mass.report.table import Entry, Number, Table
 
-_NUMBER = r"[+-]?\d+(?:\.\d+)?(?:e[+-]\d+)?"
-_WITH_INTERVAL = re.compile(rf"(?:({_NUMBER}) )?\[({_NUMBER}), ({_NUMBER})\]")
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -20,21 +18,28 @@ _LATEX = {
 
 
 def as_csv(table: Table) -> str:
-    """An interval's ends get columns of their own, and a figure that is undefined is empty."""
+    """Figures keep their full precision, and an interval's ends get columns of their own."""
     columns: list[list[str]] = []
-    for index, title in enumerate(table.header):
-        cells = [row[index] for row in table.rows]
-        if index < table.label_columns:
-            columns.append([_inert(cell) for cell in (title, *cells)])
-        elif any(found := list(map(_WITH_INTERVAL.fullmatch, cells))):
-            for group, end in enumerate(("", " low", " high"), 1):
-                if any(values := [each[group] if each else None for each in found]):
-                    columns.append([title + end, *(value or "" for value in values)])
-        else:
-            columns.append([title, *(c if re.fullmatch(_NUMBER, c) else "" for c in cells)])
+    for at, title in enumerate(table.header):
+        values, lows, highs = zip(*(_exact(row[at]) for row in table.rows), strict=True)
+        if any(values) or not any(lows):
+            columns.append([_inert(title), *values])
+        if any(lows):
+            columns += [[_inert(f"{title} low"), *lows], [_inert(f"{title} high"), *highs]]
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(zip(*columns, strict=True))
     return text.getvalue()
+
+
+def _exact(entry: Entry) -> list[str]:
+    """Return the entry's value and its interval's ends. One that is undefined is empty."""
+    if not isinstance(entry, Number):
+        return [_inert(entry) if isinstance(entry, str) else str(entry), "", ""]
+    # In floats, 100 * 0.3424 is 34.239999999999995.
+    figures = entry.value, *(entry.interval or (None, None))
+    return [
+        "" if x is None else f"{(Decimal(str(x + 0)) * entry.scale).normalize():f}" for x in figures
+    ]
 
 
 def _inert(cell: str) -> str:
@@ -52,7 +57,7 @@ def as_latex(table: Table) -> str:
     lines = [
         r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}.",
         rf"\begin{{tabular}}{{{alignment}}}",
-        *(r"\toprule", line(table.header), r"\midrule", *map(line, table.rows), r"\bottomrule"),
+        *(r"\toprule", line(table.header), r"\midrule", *map(line, table.texts), r"\bottomrule"),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"

@@ -6,10 +6,10 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from feasible_mass import strict_json
-from feasible_mass.data.forms import NO_ANSWER, NUMBER, answer_in, field_of
-from feasible_mass.records import AnswerForm, ErrorKind, Example, Judgement, Output
-from feasible_mass.schemas.forms import form_problem
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import AnswerForm, ErrorKind, Example, Judgement, Output
+from feasible_mass.data.answer_forms import NO_ANSWER, NUMBER, answer_in, field_of
+from feasible_mass.grammar.answer_forms import form_problem
 from feasible_mass.scoring.matching import is_equal
 
 

@@ -3,15 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from feasible_mass.core.records import Example, Sample
 from feasible_mass.formats.syntax import find_calls
-from feasible_mass.records import Example, Json, Sample
 from feasible_mass.scoring.bfcl_rules import needed_keys
 from feasible_mass.scoring.matching import pairing
+from feasible_mass.scoring.results import AllArguments, ArgumentScores
 
 _UNPARSED = ("no_parse", "cut", "no_prediction")
 
 
-def argument_scores(samples: list[Sample]) -> Json:
+def argument_scores(samples: list[Sample]) -> AllArguments:
     """An argument is right if its tool and its whole value are. A wrong value is both spurious
     and missed. An output that does not parse gives no arguments."""
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -19,8 +20,8 @@ def argument_scores(samples: list[Sample]) -> Json:
         for tool, keys, outcome in _outcomes(sample):
             for key in keys:
                 counts[tool, key][outcome] += 1
-    each = [{"tool": t, "argument": key} | _scores(counts[t, key]) for t, key in sorted(counts)]
-    return _scores(sum(counts.values(), Counter())) | {"by_argument": each}
+    each = [_scores(counts[t, key]).replace(tool=t, argument=key) for t, key in sorted(counts)]
+    return AllArguments(**dict(_scores(sum(counts.values(), Counter()))), by_argument=each)
 
 
 def _outcomes(sample: Sample) -> Iterator[tuple[str, set[str], str]]:
@@ -43,9 +44,9 @@ def _due(example: Example) -> list[tuple[str, set[str]]]:
     return [(call.name, set(call.arguments)) for call in example.calls]
 
 
-def _scores(counts: Counter[str]) -> Json:
+def _scores(counts: Counter[str]) -> ArgumentScores:
     right, spurious, missed = (counts[key] for key in ("right", "spurious", "missed"))
     wholes = {"precision": right + spurious, "recall": right + missed}
     wholes_and_f1 = wholes | {"f1": sum(wholes.values()) / 2}
     scores = {name: right / whole if whole else None for name, whole in wholes_and_f1.items()}
-    return {"right": right, "spurious": spurious, "missed": missed, **scores}
+    return ArgumentScores.model_validate({**counts, **scores})

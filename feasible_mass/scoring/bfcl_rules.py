@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from feasible_mass.core.records import Json, Schema
 from feasible_mass.data.bfcl import OMITTED
-from feasible_mass.records import Json
 
 _TYPES = {"integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 _IGNORED_CHARACTERS = str.maketrans("'", '"', " ,./-_*^")
 
 
-def keys_unlike_answer(arguments: Json, expected: Json, schema: Json) -> set[str]:
+def keys_unlike_answer(arguments: Json, expected: Json, schema: Schema) -> set[str]:
     properties = schema.get("properties", {})
     missing = {*needed_keys(expected), *schema.get("required", [])} - arguments.keys()
     return missing | {

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import Call, Output, Sample, Schema
 from feasible_mass.formats.outline import Value, outline
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.records import Call, Json, Output, Sample
-from feasible_mass.schemas.structure import items_of, properties_of, shapes_of
+from feasible_mass.schema.structure import items_of, properties_of, shapes_of
 from feasible_mass.scoring.matching import Difference, differences
 from feasible_mass.scoring.tax_profile import Override, placed_overrides
 
@@ -66,15 +66,15 @@ def _values_by_path(text: str, tool: str, syntax: Syntax) -> list[tuple[Any, str
     """Of the calls to that tool."""
     name = ("name",), strict_json.dumps(tool)
     calls = outline(text, syntax).calls
-    spelled = ([(each.path, text[each.start : each.end]) for each in call] for call in calls)
-    return [pair for call in spelled if name in call for pair in call]
+    texts = ([(each.path, text[each.start : each.end]) for each in call] for call in calls)
+    return [pair for call in texts if name in call for pair in call]
 
 
 @dataclass(frozen=True)
 class _Written:
     call: Call
     difference: Difference
-    schema: Json
+    schema: Schema
     text: str
     values: list[Value]
     overrides: list[Override]

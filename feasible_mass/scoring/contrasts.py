@@ -1,12 +1,14 @@
 """What the grammar and the tuning each add, and their interaction, paired over examples."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from feasible_mass.records import Json, Judgement, Sample
+from feasible_mass.core.records import Judgement, Sample
 from feasible_mass.scoring.intervals import Estimate, Floats, log_odds_contrast, rate_contrast
+from feasible_mass.scoring.results import Gain, Interaction
 
 BASE_FREE, BASE_CONSTRAINED, TUNED_FREE, TUNED_CONSTRAINED = range(4)
 INTERACTION_SIGNS = (1, -1, -1, 1)
@@ -24,42 +26,46 @@ _METRICS: dict[str, Callable[[Judgement], bool]] = {
 }
 
 
-def grammar_effect(free: list[Sample], constrained: list[Sample]) -> Json:
+def grammar_effect(free: list[Sample], constrained: list[Sample]) -> tuple[int, int]:
+    """Return how many examples the grammar rescued, and how many it broke."""
     pairs = [
         (before.judgement.accurate, after.judgement.accurate)
         for before, after in zip(free, constrained, strict=True)
     ]
-    return {"rescued": pairs.count((False, True)), "broken": pairs.count((True, False))}
+    return pairs.count((False, True)), pairs.count((True, False))
 
 
 @dataclass(frozen=True)
 class TwoByTwo:
     cells: list[list[Sample]]  # in the order of the constants above, on the same examples
+    labels: dict[str, Any]  # `data`, `model` and `baseline`
 
-    def gains(self) -> list[Json]:
+    def gains(self, with_better_cells: bool) -> list[Gain]:
+        """`better_cells` sets each model's more accurate cell against the other's. In a tie,
+        that is the constrained one."""
         outcomes = self._outcomes("accuracy")
-        return [
-            {"gain": name} | asdict(rate_contrast(outcomes[list(pair)], (1, -1), self._clusters))
-            for name, pair in GAINS.items()
-        ]
 
-    def better_cells(self) -> Json:
-        """Returns the second model's more accurate cell against the first's. In a tie, that is
-        the constrained one."""
-        outcomes = self._outcomes("accuracy")
-        first = max(BASE_CONSTRAINED, BASE_FREE, key=lambda at: outcomes[at].sum())
-        second = max(TUNED_CONSTRAINED, TUNED_FREE, key=lambda at: outcomes[at].sum())
-        found = asdict(rate_contrast(outcomes[[second, first]], (1, -1), self._clusters))
-        decoding, against = (self.cells[at][0].output.decoding for at in (second, first))
-        return {"gain": "better_cells", "decoding": decoding, "against": against} | found
+        def gain(name: str, pair: tuple[int, int], **decodings: str) -> Gain:
+            found = rate_contrast(outcomes[list(pair)], (1, -1), self._clusters)
+            return Gain(**self.labels, **dict(found), gain=name, **decodings)
 
-    def interactions(self) -> list[Json]:
+        gains = [gain(name, pair) for name, pair in GAINS.items()]
+        if with_better_cells:
+            first = max(BASE_CONSTRAINED, BASE_FREE, key=lambda at: outcomes[at].sum())
+            second = max(TUNED_CONSTRAINED, TUNED_FREE, key=lambda at: outcomes[at].sum())
+            decoding, against = (self.cells[at][0].output.decoding for at in (second, first))
+            gains.append(gain("better_cells", (second, first), decoding=decoding, against=against))
+        return gains
+
+    def interactions(self) -> list[Interaction]:
         """The first is the primary test."""
         return [
-            {"metric": metric, "scale": scale}
-            | _with_verdict(contrast(self._outcomes(metric), INTERACTION_SIGNS, self._clusters))
+            Interaction(
+                **self.labels, metric=metric, scale=scale, **dict(found or {}), verdict=_sign(found)
+            )
             for metric in _METRICS
             for scale, contrast in (("difference", rate_contrast), ("log_odds", log_odds_contrast))
+            for found in [contrast(self._outcomes(metric), INTERACTION_SIGNS, self._clusters)]
         ]
 
     @property
@@ -71,12 +77,9 @@ class TwoByTwo:
         return np.array([[passed(s.judgement) for s in cell] for cell in self.cells], dtype=float)
 
 
-def _with_verdict(interaction: Estimate | None) -> Json:
+def _sign(interaction: Estimate | None) -> str:
     if interaction is None:
-        return {"estimate": None, "low": None, "high": None, "verdict": "not estimable"}
-    verdict = "inconclusive"
+        return "not estimable"
     if interaction.low > 0:
-        verdict = "super-additive"
-    elif interaction.high < 0:
-        verdict = "sub-additive"
-    return asdict(interaction) | {"verdict": verdict}
+        return "super-additive"
+    return "sub-additive" if interaction.high < 0 else "inconclusive"

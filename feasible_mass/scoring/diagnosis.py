@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
+from feasible_mass.core.records import FREE, Example, Output, Sample
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.records import FREE, Example, Output, Sample
 from feasible_mass.scoring.blame import WrongField, wrong_fields
 from feasible_mass.scoring.cells import taxed_samples
 from feasible_mass.scoring.routing import Routing, routing

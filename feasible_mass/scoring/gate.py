@@ -1,25 +1,62 @@
 """A gate: one cell held against thresholds, and pair by pair against an earlier run."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from feasible_mass.errors import InputError
-from feasible_mass.records import CONSTRAINED, Json, Sample
-from feasible_mass.scoring.cells import call_errors
-from feasible_mass.scoring.intervals import rate_contrast
-from feasible_mass.scoring.results import ScoredSet
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import CONSTRAINED, ErrorKind, Sample
+from feasible_mass.core.stored import Stored
+from feasible_mass.scoring.intervals import Estimate, rate_contrast
+from feasible_mass.scoring.results import Cell, DataSummary, Scores
+from feasible_mass.scoring.summary import CellName, ScoredSet, by_cell
 
 UPPER_LIMITS = ("tax", "missed_calls", "false_calls")
 _ROUNDING = 1e-12
 _DECODING_DEFAULTS = {"max_new_tokens": None, "temperature": 0, "whitespace": "fixed"}
 
 
-class Cell(NamedTuple):
+class ThresholdCheck(Stored):
+    data: str
+    metric: str
+    kind: Literal["threshold"] = "threshold"
+    value: float | None
+    limit: float
+    passed: bool
+
+
+class ChangeCheck(Estimate):
+    data: str
+    metric: str
+    kind: Literal["change"] = "change"
+    limit: float
+    passed: bool
+    broken: dict[str, ErrorKind | None]
+    fixed: list[str]
+
+
+class ChangedSetting(Stored):
+    data: str
+    setting: str
+    then: int | float | str
+    now: int | float | str
+
+
+class BaselineRecord(Stored):
+    run: str
     model: str
     decoding: str
+    decoded_otherwise: list[ChangedSetting] = []
+
+
+class GateResult(Stored):
+    passed: bool
+    model: str
+    decoding: str
+    baseline: BaselineRecord | None
+    checks: list[ThresholdCheck | ChangeCheck]
 
 
 class Outcome(NamedTuple):
@@ -27,82 +64,78 @@ class Outcome(NamedTuple):
     validity: bool
 
 
-class Earlier(NamedTuple):
+class Baseline(NamedTuple):
+    """One cell of an earlier run."""
+
     run: str
-    cell: Cell
+    cell: CellName
     outcomes: dict[str, dict[str, Outcome]]  # by data file and id
-    settings: dict[str, Json]  # by data file
+    data: dict[str, DataSummary]  # by the name that each file has now
 
-    def decoded_otherwise(self, scored: ScoredSet) -> Iterator[Json]:
+    def record(self, data: list[DataSummary]) -> BaselineRecord:
         """`score` does not know how its outputs were decoded, and records no token limit."""
-        name = scored.data.name
-        then, now = (_DECODING_DEFAULTS | each for each in (self.settings[name], scored.settings))
-        for key in _DECODING_DEFAULTS:
-            if then["max_new_tokens"] and now["max_new_tokens"] and then[key] != now[key]:
-                yield {"data": name, "setting": key, "then": then[key], "now": now[key]}
+        changed = [
+            ChangedSetting(data=new.name, setting=key, then=then, now=now)
+            for new in data
+            if new.max_new_tokens and (old := self.data[new.name]).max_new_tokens
+            for key, default in _DECODING_DEFAULTS.items()
+            if (then := getattr(old, key) or default) != (now := getattr(new, key) or default)
+        ]
+        return BaselineRecord(run=self.run, **self.cell._asdict(), decoded_otherwise=changed)
 
 
-def gated_cell(cells: list[Cell], model: str | None, decoding: str | None) -> Cell:
+def gated_cell(cells: list[CellName], model: str | None, decoding: str | None) -> CellName:
     """Unless told otherwise, the last model, and under the grammar if it was decoded so."""
     model = model or cells[-1].model
     own = [cell.decoding for cell in cells if cell.model == model]
     if decoding and decoding not in own and (respelled := decoding.replace("-", "_")) in own:
         decoding = respelled
-    cell = Cell(model, decoding or (CONSTRAINED if CONSTRAINED in own or not own else own[-1]))
+    cell = CellName(model, decoding or (CONSTRAINED if CONSTRAINED in own or not own else own[-1]))
     if cell not in cells:
         listed = ", ".join(" ".join(each) for each in cells)
         raise InputError(f"there is no cell {' '.join(cell)} to gate. Name one of: {listed}.")
     return cell
 
 
-def _figures(cell: Json, metric: str) -> dict[str, float | None]:
-    """Returns what a limit applies to. Right replies must not make up for wrong calls."""
-    if metric in (errors := call_errors(cell)):
+def _figures(cell: Cell, metric: str) -> dict[str, float | None]:
+    """Return what a limit applies to. Right replies must not make up for wrong calls."""
+    if metric in (errors := cell.call_errors()):
         count, most = errors[metric]
         return {metric: count / most} if most else {}
-    due = cell["by_kind"]["call"]
-    if metric == "accuracy" and 0 < due["n"] < cell["n_referenced"]:
-        return {"call_accuracy": due["accuracy"], metric: cell[metric]}
-    return {metric: cell[metric]}
+    if metric == "accuracy" and 0 < (due := cell.by_kind["call"]).n < cell.n_referenced:
+        return {"call_accuracy": due.accuracy, metric: cell.accuracy}
+    return {metric: getattr(cell, metric)}
 
 
 @dataclass(frozen=True)
 class Gate:
-    cell: Cell
+    cell: CellName
     limits: dict[str, float]  # the least accuracy and validity, and the most of `UPPER_LIMITS`
-    earlier: Earlier | None
+    baseline: Baseline | None
     max_drop: float
 
-    def verdict(self, scored_sets: list[ScoredSet], cells: list[Json]) -> Json:
-        """The entry `gate` of results.json."""
-        own = {c["data"]: c for c in cells if Cell(c["model"], c["decoding"]) == self.cell}
-        checks: list[Json] = []
-        for scored in scored_sets:
-            name = scored.data.name
-            samples = [
-                s for s in scored.samples if (s.output.model, s.output.decoding) == self.cell
-            ]
-            found = [*self._thresholds(own[name]), *self._changes(name, samples)]
-            checks += [{"data": name} | check for check in found]
-        passed, earlier = all(check["passed"] for check in checks), self._baseline(scored_sets)
-        return {"passed": passed, **self.cell._asdict(), "baseline": earlier, "checks": checks}
+    def judge(self, scored_sets: list[ScoredSet], scores: Scores) -> GateResult:
+        checks: list[ThresholdCheck | ChangeCheck] = []
+        for scored, cell in zip(
+            scored_sets, scores.where(**self.cell._asdict()).cells, strict=True
+        ):
+            checks += self._thresholds(cell)
+            checks += self._changes(cell.data, by_cell(scored.samples)[self.cell])
+        passed = all(check.passed for check in checks)
+        baseline = self.baseline.record(scores.data) if self.baseline else None
+        return GateResult(passed=passed, **self.cell._asdict(), baseline=baseline, checks=checks)
 
-    def _baseline(self, scored_sets: list[ScoredSet]) -> Json | None:
-        if not (earlier := self.earlier):
-            return None
-        changed = [each for scored in scored_sets for each in earlier.decoded_otherwise(scored)]
-        return {"run": earlier.run, **earlier.cell._asdict(), "decoded_otherwise": changed}
-
-    def _thresholds(self, cell: Json) -> Iterator[Json]:
+    def _thresholds(self, cell: Cell) -> Iterator[ThresholdCheck]:
         """A figure that could not be measured fails."""
         for metric, limit in self.limits.items():
             for name, value in _figures(cell, metric).items():
                 sign = -1 if metric in UPPER_LIMITS else 1
                 passed = value is not None and sign * (value - limit) >= -_ROUNDING
-                check = {"metric": name, "kind": "threshold", "value": value, "limit": limit}
-                yield check | {"passed": passed}
+                yield ThresholdCheck(
+                    data=cell.data, metric=name, value=value, limit=limit, passed=passed
+                )
 
-    def _changes(self, name: str, samples: list[Sample]) -> Iterator[Json]:
+    def _changes(self, name: str, samples: list[Sample]) -> Iterator[ChangeCheck]:
         referenced = [sample for sample in samples if sample.example.has_reference]
         due = [sample for sample in referenced if sample.example.kind == "call"]
         for metric, at, paired in (
@@ -110,21 +143,21 @@ class Gate:
             ("accuracy", 0, referenced),
             ("validity", 1, samples),
         ):
-            if not (self.earlier and paired):
+            if not (self.baseline and paired):
                 continue
-            before = [self.earlier.outcomes[name][s.example.id][at] for s in paired]
+            before = [self.baseline.outcomes[name][s.example.id][at] for s in paired]
             after = [Outcome(s.judgement.accurate, s.judgement.valid)[at] for s in paired]
             clusters = [sample.example.cluster for sample in paired]
             change = rate_contrast(np.array([after, before], dtype=float), (1, -1), clusters)
             flips = [
                 (s, now) for s, then, now in zip(paired, before, after, strict=True) if then != now
             ]
-            yield {
-                "metric": metric,
-                "kind": "change",
-                **asdict(change),
-                "limit": 0 - self.max_drop,
-                "passed": change.estimate >= -self.max_drop - _ROUNDING,
-                "broken": {s.example.id: s.judgement.error_kind for s, now in flips if not now},
-                "fixed": [sample.example.id for sample, now in flips if now],
-            }
+            yield ChangeCheck(
+                data=name,
+                metric=metric,
+                **dict(change),
+                limit=0 - self.max_drop,
+                passed=change.estimate >= -self.max_drop - _ROUNDING,
+                broken={s.example.id: s.judgement.error_kind for s, now in flips if not now},
+                fixed=[sample.example.id for sample, now in flips if now],
+            )

@@ -1,11 +1,12 @@
 """95% intervals. scripts/interval_coverage.py holds the simulation that chose the paired one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit, ndtri, stdtrit
+
+from feasible_mass.core.stored import Stored
 
 Floats = NDArray[np.float64]
 
@@ -15,11 +16,14 @@ _QUANTILE = 0.975
 _PSEUDO_EXAMPLES = 1.5  # keep the interval open where few examples, or none, differ
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(Stored):
     estimate: float
     low: float
     high: float
+
+
+class Mean(Estimate):
+    n: int
 
 
 def wilson(successes: int, n: int) -> tuple[float, float]:
@@ -43,7 +47,19 @@ def mean_with_interval(
 ) -> Estimate:
     """`flip_size` is how far one example's value could well have been off, though none was."""
     estimate, half = float(values.mean()), _half_width(values, clusters, flip_size)
-    return Estimate(estimate, max(least, estimate - half), min(most, estimate + half))
+    return Estimate(
+        estimate=estimate, low=max(least, estimate - half), high=min(most, estimate + half)
+    )
+
+
+def unbounded_mean(
+    values: Sequence[float], clusters: Sequence[str], flip_size: float = 0
+) -> Mean | None:
+    """Return the mean of a measured quantity, or None for under two values."""
+    if len(values) < 2:
+        return None
+    found = mean_with_interval(np.array(values, float), clusters, -np.inf, np.inf, flip_size)
+    return Mean(**dict(found), n=len(values))
 
 
 def log_odds_contrast(
@@ -57,7 +73,7 @@ def log_odds_contrast(
     slopes = 1 / (rates * (1 - rates))  # d logit(p) / dp
     estimate = float(np.asarray(signs) @ logit(rates))
     half = _half_width((np.asarray(signs) * slopes) @ cells, clusters, float(slopes.min()))
-    return Estimate(estimate, estimate - half, estimate + half)
+    return Estimate(estimate=estimate, low=estimate - half, high=estimate + half)
 
 
 def _half_width(values: Floats, clusters: Sequence[str], flip_size: float) -> float:

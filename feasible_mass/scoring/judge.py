@@ -1,8 +1,8 @@
 """Whether an output is valid, whether it is correct, and what kind of error it makes."""
 
+from feasible_mass.core.records import Call, Example, Judgement, Output, ToolChoice
 from feasible_mass.formats.syntax import Syntax, find_calls
-from feasible_mass.records import Call, Example, Judgement, Output, ToolChoice
-from feasible_mass.schemas.validity import Fault, first_fault
+from feasible_mass.schema.validity import Fault, first_fault
 from feasible_mass.scoring.answers import judge_answer
 from feasible_mass.scoring.matching import mismatch
 from feasible_mass.scoring.replies import reply_problem

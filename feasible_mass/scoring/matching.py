@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from feasible_mass.records import Call, ErrorKind, Example, Json, Marks
-from feasible_mass.schemas.structure import items_of, properties_of, shapes_of
+from feasible_mass.core.records import Call, ErrorKind, Example, Json, MatchRules, Schema
+from feasible_mass.schema.structure import items_of, properties_of, shapes_of
 from feasible_mass.scoring.bfcl_rules import keys_unlike_answer
-from feasible_mass.scoring.marks import Place
+from feasible_mass.scoring.match_rules import ArgumentPath
 
 _ABSENT = object()
 _MILDEST_FIRST: tuple[ErrorKind | None, ...] = (
@@ -57,15 +57,15 @@ def pairing(calls: list[Call], example: Example) -> list[tuple[int, int, Differe
 def _against_answer(call: Call, answer: Json, example: Example) -> Difference:
     if call.name not in answer or (schema := example.schemas.get(call.name)) is None:
         return Difference("wrong_tool")
-    place = Place(example.marks, call.name)
-    given, expected = place.folded(call.arguments), place.folded(answer[call.name])
+    place = ArgumentPath(example.match_rules, call.name)
+    given, expected = place.normalised(call.arguments), place.normalised(answer[call.name])
     return _difference(keys_unlike_answer(given, expected, schema), given, expected)
 
 
 def _against_call(call: Call, reference: Call, example: Example) -> Difference:
     if call.name != reference.name:
         return Difference("wrong_tool")
-    schema, place = example.schemas.get(call.name, {}), Place(example.marks, call.name)
+    schema, place = example.schemas.get(call.name, {}), ArgumentPath(example.match_rules, call.name)
     keys = _differing_keys(call.arguments, reference.arguments, schema, schema, place)
     return _difference(keys, call.arguments, reference.arguments)
 
@@ -79,7 +79,7 @@ def _difference(keys: set[str], given: Json, expected: Json) -> Difference:
     return Difference("extra_argument" if extra else "wrong_argument", keys, extra)
 
 
-def _differing_keys(a: Json, b: Json, schema: Any, root: Json, place: Place) -> set[str]:
+def _differing_keys(a: Json, b: Json, schema: Any, root: Schema, place: ArgumentPath) -> set[str]:
     """A key that is left out equals its default."""
     properties, keys = properties_of(schema, root, a | b), set()
     for key in a | b:
@@ -91,10 +91,10 @@ def _differing_keys(a: Json, b: Json, schema: Any, root: Json, place: Place) -> 
 
 
 def is_equal(a: Any, b: Any) -> bool:
-    return _equal(a, b, {}, {}, Place(Marks(), ""))
+    return _equal(a, b, {}, {}, ArgumentPath(MatchRules(), ""))
 
 
-def _equal(a: Any, b: Any, schema: Any, root: Json, place: Place) -> bool:
+def _equal(a: Any, b: Any, schema: Any, root: Schema, place: ArgumentPath) -> bool:
     """1 equals 1.0 but not true."""
     if isinstance(a, dict) and isinstance(b, dict):
         return not _differing_keys(a, b, schema, root, place)
@@ -103,4 +103,4 @@ def _equal(a: Any, b: Any, schema: Any, root: Json, place: Place) -> bool:
         return len(a) == len(b) and all(
             _equal(x, y, items, root, place) for x, y in zip(a, b, strict=True)
         )
-    return isinstance(a, bool) == isinstance(b, bool) and place.folded(a) == place.folded(b)
+    return isinstance(a, bool) == isinstance(b, bool) and place.normalised(a) == place.normalised(b)

@@ -1,13 +1,15 @@
 """One line of a predictions file, in our forms or as an API's raw response, to an `Output`."""
 
-from collections.abc import Callable
 from dataclasses import fields, replace
-from typing import Any
+from typing import Annotated, Any
 
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
+from pydantic import BaseModel, Field, ValidationError
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import FREE, SPENT, Json, Output
+from feasible_mass.core.stored import first_problem
 from feasible_mass.data.messages import read_call, read_text, written_calls
 from feasible_mass.data.responses import (
     ID_KEYS,
@@ -17,35 +19,37 @@ from feasible_mass.data.responses import (
     response_of,
     unwrap_response,
 )
-from feasible_mass.errors import InputError
-from feasible_mass.formats.syntax import SYNTAXES, Syntax
-from feasible_mass.records import FREE, SPENT, Json, Output
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntaxes import SYNTAXES
 
 FROM_RESPONSE = "from_response"
 NO_PREDICTION = "no prediction"
-# The lists are long, so their items are not left to jsonschema.
-_ITEMS: dict[tuple[str, ...], tuple[str, Callable[[Any], bool]]] = {
-    ("prompt_ids", "token_ids", "overrides", "reference_ids", "top_allowed"): (
-        "an integer",
-        lambda item: type(item) is int or (type(item) is float and item.is_integer()),
-    ),
-    ("log_z", "reference_log_z", "log_p", "top_log_p"): (
-        "a number of at most 0",
-        lambda item: type(item) in (int, float) and item <= 0,
-    ),
-    ("tokens", "top_tokens"): ("text", lambda item: type(item) is str),
-}
-_PREDICTION = Draft202012Validator(
-    {
-        "required": ["id"],
-        "properties": {
-            "id": {"type": ["string", "integer"]},
-            "calls": {"type": "array"},
-            "finish_reason": {"type": "string"},
-            **{key: {"type": "string"} for key in ("output", "data", "model", "decoding")},
-        },
-    }
-)
+_LogP = Annotated[float, Field(le=0, strict=True)]
+
+
+class _Line(BaseModel):
+    """The keys of a line that must be right where they are given."""
+
+    id: str | int
+    data: str | None = None
+    model: str = "predictions"
+    decoding: str = FREE
+    output: str = ""
+    calls: list[Any] = []
+    finish_reason: str = "stop"
+    prompt_ids: list[int] | None = None
+    token_ids: list[int] | None = None
+    log_z: list[_LogP] | None = None
+    overrides: list[int] | None = None
+    reference_ids: list[int] | None = None
+    reference_log_z: list[_LogP] | None = None
+    tokens: list[str] | None = None
+    log_p: list[_LogP] | None = None
+    top_tokens: list[str] | None = None
+    top_log_p: list[_LogP] | None = None
+    top_allowed: list[int] | None = None
+
+
 _OURS = {
     "earlier_outputs": Draft202012Validator({"type": "array", "items": {"type": "string"}}),
     "spent": Draft202012Validator(
@@ -88,21 +92,20 @@ def from_response(record: Json) -> Json:
 def read_output(record: Json, syntax: Syntax) -> Output:
     if not record.keys() & {"calls", "output"}:
         raise InputError(f"the prediction has neither `calls` nor `output`. {_SHAPE}")
-    record = {key: value for key, value in record.items() if value is not None}
-    if error := best_match(_PREDICTION.iter_errors(record)):
-        raise InputError(f"{error.json_path}: {error.message}. {_SHAPE}")
-    record = _without_foreign_keys(record)
-    _check_lists(record)
-    if "overrides" in record:
-        record["overrides"] = list(map(int, record["overrides"]))
+    record = _without_foreign_keys({k: value for k, value in record.items() if value is not None})
+    has_text = "output" in record
+    try:
+        record |= dict(_Line.model_validate(record))
+    except ValidationError as error:
+        raise InputError(f"{first_problem(error)}. {_SHAPE}") from None
     known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
     # A run stored without that key judged an empty prediction right only if it made no calls.
-    stored_as_right = record.get("correct") is True and "token_ids" not in record
+    stored_as_right = record.get("correct") is True and record["token_ids"] is None
     is_marked = record.get("text_unknown") is True or (stored_as_right and not record.get("output"))
-    known["text_unknown"] = is_marked or "output" not in record
+    known["text_unknown"] = is_marked or not has_text
     if own := SYNTAXES.get(str(known.pop("syntax", None))):
         syntax, known["syntax"] = own, own.name
-    output = replace(Output("predictions", FREE, ""), **known)
+    output = Output(**known)
     if record.get("calls"):
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])
         output = replace(output, output=written, tokens=None, top_tokens=None)
@@ -123,16 +126,6 @@ def _without_foreign_keys(record: Json) -> Json:
     foreign = {key for key in record.keys() & _OURS if not _OURS[key].is_valid(record[key])}
     foreign |= set(keys) - fitting
     return {key: value for key, value in record.items() if key not in foreign}
-
-
-def _check_lists(record: Json) -> None:
-    for keys, (kind, fits) in _ITEMS.items():
-        for key in keys:
-            if not isinstance(items := record.get(key, []), list):
-                raise InputError(f"$.{key}: {items!r} is not a list. {_SHAPE}")
-            if not all(map(fits, items)):
-                at = list(map(fits, items)).index(False)
-                raise InputError(f"$.{key}[{at}]: {items[at]!r} is not {kind}. {_SHAPE}")
 
 
 def _written(call: object, syntax: Syntax) -> str:

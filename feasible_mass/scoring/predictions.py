@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from feasible_mass.core.errors import InputError, located, some_of
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Json, Judgement, Output, Sample
+from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.sources import find_files, records_of
-from feasible_mass.errors import InputError, located, notice, some_of
-from feasible_mass.formats.syntax import SYNTAXES, Syntax
-from feasible_mass.records import Json, Judgement, Output, Sample
-from feasible_mass.scoring.evaluation_set import EvaluationSet
+from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.prediction_lines import (
     FROM_RESPONSE,
@@ -17,11 +19,10 @@ from feasible_mass.scoring.prediction_lines import (
     names_an_example,
     read_output,
 )
-from feasible_mass.scoring.results import ScoredSet
+from feasible_mass.scoring.results import DecodingSettings
+from feasible_mass.scoring.summary import CellName, ScoredSet
 
 _MISSING = Judgement(False, False, False, False, NO_PREDICTION, "no_prediction")
-
-Cell = tuple[str, str]
 
 
 def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> list[ScoredSet]:
@@ -30,19 +31,17 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
         for example_id in data.ids:
             homes.setdefault(example_id, []).append(data.name)
     skipped = {finding.id for data in sets for finding in data.skipped} - homes.keys()
-    outputs: dict[Cell, dict[tuple[str, str], Output]] = {}
+    outputs: dict[CellName, dict[tuple[str, str], Output]] = {}
     records = _lines(name, sets)
     spans_files = len({str(record.get("data")) for _, record in records}) > 1
     for source, record in records:
         with located(source):
             output = read_output(record, syntax)
-            cell = outputs.setdefault((output.model, output.decoding), {})
-            if (given := str(record["id"])) not in homes and skipped & {
-                given,
-                given.rpartition("#")[0],
-            }:
+            cell = outputs.setdefault(CellName(output.model, output.decoding), {})
+            given = str(record["id"])
+            if given not in homes and skipped & {given, given.rpartition("#")[0]}:
                 continue
-            place = _home(record, homes, spans_files), str(record["id"])
+            place = _home(record, homes, spans_files), given
             if place in cell:
                 raise InputError(f"a second prediction for {record['id']!r}. Keep one.")
             if record.get("problem") != NO_PREDICTION:  # an earlier run's gap stays a gap
@@ -54,13 +53,13 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
     ]
 
 
-def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> Json:
+def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> DecodingSettings:
     """A log holds both the references and responses, so it is easily passed as both."""
     if Path(name).expanduser().resolve() == Path(scored.data.source).expanduser().resolve():
-        return {"self_scored": "same_file"}
+        return DecodingSettings(self_scored="same_file")
     pairs = [(s.output.output, s.example) for s in scored.samples if s.example.has_reference]
     same = all(text == (syntax.write(example.calls) or example.text) for text, example in pairs)
-    return {"self_scored": "same_outputs"} if pairs and same else {}
+    return DecodingSettings(self_scored="same_outputs" if pairs and same else None)
 
 
 def _lines(name: str, sets: list[EvaluationSet]) -> list[tuple[str, Json]]:
@@ -105,19 +104,15 @@ def _home(record: Json, homes: dict[str, list[str]], spans_files: bool) -> str:
 
 
 def _score_set(
-    data: EvaluationSet, outputs: dict[Cell, dict[tuple[str, str], Output]], syntax: Syntax
+    data: EvaluationSet, outputs: dict[CellName, dict[tuple[str, str], Output]], syntax: Syntax
 ) -> ScoredSet:
     samples = []
     for (model, decoding), cell in outputs.items():
         missing = []
         for example in data.examples:
             if output := cell.get((data.name, example.id)):
-                judgement = judge(
-                    example,
-                    output,
-                    SYNTAXES.get(output.syntax or "", syntax),
-                    data.rules.tool_choice,
-                )
+                own = SYNTAXES.get(output.syntax or "", syntax)
+                judgement = judge(example, output, own, data.rules.tool_choice)
             else:
                 output, judgement = Output(model, decoding, ""), _MISSING
                 if not example.has_reference:

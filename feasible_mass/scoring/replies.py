@@ -2,8 +2,8 @@
 
 import re
 
-from feasible_mass import strict_json
-from feasible_mass.records import Example
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import Example
 
 _RESULT_MARKER = re.compile(
     r"<[/|]{0,2}(start_)?(tool|function)[_ ▁]?(response|result|output)s?\|?>|\[TOOL_RESULTS\]"

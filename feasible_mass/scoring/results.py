@@ -1,111 +1,206 @@
-"""From judged samples to the content of results.json."""
+"""The scores of a run, as `results.json` holds them."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from typing import Literal
 
-from feasible_mass.records import CONSTRAINED, FREE, Json, Sample
-from feasible_mass.scoring.cells import summarise_cell
-from feasible_mass.scoring.contrasts import TwoByTwo, grammar_effect
-from feasible_mass.scoring.evaluation_set import EvaluationSet
-from feasible_mass.scoring.strategies import strategy_contrasts
-from feasible_mass.scoring.verdict import Relation, verdict
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import ErrorKind, Kind, Quantization, ToolChoice
+from feasible_mass.core.stored import IfAny, Omitted, Stored
+from feasible_mass.formats.call_format import CallFormatRecord
+from feasible_mass.scoring.intervals import Estimate, Mean
 
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class ScoredSet:
-    data: EvaluationSet
-    samples: list[Sample]  # each cell holds every example; the first model is the baseline
-    settings: Json = field(default_factory=dict)
+Interval = tuple[float, float]
+RateName = Literal["validity", "accuracy", "lenient_accuracy", "cut", "false_calls", "missed_calls"]
+# What a model is to its baseline: the same base tuned, the same weights in other bits, or neither.
+Relation = Literal["tuned", "precision", "other"]
 
 
-def build_results(scored_sets: list[ScoredSet], provenance: Json) -> Json:
-    results: Json = {"format_version": FORMAT_VERSION, **provenance}
-    results |= {key: [] for key in ("data", "cells", "gains", "interaction", "verdicts")}
-    results |= {key: [] for key in ("strategies", "call_gains", "call_interaction")}
-    for scored in scored_sets:
-        _add_set(results, scored)
-    return results
+class DecodingSettings(Stored):
+    """How the outputs were made. A setting that had no effect, or is not known, is None."""
+
+    max_new_tokens: Omitted[int] = None
+    decodings: Omitted[list[str]] = None
+    whitespace: Omitted[str] = None
+    temperature: Omitted[float] = None
+    sampling_seed: Omitted[int] = None
+    drafts: Omitted[int] = None
+    formatter: Omitted[str] = None
+    retries: Omitted[int] = None
+    shots: Omitted[int] = None
+    shot_ids: IfAny[list[str]] = []
+    model_shot_ids: IfAny[dict[str, list[str]]] = {}
+    self_scored: Omitted[Literal["same_file", "same_outputs"]] = None
 
 
-def _relation(models: list[Json], baseline: str, model: str) -> Relation:
-    """`score` does not know its models, and goes by their names."""
-    known = {each["name"]: each for each in models}
-    if not {baseline, model} <= known.keys():
-        return "tuned" if baseline == "base" or model in ("lora", "tuned") else "other"
-    first, second = known[baseline], known[model]
-    if second.get("merged_from") == first["base"] and not first["adapter"]:
-        return "tuned"
-    if (first["base"], first["revision"]) != (second["base"], second["revision"]):
-        return "other"
-    if second["adapter"]:
-        return "tuned"
-    return "other" if first["adapter"] or first.get("shots") != second.get("shots") else "precision"
+class _Data(Stored):
+    name: str
+    source: str
+    sha256: str
+    n: int
+    n_eligible: int
+    clusters: int
+    set_aside: list[str]
+    skipped: list[dict[str, str | None]] = []
+    unenforced: list[str] = []
+    synthetic: bool = False
+    free_text_arguments: list[str] = []
+    caseless_arguments: list[str] = []
+    tool_choice: ToolChoice
+    parallel_tool_calls: bool
+    has_answer_forms: IfAny[bool] = False
 
 
-def _pairs(models: list[Json], names: list[str]) -> list[tuple[str, str]]:
-    """Each model against the first, and each tuned one against its own base as well."""
-    bases = [each["name"] for each in models[1:] if not each["adapter"]]
-    own = [(b, name) for name in names for b in bases if _relation(models, b, name) == "tuned"]
-    return [*((names[0], name) for name in names[1:]), *own]
+class DataSummary(DecodingSettings, _Data):
+    @property
+    def rules(self) -> CallRules:
+        return CallRules(self.tool_choice, self.parallel_tool_calls)
 
 
-def _add_set(results: Json, scored: ScoredSet) -> None:
-    description, rules = scored.data.description(), scored.data.rules
-    results["data"].append(description | scored.settings)
-    samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-    for sample in scored.samples:
-        samples[sample.output.model, sample.output.decoding].append(sample)
-    for cell in samples.values():
-        cell.sort(key=lambda sample: sample.example.id)  # pairs the cells
+class ModelRecord(Stored):
+    name: str
+    base: str
+    revision: str | None
+    adapter: str | None
+    adapter_sha256: str | None
+    quantization: Quantization | None = None
+    tool_prompt: Omitted[str] = None
+    merged_from: Omitted[str] = None
+    call_format: Omitted[CallFormatRecord] = None  # where it is not the run's
+    ships: Omitted[CallRules] = None  # what `export` would give it
+    shots: Omitted[int] = None
+    untrained_on_the_prompt: IfAny[bool] = False  # in runs whose models all shared one prompt
 
-    referenced = {
-        key: [s for s in cell if s.example.has_reference] for key, cell in samples.items()
-    }
-    cells = {}
-    for (model, decoding), cell in samples.items():
-        effect: Json = {"rescued": None, "broken": None}
-        if decoding == CONSTRAINED and referenced.get((model, FREE)):
-            effect = grammar_effect(referenced[model, FREE], referenced[model, decoding])
-        label = {"data": scored.data.name, "model": model, "decoding": decoding}
-        cells[model, decoding] = label | summarise_cell(cell, rules.tool_choice == "auto") | effect
-    results["cells"] += cells.values()
 
-    models, names = results.get("models", []), list(dict.fromkeys(model for model, _ in samples))
-    for model in names:
-        own = {decoding: cell for (name, decoding), cell in samples.items() if name == model}
-        if own.keys() - {FREE, CONSTRAINED} or "decodings" in scored.settings:
-            label = {"data": scored.data.name, "model": model}
-            found = strategy_contrasts(own, rules.tool_choice == "auto")
-            results["strategies"] += [label | contrast for contrast in found]
-    for baseline, model in _pairs(models, names):
-        keys = [(name, decoding) for name in (baseline, model) for decoding in (FREE, CONSTRAINED)]
-        if not all(referenced.get(key) for key in keys):
-            continue
-        label = {"data": scored.data.name, "model": model, "baseline": baseline}
-        square = TwoByTwo([referenced[key] for key in keys])
-        gains, interactions = square.gains(), square.interactions()
-        due = [[s for s in referenced[key] if s.example.kind == "call"] for key in keys]
-        on_calls = TwoByTwo(due) if 0 < len(due[0]) < len(referenced[keys[0]]) else None
-        call_gains = on_calls.gains() if on_calls else []
-        if (relation := _relation(models, baseline, model)) == "other":
-            gains.append(square.better_cells())
-            call_gains += [on_calls.better_cells()] if on_calls else []
-        sentences = verdict(
-            [cells[key] for key in keys],
-            gains,
-            call_gains,
-            interactions,
-            rules,
-            description["clusters"],
-            relation,
-        )
-        for key, entries in (
-            ("gains", gains),
-            ("interaction", interactions),
-            ("call_gains", call_gains),
-            ("call_interaction", on_calls.interactions() if on_calls else []),
-            ("verdicts", [{"relation": relation, "sentences": sentences}]),
-        ):
-            results[key] += [label | entry for entry in entries]
+class Rates(Stored):
+    n: int
+    validity: float | None
+    validity_interval: Interval | None
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    lenient_accuracy: float | None
+    lenient_accuracy_interval: Interval | None
+
+    def rate(self, name: RateName) -> Estimate | None:
+        if (rate := getattr(self, name)) is None:
+            return None
+        low, high = getattr(self, f"{name}_interval")
+        return Estimate(estimate=rate, low=low, high=high)
+
+
+class KindRates(Rates):
+    right: int
+    called: int
+
+
+class ArgumentScores(Stored):
+    tool: Omitted[str] = None
+    argument: Omitted[str] = None
+    right: int = 0
+    spurious: int = 0
+    missed: int = 0
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+
+
+class AllArguments(ArgumentScores):
+    by_argument: list[ArgumentScores] = []
+
+
+class CellScores(Rates):
+    n_referenced: int = 0
+    cut: float
+    cut_interval: Interval
+    false_calls: float | None
+    false_calls_interval: Interval | None
+    missed_calls: float | None
+    missed_calls_interval: Interval | None
+    tax_n: int
+    tax: float | None
+    mean_z: float | None
+    min_z: float | None
+    overrides: float | None
+    reference_tax_n: int
+    reference_tax: float | None
+    spent: Omitted[dict[str, float]] = None
+    errors: dict[ErrorKind, int] = {}
+    by_kind: dict[Kind, KindRates] = {}
+    arguments: AllArguments = AllArguments()
+
+    def call_errors(self) -> dict[str, tuple[int, int]]:
+        """Return the missed and the false calls, each as a count and the most that it could be."""
+        due = self.by_kind["call"]
+        replies = [each for kind, each in self.by_kind.items() if kind != "call"]
+        return {
+            "missed_calls": (due.n - due.called, due.n),
+            "false_calls": (sum(each.called for each in replies), sum(each.n for each in replies)),
+        }
+
+
+class _OfModel(Stored):
+    data: str
+    model: str
+
+
+class _OfPair(_OfModel):
+    baseline: str
+
+
+class _OfCell(_OfModel):
+    decoding: str
+
+
+class Cell(CellScores, _OfCell):
+    """One model under one decoding, on one data file."""
+
+    rescued: int | None
+    broken: int | None
+
+
+class Gain(Estimate, _OfPair):
+    gain: str
+    decoding: Omitted[str] = None  # with `against`, the two models' better cells
+    against: Omitted[str] = None
+
+
+class Interaction(_OfPair):
+    metric: str
+    scale: str
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: str
+
+    @property
+    def found(self) -> Estimate | None:
+        return None if self.estimate is None else Estimate.model_validate(dict(self))
+
+
+class Verdict(_OfPair):
+    relation: Relation = "tuned"
+    sentences: list[str]
+
+
+class StrategyContrast(_OfCell):
+    against: str
+    accuracy: Mean | None
+    tax: Mean | None
+
+
+class Scores(Stored):
+    data: list[DataSummary]
+    cells: list[Cell]
+    gains: list[Gain]
+    interaction: list[Interaction]
+    verdicts: list[Verdict]
+    strategies: list[StrategyContrast] = []
+    call_gains: list[Gain] = []  # these two cover the turns where a call is due, if those are some
+    call_interaction: list[Interaction] = []
+
+    def where(self, **labels: str) -> "Scores":
+        """Return the entries that have these labels, such as `data="test"`."""
+        kept = {
+            key: [each for each in entries if labels.items() <= vars(each).items()]
+            for key, entries in self
+            if key in Scores.model_fields and key != "data"
+        }
+        return Scores(data=self.data, **kept)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from feasible_mass.records import Sample
+from feasible_mass.core.records import Sample
 from feasible_mass.scoring.intervals import MIN_COUNT, Estimate, Floats, mean_with_interval
 
 

@@ -1,47 +1,48 @@
 """Each of a model's decodings against one of them, paired over examples."""
 
-from dataclasses import asdict
-
 import numpy as np
 
-from feasible_mass.records import CONSTRAINED, Json, Sample
+from feasible_mass.core.records import CONSTRAINED, Sample
 from feasible_mass.scoring.cells import taxed_samples
-from feasible_mass.scoring.intervals import mean_with_interval, rate_contrast
+from feasible_mass.scoring.intervals import Mean, rate_contrast, unbounded_mean
+from feasible_mass.scoring.results import DataSummary, StrategyContrast
 
 
-def strategy_contrasts(cells: dict[str, list[Sample]], replies_allowed: bool) -> list[Json]:
-    """`cells` are by decoding. The others are set against the constrained one, or the first."""
+def strategy_contrasts(cells: dict[str, list[Sample]], data: DataSummary) -> list[StrategyContrast]:
+    """Set each of one model's decodings against its constrained one, or else its first."""
     against = CONSTRAINED if CONSTRAINED in cells else next(iter(cells))
     return [
-        {"decoding": decoding, "against": against}
-        | {"accuracy": accuracy_gain(cell, cells[against])}
-        | {"tax": tax_change(cell, cells[against], replies_allowed)}
+        StrategyContrast(
+            data=data.name,
+            model=cell[0].output.model,
+            decoding=decoding,
+            against=against,
+            accuracy=accuracy_gain(cell, cells[against]),
+            tax=tax_change(cell, cells[against], data.tool_choice == "auto"),
+        )
         for decoding, cell in cells.items()
         if decoding != against
     ]
 
 
-def accuracy_gain(cell: list[Sample], other: list[Sample]) -> Json | None:
+def accuracy_gain(cell: list[Sample], other: list[Sample]) -> Mean | None:
     if not (pairs := [p for p in zip(cell, other, strict=True) if p[0].example.has_reference]):
         return None
     outcomes = np.array([[each.judgement.accurate for each in pair] for pair in pairs], float)
     found = rate_contrast(outcomes.T, (1, -1), [sample.example.cluster for sample, _ in pairs])
-    return asdict(found) | {"n": len(pairs)}
+    return Mean(**dict(found), n=len(pairs))
 
 
-def tax_change(cell: list[Sample], other: list[Sample], replies_allowed: bool) -> Json | None:
+def tax_change(cell: list[Sample], other: list[Sample], replies_allowed: bool) -> Mean | None:
     """Over the examples that are taxed in both."""
     after, before = (
-        {
-            s.example.id: s.output.tax or 0.0
-            for s in taxed_samples(c, replies_allowed)
-            if s.output.log_z
-        }
+        {s.example.id: s.output.tax for s in taxed_samples(c, replies_allowed)}
         for c in (cell, other)
     )
-    examples = [s.example for s in cell if s.example.id in after and s.example.id in before]
-    if len(examples) < 2:
-        return None
-    changes = np.array([after[example.id] - before[example.id] for example in examples])
-    found = mean_with_interval(changes, [each.cluster for each in examples], -np.inf, np.inf)
-    return asdict(found) | {"n": len(examples)}
+    changes = [
+        (new - old, example.cluster)
+        for example in (sample.example for sample in cell)
+        if (new := after.get(example.id)) is not None
+        and (old := before.get(example.id)) is not None
+    ]
+    return unbounded_mean([each[0] for each in changes], [each[1] for each in changes], flip_size=1)

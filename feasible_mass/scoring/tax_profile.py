@@ -9,10 +9,10 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from feasible_mass.core.records import FREE, Output
 from feasible_mass.formats.outline import Part, outline
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.token_text import shared_length
-from feasible_mass.records import FREE, Output
 
 PARTS: tuple[Part, ...] = get_args(Part)
 TAX_BOUNDS = (0.01, 0.1, 0.3, 1, 3, 10, 30)  # between the classes of `spread`, in nats

@@ -1,67 +1,54 @@
 """A 2×2 in plain sentences: what to run, whether the gains add up, and what distorts that."""
 
-from typing import Literal
-
-from feasible_mass.records import CallRules, Json
-from feasible_mass.scoring.cells import call_errors
-from feasible_mass.scoring.intervals import MIN_CLUSTERS, MIN_COUNT
-
-# What a model is to its baseline: the same base tuned, the same weights in other bits, or neither.
-Relation = Literal["tuned", "precision", "other"]
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.scoring.intervals import MIN_CLUSTERS, MIN_COUNT, Estimate
+from feasible_mass.scoring.results import Cell, DataSummary, Gain, Interaction, Relation, Scores
 
 CUT_SHARE = 0.1  # of a cell's outputs; from here on the token limit shapes the result
 
 
-def points(contrast: Json) -> str:
-    estimate, low, high = (100 * contrast[key] for key in ("estimate", "low", "high"))
-    return f"{estimate:+.1f} points [{low:+.1f}, {high:+.1f}]"
+def _in_points(found: Estimate | None) -> str:
+    assert found  # only log-odds can lack an estimate
+    return f"{100 * found.estimate:+.1f} points [{100 * found.low:+.1f}, {100 * found.high:+.1f}]"
 
 
-def calls_right(cell: Json) -> str:
-    return "{right} of {n}".format_map(cell["by_kind"]["call"])
+def calls_right(cell: Cell) -> str:
+    return f"{cell.by_kind['call'].right} of {cell.by_kind['call'].n}"
 
 
-def calls_sentence(cell: Json) -> str:
-    (missed, due), (false, replies) = call_errors(cell).values()
+def calls_sentence(cell: Cell) -> str:
+    (missed, due), (false, replies) = cell.call_errors().values()
     parts = [f"{calls_right(cell)} calls right", f"{missed} missed calls"] * bool(due)
     parts += [f"{false} false calls in the {replies} turns where none is due"] * bool(replies)
     return f"{_name(cell)}: {', '.join(parts)}."
 
 
-def verdict(
-    cells: list[Json],
-    gains: list[Json],
-    call_gains: list[Json],
-    interactions: list[Json],
-    rules: CallRules,
-    clusters: int,
-    relation: Relation,
-) -> list[str]:
-    """`cells` are the baseline's, free and constrained, then the other model's. `call_gains` are
-    on the turns where a call is due, if those are only some. The advice then follows them."""
-    deciding = {gain["gain"]: gain for gain in call_gains or gains}
-    on_scale = {(each["metric"], each["scale"]): each for each in interactions}
-    base, model = cells[0]["model"], cells[2]["model"]
+def verdict(cells: list[Cell], pair: Scores, data: DataSummary, relation: Relation) -> list[str]:
+    """`cells` are the baseline's, free and constrained, then the other model's, and `pair` holds
+    their contrasts. The advice follows the turns where a call is due."""
+    deciding, rules = {gain.gain: gain for gain in pair.call_gains or pair.gains}, data.rules
+    in_points = {each.metric: each for each in pair.interaction if each.scale == "difference"}
+    base, model = cells[0].model, cells[2].model
     if relation == "other":
         finding, advice = _ranking(base, model, deciding["better_cells"])
     else:
         finding, advice = _advice(base, model, deciding, relation == "precision")
-    (_, due), (_, replies) = call_errors(cells[0]).values()
+    (_, due), (_, replies) = cells[0].call_errors().values()
     if replies and not due:
         advice = "No call is due here, so a model that never calls would win. Do not choose by it."
-    elif call_gains:
+    elif pair.call_gains:
         finding = f"Where a call is due: {finding[0].lower()}{finding[1:]}"
         key = "better_cells" if relation == "other" else "both_over_grammar"
-        overall = next(gain for gain in gains if gain["gain"] == key)
+        overall = next(gain for gain in pair.gains if gain.gain == key)
         advice = _false_call_caveat(advice, cells, deciding[key], overall)
     sentences = [finding, advice]
     if rules.tool_choice == "auto" and due + replies:
         sentences.append(" ".join(map(calls_sentence, cells[1::2])))
     if relation != "other":
-        sentences.append(_additivity(on_scale["accuracy", "difference"]))
-        sentences += _floors(cells, on_scale["lenient_accuracy", "difference"])
+        sentences.append(_additivity(in_points["accuracy"]))
+        sentences += _floors(cells, in_points["lenient_accuracy"])
     sentences += _cut_outputs(cells, rules, relation)
-    if clusters < MIN_CLUSTERS:
+    if data.clusters < MIN_CLUSTERS:
         sentences.append(
             f"With under {MIN_CLUSTERS} tools the intervals are not clustered, and speak for "
             "these tools only."
@@ -69,77 +56,80 @@ def verdict(
     return sentences
 
 
-def _ranking(first: str, second: str, better: Json) -> list[str]:
+def _ranking(first: str, second: str, better: Gain) -> list[str]:
     """For two models of which neither is the other one tuned. Each has its better decoding."""
-    one, other = f"{second} {better['decoding']}", f"{first} {better['against']}"
-    finding = f"At their best, {one} {_compared(better)} {other}, {points(better)}."
-    if better["low"] <= 0 <= better["high"]:
+    one, other = f"{second} {better.decoding}", f"{first} {better.against}"
+    finding = f"At their best, {one} {_compared(better)} {other}, {_in_points(better)}."
+    if better.low <= 0 <= better.high:
         return [finding, f"These examples do not tell {second} from {first}. Evaluate on more."]
-    return [finding, f"Of the two, use {second if better['low'] > 0 else first}."]
+    return [finding, f"Of the two, use {second if better.low > 0 else first}."]
 
 
-def _false_call_caveat(advice: str, cells: list[Json], on_calls: Json, overall: Json) -> str:
+def _false_call_caveat(advice: str, cells: list[Cell], on_calls: Gain, overall: Gain) -> str:
     """Right calls must not hide what the model that leads in them does where none is due."""
-    if on_calls["low"] <= 0 <= on_calls["high"]:
+    if on_calls.low <= 0 <= on_calls.high:
         return advice
-    sign = 1 if on_calls["low"] > 0 else -1
+    sign = 1 if on_calls.low > 0 else -1
     other, leader = (cells[1], cells[3])[::sign]
-    if sign * overall["estimate"] < 0 and other["by_kind"]["call"]["right"]:
+    if sign * overall.estimate < 0 and other.by_kind["call"].right:
         return (
-            f"{leader['model']} gets more calls right than {other['model']}, but is worse over "
+            f"{leader.model} gets more calls right than {other.model}, but is worse over "
             "all turns. Read its replies and false calls before you ship either."
         )
-    if leader["false_calls_interval"][0] > other["false_calls_interval"][1]:
-        return f"{advice} But {leader['model']} makes more false calls: read them first."
+    more, fewer = leader.rate("false_calls"), other.rate("false_calls")
+    if more and fewer and more.low > fewer.high:
+        return f"{advice} But {leader.model} makes more false calls: read them first."
     return advice
 
 
-def _advice(base: str, tuned: str, gains: Json, is_one_base: bool) -> list[str]:
+def _advice(base: str, tuned: str, gains: dict[str, Gain], is_one_base: bool) -> list[str]:
     over_grammar, over_tuning = gains["both_over_grammar"], gains["both_over_tuning"]
     finding = (
         f"With the grammar, {tuned} {_compared(over_grammar)} {base} with the grammar, "
-        f"{points(over_grammar)}, and {_compared(over_tuning)} {tuned} without it, "
-        f"{points(over_tuning)}."
+        f"{_in_points(over_grammar)}, and {_compared(over_tuning)} {tuned} without it, "
+        f"{_in_points(over_tuning)}."
     )
     if is_one_base:
         advice = 'Neither is tuned: here "tuning" stands for the change of precision.'
-    elif over_grammar["high"] < 0:
+    elif over_grammar.high < 0:
         advice = f"Tuning hurt: keep {base}, and check the training data against this file."
-    elif over_tuning["high"] < 0:
+    elif over_tuning.high < 0:
         advice = "The grammar hurt: read the outputs that it broke before you serve with it."
-    elif gains["both"]["high"] < 0:
-        advice = f"Keep {base} without the grammar: against it, both give {points(gains['both'])}."
-    elif over_grammar["low"] <= 0:
+    elif gains["both"].high < 0:
+        advice = (
+            f"Keep {base} without the grammar: against it, both give {_in_points(gains['both'])}."
+        )
+    elif over_grammar.low <= 0:
         advice = (
             f"This does not show that {tuned} adds anything to the grammar. Train longer, or "
             "evaluate on more examples, before you ship the adapter."
         )
-    elif over_tuning["low"] <= 0:
+    elif over_tuning.low <= 0:
         advice = f"Use {tuned}. Keep the grammar for valid output, not for accuracy."
     else:
         advice = f"Use {tuned} with the grammar: together they beat each alone."
     return [finding, advice]
 
 
-def _compared(gain: Json) -> str:
-    if gain["low"] > 0:
+def _compared(gain: Gain) -> str:
+    if gain.low > 0:
         return "beats"
-    return "loses to" if gain["high"] < 0 else "cannot be told from"
+    return "loses to" if gain.high < 0 else "cannot be told from"
 
 
-def _additivity(interaction: Json) -> str:
+def _additivity(interaction: Interaction) -> str:
     meaning = {
         "super-additive": "together they give more than the sum of their separate gains",
         "sub-additive": "together they give less than the sum of their separate gains",
         "inconclusive": "these examples do not tell the joint gain from the sum of the two",
-    }[interaction["verdict"]]
-    return f"The interaction is {interaction['verdict']}, {points(interaction)}: {meaning}."
+    }[interaction.verdict]
+    return f"The interaction is {interaction.verdict}, {_in_points(interaction.found)}: {meaning}."
 
 
-def _floors(cells: list[Json], lenient: Json) -> list[str]:
-    if (n := cells[0]["n_referenced"]) < 2 * MIN_COUNT:
+def _floors(cells: list[Cell], lenient: Interaction) -> list[str]:
+    if (n := cells[0].n_referenced) < 2 * MIN_COUNT:
         return [f"With n = {n}, every cell is near the floor or the ceiling. Use more examples."]
-    right = [(cell, round(cell["accuracy"] * n)) for cell in cells]
+    right = [(cell, round((cell.accuracy or 0) * n)) for cell in cells]
     floor = [f"{_name(c)} ({k} of {n} right)" for c, k in right if k < MIN_COUNT]
     ceiling = [f"{_name(c)} ({k} of {n} right)" for c, k in right if n - k < MIN_COUNT]
     sentences = []
@@ -147,7 +137,7 @@ def _floors(cells: list[Json], lenient: Json) -> list[str]:
         sentences.append(
             f"On the floor: {', '.join(floor)}. A cell there cannot show how far off it is, so "
             "the floor may be what drives the interaction, and log-odds are not estimable. "
-            f"On lenient accuracy the interaction is {points(lenient)}."
+            f"On lenient accuracy the interaction is {_in_points(lenient.found)}."
         )
     if ceiling:
         sentences.append(
@@ -157,8 +147,8 @@ def _floors(cells: list[Json], lenient: Json) -> list[str]:
     return sentences
 
 
-def _cut_outputs(cells: list[Json], rules: CallRules, relation: Relation) -> list[str]:
-    cut = [f"{_name(cell)} ({cell['cut']:.0%})" for cell in cells if cell["cut"] >= CUT_SHARE]
+def _cut_outputs(cells: list[Cell], rules: CallRules, relation: Relation) -> list[str]:
+    cut = [f"{_name(cell)} ({cell.cut:.0%})" for cell in cells if cell.cut >= CUT_SHARE]
     if not cut:
         return []
     remedy = "Read them: if they are long calls and not rambling, raise --max_new_tokens."
@@ -173,5 +163,5 @@ def _cut_outputs(cells: list[Json], rules: CallRules, relation: Relation) -> lis
     ]
 
 
-def _name(cell: Json) -> str:
-    return f"{cell['model']} {cell['decoding']}"
+def _name(cell: Cell) -> str:
+    return f"{cell.model} {cell.decoding}"

@@ -4,53 +4,64 @@ from dataclasses import replace
 
 import numpy as np
 
-from feasible_mass.decode.cells import Task
-from feasible_mass.decode.runner import Runner
-from feasible_mass.errors import InputError
-from feasible_mass.records import CONSTRAINED, CallRules, Json, Sample
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import CONSTRAINED, Sample
+from feasible_mass.core.stored import Stored
+from feasible_mass.evaluate.runner import Runner
+from feasible_mass.evaluate.task import Task
 from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot, Series
-from feasible_mass.report.table import Table, number_text, rate_text
+from feasible_mass.report.table import Entry, Table, quantity, rate
 from feasible_mass.scoring.cells import summarise_cell
-from feasible_mass.study.answer import Answer
-from feasible_mass.study.lab import Lab
+from feasible_mass.scoring.results import CellScores
+from feasible_mass.study.experiment import Experiment
 from feasible_mass.study.odd_delimiters import Dosed, restored
-from feasible_mass.study.threshold import threshold_table, threshold_test
+from feasible_mass.study.result import ExperimentResult
+from feasible_mass.study.threshold import ThresholdTest, threshold_table, threshold_test
 
 DOSES = np.linspace(0, 1, 9)
 _ARMS = {"unannounced": False, "announced": True}
 
 
-def run(lab: Lab) -> Answer:
-    if other := next((each for each in lab.data.examples if len(each.calls) != 1), None):
+class Arm(Stored):
+    cells: list[CellScores]
+    test: ThresholdTest
+
+
+class DoseFindings(Stored):
+    doses: list[float]
+    arms: dict[str, Arm]
+
+
+def run(experiment: Experiment) -> ExperimentResult:
+    if other := next((each for each in experiment.data.examples if len(each.calls) != 1), None):
         raise InputError(f"{other.source}: its reference is not one call. Use single calls only.")
-    (name,), runner = lab.sources, lab.runner()
-    tasks = [replace(task, rules=CallRules("required", False)) for task in lab.tasks(runner)[name]]
-    lengths = np.array([len(task.job.reference) for task in tasks])
-    arms: Json = {}
+    (name,), runner = experiment.sources, experiment.runner()
+    tasks = [replace(task, rules=CallRules()) for task in experiment.tasks(runner)[name]]
+    lengths = np.array([len(task.job.reference_ids) for task in tasks])
+    arms = {}
     for arm, announced in _ARMS.items():
-        by_dose = _samples(lab, runner, name, tasks, announced)
+        by_dose = _samples(experiment, runner, name, tasks, announced)
         outcomes = np.array([[s.judgement.accurate for s in cell] for cell in by_dose], float).T
         clusters = [task.example.cluster for task in tasks]
-        arms[arm] = {
-            "cells": [summarise_cell(cell, replies_allowed=False) for cell in by_dose],
-            "test": threshold_test(DOSES, outcomes, lengths > np.median(lengths), clusters),
-        }
-
+        cells = [summarise_cell(cell, replies_allowed=False) for cell in by_dose]
+        test = threshold_test(DOSES, outcomes, lengths > np.median(lengths), clusters)
+        arms[arm] = Arm(cells=cells, test=test)
     labels = [f"{100 * dose:.0f}" for dose in DOSES]
     rows = [
-        [label, *(text for arm in arms.values() for text in _figures(arm["cells"][at]))]
+        [label, *(text for arm in arms.values() for text in _figures(arm.cells[at]))]
         for at, label in enumerate(labels)
     ]
     header = [title for arm in arms for title in (f"{arm.capitalize()}: accurate %", "tax", "Z")]
-    rates = [accuracy_series(arm, n, each["cells"]) for n, (arm, each) in enumerate(arms.items())]
-    taxes = [Series(a, n, [c["tax"] for c in e["cells"]]) for n, (a, e) in enumerate(arms.items())]
+    rates = [accuracy_series(arm, n, each.cells) for n, (arm, each) in enumerate(arms.items())]
+    taxes = [Series(a, n, [c.tax or 0 for c in e.cells]) for n, (a, e) in enumerate(arms.items())]
     across = "Delimiters swapped, %"
-    return Answer(
-        {"doses": DOSES.tolist(), "arms": arms},
+    return ExperimentResult(
+        DoseFindings(doses=DOSES.tolist(), arms=arms),
         [
             Table(["Swapped %", *header], rows),
-            threshold_table({arm: each["test"] for arm, each in arms.items()}),
+            threshold_table({arm: each.test for arm, each in arms.items()}),
         ],
         {
             "dose": Plot("Accuracy by dose", rates, across, "Accuracy, %").lines_over(labels),
@@ -60,12 +71,12 @@ def run(lab: Lab) -> Answer:
 
 
 def _samples(
-    lab: Lab, runner: Runner, name: str, tasks: list[Task], announced: bool
+    experiment: Experiment, runner: Runner, name: str, tasks: list[Task], announced: bool
 ) -> list[list[Sample]]:
     """All doses go in one batch, where an example's prompt is computed once."""
     by_dose = [[_dosed(task, dose, announced) for task in tasks] for dose in DOSES]
     runner.check_fit(name, every := [task for own in by_dose for task in own])
-    decoded = runner.decoded(name, every, lab.progress, "announced" * announced)
+    decoded = runner.decoded(name, every, experiment.stored, "announced" * announced)
 
     def sample(task: Task) -> Sample:
         output = task.output(name, CONSTRAINED, decoded[task.key])
@@ -83,5 +94,5 @@ def _dosed(task: Task, dose: float, announced: bool) -> Task:
     return replace(task, example=example, grammar=dosed.grammar(), only=CONSTRAINED)
 
 
-def _figures(cell: Json) -> list[str]:
-    return [rate_text(cell, "accuracy"), number_text(cell["tax"]), number_text(cell["mean_z"])]
+def _figures(cell: CellScores) -> list[Entry]:
+    return [rate(cell, "accuracy"), quantity(cell.tax), quantity(cell.mean_z)]

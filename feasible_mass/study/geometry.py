@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from feasible_mass.decode.runner import check_one_vocabulary
-from feasible_mass.errors import InputError
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.stored import Stored
 from feasible_mass.mass.geometry import fisher_rao, masked, path_length
-from feasible_mass.report.table import Table, estimate_text
-from feasible_mass.study.answer import Answer
-from feasible_mass.study.lab import Lab, Reader, mean_of
+from feasible_mass.models.call_formats import check_one_vocabulary
+from feasible_mass.report.table import Rows, Table, estimate
+from feasible_mass.scoring.intervals import Mean, unbounded_mean
+from feasible_mass.scoring.results import ModelRecord
+from feasible_mass.study.experiment import Experiment, TeacherForcer
+from feasible_mass.study.result import ExperimentResult
 from feasible_mass.study.simplex import Move, simplex_figure
 
 _DRAWN = 12  # steps, each of another example
@@ -48,16 +51,23 @@ class Steps:
         return Move(classes(self.free[at]), classes(self.constrained[at]))
 
 
-def run(lab: Lab) -> Answer:
-    runner = lab.runner()
+class GeometryFindings(Stored):
+    models: list[ModelRecord]
+    distances: dict[str, Mean | None]
+
+
+def run(experiment: Experiment) -> ExperimentResult:
+    runner = experiment.runner()
     check_one_vocabulary(runner.formats, "a distance needs the same tokens")
     pairs = [
-        pair for pair in zip(*lab.tasks(runner).values(), strict=True) if pair[0].job.reference
+        pair
+        for pair in zip(*experiment.tasks(runner).values(), strict=True)
+        if pair[0].job.reference_ids
     ]
-    readers = [Reader.of(runner, name) for name in lab.sources]
+    readers = [TeacherForcer.of(runner, name) for name in experiment.sources]
     measured, clusters, moves = [], [], list[tuple[Move, Move]]()
     for pair in tqdm(pairs, "geometry"):
-        task, reference = pair[0], pair[0].job.reference
+        task, reference = pair[0], pair[0].job.reference_ids
         views = [v for r, own in zip(readers, pair, strict=True) if (v := r.along(own, reference))]
         if not views:
             continue
@@ -71,17 +81,16 @@ def run(lab: Lab) -> Answer:
     if len(measured) < 2:
         raise InputError(f"the grammar accepts {len(measured)} references. Use more examples.")
 
-    means = {key: mean_of([each[key] for each in measured], clusters) for key in _LABELS}
-    rows = [[label, estimate_text(means[key], form=".1f")] for key, label in _LABELS.items()]
+    means = {key: unbounded_mean([each[key] for each in measured], clusters) for key in _LABELS}
+    rows: Rows = [[label, estimate(means[key], form=".1f")] for key, label in _LABELS.items()]
     note = (
         f"Sums over the steps of a reference, for the {len(measured)} that the grammar accepts. "
         "One step can add at most π. A path leads from each step's distribution to the next."
     )
-    models = runner.provenance()["models"]
-    return Answer(
-        {"models": models, "distances": means},
+    return ExperimentResult(
+        GeometryFindings(models=runner.model_records(), distances=means),
         [Table(["Fisher-Rao", "Distance"], rows), note],
-        {"simplex": simplex_figure(moves, list(lab.sources))},
+        {"simplex": simplex_figure(moves, list(experiment.sources))},
     )
 
 

@@ -5,22 +5,25 @@ The text stays the same, so each later step pairs with the same step of the undi
 
 import random
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from feasible_mass.decode.cells import Task
-from feasible_mass.errors import InputError
-from feasible_mass.mass.reference import log_mass
-from feasible_mass.records import CONSTRAINED, Json
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import CONSTRAINED
+from feasible_mass.core.stored import Stored
+from feasible_mass.evaluate.task import Task
+from feasible_mass.mass.log_z import log_mass
+from feasible_mass.report.figures import estimate_series
 from feasible_mass.report.plot import Plot
-from feasible_mass.report.table import Table, estimate_text
-from feasible_mass.scoring.intervals import mean_with_interval
-from feasible_mass.study.answer import Answer, estimate_series
-from feasible_mass.study.lab import Lab, Reader, mean_of
+from feasible_mass.report.table import Rows, Table, estimate
+from feasible_mass.scoring.intervals import Estimate, Mean, mean_with_interval, unbounded_mean
+from feasible_mass.study.experiment import Experiment, TeacherForcer
+from feasible_mass.study.result import ExperimentResult
 
 LAGS = 8  # steps that must follow the impulse, and that are shown one by one
 
@@ -33,42 +36,53 @@ class Response:
     changes_the_output: bool
 
 
-def run(lab: Lab) -> Answer:
-    found = {name: _summary(name, _responses(lab, name)) for name in lab.sources}
-    totals = [
+class Responses(Stored):
+    """The means over one model's impulses."""
+
+    surprise: Mean | None
+    by_lag: list[Mean | None]
+    early: Mean | None
+    late: Mean | None
+    changed: Estimate
+
+
+class ImpulseFindings(Stored):
+    responses: dict[str, Responses]
+
+
+def run(experiment: Experiment) -> ExperimentResult:
+    responses = {name: _responses(experiment, name) for name in experiment.sources}
+    found = {name: _summary(name, own) for name, own in responses.items()}
+    totals: Rows = [
         [
-            *(name, str(each["surprise"]["n"]), estimate_text(each["surprise"], form=".1f")),
-            *(estimate_text(each[key]) for key in ("early", "late")),
-            estimate_text(each["changed"], 100, ".0f"),
+            *(name, len(responses[name]), estimate(each.surprise, form=".1f")),
+            *(estimate(each.early), estimate(each.late), estimate(each.changed, 100, ".0f")),
         ]
         for name, each in found.items()
     ]
-    by_lag = [
-        [
-            str(lag + 1),
-            *(estimate_text(each["by_lag"][lag], form="+.3f") for each in found.values()),
-        ]
+    by_lag: Rows = [
+        [lag + 1, *(estimate(each.by_lag[lag], form="+.3f") for each in found.values())]
         for lag in range(LAGS)
     ]
-    series = [estimate_series(name, n, f["by_lag"]) for n, (name, f) in enumerate(found.items())]
+    series = [estimate_series(name, n, f.by_lag) for n, (name, f) in enumerate(found.items())]
     plot = Plot("The extra tax after an impulse", series, "Steps later", "Extra tax, nats")
     header = ["Model", "n", "Surprise", f"Extra tax, steps 1 to {LAGS}", "later", "Changed %"]
     note = (
         f"n counts the outputs that end, and go on for {LAGS} steps after a token that can be "
         "split. Changed: at some later step, the grammar's greedy choice is another."
     )
-    return Answer(
-        {"responses": found},
+    return ExperimentResult(
+        ImpulseFindings(responses=found),
         [Table(header, totals), note, Table(["Steps later", *found], by_lag)],
         {"impulse": plot.lines_over([str(lag + 1) for lag in range(LAGS)])},
     )
 
 
-def _responses(lab: Lab, name: str) -> list[Response]:
-    runner = lab.runner(name)
-    tasks = [replace(task, only=CONSTRAINED) for task in lab.tasks(runner)[name]]
-    decoded = runner.decoded(name, tasks, lab.progress)
-    reader, vocabulary = Reader.of(runner, name), runner.formats[name].tokenizer.get_vocab()
+def _responses(experiment: Experiment, name: str) -> list[Response]:
+    runner = experiment.runner(name)
+    tasks = [replace(task, only=CONSTRAINED) for task in experiment.tasks(runner)[name]]
+    decoded = runner.decoded(name, tasks, experiment.stored)
+    reader, vocabulary = TeacherForcer.of(runner, name), runner.formats[name].tokenizer.get_vocab()
     traces = ((task, decoded[task.key].constrained) for task in tqdm(tasks, f"{name} impulse"))
     found = (
         response(reader, task, trace.token_ids, vocabulary)
@@ -79,7 +93,7 @@ def _responses(lab: Lab, name: str) -> list[Response]:
 
 
 def response(
-    reader: Reader, task: Task, output: Sequence[int], vocabulary: dict[str, int]
+    reader: TeacherForcer, task: Task, output: Sequence[int], vocabulary: dict[str, int]
 ) -> Response | None:
     call_format = task.call_format
     splits = [
@@ -113,7 +127,7 @@ def _log_p(logits: Tensor, tokens: Sequence[int]) -> float:
     return sum(float(logits[at].log_softmax(-1)[token]) for at, token in enumerate(tokens))
 
 
-def _summary(name: str, responses: list[Response]) -> Json:
+def _summary(name: str, responses: list[Response]) -> Responses:
     if (n := len(responses)) < 2:
         raise InputError(
             f"only {n} outputs of {name} end, and are long enough for an impulse. Use more "
@@ -121,10 +135,11 @@ def _summary(name: str, responses: list[Response]) -> Json:
         )
     clusters = [each.cluster for each in responses]
     changed = np.array([each.changes_the_output for each in responses], float)
-    return {
-        "surprise": mean_of([each.surprise for each in responses], clusters),
-        "by_lag": [mean_of([r.extra_tax[lag] for r in responses], clusters) for lag in range(LAGS)],
-        "early": mean_of([sum(each.extra_tax[:LAGS]) for each in responses], clusters),
-        "late": mean_of([sum(each.extra_tax[LAGS:]) for each in responses], clusters),
-        "changed": asdict(mean_with_interval(changed, clusters, 0, 1)),
-    }
+    mean = partial(unbounded_mean, clusters=clusters)
+    return Responses(
+        surprise=mean([each.surprise for each in responses]),
+        by_lag=[mean([each.extra_tax[lag] for each in responses]) for lag in range(LAGS)],
+        early=mean([sum(each.extra_tax[:LAGS]) for each in responses]),
+        late=mean([sum(each.extra_tax[LAGS:]) for each in responses]),
+        changed=mean_with_interval(changed, clusters, 0, 1),
+    )

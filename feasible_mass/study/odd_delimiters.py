@@ -4,12 +4,12 @@ import random
 import re
 from dataclasses import dataclass
 
-from feasible_mass import strict_json
-from feasible_mass.errors import InputError
-from feasible_mass.formats.grammar import either, json_value, literal, sequence
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Example, Schema
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.records import Example, Json
-from feasible_mass.schemas.simple import simplified
+from feasible_mass.grammar.tags import Grammar, json_value, literal, one_of, sequence
+from feasible_mass.schema.simple import simplified
 
 _ODD = {":": " ~", ",": " |"}
 _STRING_OR_ODD = re.compile(r'"(?:\\.|[^"\\])*"| ~| \|')
@@ -23,9 +23,9 @@ class Dosed:
     syntax: Syntax
     dose: float
 
-    def grammar(self) -> Json:
+    def grammar(self) -> Grammar:
         """Of exactly one call."""
-        return either(*map(self._call, self.example.schemas))
+        return one_of(*map(self._call, self.example.schemas))
 
     def announcement(self) -> str:
         """Each tool's call as the grammar wants it, less its values."""
@@ -36,11 +36,11 @@ class Dosed:
             calls.append(self._head(name) + "".join(fields) + "}" + self.syntax.tail)
         return "\n".join(["Punctuate the call exactly like this:", *calls])
 
-    def _call(self, name: str) -> Json:
+    def _call(self, name: str) -> Grammar:
         schema = self._schema(name)
         keys, required = list(schema.get("properties", {})), schema.get("required", [])
 
-        def field(key: str, is_first: bool) -> Json:
+        def field(key: str, is_first: bool) -> Grammar:
             value = schema["properties"][key] | {k: schema[k] for k in schema if k == "$defs"}
             whole = sequence(literal(self._lead(name, key, is_first)), json_value(value))
             return whole if is_first or key in required else {"type": "optional", "content": whole}
@@ -51,9 +51,9 @@ class Dosed:
             sequence(field(keys[at], True), *(field(key, False) for key in keys[at + 1 :]), end)
             for at in range(last_first + 1)
         ]
-        return sequence(literal(self._head(name)), either(*bodies, *[end] * (not required)))
+        return sequence(literal(self._head(name)), one_of(*bodies, *[end] * (not required)))
 
-    def _schema(self, name: str) -> Json:
+    def _schema(self, name: str) -> Schema:
         schema = simplified(self.example.schemas[name]).schema or {}
         if schema.get("type") != "object":
             raise InputError(

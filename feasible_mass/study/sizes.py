@@ -1,42 +1,62 @@
 """Do smaller models have lower Z? Two sizes, before and after tuning, each with its own prompt."""
 
-from feasible_mass.decode.comparison import Comparison
-from feasible_mass.records import CONSTRAINED, Json, Sample
+from feasible_mass.core.records import CONSTRAINED, Sample
+from feasible_mass.core.stored import Stored
 from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot
-from feasible_mass.report.table import Table, estimate_text, number_text, points_text, rate_text
+from feasible_mass.report.table import Rows, Table, estimate, points, quantity, rate
 from feasible_mass.scoring.cells import summarise_cell
+from feasible_mass.scoring.intervals import Mean, unbounded_mean
+from feasible_mass.scoring.results import CellScores
 from feasible_mass.scoring.strategies import accuracy_gain, tax_change
-from feasible_mass.study.answer import Answer
-from feasible_mass.study.lab import Lab, mean_of
+from feasible_mass.study.experiment import Experiment
+from feasible_mass.study.result import ExperimentResult
 
 _MASS = {"tax": "Tax", "mean_z": "Mean Z", "min_z": "Min Z", "reference_tax": "Reference tax"}
 
 
-def run(lab: Lab) -> Answer:
-    small, small_tuned, large, large_tuned = lab.sources
-    replies = lab.data.rules.tool_choice == "auto"
-    samples = {name: _cell(lab, name, CONSTRAINED) for name in lab.sources}
+class SizeContrast(Stored):
+    model: str
+    against: str
+    accuracy: Mean | None
+    tax: Mean | None
+    reference_tax: Mean | None
+
+
+class SizeFindings(Stored):
+    cells: dict[str, CellScores]
+    contrasts: list[SizeContrast]
+
+
+def run(experiment: Experiment) -> ExperimentResult:
+    small, small_tuned, large, large_tuned = experiment.sources
+    replies = experiment.data.rules.tool_choice == "auto"
+    samples = {name: _cell(experiment, name, CONSTRAINED) for name in experiment.sources}
     drafted = f"{small}, dccd"
-    samples[drafted] = _cell(lab, small, "dccd")
+    samples[drafted] = _cell(experiment, small, "dccd")
     cells = {name: summarise_cell(each, replies) for name, each in samples.items()}
     pairs = [(small, large), (small_tuned, large_tuned), (small_tuned, large), (drafted, large)]
-    contrasts: list[Json] = [
-        {"model": one, "against": other}
-        | {"accuracy": accuracy_gain(samples[one], samples[other])}
-        | {"tax": tax_change(samples[one], samples[other], replies)}
-        | {"reference_tax": _reference_change(samples[one], samples[other])}
+    contrasts = [
+        SizeContrast(
+            model=one,
+            against=other,
+            accuracy=accuracy_gain(samples[one], samples[other]),
+            tax=tax_change(samples[one], samples[other], replies),
+            reference_tax=_reference_change(samples[one], samples[other]),
+        )
         for one, other in pairs
     ]
-
-    cell_rows = [
-        [name, rate_text(cell, "accuracy"), *(number_text(cell[key]) for key in _MASS)]
+    cell_rows: Rows = [
+        [name, rate(cell, "accuracy"), *(quantity(getattr(cell, key)) for key in _MASS)]
         for name, cell in cells.items()
     ]
-    contrast_rows = [
+    contrast_rows: Rows = [
         [
-            *(each["model"], each["against"], points_text(each["accuracy"])),
-            *(estimate_text(each[key]) for key in ("tax", "reference_tax")),
+            each.model,
+            each.against,
+            points(each.accuracy),
+            estimate(each.tax),
+            estimate(each.reference_tax),
         ]
         for each in contrasts
     ]
@@ -46,8 +66,8 @@ def run(lab: Lab) -> Answer:
         for style, (side, names) in enumerate(sides.items())
     ]
     plot = Plot("Constrained accuracy by size", series, "Model", "Accuracy, %")
-    return Answer(
-        {"cells": cells, "contrasts": contrasts},
+    return ExperimentResult(
+        SizeFindings(cells=cells, contrasts=contrasts),
         [
             Table(["Constrained", "Accurate %", *_MASS.values()], cell_rows),
             Table(["This", "less that", "Accuracy", "Tax", "Reference tax"], contrast_rows, 2),
@@ -56,16 +76,16 @@ def run(lab: Lab) -> Answer:
     )
 
 
-def _cell(lab: Lab, name: str, decoding: str) -> list[Sample]:
-    plan = lab.plan(decodings=[] if decoding == CONSTRAINED else [decoding])
-    (scored,) = Comparison(lab.runner(name), [lab.data], plan).run(lab.progress)
+def _cell(experiment: Experiment, name: str, decoding: str) -> list[Sample]:
+    decodings = [] if decoding == CONSTRAINED else [decoding]
+    scored = experiment.compare(experiment.runner(name), decodings=decodings)
     return [sample for sample in scored.samples if sample.output.decoding == decoding]
 
 
-def _reference_change(cell: list[Sample], other: list[Sample]) -> Json | None:
+def _reference_change(cell: list[Sample], other: list[Sample]) -> Mean | None:
     changes = [
         (sum(second) - sum(first), a.example.cluster)
         for a, b in zip(cell, other, strict=True)
         if (first := a.output.reference_log_z) and (second := b.output.reference_log_z)
     ]
-    return mean_of([change for change, _ in changes], [cluster for _, cluster in changes])
+    return unbounded_mean([change for change, _ in changes], [cluster for _, cluster in changes])

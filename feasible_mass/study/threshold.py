@@ -1,25 +1,32 @@
 """The test for a threshold: a change point must beat a smooth curve, and sharpen with length."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from feasible_mass.records import Json
-from feasible_mass.report.table import Table, estimate_text, number_text
-from feasible_mass.scoring.intervals import Floats, mean_with_interval
+from feasible_mass.core.stored import Stored
+from feasible_mass.report.table import Table, estimate, quantity
+from feasible_mass.scoring.intervals import Estimate, Floats, mean_with_interval
 
 _FOLDS, _RESAMPLES = 5, 1000
 _SMOOTH_DEGREE = 4  # five parameters, as two lines and the place where they part have
 _ROUNDING = 1e-9
 
 
+class ThresholdTest(Stored):
+    change_point: float | None
+    gain: Estimate | None
+    sharpening: Estimate | None
+    holds_at_first: bool
+    threshold: bool
+
+
 def threshold_test(
     doses: Floats, outcomes: Floats, is_long: NDArray[np.bool_], clusters: Sequence[str]
-) -> Json:
+) -> ThresholdTest:
     """`outcomes` are `(examples, doses)`, from 0 to 1, and should fall as the dose rises.
 
     The doses are evenly spaced.
@@ -30,30 +37,34 @@ def threshold_test(
     sharpening = _sharpening(doses, outcomes, is_long, groups)
     # A fall that the first dose already brings is not resolved, and its width is the grid's.
     holds_at_first = bool(gain and _quarters(doses, long.mean(0))[0] > doses[1])
-    passes = all(each and each["low"] > _ROUNDING for each in (gain, sharpening))
-    return {
-        "change_point": _two_lines(doses, long.mean(0))[1] if gain else None,
-        "gain": gain,
-        "sharpening": sharpening,
-        "holds_at_first": holds_at_first,
-        "threshold": holds_at_first and passes,
-    }
+    passes = all(each and each.low > _ROUNDING for each in (gain, sharpening))
+    return ThresholdTest(
+        change_point=_two_lines(doses, long.mean(0))[1] if gain else None,
+        gain=gain,
+        sharpening=sharpening,
+        holds_at_first=holds_at_first,
+        threshold=holds_at_first and passes,
+    )
 
 
-def threshold_table(tests: dict[str, Json]) -> Table:
+def threshold_table(tests: dict[str, ThresholdTest]) -> Table:
     rows = [
         [
-            *(name, number_text(test["change_point"]), estimate_text(test["gain"], 1000, "+.1f")),
-            estimate_text(test["sharpening"]),
-            *("yes" if test[key] else "no" for key in ("holds_at_first", "threshold")),
+            *(
+                name,
+                quantity(t.change_point),
+                estimate(t.gain, 1000, "+.1f"),
+                estimate(t.sharpening),
+            ),
+            *("yes" if holds else "no" for holds in (t.holds_at_first, t.threshold)),
         ]
-        for name, test in tests.items()
+        for name, t in tests.items()
     ]
     header = ["Test", "Change point", "Its gain, x1000", "Sharpening", "Plateau", "Threshold"]
     return Table(header, rows)
 
 
-def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> Json | None:
+def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> Estimate | None:
     """How much lower the change point's squared error is, on examples that neither fit has seen."""
     folds = np.unique(clusters, return_inverse=True)[1] % _FOLDS
     if not folds.any():
@@ -64,7 +75,7 @@ def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> 
         fits = _fit(np.vander(doses, _SMOOTH_DEGREE + 1), means), _two_lines(doses, means)[0]
         smooth, broken = (((outcomes[held] - fit) ** 2).mean(1) for fit in fits)
         gains[held] = smooth - broken
-    return asdict(mean_with_interval(gains, clusters, -1, 1, flip_size=0))
+    return mean_with_interval(gains, clusters, -1, 1, flip_size=0)
 
 
 def _two_lines(doses: Floats, means: Floats) -> tuple[Floats, float]:
@@ -87,7 +98,7 @@ def _fit(terms: Floats, means: Floats) -> Floats:
 
 def _sharpening(
     doses: Floats, outcomes: Floats, is_long: NDArray[np.bool_], groups: NDArray[np.intp]
-) -> Json | None:
+) -> Estimate | None:
     """The width of the short outputs' fall, less the long ones'. Clusters are resampled."""
 
     def difference(weights: Floats) -> float:
@@ -100,11 +111,11 @@ def _sharpening(
     count = groups.max() + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     resampled = np.array([difference(draw[groups]) for draw in draws])
-    estimate = difference(np.ones(len(outcomes)))
-    if np.isnan(estimate) or np.isnan(resampled).mean() > 0.025:
+    observed = difference(np.ones(len(outcomes)))
+    if np.isnan(observed) or np.isnan(resampled).mean() > 0.025:
         return None
     low, high = np.nanquantile(resampled, (0.025, 0.975))
-    return {"estimate": estimate, "low": float(low), "high": float(high)}
+    return Estimate(estimate=observed, low=low, high=high)
 
 
 def _relative_width(doses: Floats, means: Floats) -> float:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from feasible_mass.records import Json
+from feasible_mass.core.stored import Stored
 from feasible_mass.report.plot import Plot, Series
 from feasible_mass.report.table import Table
 from feasible_mass.scoring.intervals import Floats, wilson
-from feasible_mass.study.answer import Answer
-from feasible_mass.study.threshold import threshold_test
+from feasible_mass.study.result import ExperimentResult
+from feasible_mass.study.threshold import ThresholdTest, threshold_test
 
 VOCABULARY, LONG, SHORT, RUNS = 1000, 50, 12, 100
 FRACTIONS = np.linspace(0.1, 0.9, 9)  # of the tokens that are masked
@@ -43,6 +43,19 @@ class Toy:
         return np.log(steps).T
 
 
+class Calibration(Stored):
+    claims: int
+    tests: list[ThresholdTest]
+    mean_z: list[float]
+    knees: dict[str, float]
+
+
+class ToyFindings(Stored):
+    repeats: int
+    fractions: list[float]
+    toys: dict[str, Calibration]
+
+
 TOYS = {"independent": Toy(), "coupled": Toy(coupling=0.3), "feedback": Toy(0.3, 8.0)}
 
 
@@ -62,18 +75,18 @@ def knee(x: Floats, y: Floats) -> float:
     return float(x[np.argmax(np.interp(x, x[[0, -1]], y[[0, -1]]) - y)])
 
 
-def run(repeats: int, seed: int) -> Answer:
+def run(repeats: int, seed: int) -> ExperimentResult:
     rng = np.random.default_rng(seed)
     found = {name: _calibration(toy, repeats, rng) for name, toy in TOYS.items()}
     rows = []
     for name, each in found.items():
-        low, high = wilson(each["claims"], repeats)
-        knees = (f"{each['knees'][str(end)]:.3f}" for end in _KNEE_RANGES)
-        rows.append([name, f"{each['claims']} of {repeats} [{low:.0%}, {high:.0%}]", *knees])
+        low, high = wilson(each.claims, repeats)
+        knees = (f"{each.knees[str(end)]:.3f}" for end in _KNEE_RANGES)
+        rows.append([name, f"{each.claims} of {repeats} [{low:.0%}, {high:.0%}]", *knees])
     header = ["Toy", "Threshold claimed", *(f"Knee of the tax, to {end}" for end in _KNEE_RANGES)]
 
     labels, across = [f"{each:.1f}" for each in FRACTIONS], "Fraction masked"
-    curves = [Series(name, n, each["mean_z"]) for n, (name, each) in enumerate(found.items())]
+    curves = [Series(name, n, each.mean_z) for n, (name, each) in enumerate(found.items())]
     feedback = TOYS["feedback"].feedback
     branches = [
         Series(name, n, (1 - mean_field(gain, FRACTIONS, start)).tolist())
@@ -81,8 +94,8 @@ def run(repeats: int, seed: int) -> Answer:
             [("no feedback", 0, 0), ("from Z = 1", feedback, 0), ("from Z = 0", feedback, 1)]
         )
     ]
-    return Answer(
-        {"repeats": repeats, "fractions": FRACTIONS.tolist(), "toys": found},
+    return ExperimentResult(
+        ToyFindings(repeats=repeats, fractions=FRACTIONS.tolist(), toys=found),
         [Table(header, rows)],
         {
             "toy": Plot("The toys' mean Z", curves, across, "Z").lines_over(labels),
@@ -91,7 +104,7 @@ def run(repeats: int, seed: int) -> Answer:
     )
 
 
-def _calibration(toy: Toy, repeats: int, rng: np.random.Generator) -> Json:
+def _calibration(toy: Toy, repeats: int, rng: np.random.Generator) -> Calibration:
     """An output's quality is its mean Z: the share of its free choices that the mask would keep."""
     is_long, clusters = np.arange(RUNS) % 2 == 0, list(map(str, range(RUNS)))
     tests, curves = [], []
@@ -100,12 +113,9 @@ def _calibration(toy: Toy, repeats: int, rng: np.random.Generator) -> Json:
         quality = np.where(is_long, z.mean(-1), z[..., :SHORT].mean(-1)).T
         tests.append(threshold_test(FRACTIONS, quality, is_long, clusters))
         curves.append(z.mean((1, 2)))
-    return {
-        "claims": sum(test["threshold"] for test in tests),
-        "tests": tests,
-        "mean_z": np.mean(curves, 0).tolist(),
-        "knees": {str(end): _knee_of_the_tax(toy, end, rng) for end in _KNEE_RANGES},
-    }
+    claims, mean_z = sum(test.threshold for test in tests), np.mean(curves, 0).tolist()
+    knees = {str(end): _knee_of_the_tax(toy, end, rng) for end in _KNEE_RANGES}
+    return Calibration(claims=claims, tests=tests, mean_z=mean_z, knees=knees)
 
 
 def _knee_of_the_tax(toy: Toy, end: float, rng: np.random.Generator) -> float:

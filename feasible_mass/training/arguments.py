@@ -2,69 +2,76 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from trl import SFTConfig
 
-from feasible_mass.decode import hardware
-from feasible_mass.errors import InputError, notice
-from feasible_mass.records import Json
+from feasible_mass.config.settings import Config
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice
+from feasible_mass.models import hardware
 from feasible_mass.training.recipe import Recipe
 
-_CHECKPOINTING_KEYS = ("activation_checkpointing", "gradient_checkpointing")
 _SAVE_EVERY, _EVALUATE_EVERY = 0.05, 0.2  # as shares of the run
 _LAUNCHERS_PRECISION = "ACCELERATE_MIXED_PRECISION"
 
 
-def precision(values: Json) -> Json:
+class Precision(NamedTuple):
+    use_cpu: bool
+    bf16: bool
+    dtype: str
+
+
+def precision(config: Config) -> Precision:
     """TRL turns bfloat16 on by default, even on CPU. Here it is on only where a GPU has it."""
-    device = hardware.best_device(values["use_cpu"])
-    for key in ("bf16", "fp16"):
-        if values[key] and device == "cpu":
-            raise InputError(f"`{key}` needs a GPU. On CPU, pass --{key} false.")
+    device = hardware.best_device(config.use_cpu)
+    if device == "cpu" and (key := "bf16" if config.bf16 else "fp16" if config.fp16 else None):
+        raise InputError(f"`{key}` needs a GPU. On CPU, pass --{key} false.")
     if device == "cpu" and (asked := os.environ.get(_LAUNCHERS_PRECISION, "no")) != "no":
         notice(f"The launcher's mixed precision, {asked}, needs a GPU. Training is in float32.")
         os.environ[_LAUNCHERS_PRECISION] = "no"
     hardware.take_share_of(device)
-    bf16 = values["bf16"]
+    bf16 = config.bf16
     if bf16 is None:
-        bf16 = device == "cuda" and not values["fp16"] and torch.cuda.is_bf16_supported(False)
-    dtype = hardware.weight_dtype(values["dtype"], device)
-    return {"use_cpu": device == "cpu", "bf16": bf16, "dtype": dtype}
+        bf16 = device == "cuda" and not config.fp16 and torch.cuda.is_bf16_supported(False)
+    return Precision(device == "cpu", bf16, hardware.weight_dtype(config.dtype, device))
 
 
-def saves_only_to_resume(values: Json) -> bool:
+def saves_only_to_resume(config: Config) -> bool:
     """Nobody has asked for the checkpoints, so they go when the run ends."""
-    return not any(values[key] for key in ("save_strategy", "save_steps", "save_total_limit"))
+    return not (config.save_strategy or config.save_steps or config.save_total_limit)
 
 
 def trainer_arguments(recipe: Recipe, use_cpu: bool, bf16: bool) -> SFTConfig:
-    values = recipe.values
-    develops = values["dev_data"] or values["dev_size"]
-    if not develops and values["eval_strategy"] in (None, "no"):
-        if values["load_best_model_at_end"]:
+    config = recipe.config
+    develops = config.dev_data or config.dev_size
+    if not develops and config.eval_strategy in (None, "no"):
+        if config.load_best_model_at_end:
             raise InputError("`load_best_model_at_end` needs a development split. Set `dev_size`.")
-        if values["eval_steps"]:
+        if config.eval_steps:
             notice("`eval_steps` has no effect without `dev_size` or `dev_data`.")
-    eval_steps = values["eval_steps"] or _EVALUATE_EVERY
-    save_steps = SFTConfig.save_steps if values["save_strategy"] else _SAVE_EVERY
-    if values["load_best_model_at_end"]:
+    eval_steps = config.eval_steps or _EVALUATE_EVERY
+    save_steps = SFTConfig.save_steps if config.save_strategy else _SAVE_EVERY
+    if config.load_best_model_at_end:
         save_steps = eval_steps
     return recipe.group(
         SFTConfig,
         use_cpu=use_cpu,
         bf16=bf16,
         # Unset, TRL turns this on, which only slows a small model down.
-        activation_checkpointing=any(values[key] for key in _CHECKPOINTING_KEYS),
+        activation_checkpointing=bool(
+            config.activation_checkpointing or config.gradient_checkpointing
+        ),
         assistant_only_loss=False,  # the labels see to that
         dataset_kwargs={"skip_prepare_dataset": True},
-        eval_strategy=values["eval_strategy"] or ("steps" if develops else "no"),
+        eval_strategy=config.eval_strategy or ("steps" if develops else "no"),
         eval_steps=eval_steps,
-        save_strategy=values["save_strategy"] or "steps",
-        save_steps=values["save_steps"] or save_steps,
+        save_strategy=config.save_strategy or "steps",
+        save_steps=config.save_steps or save_steps,
         save_total_limit=None,
         push_to_hub=False,  # the trainer would upload the whole folder
-        resume_from_checkpoint=_named_checkpoint(values["resume_from_checkpoint"]),
+        resume_from_checkpoint=_named_checkpoint(config.resume_from_checkpoint),
     )
 
 

@@ -5,32 +5,34 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from feasible_mass import strict_json
+from feasible_mass.config.settings import Config
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, located, some_of
+from feasible_mass.core.records import Example
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
-from feasible_mass.decode.grammars import Grammars
-from feasible_mass.errors import InputError, located, some_of
-from feasible_mass.mass.reference import log_feasible_mass
-from feasible_mass.records import Example, Json
-from feasible_mass.training.rows import target_logits
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.grammar.tags import Grammar
+from feasible_mass.mass.log_z import log_feasible_mass
+from feasible_mass.training.rows import TrainingRow, target_logits
 
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100
 
 
 def divide(
-    examples: list[Example], evaluation: list[Example], config: Json
+    examples: list[Example], evaluation: list[Example], config: Config
 ) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and those of the development split."""
-    if config["dev_data"] and config["dev_size"]:
+    if config.dev_data and config.dev_size:
         raise InputError("`dev_data` and `dev_size` are both set. Keep one.")
-    if config["dev_data"]:
-        held = [e for n in config["dev_data"] for e in Loader.of(config, "dev").examples(n)]
+    if config.dev_data:
+        held = [e for n in config.dev_data for e in Loader.of(config, "dev").examples(n)]
         _check_apart(held, evaluation, "`eval_data`, which must not steer training")
         _check_apart(held, examples, "the training data")
         return examples, held
-    if not config["dev_size"] and config["eval_strategy"] in (None, "no"):
+    if not config.dev_size and config.eval_strategy in (None, "no"):
         return examples, []
-    size = config["dev_size"] or min(_DEFAULT_SHARE * len(examples), _DEFAULT_MOST)
+    size = config.dev_size or min(_DEFAULT_SHARE * len(examples), _DEFAULT_MOST)
     if size >= len(examples):
         raise InputError(f"`dev_size` is {size}, of {len(examples)} examples. Hold out fewer.")
     split = Split("conversation")
@@ -58,8 +60,8 @@ def _prompt(example: Example) -> str:
 
 @dataclass(frozen=True)
 class Development:
-    rows: list[Json]
-    row_grammars: list[Json | None]  # None for a plain reply, which pays no tax
+    rows: list[TrainingRow]
+    row_grammars: list[Grammar | None]  # None for a plain reply, which pays no tax
     grammars: Grammars
 
     @torch.no_grad()

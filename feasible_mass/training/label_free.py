@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from feasible_mass.decode.engines import engine_maker
-from feasible_mass.decode.greedy import decode
-from feasible_mass.decode.paths import Job
+from feasible_mass.engine.job import Job
+from feasible_mass.engine.loop import decode
+from feasible_mass.engine.selection import engine_factory
 from feasible_mass.mass.terms import choice_drift
-from feasible_mass.records import Json
+from feasible_mass.models.weights import attention_of
 from feasible_mass.training.mass_trainer import MassTrainer
 from feasible_mass.training.order import FILLER
 from feasible_mass.training.packed_step import PackedStep
 from feasible_mass.training.packs import Row
-from feasible_mass.training.rows import NUMBER, labelled_row
+from feasible_mass.training.rows import NUMBER, Batch, TrainingRow, labelled_row
 
 
 class LabelFreeTrainer(MassTrainer):
@@ -35,11 +35,11 @@ class LabelFreeTrainer(MassTrainer):
             raise ValueError("`label_free` decodes, which needs a whole model in each process")
         self._stop_ids, self._max_new_tokens = stop_ids, max_new_tokens
         self._batch_limits = batch_limits
-        self._new_engine = engine_maker(self.model.eval())
+        self._new_engine = engine_factory(self.model.eval())
 
     def get_batch_samples(
-        self, epoch_iterator: Iterator[Json], num_batches: int, device: torch.device
-    ) -> tuple[list[Json], Tensor | None]:
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], Tensor | None]:
         """A step's prompts are decoded together, before their tokens are counted."""
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
         numbers = [batch[NUMBER].tolist() for batch in batches]
@@ -50,14 +50,14 @@ class LabelFreeTrainer(MassTrainer):
         )
         return super().get_batch_samples(filled, num_batches, device)
 
-    def _decoded(self, numbers: set[int]) -> dict[int, Json]:
+    def _decoded(self, numbers: set[int]) -> dict[int, TrainingRow]:
         jobs = {self._job(number): number for number in sorted(numbers)}
-        attention = self.model.config._attn_implementation
+        attention = attention_of(self.model)
         self.model.eval()
         try:
             engine = self._new_engine(*self._batch_limits)
             return {
-                jobs[job]: labelled_row(job.prompt, decoded.constrained.token_ids)
+                jobs[job]: labelled_row(job.prompt_ids, decoded.constrained.token_ids)
                 for job, decoded in decode(jobs, engine, self._objective.grammars)
             }
         finally:
@@ -65,8 +65,7 @@ class LabelFreeTrainer(MassTrainer):
 
     def _job(self, number: int) -> Job:
         prompt, grammar = self._rows[number]["input_ids"], self._objective.row_grammars[number]
-        assert grammar
-        return Job(prompt, grammar, [], self._max_new_tokens, self._stop_ids, bool, False)
+        return Job(prompt, grammar, self._max_new_tokens, self._stop_ids, with_free_path=False)
 
     def _choice(self, logits: Tensor, allowed: Tensor, anchor: Tensor) -> Tensor:
         return choice_drift(logits, allowed, anchor)

@@ -8,9 +8,8 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
-from feasible_mass.mass.reference import log_mass
+from feasible_mass.mass.log_z import log_mass
 from feasible_mass.mass.terms import choice_loss
-from feasible_mass.records import Json
 from feasible_mass.training.objective import Objective
 from feasible_mass.training.packed_step import PackedStep
 from feasible_mass.training.packs import Row
@@ -24,7 +23,7 @@ class _NumberedCollator:
 
     collate: Any
 
-    def __call__(self, rows: list[Json]) -> dict[str, Tensor]:
+    def __call__(self, rows: list[dict[str, Any]]) -> dict[str, Tensor]:
         return self.collate(rows) | {NUMBER: torch.tensor([row[NUMBER] for row in rows])}
 
 
@@ -39,7 +38,7 @@ class MassTrainer(TargetTrainer):
         if self.args.n_gpu > 1:
             raise ValueError("the split loss needs a process for each GPU: use `accelerate launch`")
         self._objective = objective
-        self._signature_columns = ["input_ids", "labels", NUMBER]
+        self.args.remove_unused_columns = False  # or the rows would lose their numbers
         self.data_collator: Any = _NumberedCollator(self.data_collator)
         self._since_log = torch.zeros(3, device=self.args.device)  # the two terms, and the steps
 

@@ -5,25 +5,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from feasible_mass.decode.grammars import Grammars
-from feasible_mass.mass.reference import allowed_tokens
-from feasible_mass.records import Json
-
-WEIGHT_KEYS = ("choice_weight", "mass_weight")
-
-
-def splits_the_loss(config: Json) -> bool:
-    return config["label_free"] or any(config[key] is not None for key in WEIGHT_KEYS)
-
-
-def weights_of(config: Json) -> list[float]:
-    return [1.0 if config[key] is None else config[key] for key in WEIGHT_KEYS]
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.grammar.tags import Grammar
+from feasible_mass.mass.log_z import allowed_tokens
 
 
 @dataclass(frozen=True)
 class Objective:
     weights: list[float]  # of the choice term, and of the mass term
-    row_grammars: list[Json | None]  # None where the call settings forbid the reference
+    row_grammars: list[Grammar | None]  # None where the call settings forbid the reference
     grammars: Grammars
 
     def allowed(self, row: int, target: Tensor, vocab_size: int) -> Tensor:

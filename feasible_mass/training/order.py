@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from feasible_mass.records import Json
 from feasible_mass.training.rows import IGNORED
 
 # Where the rows do not divide among the processes, accelerate would train on some of them twice.
-FILLER: Json = {"input_ids": np.zeros(2, np.int32), "labels": np.full(2, IGNORED, np.int32)}
+FILLER = {"input_ids": np.zeros(2, np.int32), "labels": np.full(2, IGNORED, np.int32)}
 
 
 class EpochOrder(torch.utils.data.Sampler[int]):

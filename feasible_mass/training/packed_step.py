@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
-from feasible_mass.decode.engines import has_only_full_attention
+from feasible_mass.engine.selection import has_only_full_attention
 from feasible_mass.training.packs import Group, Pack, Row, plan_groups
 from feasible_mass.training.rows import IGNORED
 

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from trl import SFTTrainer
 
-from feasible_mass.decode.hardware import keep_freed_memory
-from feasible_mass.records import Json
+from feasible_mass.models.hardware import keep_freed_memory
 from feasible_mass.training.cpu_layers import use_fast_layers
 from feasible_mass.training.packed_step import PackedStep, can_pack
 from feasible_mass.training.packs import Row, rows_of
+from feasible_mass.training.rows import Batch
 
 
 class PackedTrainer(SFTTrainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._packed: PackedStep | None = None
-        self._step_batches: list[Json] = []
+        self._step_batches: list[Batch] = []
         # Each pass under DDP talks to the other processes, so all must make as many.
         if self._runs_unpadded and self.args.world_size == 1:
             keep_freed_memory()
@@ -34,13 +34,13 @@ class PackedTrainer(SFTTrainer):
         return self.args.device.type == "cpu"
 
     def get_batch_samples(
-        self, epoch_iterator: Iterator[Json], num_batches: int, device: torch.device
-    ) -> tuple[list[Json], Tensor | None]:
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], Tensor | None]:
         self._step_batches, tokens = super().get_batch_samples(epoch_iterator, num_batches, device)
         return self._step_batches, tokens
 
     def training_step(
-        self, model: torch.nn.Module, inputs: Json, num_items_in_batch: Tensor | None = None
+        self, model: torch.nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None
     ) -> Tensor:
         """Packed, all the batches of an optimizer step run with its last one."""
         if not self._packed:

@@ -1,26 +1,18 @@
 """Turns a config file and flags into TRL's arguments, with defaults that are safe for this job."""
 
 import argparse
-import json
-import math
 from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
 from trl import ModelConfig, SFTConfig, TrlParser
 
-from feasible_mass.config import (
-    NO_TOKEN_IN_A_CONFIG,
-    NOTHING_TO_REPLACE_WITH,
-    PipelineArguments,
-    check_keys,
-    read_config,
-)
-from feasible_mass.errors import InputError, located
-from feasible_mass.records import Json
-from feasible_mass.training.objective import WEIGHT_KEYS, weights_of
+from feasible_mass.config.flags import add_config_flags, as_flags
+from feasible_mass.config.settings import NO_TOKEN_IN_A_CONFIG, Config, OwnKeys
+from feasible_mass.config.yaml_file import read_config
+from feasible_mass.core.errors import InputError, check_keys, located
+from feasible_mass.core.records import Json
 
-_GROUPS = (PipelineArguments, ModelConfig, SFTConfig)
-_DEFAULTS: Json = {
+_DEFAULTS: dict[str, Any] = {
     "use_peft": True,
     "lora_target_modules": ["all-linear"],
     "save_strategy": None,
@@ -36,12 +28,6 @@ _FIXED_KEYS = (
 )
 _NULLABLE = ("max_length", "tool_choice")  # where null is not the default, and means something
 _AUTO = "auto"
-_TOOL_PROMPTS = ("full", "short", "none", _AUTO)
-_POSITIVE_KEYS = (
-    *("max_new_tokens", "decode_batch_size", "decode_batch_tokens"),
-    *("dev_size", "max_length", "lora_r", "num_train_epochs"),
-    *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate"),
-)
 
 
 class _Parser(TrlParser):
@@ -51,54 +37,79 @@ class _Parser(TrlParser):
 
 @dataclass(frozen=True)
 class Recipe:
-    values: Json  # every key, after defaults, file and flags
-    chosen: Json  # those that differ from the libraries' defaults
-    given: frozenset[str] = frozenset()  # the keys that the file or a flag sets
-    steps_from_data: bool = False  # `max_steps: auto`
+    config: Config
+    trl_values: dict[str, Any]  # all of TRL's keys, after defaults, file and flags
+    chosen: Json  # the keys, of either kind, that differ from the libraries' defaults
+    steps_from_data: bool  # `max_steps: auto`
+    command_line: list[str]  # the flags that give this recipe
 
     def group(self, kind: type, **overrides: Any) -> Any:
+        """Build one of TRL's dataclasses from its keys."""
         names = [item.name for item in fields(kind) if item.init]
         try:
-            return kind(**{name: self.values[name] for name in names} | overrides)
+            return kind(**{name: self.trl_values[name] for name in names} | overrides)
         except (ValueError, TypeError) as error:
             raise InputError(f"the config does not hold together: {error}") from None
 
 
-def read_recipe(config: str, flags: list[str]) -> Recipe:
-    parser = _Parser(_GROUPS, allow_abbrev=False, add_help=False)
+def read_recipe(file: str, flags: list[str]) -> Recipe:
+    parser = _Parser(
+        (ModelConfig, SFTConfig), allow_abbrev=False, add_help=False, conflict_handler="resolve"
+    )
     library_defaults = vars(parser.parse_args([]))
-    parser.set_defaults(**_DEFAULTS)
-    next(each for each in parser._actions if each.dest == "max_steps").type = _steps
-    defaults = vars(parser.parse_args([]))
+    defaults, known = library_defaults | _DEFAULTS, {*library_defaults, *OwnKeys.model_fields}
+    add_config_flags(parser, OwnKeys.model_fields)
+    parser.add_argument("--max_steps", "--max-steps", type=_steps)
+    with located(file):
+        in_file = _file_values(parser, read_config(file), known)
+    flagged = _flag_values(parser, flags, known)
+    values = defaults | in_file | flagged
 
-    in_file = read_config(config)
-    with located(config):
-        check_keys(in_file, defaults)
-        # As flags, the file's values are checked for type. TrlParser's own --config skips that.
-        parsed = argparse.Namespace(**{key: in_file.get(key, defaults[key]) for key in _NULLABLE})
-        for key, value in in_file.items():
-            if value is not None and value != []:
-                parsed, surplus = parser.parse_known_args(_as_flag(key, value), parsed)
-                if surplus:
-                    raise InputError(f"`{key}` takes one value, not a list. Keep one.")
-    parsed, surplus = parser.parse_known_args(flags, parsed)
-    if surplus:
-        check_keys([surplus[0].lstrip("-").partition("=")[0]], defaults)
-        parser.error(f"{surplus[0]} is not a flag: it needs two dashes")
-
-    values = vars(parsed)
-    named = (flag[2:].partition("=")[0].replace("-", "_") for flag in flags if flag[:2] == "--")
-    as_flags = frozenset(named)
-    given = as_flags | {key for key, value in in_file.items() if value is not None}
-    _settle_tool_prompt(values, as_flags)
-    steps_from_data = values["max_steps"] == _AUTO and "num_train_epochs" not in given
+    for key in ("model_name_or_path", "output_dir"):
+        if not values[key]:
+            raise InputError(f"`{key}` is not set. Add it to the config, or pass --{key}.")
+    config = _with_one_tool_prompt(Config.parse(defaults | in_file, file, flagged), flagged)
+    _check_combination(config, values, defaults)
+    steps_from_data = values["max_steps"] == _AUTO and "num_train_epochs" not in in_file | flagged
     if values["max_steps"] == _AUTO:
         values["max_steps"] = defaults["max_steps"]
-    _check_values(values, defaults)
-    unset = {key for key, value in _DEFAULTS.items() if value is None is values[key]}
-    chosen = {k: v for k, v in values.items() if v != library_defaults[k] or k in _DEFAULTS}
-    chosen = {key: value for key, value in chosen.items() if key not in unset}
-    return Recipe(values, chosen, given, steps_from_data)
+    trl_values = {key: values[key] for key in defaults}
+    chosen = config.model_dump(include=set(OwnKeys.model_fields), exclude_defaults=True) | {
+        key: value
+        for key, value in trl_values.items()
+        if (value is not None if key in _DEFAULTS else value != library_defaults[key])
+    }
+    return Recipe(config, trl_values, chosen, steps_from_data, ["--config", file, *flags])
+
+
+def _parse(parser: _Parser, flags: list[str], known: set[str]) -> tuple[Json, list[str]]:
+    """Return the values that the flags set, with no defaults, and the words that are left over."""
+    unset = object()
+    parsed, surplus = parser.parse_known_args(
+        flags, argparse.Namespace(**dict.fromkeys(known, unset))
+    )
+    return {key: value for key, value in vars(parsed).items() if value is not unset}, surplus
+
+
+def _file_values(parser: _Parser, written: Json, known: set[str]) -> Json:
+    """As flags, the file's values are checked for type. TrlParser's own --config skips that."""
+    check_keys(written, known)
+    values = {key: None for key in _NULLABLE if key in written}
+    for key, value in written.items():
+        if value is not None and value != []:
+            parsed, surplus = _parse(parser, as_flags({key: value}), known)
+            if surplus:
+                raise InputError(f"`{key}` takes one value, not a list. Keep one.")
+            values |= parsed
+    return values
+
+
+def _flag_values(parser: _Parser, flags: list[str], known: set[str]) -> Json:
+    values, surplus = _parse(parser, flags, known)
+    if surplus:
+        check_keys([surplus[0].lstrip("-").partition("=")[0]], known)
+        parser.error(f"{surplus[0]} is not a flag: it needs two dashes")
+    return values
 
 
 def _steps(text: str) -> int | str:
@@ -108,48 +119,27 @@ def _steps(text: str) -> int | str:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor auto") from None
 
 
-def _settle_tool_prompt(values: Json, as_flags: frozenset[str]) -> None:
+def _with_one_tool_prompt(config: Config, flagged: Json) -> Config:
     """`short_prompt: true` is `tool_prompt: short`. Of the two keys, a flag overrides the file."""
-    prompt = values["tool_prompt"] = values["tool_prompt"] and values["tool_prompt"].lower()
-    if prompt not in (None, *_TOOL_PROMPTS):
-        raise InputError(f"`tool_prompt` is {prompt!r}. Give {', '.join(_TOOL_PROMPTS)}.")
-    if not values["short_prompt"] or prompt in (None, "short"):
-        return
-    flagged = as_flags & {"tool_prompt", "short_prompt"}
-    if flagged == {"tool_prompt"}:
-        values["short_prompt"] = False
-    elif flagged == {"short_prompt"} or prompt == _AUTO:
-        values["tool_prompt"] = None
-    else:
-        raise InputError(f"`short_prompt` is true, but `tool_prompt` is {prompt}. Keep one.")
+    if not config.short_prompt or config.tool_prompt in (None, "short"):
+        return config
+    given = flagged.keys() & {"tool_prompt", "short_prompt"}
+    if given == {"tool_prompt"}:
+        return config.model_copy(update={"short_prompt": False})
+    if given == {"short_prompt"} or config.tool_prompt == _AUTO:
+        return config.model_copy(update={"tool_prompt": None})
+    raise InputError(
+        f"`short_prompt` is true, but `tool_prompt` is {config.tool_prompt}. Keep one."
+    )
 
 
-def _as_flag(key: str, value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [f"--{key}", *map(str, value)]
-    if value is False and key.endswith("_strategy"):  # YAML reads a bare `no` as false
-        value = "no"
-    return [f"--{key}={json.dumps(value) if isinstance(value, dict) else value}"]
-
-
-def _check_values(values: Json, defaults: Json) -> None:
-    for key in ("model_name_or_path", "output_dir"):
-        if not values[key]:
-            raise InputError(f"`{key}` is not set. Add it to the config, or pass --{key}.")
-    if values["replace_tools"] and not values["tools"]:
-        raise InputError(NOTHING_TO_REPLACE_WITH)
+def _check_combination(config: Config, values: dict[str, Any], defaults: dict[str, Any]) -> None:
     if values["hub_token"]:
         raise InputError(NO_TOKEN_IN_A_CONFIG)
     for key in _FIXED_KEYS:
         if values[key] != defaults[key] and (key, values[key]) != ("completion_only_loss", True):
             raise InputError(f"`{key}` is a key of TRL's that is not supported here. Remove it.")
-    for key in _POSITIVE_KEYS:
-        if values[key] is not None and not values[key] > 0:
-            raise InputError(f"`{key}` is {values[key]}. Give a number above 0.")
-    for key, weight in zip(WEIGHT_KEYS, weights_of(values), strict=True):
-        if not 0 <= weight < math.inf:
-            raise InputError(f"`{key}` is {weight}. Give 0, or a number above it.")
-    if not any(weights_of(values)):
+    if not any(config.loss_weights):
         raise InputError("`choice_weight` and `mass_weight` are both 0. Raise one.")
-    if values["label_free"] and values["mass_weight"] == 0:
+    if config.label_free and config.mass_weight == 0:
         raise InputError("`label_free` learns from the mass term alone. Raise `mass_weight`.")

@@ -14,12 +14,13 @@ from accelerate import PartialState
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_utils import rotate_checkpoints
 
-from feasible_mass.data.files import check_output_folder, locked, write_object
-from feasible_mass.errors import InputError, notice
-from feasible_mass.formats.adapter_settings import ADAPTER_FILE
-from feasible_mass.records import Json
-from feasible_mass.report.progress import unfinished_settings
-from feasible_mass.report.run_folder import UNFINISHED
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import check_output_folder, locked, write_object
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Json
+from feasible_mass.runs.adapter_folder import ADAPTER_FILE
+from feasible_mass.runs.folder import UNFINISHED
+from feasible_mass.runs.output_cache import unfinished_settings
 
 _MODEL_FILES = (ADAPTER_FILE, "config.json")
 # How the keys begin that a checkpoint's weights and optimizer hold, whatever the config says.

@@ -4,20 +4,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from feasible_mass.core.records import Example
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.records import Example, Json
 
 IGNORED = -100
 NUMBER = "row_number"  # the column that leads from a batch back to its rows
 
 
-def training_row(example: Example, call_format: CallFormat) -> Json:
+TrainingRow = dict[str, NDArray[np.int32]]  # `input_ids` and `labels`
+Batch = dict[str, Tensor]
+
+
+def training_row(example: Example, call_format: CallFormat) -> TrainingRow:
     return labelled_row(call_format.prompt_ids(example), call_format.target_ids(example))
 
 
-def labelled_row(prompt: Sequence[int], target: Sequence[int]) -> Json:
+def labelled_row(prompt: Sequence[int], target: Sequence[int]) -> TrainingRow:
     row = {"input_ids": [*prompt, *target], "labels": [IGNORED] * len(prompt) + [*target]}
     return {key: np.array(ids, np.int32) for key, ids in row.items()}
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from math import ceil
@@ -12,21 +12,24 @@ import yaml
 from datasets import Dataset
 from trl import ModelConfig, get_peft_config
 
-from feasible_mass.config import MARK_KEYS
-from feasible_mass.data.files import write_object, write_text
+from feasible_mass.config.settings import MATCH_KEYS
+from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.core.files import write_text
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Json
 from feasible_mass.data.findings import SHOWN, write_findings
-from feasible_mass.decode import models
-from feasible_mass.decode.quantization import Quantization, check_installed
-from feasible_mass.errors import InputError, first_line, notice
-from feasible_mass.formats.adapter_settings import (
+from feasible_mass.models.quantization import check_installed, quantization_of
+from feasible_mass.models.sources import fingerprints
+from feasible_mass.models.weights import load_base
+from feasible_mass.runs.adapter_folder import (
     ADAPTER_FILE,
     RESOLVED_CONFIG_FILE,
     SETTINGS_FILE,
+    AdapterSettings,
     shippable_files,
 )
-from feasible_mass.records import Json
 from feasible_mass.training.arguments import precision, saves_only_to_resume, trainer_arguments
-from feasible_mass.training.check import FINDINGS_FILE, check_training_data
+from feasible_mass.training.dataset import FINDINGS_FILE, build_training_data
 from feasible_mass.training.label_free import LabelFreeTrainer
 from feasible_mass.training.mass_trainer import MassTrainer
 from feasible_mass.training.progress import show_progress
@@ -41,7 +44,7 @@ _FREE_KEYS = (
     *("log", "report_to", "run_name", "disable_tqdm", "save_", "eval_", "dev_", "hub_", "push_"),
     *("output_dir", "resume_", "model_", "dataset_name", "data_credit", "tools", "per_device_"),
     *("gradient_accumulation_", "gradient_checkpointing", "activation_", "dataloader_num_"),
-    *("decode_", "max_new_tokens", *MARK_KEYS),
+    *("decode_", "max_new_tokens", *MATCH_KEYS),
 )
 
 
@@ -49,17 +52,14 @@ class Training:
     """Everything that can fail without weights fails before `run`."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._values = values = recipe.values
-        self.folder = Path(values["output_dir"]).expanduser()
-        self._precision = chosen = precision(values)
-        check_installed(quantization := Quantization.of(values))
-        self._model_config = recipe.group(ModelConfig, dtype=chosen["dtype"])
-        self._arguments = trainer_arguments(recipe, chosen["use_cpu"], chosen["bf16"])
-        self._data = check_training_data(values)
+        self._config = config = recipe.config
+        self.folder, self._precision = config.adapter_folder, precision(config)
+        check_installed(quantization := quantization_of(config))
+        self._model_config = recipe.group(ModelConfig, dtype=self._precision.dtype)
+        self._arguments = trainer_arguments(recipe, self._precision.use_cpu, self._precision.bf16)
+        self._data = build_training_data(config)
         self._source = replace(self._data.source, quantization=quantization)
-        credit = list(dict.fromkeys([*values["data_credit"], *self._data.credit]))
-        self._resolved = recipe.chosen | chosen | ({"data_credit": credit} if credit else {})
-        self._resolved |= self._chosen_from_data(recipe)
+        self._resolved = recipe.chosen | self._precision._asdict() | self._chosen_from_data(recipe)
         self._arguments.max_steps = self._resolved.get("max_steps", self._arguments.max_steps)
         self._check_best_metric()
         notice("\n".join(self._data.report(SHOWN)))
@@ -67,8 +67,8 @@ class Training:
             self._report_step_limit()
 
     def run(self, overwrite: bool) -> None:
-        passing = saves_only_to_resume(self._values)
-        limit = 1 if passing else self._values["save_total_limit"]
+        passing = saves_only_to_resume(self._config)
+        limit = 1 if passing else self._config.save_total_limit
         earlier = checkpoints(self.folder) if self._arguments.resume_from_checkpoint else []
         settings = self._settings() | {"whether checkpoints are kept": not passing}
         kept = Checkpoints(
@@ -94,11 +94,12 @@ class Training:
 
     def _chosen_from_data(self, recipe: Recipe) -> Json:
         """Returns a value for each key that the config leaves to the data."""
-        chosen: Json = {}
-        if self._values["tool_prompt"] == "auto":
+        credit = list(dict.fromkeys([*self._config.data_credit, *self._data.credit]))
+        chosen: Json = {"data_credit": credit} if credit else {}
+        if self._config.tool_prompt == "auto":
             chosen["tool_prompt"] = self._data.tool_prompt
-        if self._values["tool_choice"] is None:
-            chosen["tool_choice"] = self._data.tool_choice
+        if self._config.tool_choice is None:
+            chosen["tool_choice"] = self._data.requested.tool_choice
         if recipe.steps_from_data:
             rows = len(self._data.rows)
             examples = max(rows, min(_FEWEST_EXAMPLES, _MOST_EPOCHS * rows))
@@ -119,7 +120,7 @@ class Training:
         taxed = development and any(development.row_grammars)
         if name not in (known := ("loss", "tax", "mean_z") if taxed else ("loss",)):
             raise InputError(f"`metric_for_best_model` is {name!r}. Use {' or '.join(known)}.")
-        if name == "tax" and self._values["greater_is_better"] is None:
+        if name == "tax" and self._config.greater_is_better is None:
             self._arguments.greater_is_better = False
 
     def _settings(self) -> Json:
@@ -128,25 +129,16 @@ class Training:
         for row in self._data.rows:
             rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
         room = self._data.room_to_decode
-        return (
-            ({"max_new_tokens": room} if room else {})
-            | {
-                "model": models.fingerprints({"": self._source})[""],
-                "training rows": rows.hexdigest(),
-                "global batch": self._global_batch,
-            }
-            | {
-                key: value
-                for key, value in self._resolved.items()
-                if not key.startswith(_FREE_KEYS)
-            }
-        )
+        settings: Json = {"max_new_tokens": room} if room else {}
+        settings["model"] = fingerprints({"": self._source})[""]
+        settings |= {"training rows": rows.hexdigest(), "global batch": self._global_batch}
+        return settings | {k: v for k, v in self._resolved.items() if not k.startswith(_FREE_KEYS)}
 
     def _trainer(self) -> TargetTrainer:
         config, arguments = self._model_config, self._arguments
-        model = models.load_base(
+        model = load_base(
             self._source,
-            self._precision["dtype"],
+            self._precision.dtype,
             arguments.device.type,
             config.attn_implementation,
             config.bnb_4bit_quant_storage,
@@ -168,28 +160,28 @@ class Training:
             ) from None
 
     def _trainer_class(self) -> Callable[..., TargetTrainer]:
-        data, values = self._data, self._values
+        data, config = self._data, self._config
         if data.room_to_decode:
             return partial(
                 LabelFreeTrainer,
                 objective=data.objective,
                 stop_ids=data.call_format.stop_ids,
                 max_new_tokens=data.room_to_decode,
-                batch_limits=(values["decode_batch_size"], values["decode_batch_tokens"]),
+                batch_limits=(config.decode_batch_size, config.decode_batch_tokens),
             )
         return partial(MassTrainer, objective=data.objective) if data.objective else TargetTrainer
 
     def _describe(self, folder: Path) -> None:
-        quantization = self._source.quantization
-        settings: Json = {"tool_choice": self._data.tool_choice}
-        settings["parallel_tool_calls"] = self._values["parallel_tool_calls"]
-        settings["trained_on_parallel_calls"] = self._data.has_parallel_calls
-        settings["trained_on_answers_alone"] = self._data.has_answers_alone
-        settings["quantization"] = quantization and asdict(quantization)
-        settings["tool_prompt"] = self._data.call_format.tool_prompt
-        if self._data.learned_tools:
-            settings["learned_tools"] = self._data.learned_tools
-        write_object(folder / SETTINGS_FILE, self._data.call_format.settings() | settings)
+        AdapterSettings(
+            **dict(self._data.call_format.record()),
+            tool_choice=self._data.requested.tool_choice,
+            parallel_tool_calls=self._data.requested.parallel_tool_calls,
+            trained_on_parallel_calls=self._data.has_parallel_calls,
+            trained_on_answers_alone=self._data.has_answers_alone,
+            quantization=self._source.quantization,
+            tool_prompt=self._data.call_format.tool_prompt,
+            learned_tools=self._data.learned_tools,
+        ).write(folder / SETTINGS_FILE)
         write_text(
             folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(self._resolved, allow_unicode=True)
         )

@@ -2,18 +2,20 @@
 
 from collections import Counter
 
-from feasible_mass import strict_json
+from feasible_mass.config.settings import Config
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Example, Tool, schemas_of
 from feasible_mass.data.tools import spellings_of
-from feasible_mass.errors import InputError, notice, some_of
-from feasible_mass.formats.syntax import HERMES, SYNTAXES
+from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 from feasible_mass.formats.templates import PromptStyle
-from feasible_mass.records import Example, Json
 
 _FIXED_SHARE = 0.9  # of the examples must offer every tool that is called
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
 
 
-def called_tools(examples: list[Example]) -> list[Json]:
+def called_tools(examples: list[Example]) -> list[Tool]:
     """Returns each tool that a reference calls, in the version that is called most often."""
     calls: Counter[tuple[str, str]] = Counter()
     versions = {}
@@ -27,11 +29,11 @@ def called_tools(examples: list[Example]) -> list[Json]:
     return list({name: versions[name, schema] for name, schema in ranked}.values())
 
 
-def choose_tool_prompt(asked: str, examples: list[Example], tools: list[Json]) -> str:
+def choose_tool_prompt(requested: str, examples: list[Example], tools: list[Tool]) -> str:
     """Returns `full`, `short` or `none`. `tools` are those that the examples call."""
-    names = {tool["function"]["name"] for tool in tools}
+    names = schemas_of(tools).keys()
     partial = [each for each in examples if each.tools and not names <= each.schemas.keys()]
-    if asked == "none":
+    if requested == "none":
         if not tools:
             raise InputError(
                 "`tool_prompt: none` learns the tools from the references' calls, and there are "
@@ -43,8 +45,8 @@ def choose_tool_prompt(asked: str, examples: list[Example], tools: list[Json]) -
                 "some of the tools. The prompt will not show that, so where a reply is due only "
                 "because a tool was missing, remove the example."
             )
-    if asked != "auto" or not tools:
-        return "full" if asked == "auto" else asked
+    if requested != "auto" or not tools:
+        return "full" if requested == "auto" else requested
     calls = sum(len(example.calls) for example in examples)
     if len(partial) > (1 - _FIXED_SHARE) * len(examples):
         cause = f"{len(partial)} of {len(examples)} examples offer only some of them"
@@ -57,11 +59,10 @@ def choose_tool_prompt(asked: str, examples: list[Example], tools: list[Json]) -
     return "full"
 
 
-def notice_listed(learned: list[Json], examples: list[Example]) -> None:
-    """Names the offered tools that a specialist will not learn."""
-    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in learned}
-    offers = {id(example.tools): example for example in examples}.values() if learned else ()
-    names = (n for each in offers for n, schema in each.schemas.items() if schemas.get(n) != schema)
+def notice_listed(learned: list[Tool], examples: list[Example]) -> None:
+    """Name the offered tools that a specialist will not learn."""
+    schemas = schemas_of(learned)
+    names = (n for e in examples if learned for n, s in e.schemas.items() if schemas.get(n) != s)
     if listed := list(dict.fromkeys(map(repr, names))):
         notice(
             f"The adapter will not learn {some_of(listed)}: no example calls them, or more call "
@@ -70,15 +71,14 @@ def notice_listed(learned: list[Json], examples: list[Example]) -> None:
         )
 
 
-def prompt_style(tool_prompt: str, learned: list[Json], config: Json) -> PromptStyle:
-    if (name := config["call_syntax"] or HERMES.name) not in SYNTAXES:
+def prompt_style(tool_prompt: str, learned: list[Tool], config: Config) -> PromptStyle:
+    if (name := config.call_syntax or HERMES.name) not in SYNTAXES:
         raise InputError(f"`call_syntax` is {name!r}. Give {' or '.join(SYNTAXES)}.")
-    if config["call_syntax"] and tool_prompt == "full":
+    if config.call_syntax and tool_prompt == "full":
         raise InputError(
             "the full prompt asks for the model's own call syntax. Remove `call_syntax`, or set "
             "`tool_prompt` to short or none."
         )
     # A client that sends its tools as it wrote them must get the same prompt from the template.
-    functions = (tool["function"] for tool in learned)
-    spellings = {each["name"]: spellings_of(each["parameters"]) for each in functions}
+    spellings = {tool: spellings_of(schema) for tool, schema in schemas_of(learned).items()}
     return PromptStyle(tool_prompt == "short", spellings, SYNTAXES[name])

@@ -9,15 +9,15 @@ from transformers import AutoModelForCausalLM
 
 from bench.measure import COMPARE, Timed, matmul_gflops, run_in_turns
 from bench.workload import Workload
-from feasible_mass.decode.tree_cache import shared_length
-from feasible_mass.records import Json
+from feasible_mass.core.records import Json
+from feasible_mass.formats.token_text import shared_length
 
 TIE = 1e-3  # logits closer than this can change places with the order of a sum
 _WITHOUT_LOOKUP = """
 import sys
 from unittest.mock import patch
-from feasible_mass.commands import main
-with patch("feasible_mass.decode.drafts._guess", return_value=[]):
+from feasible_mass.cli import main
+with patch("feasible_mass.engine.speculation._guess", return_value=[]):
     sys.exit(main(["compare", *sys.argv[1:]]))
 """
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.measure import Timed, run_in_turns
+from feasible_mass.core.files import write_records
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.files import write_records
-from feasible_mass.data.synthetic.catalogue import read_tools
-from feasible_mass.data.synthetic.drafts import draft_examples
+from feasible_mass.data.synthetic.from_tools import generate_examples
+from feasible_mass.data.synthetic.tool_specs import read_specs
 
 TOOLS, EXAMPLES_A_STEP = 25, 8
 _FEW_STEPS = 3  # for the figures that no ratio rests on
@@ -40,8 +40,8 @@ class _Run:
 
 def _data(scratch: Path) -> Path:
     if not (path := scratch / "fixed-tools.jsonl").exists():
-        tools = [tool.definition() for tool in read_tools("train_tools")[:TOOLS]]
-        write_records(path, map(as_record, draft_examples(tools, 10, None, seed=0)))
+        tools = [tool.definition() for tool in read_specs("train_tools")[:TOOLS]]
+        write_records(path, map(as_record, generate_examples(tools, 10, None, seed=0)))
     return path
 
 

@@ -16,9 +16,9 @@ from transformers import PreTrainedModel
 from xgrammar.contrib.hf import LogitsProcessor
 
 from bench.workload import Workload
-from feasible_mass.decode import models
-from feasible_mass.decode.grammars import Grammars
-from feasible_mass.records import CONSTRAINED, FREE, Example, Json
+from feasible_mass.core.records import CONSTRAINED, FREE, Example, Json
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.models.weights import load_base
 
 
 class _Witness:
@@ -121,7 +121,7 @@ def main(run: str, batch_size: str) -> None:
     work = Workload.of(Path(run))
     grammars = Grammars(work.call_format, work.sources["base"].vocab_size)
     for name, source in work.sources.items():
-        model = models.load_base(source, "float32")
+        model = load_base(source, "float32")
         if source.adapter:
             model = PeftModel.from_pretrained(model, source.adapter).merge_and_unload()
         print(json.dumps({"stage": "load"}))

@@ -4,8 +4,8 @@ import time
 from statistics import fmean, median
 
 from bench.workload import Workload
-from feasible_mass.decode.grammars import Grammars
-from feasible_mass.records import CONSTRAINED
+from feasible_mass.core.records import CONSTRAINED
+from feasible_mass.engine.grammars import Grammars
 
 
 def report_grammars(work: Workload) -> None:

@@ -18,9 +18,10 @@ import xgrammar
 
 from bench.gguf_export import write_gguf
 from bench.workload import Workload
-from feasible_mass.decode import models
-from feasible_mass.decode.grammars import structural_tag
-from feasible_mass.records import CONSTRAINED, FREE, Example, Json
+from feasible_mass.core.records import CONSTRAINED, FREE, Example, Json
+from feasible_mass.engine.grammars import structural_tag
+from feasible_mass.grammar.tags import Grammar
+from feasible_mass.models.weights import load_for_decoding
 
 HOST = "127.0.0.1"
 
@@ -30,7 +31,7 @@ def main(run: str, server: str, slots: int) -> None:
     work, weights = Workload.of(Path(run)), Path(run).with_name("model.gguf")
     context = max(len(each["prompt_ids"]) for each in work.samples.values()) + work.max_new_tokens
     for name, source in work.sources.items():
-        write_gguf(models.load_for_decoding(source, "float32", "cpu"), work.call_format, weights)
+        write_gguf(load_for_decoding(source, "float32", "cpu"), work.call_format, weights)
         print(json.dumps({"stage": "convert"}))
         with _serving(server, weights, slots, context) as port, ThreadPoolExecutor(slots) as pool:
             same = pool.map(partial(_both_cells, work, name, port), work.examples, range(slots))
@@ -53,7 +54,7 @@ def _complete(work: Workload, example: Example, ours: Json, port: int, slot: int
     return reply["content"] + reply["stopping_word"]
 
 
-def _gbnf(grammar: Json) -> str:
+def _gbnf(grammar: Grammar) -> str:
     """xgrammar's EBNF, less its lookahead hints and with hyphens in the names of rules."""
     ebnf = str(xgrammar.Grammar.from_structural_tag(structural_tag(grammar)))
     ebnf = re.sub(r" \(=.*\)$", "", ebnf, flags=re.MULTILINE)

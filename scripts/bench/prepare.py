@@ -6,9 +6,9 @@ from pathlib import Path
 
 from bench import ROOT
 from bench.measure import Timed, run_in_turns
-from feasible_mass.data.files import write_records
+from feasible_mass.core.files import write_records
+from feasible_mass.core.records import Example, Json
 from feasible_mass.data.synthetic import generate
-from feasible_mass.records import Example, Json
 
 TOOLS = 25
 

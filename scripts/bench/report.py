@@ -7,11 +7,10 @@ from statistics import median
 
 from bench import ROOT
 from bench.measure import Timed, run_in_turns
-from feasible_mass.data.files import write_records
+from feasible_mass.core.files import write_records
 from feasible_mass.data.json_records import read_records
-from feasible_mass.report.page import PAGE
-from feasible_mass.report.run_folder import EXAMPLES, SAMPLES
-from feasible_mass.report.stored import read_results
+from feasible_mass.runs.folder import EXAMPLES, PAGE, SAMPLES
+from feasible_mass.runs.read import read_results
 from tests.browser import chromium
 
 OPENINGS = 5
@@ -19,7 +18,7 @@ OPENINGS = 5
 
 def report_page(run: Path, size: int, scratch: Path) -> None:
     """The run's first data file is repeated up to `size` examples."""
-    name = read_results(run)["data"][0]["name"]
+    name = read_results(run).data[0].name
     examples = [record for _, record in read_records(run / EXAMPLES / f"{name}.jsonl")]
     samples: dict[str, list[dict[str, object]]] = {example["id"]: [] for example in examples}
     for _, sample in read_records(run / SAMPLES):

@@ -6,10 +6,10 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from bench.measure import COMPARE, Timed, run_in_turns
+from feasible_mass.core.files import write_records
+from feasible_mass.core.records import Example, Json
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.files import write_records
 from feasible_mass.data.synthetic import generate
-from feasible_mass.records import Example, Json
 from tests.tiny import save_tiny
 
 _KEYWORDS = {"id", "name", "description", "type", "items", "content", "role", "user", "group"}

@@ -10,8 +10,10 @@ from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import ModelConfig, SFTConfig, SFTTrainer, get_peft_config
 
 from bench.measure import Timed, run_in_turns
-from feasible_mass.decode import models
-from feasible_mass.training.check import check_training_data
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import find_model
+from feasible_mass.models.weights import load_base
+from feasible_mass.training.dataset import build_training_data
 from feasible_mass.training.recipe import read_recipe
 from feasible_mass.training.trainer import TargetTrainer
 
@@ -20,7 +22,7 @@ _TRIAL_STEPS = 2  # at each batch size, to find stock's best
 
 
 def report_training(config: str, steps: int, batch_sizes: list[int], scratch: Path) -> None:
-    saved, rows = scratch / "rows", check_training_data(read_recipe(config, []).values).rows
+    saved, rows = scratch / "rows", build_training_data(read_recipe(config, []).config).rows
     drawn = Dataset.from_list(random.Random(0).choices(rows, k=(steps + 1) * max(batch_sizes)))
     drawn.save_to_disk(saved)
     print(f"training: rows of {sum(map(len, drawn['input_ids'])) / len(drawn):.0f} tokens")
@@ -61,7 +63,7 @@ class _LineAStep(TrainerCallback):
 def main(config: str, saved: str, name: str, batch: int, steps: int) -> None:
     """Prints a line after each step, and then the loss."""
     recipe = read_recipe(config, [])
-    source = models.find_model(recipe.values["model_name_or_path"], recipe.values["model_revision"])
+    source = find_model(recipe.config.model_name_or_path, recipe.config.model_revision)
     arguments = recipe.group(
         SFTConfig,
         output_dir=f"{saved}-{name}-{batch}",
@@ -79,10 +81,10 @@ def main(config: str, saved: str, name: str, batch: int, steps: int) -> None:
     )
     set_seed(0)
     trainer = TRAINERS[name](
-        models.load_base(source, "float32"),
+        load_base(source, "float32"),
         arguments,
         train_dataset=Dataset.load_from_disk(saved),
-        processing_class=models.load_call_format(source).tokenizer,
+        processing_class=load_call_format(source).tokenizer,
         peft_config=get_peft_config(recipe.group(ModelConfig, dtype="float32")),
         callbacks=[_LineAStep()],
     )

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Example, Json
 from feasible_mass.data.load import load_examples
-from feasible_mass.decode import models
-from feasible_mass.errors import InputError
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.records import CallRules, Example, Json
+from feasible_mass.grammar.tags import Grammar
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import ModelSource, find_model
 
 
 @dataclass(frozen=True)
 class Workload:
-    sources: dict[str, models.ModelSource]
+    sources: dict[str, ModelSource]
     call_format: CallFormat
     examples: list[Example]
     rules: CallRules
@@ -26,9 +29,9 @@ class Workload:
         results = json.loads((run / "results.json").read_bytes())
         (data,) = results["data"]
         sources = {
-            model["name"]: models.find_model(model["adapter"])
+            model["name"]: find_model(model["adapter"])
             if model["adapter"]
-            else models.find_model(model["base"], model["revision"])
+            else find_model(model["base"], model["revision"])
             for model in results["models"]
         }
         samples = map(json.loads, (run / "samples.jsonl").read_bytes().splitlines())
@@ -36,12 +39,12 @@ class Workload:
             raise InputError("the baselines need models with one prompt. Pass another --config.")
         return cls(
             sources,
-            models.load_call_format(list(sources.values())[-1]),
+            load_call_format(list(sources.values())[-1]),
             load_examples(str(run / "examples" / f"{data['name']}.jsonl")),
             CallRules(data["tool_choice"], data["parallel_tool_calls"]),
             data["max_new_tokens"],
             {(each["model"], each["decoding"], each["id"]): each for each in samples},
         )
 
-    def grammar(self, example: Example) -> Json:
+    def grammar(self, example: Example) -> Grammar:
         return self.call_format.grammar(example, self.rules)

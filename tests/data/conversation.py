@@ -2,8 +2,8 @@
 
 import json
 
+from feasible_mass.core.records import Call, Example
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.records import Call, Example
 
 SYSTEM, ASKED, REPLY = "Be brief.", "Oslo and Saint John's?", "Rain, then fog."
 VALUES = [{"city": "2024-01-31", "days": 1}, {"city": 'Saint John\'s "é"', "type": 1e-12}]

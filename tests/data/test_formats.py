@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call
 from feasible_mass.data import json_records
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.load import Loader, load_examples
-from feasible_mass.data.tools import MAX_TOOLS, read_tools_file
-from feasible_mass.errors import InputError
-from feasible_mass.records import Call
-from feasible_mass.schemas.validity import call_problem
+from feasible_mass.data.tools import MAX_TOOLS, read_tools, read_tools_file
+from feasible_mass.schema.simple import simplified
+from feasible_mass.schema.validity import call_problem
 from tests.builders import LIMA, OSLO, record, tool, write_lines
 from tests.data import conversation as talk
 from tests.data.conversation import EXAMPLES, FUNCTION, NAMED, SCHEMA, TOOLS, said
@@ -213,16 +214,25 @@ def test_where_a_chunk_ends_changes_nothing(tmp_path_factory, chunk, indent, as_
     assert [row for _, row in whole] == rows
 
 
-def test_repeated_tools_are_decoded_once_and_hide_no_fault(tmp_path):
+def test_rows_with_the_same_tools_share_them_and_hide_no_fault(load):
     tools = [tool(f"t{number}", {}) for number in range(30)]
-    rows = [{"n": n, "request": {"tools": tools[: 30 - n // 4]}, "m": n} for n in range(8)]
-    path = write_lines(tmp_path / "log.jsonl", rows)
-    read = [row for _, row in json_records.read_records(path)]
-    assert read == rows and read[2]["request"]["tools"] is read[3]["request"]["tools"]
-    for key in "nm":
-        write_lines(path, [*rows[:3], rows[3] | {key: float("nan")}])
-        with pytest.raises(InputError, match=r"log.jsonl:4: .*NaN"):
-            list(json_records.read_records(path))
+    rows = [record(str(n), text="No.") | {"tools": tools[: 30 - n // 4]} for n in range(8)]
+    read = load(*rows)
+    assert list(map(as_record, read)) == rows and read[2].tools is read[3].tools
+    with pytest.raises(InputError, match=r"log.jsonl:4: .*NaN"):
+        load(*rows[:3], rows[3] | {"n": float("nan")})
+
+
+def test_a_tool_list_that_is_edited_in_place_is_read_anew():
+    tools = [tool("t", {"n": {"type": "integer"}})]
+    schema, call = tools[0]["function"]["parameters"], [Call("t", {"n": "one"})]
+    before = read_tools(tools), simplified(schema).schema, call_problem(call, {"t": schema})
+    schema["properties"]["n"]["type"] = "string"
+    after = read_tools(tools), simplified(schema).schema, call_problem(call, {"t": schema})
+    assert all(
+        "integer" in str(old) and "integer" not in str(new)
+        for old, new in zip(before, after, strict=True)
+    )
 
 
 def test_a_limit_stops_the_command_and_is_never_a_skipped_row(load, tmp_path, monkeypatch):

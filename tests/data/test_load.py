@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.load import load_examples
-from feasible_mass.errors import InputError
-from feasible_mass.records import Call
 from tests.builders import LIMA, OSLO, WEATHER, record, tool, write_lines
 
 RECORDS = [record("a", Call("weather", {"city": "Zürich\u2028"})), record("b", OSLO, LIMA)]

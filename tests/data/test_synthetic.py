@@ -6,8 +6,8 @@ import pytest
 
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.synthetic import generate
-from feasible_mass.data.synthetic.catalogue import read_tools, read_yaml
 from feasible_mass.data.synthetic.generator import SPLITS
+from feasible_mass.data.synthetic.tool_specs import read_specs, read_yaml
 
 
 @pytest.mark.parametrize("split", SPLITS)
@@ -19,7 +19,7 @@ def test_every_reference_passes_its_schema(split):
 
 
 def test_a_request_mentions_every_required_argument():
-    for tool in read_tools("train_tools") + read_tools("test_tools"):
+    for tool in read_specs("train_tools") + read_specs("test_tools"):
         required = tool.definition()["function"]["parameters"]["required"]
         assert all(f"{{{name}}}" in ask for ask in tool.spec["ask"] for name in required), tool.name
 
@@ -29,7 +29,7 @@ def test_the_test_splits_share_no_tool_and_no_phrasing_with_training():
         return {name for split in splits for each in generate(split) for name in each.schemas}
 
     def phrasings(side):
-        asks = {ask for tool in read_tools(f"{side}_tools") for ask in tool.spec["ask"]}
+        asks = {ask for tool in read_specs(f"{side}_tools") for ask in tool.spec["ask"]}
         return asks.union(*read_yaml("phrasings")[side].values())
 
     assert len({each.calls[0].name for each in generate("test")}) >= 30

@@ -2,17 +2,19 @@ from threading import Thread
 
 import pytest
 
-from feasible_mass.decode import models
+from feasible_mass.core.call_rules import CallRules
 from feasible_mass.explore.explorer import Explorer
 from feasible_mass.explore.server import Server
-from feasible_mass.records import CallRules
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import find_model
+from feasible_mass.models.weights import load_for_decoding
 
 
 @pytest.fixture(scope="module")
 def loaded(tiny_folder, adapter):
-    sources = {"base": models.find_model(str(tiny_folder)), "lora": models.find_model(str(adapter))}
-    found = {name: models.load_for_decoding(s, "float32", "cpu") for name, s in sources.items()}
-    return found, models.load_call_format(sources["lora"])
+    sources = {"base": find_model(str(tiny_folder)), "lora": find_model(str(adapter))}
+    found = {name: load_for_decoding(s, "float32", "cpu") for name, s in sources.items()}
+    return found, load_call_format(sources["lora"])
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feasible_mass.decode.schema_grammar import ebnf_accepts
-from feasible_mass.explore.follow import follow
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.engine.schema_grammar import ebnf_accepts
 from feasible_mass.explore.languages import read_language
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.syntax import HERMES
-from feasible_mass.records import CallRules
+from feasible_mass.formats.syntaxes import HERMES
 from tests.builders import LIMA, OSLO, WEATHER
 from tests.tiny import tiny_tokenizer
 
@@ -38,7 +37,7 @@ term ::= [0-9]{1,2} | "\u0028" sum ")"
 
 def lit(kind, grammar, text, call_format=None, rules=None):
     graph = read_language(kind, grammar, call_format, rules).graph
-    return [graph.drawing()["states"][number]["label"] for number in follow(graph, text)]
+    return [graph.drawing()["states"][number]["label"] for number in graph.states_after(text)]
 
 
 @given(PATTERNS, st.text('ab"', max_size=4))

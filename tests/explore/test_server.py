@@ -5,7 +5,7 @@ from http.client import HTTPConnection
 import pytest
 import torch
 
-from feasible_mass.explore.asked import MOST_BYTES
+from feasible_mass.explore.request import MOST_BYTES
 from feasible_mass.explore.server import Server
 from tests.builders import WEATHER, write_lines
 

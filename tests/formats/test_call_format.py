@@ -8,15 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call
 from feasible_mass.data.load import load_examples
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.data.synthetic import generate
-from feasible_mass.decode import models
-from feasible_mass.decode.grammars import Grammars
-from feasible_mass.errors import InputError
+from feasible_mass.engine.grammars import Grammars
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.mass.reference import allowed_tokens
-from feasible_mass.records import Call, CallRules
+from feasible_mass.mass.log_z import allowed_tokens
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import find_model
 from feasible_mass.training.rows import training_row
 from tests.builders import LIMA, OSLO, example, tool
 from tests.tiny import FAMILIES, PADDING, tiny_tokenizer
@@ -51,7 +53,7 @@ def setting(family):
 def accepts(family, text, rules, tools=None):
     call_format, grammars = setting(family)
     case = example(tools=tools) if tools else example()
-    ids = [*call_format.continuation(text), call_format.stop_ids[0]]
+    ids = [*call_format.encode_continuation(text), call_format.stop_ids[0]]
     return grammars.bitmask_along(call_format.grammar(case, rules), ids) is not None
 
 
@@ -184,8 +186,8 @@ def test_a_string_allows_no_control_token_and_no_padding(family):
 
 
 def test_only_three_of_bfcls_references_are_out_of_reach(bfcl_folder):
-    source = models.find_model("HuggingFaceTB/SmolLM2-135M-Instruct")
-    call_format = models.load_call_format(source)
+    source = find_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    call_format = load_call_format(source)
     grammars, rules = Grammars(call_format, source.vocab_size), CallRules("required", True)
     rejected = [
         case.id
@@ -199,7 +201,7 @@ def test_only_three_of_bfcls_references_are_out_of_reach(bfcl_folder):
 
 
 def test_the_grammar_cache_is_bounded_but_keeps_one_of_any_size(monkeypatch):
-    monkeypatch.setattr("feasible_mass.decode.grammars.CACHE_BYTES", 1)
+    monkeypatch.setattr("feasible_mass.engine.grammars.CACHE_BYTES", 1)
     call_format, grammars = setting("smollm2")
     first, second = (call_format.grammar(example(tools=[tool(n, {})]), ONE_CALL) for n in "xy")
     compiled = grammars.compiled(first)

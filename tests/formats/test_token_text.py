@@ -22,4 +22,4 @@ def test_a_character_goes_to_its_last_token_and_a_word_keeps_its_space():
     tokens = tokenizer.encode("天", add_special_tokens=False)
     assert TokenText(tokenizer).pieces(tokens) == ["", "", "天"]
     tokenizer = TOKENIZERS["phi3"]
-    assert TokenText(tokenizer).spelling(tokenizer.convert_tokens_to_ids("▁the")) == " the"
+    assert TokenText(tokenizer).text_of(tokenizer.convert_tokens_to_ids("▁the")) == " the"

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from feasible_mass.decode.grammars import Grammars
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import Call
+from feasible_mass.engine.grammars import Grammars
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import PromptStyle
-from feasible_mass.records import Call, CallRules
 from tests.builders import LIMA, OSLO, example, read_lines, record, tool, write_lines
 from tests.tiny import tiny_tokenizer
 
@@ -75,7 +76,7 @@ def test_bounded_whitespace_allows_indented_calls_and_no_endless_gap(family):
         written = {"name": call.name, syntax.arguments_key: call.arguments}
         text = syntax.open_tag + json.dumps(written, ensure_ascii=False, **style) + syntax.close_tag
         assert syntax.parse(text) == [call]
-        ids = [*fixed.continuation(text), fixed.stop_ids[0]]
+        ids = [*fixed.encode_continuation(text), fixed.stop_ids[0]]
         return grammars.bitmask_along(call_format.grammar(example(), rules), ids) is not None
 
     assert allows(bounded, indent=4) and allows(bounded, separators=(",", ":"))

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from feasible_mass.commands import main
+from feasible_mass.cli import main
 from tests.builders import LIMA, OSLO, SYNTHETIC, read_lines, record, write_lines
-from tests.commands.test_answer_forms import FORMS, row
+from tests.cli.test_answer_forms import FORMS, row
 
 HERE = Path(__file__).parent
 COMMANDS = "train compare score report study explore push export prepare check draft convert"

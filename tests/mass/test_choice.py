@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feasible_mass.mass.choice import choose_in_torch
-from tests.mass.test_reference import brute_force, pack
+from tests.mass.test_log_z import brute_force, pack
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's 0 / 0
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

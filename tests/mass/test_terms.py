@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feasible_mass.mass.reference import log_mass
+from feasible_mass.mass.log_z import log_mass
 from feasible_mass.mass.terms import choice_drift, choice_loss
 
 CASES = given(st.integers(0, 10**6), st.sampled_from([0.1, 3, 30]), st.sampled_from([0, 0.3, 1]))

@@ -2,8 +2,8 @@ from dataclasses import asdict
 
 import pytest
 
-from feasible_mass.commands import main
-from feasible_mass.records import CONSTRAINED, FREE, Call
+from feasible_mass.cli import main
+from feasible_mass.core.records import CONSTRAINED, FREE, Call
 from tests.builders import WEATHER, record, tool, write_lines
 from tests.report.traces import MARKUP, call, traced
 

@@ -8,8 +8,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from feasible_mass.report.plot import Plot, Series
-from feasible_mass.report.table import Table
+from feasible_mass.report.table import Number, Table, estimate, number
 from feasible_mass.report.table_files import as_csv, as_latex
+from feasible_mass.scoring.intervals import Estimate
 from tests.builders import OSLO, SYNTHETIC, read_lines, record, write_lines
 from tests.report.traces import MARKUP
 
@@ -42,7 +43,7 @@ def test_report_draws_what_compare_drew(tiny_folder, tmp_path, run):
         first[Path("report_files/synthetic-test/tax-by-part.csv")].decode().splitlines()
     )
     tax = json.loads((tmp_path / "results.json").read_bytes())["cells"][1]["tax"]
-    assert sum(map(float, list(parts.values())[1:])) == pytest.approx(tax, abs=0.03)
+    assert sum(map(float, list(parts.values())[1:])) == pytest.approx(tax)
 
 
 def test_the_tables_count_the_fields_and_their_causes(drawn):
@@ -51,7 +52,7 @@ def test_the_tables_count_the_fields_and_their_causes(drawn):
     forced = rows_of(drawn, "forced-2")[0]
     assert (forced["The model wanted"], forced["Times"]) == ('"K"', "6")
     # Of the 11 wrong outputs, 7 pay a tax and 4 tie with the right ones.
-    assert rows_of(drawn, "routing")[1]["Tax"] == f"{(7 + 4 / 2) / 11:.2f}"
+    assert float(rows_of(drawn, "routing")[1]["Tax"]) == pytest.approx((7 + 4 / 2) / 11, abs=1e-12)
 
 
 def test_markup_stays_text_in_markdown(drawn):
@@ -61,10 +62,21 @@ def test_markup_stays_text_in_markdown(drawn):
 
 
 def test_a_csv_has_no_formula_and_splits_its_intervals():
-    rows = [[label, "-1.5 [-2, +3]", "not estimable"] for label in ("=A1", " +1", "@x", "-1+A1")]
+    gain = estimate(Estimate(estimate=-1.5, low=-2, high=3))
+    rows = [[label, gain, Number("not estimable")] for label in ("=A1", " +1", "@x", "-1+A1")]
     written = list(csv.reader(as_csv(Table(["=Model", "Gain", "Odds"], rows)).splitlines()))
     assert written[0] == ["'=Model", "Gain", "Gain low", "Gain high", "Odds"]
-    assert written[1:] == [[f"'{row[0]}", "-1.5", "-2", "+3", ""] for row in rows]
+    assert written[1:] == [[f"'{row[0]}", "-1.5", "-2", "3", ""] for row in rows]
+
+
+def test_a_csv_keeps_the_digits_that_the_table_rounds_away(drawn):
+    cell, written = (
+        json.loads((drawn / "results.json").read_bytes())["cells"][2],
+        rows_of(drawn, "rates")[2],
+    )
+    found = [float(written[f"Accurate %{end}"]) / 100 for end in ("", " low", " high")]
+    assert found == pytest.approx([cell["accuracy"], *cell["accuracy_interval"]], abs=1e-15)
+    assert as_csv(Table(["%"], [[number(0.3424, ".0f", 100)]])).split() == ['"%"', '"34.24"']
 
 
 def test_latex_runs_nothing():

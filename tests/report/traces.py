@@ -2,7 +2,7 @@
 
 from math import log
 
-from feasible_mass.records import CONSTRAINED, FREE, Output
+from feasible_mass.core.records import CONSTRAINED, FREE, Output
 
 OVERRIDE_TAX = 2.0
 MARKUP = "=1+1|</script><img src=x onerror=alert(1)>_a_ $&%#{}"

@@ -1,8 +1,8 @@
 import pytest
 
-from feasible_mass.data.forms import NUMBER, read_form
-from feasible_mass.formats.syntax import HERMES
-from feasible_mass.records import Output
+from feasible_mass.core.records import Output
+from feasible_mass.data.answer_forms import NUMBER, read_form
+from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.scoring.judge import judge
 from tests.builders import ANSWER_SCHEMA, example
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from feasible_mass.core.records import Call
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import load_examples
-from feasible_mass.records import Call
 from feasible_mass.scoring.judge import is_correct
 
 

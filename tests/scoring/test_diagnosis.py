@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
+from feasible_mass.core.records import CONSTRAINED, FREE, Call, Output, Sample
 from feasible_mass.formats.outline import outline
-from feasible_mass.formats.syntax import HERMES, LLAMA
-from feasible_mass.records import CONSTRAINED, FREE, Call, Output, Sample
+from feasible_mass.formats.syntaxes import HERMES
+from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
 from feasible_mass.scoring.blame import NO_FIX, TOOL_NAME, wrong_fields
 from feasible_mass.scoring.intervals import mean_with_interval
 from feasible_mass.scoring.judge import judge

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feasible_mass.formats.syntax import HERMES, LLAMA
-from feasible_mass.records import Call, Marks, Output
+from feasible_mass.core.records import Call, MatchRules, Output
+from feasible_mass.formats.syntaxes import HERMES
+from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
 from feasible_mass.scoring.judge import is_correct, judge
 from tests.builders import LIMA, OSLO, example, tool
 
@@ -141,18 +142,18 @@ def test_without_a_reference_only_an_invalid_output_has_an_error(text, kind):
 @pytest.mark.parametrize(
     ("marks", "given_values", "same"),
     [
-        (Marks(), {"to": [{"name": "ADA"}]}, False),
-        (Marks(caseless=("mail.send.to.name",)), {"to": [{"name": "ADA"}]}, True),
-        (Marks(caseless=("to",)), {"to": [{"name": "ADA"}]}, True),
-        (Marks(caseless=("to",)), {"to": [{"name": "Eva"}]}, False),
-        (Marks(caseless=("tone",)), {"tone": "WARM"}, True),
-        (Marks(free_text=("body",)), {"body": "Hello there"}, True),
-        (Marks(free_text=("body",)), {"body": " "}, False),
-        (Marks(free_text=("other.body",)), {"body": "Hello there"}, False),
+        (MatchRules(), {"to": [{"name": "ADA"}]}, False),
+        (MatchRules(caseless=("mail.send.to.name",)), {"to": [{"name": "ADA"}]}, True),
+        (MatchRules(caseless=("to",)), {"to": [{"name": "ADA"}]}, True),
+        (MatchRules(caseless=("to",)), {"to": [{"name": "Eva"}]}, False),
+        (MatchRules(caseless=("tone",)), {"tone": "WARM"}, True),
+        (MatchRules(free_text=("body",)), {"body": "Hello there"}, True),
+        (MatchRules(free_text=("body",)), {"body": " "}, False),
+        (MatchRules(free_text=("other.body",)), {"body": "Hello there"}, False),
     ],
 )
 def test_marked_arguments(marks, given_values, same):
     tools = [tool("mail.send", {"to": {}, "body": {}, "tone": {"default": "Warm"}})]
     values = {"to": [{"name": "Ada"}], "body": "Hi"}
-    case = example(Call("mail.send", values), tools=tools, marks=marks)
+    case = example(Call("mail.send", values), tools=tools, match_rules=marks)
     assert is_correct([Call("mail.send", values | given_values)], case) is same

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from feasible_mass.commands import main
+from feasible_mass.cli import main
+from feasible_mass.core.records import Call, Output, Sample
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.formats.syntax import HERMES, LLAMA
-from feasible_mass.records import Call, Output, Sample
+from feasible_mass.formats.syntaxes import HERMES
+from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
 from feasible_mass.scoring.arguments import argument_scores
 from feasible_mass.scoring.judge import judge
 from tests.builders import LIMA, OSLO, WEATHER, example, read_lines, record, tool, write_lines
@@ -169,11 +170,9 @@ def test_arguments_are_counted_one_by_one():
         sample(HERMES.write([OSLO]) + " and more", OSLO),
     ]
     scores = argument_scores(samples)
-    counts = {
-        e["argument"]: (e["right"], e["spurious"], e["missed"]) for e in scores["by_argument"]
-    }
+    counts = {e.argument: (e.right, e.spurious, e.missed) for e in scores.by_argument}
     assert counts == {"city": (2, 1, 3), "days": (1, 1, 1), "hourly": (0, 1, 0), "x": (0, 1, 0)}
-    assert [scores[key] for key in ("precision", "recall", "f1")] == pytest.approx([3 / 7] * 3)
+    assert [scores.precision, scores.recall, scores.f1] == pytest.approx([3 / 7] * 3)
 
 
 def test_a_stored_sample_is_scored_in_its_own_syntax_and_an_older_one_as_it_was(tmp_path, run):

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from feasible_mass.decode.grammars import Grammars
+from feasible_mass.core.records import Call
+from feasible_mass.engine.grammars import Grammars
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.records import Call
 from feasible_mass.study import toy
 from feasible_mass.study.odd_delimiters import Dosed, restored
 from tests.builders import LIMA, OSLO, WEATHER, example, read_lines, record, tool, write_lines
@@ -89,7 +89,7 @@ def test_a_full_dose_takes_the_odd_delimiters_alone_and_spares_strings(family):
     dosed = Dosed(example(tools=[WEATHER, tool("ping", {"n": {"type": "integer"}})]), syntax, 1)
 
     def allows(grammar, text):
-        ids = [*call_format.continuation(text), call_format.stop_ids[0]]
+        ids = [*call_format.encode_continuation(text), call_format.stop_ids[0]]
         return grammars.bitmask_along(grammar, ids) is not None
 
     for call in (Call("weather", {"city": "a ~ b | c", "hourly": True}), Call("ping", {})):

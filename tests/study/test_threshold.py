@@ -20,7 +20,7 @@ def test_only_a_fall_that_sharpens_with_length_is_a_threshold(name):
     rng, clusters, claims = np.random.default_rng(0), list(map(str, range(len(LENGTHS)))), 0
     for _ in range(8):
         outcomes = (rng.random(CURVES[name].shape) < CURVES[name]).astype(float)
-        claims += threshold_test(DOSES, outcomes, LENGTHS[:, 0] > 10, clusters)["threshold"]
+        claims += threshold_test(DOSES, outcomes, LENGTHS[:, 0] > 10, clusters).threshold
     assert claims >= 6 if name == "critical" else claims <= 1
 
 

@@ -2,7 +2,7 @@ import json
 
 from safetensors.torch import load_file
 
-from feasible_mass.records import Call
+from feasible_mass.core.records import Call
 from tests.builders import SYNTHETIC, record, write_lines
 
 

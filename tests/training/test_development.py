@@ -5,7 +5,8 @@ import torch
 from peft import AutoPeftModelForCausalLM
 
 from feasible_mass.data.load import load_examples
-from feasible_mass.decode import models
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import find_model
 from feasible_mass.training.rows import training_row
 from tests.builders import record, write_lines
 from tests.training.helpers import distinct_records, logged, training_flags, weights
@@ -33,7 +34,7 @@ def test_the_logged_tax_and_loss_are_those_of_the_checkpoint(flags, dev, tmp_pat
     assert logged(folder, "eval_tax") == pytest.approx(taxes, rel=1e-4)
 
     model = AutoPeftModelForCausalLM.from_pretrained(checkpoints[0])
-    call_format = models.load_call_format(models.find_model(str(folder)))
+    call_format = load_call_format(find_model(str(folder)))
     total = tokens = 0
     for example in load_examples(str(dev)):
         row = {

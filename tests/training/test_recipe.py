@@ -1,6 +1,6 @@
 import pytest
 
-from feasible_mass.errors import InputError
+from feasible_mass.core.errors import InputError
 from feasible_mass.training.recipe import read_recipe
 
 BASE = "model_name_or_path: m\noutput_dir: o\n"
@@ -10,7 +10,7 @@ BASE = "model_name_or_path: m\noutput_dir: o\n"
 def read(tmp_path):
     def read(text, *flags, encoding="utf-8"):
         (tmp_path / "c.yaml").write_bytes((BASE + text).encode(encoding))
-        return read_recipe(str(tmp_path / "c.yaml"), list(flags)).values
+        return read_recipe(str(tmp_path / "c.yaml"), list(flags))
 
     return read
 
@@ -20,16 +20,17 @@ def test_values_are_read_as_people_type_them(read, encoding):
     text = (
         "learning_rate: 1e-3\r\nsave_strategy: no\r\nmax_length: null\r\ndataset_name: é.json\r\n"
     )
-    values = read(text, encoding=encoding)
+    recipe = read(text, encoding=encoding)
+    values = recipe.trl_values | dict(recipe.config)
     assert (values["learning_rate"], values["save_strategy"]) == (0.001, "no")
     assert (values["max_length"], values["dataset_name"]) == (None, ["é.json"])
 
 
 def test_a_flag_overrides_the_file(read):
-    values = read(
+    recipe = read(
         "lora_r: 8\nparallel_tool_calls: true\n", "--lora_r=4", "--parallel_tool_calls", "false"
     )
-    assert (values["lora_r"], values["parallel_tool_calls"]) == (4, False)
+    assert (recipe.trl_values["lora_r"], recipe.config.parallel_tool_calls) == (4, False)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ def test_a_flag_overrides_the_file(read):
 )
 def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert read_recipe(f"configs/{name}.yaml", []).values["output_dir"] == f"runs/{name}"
+    assert read_recipe(f"configs/{name}.yaml", []).config.output_dir == f"runs/{name}"
 
 
 @pytest.mark.parametrize(

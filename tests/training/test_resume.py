@@ -9,7 +9,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from feasible_mass.commands import main
+from feasible_mass.cli import main
 from feasible_mass.training.trainer import TargetTrainer
 from tests.builders import write_lines
 from tests.training.helpers import distinct_records, logged, training_flags, weights

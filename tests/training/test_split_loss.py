@@ -1,9 +1,13 @@
 """The choice and mass terms through the `train` command, with references and without."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 
+from feasible_mass.training import mass_trainer
 from feasible_mass.training.mass_trainer import MassTrainer
+from feasible_mass.training.rows import logits_padded
 from tests.builders import LIMA, OSLO, read_lines, record, write_lines
 from tests.training.helpers import distinct_records, logged, training_flags, weights
 
@@ -81,7 +85,9 @@ def test_a_padded_batch_gives_what_its_rows_do(train, monkeypatch, mode):
     """A GPU takes that path."""
     expected = weights(train("rows", *mode))
     monkeypatch.setattr(MassTrainer, "_runs_unpadded", False)
-    torch.testing.assert_close(weights(train("padded", *mode)), expected)
+    with patch.object(mass_trainer, "logits_padded", wraps=logits_padded) as padded:
+        torch.testing.assert_close(weights(train("padded", *mode)), expected)
+    assert padded.called
 
 
 def test_a_reference_that_the_settings_forbid_is_named(flags, tmp_path, run):

@@ -5,8 +5,8 @@ import random
 from itertools import cycle, islice
 from typing import Any
 
-from feasible_mass.data.synthetic.catalogue import Tool, read_yaml
-from feasible_mass.records import Call, Example
+from feasible_mass.core.records import Call, Example
+from feasible_mass.data.synthetic.tool_specs import ToolSpec, read_yaml
 
 SIZES = {"assistant-train": 896, "assistant-dev": 112, "assistant-test": 168}
 _UNSERVED = {"train": 4, "dev": 2, "test": 2}  # in a round, beside one request for each tool
@@ -18,7 +18,7 @@ def generate(name: str, prefix: str) -> list[Example]:
     corpus, side, rng = read_yaml("assistant"), name.rpartition("-")[2], random.Random(name)
     pools = {key: " | ".join(_own(p.split(" | "), side)) for key, p in corpus["values"].items()}
     tools = [
-        Tool("assistant", tool, spec | {"ask": _own(spec["ask"], side)}, pools)
+        ToolSpec("assistant", tool, spec | {"ask": _own(spec["ask"], side)}, pools)
         for tool, spec in corpus["tools"].items()
     ]
     offered, frames = [tool.definition() for tool in tools], _own(corpus["frames"], side)

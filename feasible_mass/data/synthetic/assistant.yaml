@@ -1,4 +1,4 @@
-# A fixed set of tools, in the notation of catalogue.py. All of it is made up, and model-written.
+# A fixed set of tools, in the notation of tool_specs.py. All of it is made up, and model-written.
 # Each list of `ask`, `frames` and `unserved`, and each pool of `values`, is dealt out among the
 # splits, so that no entry stands in two. A clause has several wordings, which the splits share.
 tools:

@@ -4,10 +4,10 @@ import random
 from dataclasses import dataclass
 from itertools import cycle, islice
 
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call, Example
 from feasible_mass.data.synthetic import assistant
-from feasible_mass.data.synthetic.catalogue import Tool, read_tools, read_yaml
-from feasible_mass.errors import InputError
-from feasible_mass.records import Call, Example
+from feasible_mass.data.synthetic.tool_specs import ToolSpec, read_specs, read_yaml
 
 PREFIX = "synthetic:"
 SEED = 0
@@ -37,7 +37,7 @@ def generate(name: str) -> list[Example]:
         known = ", ".join(PREFIX + split for split in (*assistant.SIZES, *SPLITS))
         raise InputError(f"{PREFIX}{name} is not a split of the corpus. Choose from {known}.")
     split, rng = SPLITS[name], random.Random(f"{SEED}/{name}")
-    tools = read_tools(f"{split.side}_tools")
+    tools = read_specs(f"{split.side}_tools")
     return [
         _example(f"{name}-{number}", tool, tools, split, rng)
         for number, tool in enumerate(islice(cycle(tools), split.size), 1)
@@ -45,7 +45,7 @@ def generate(name: str) -> list[Example]:
 
 
 def _example(
-    example_id: str, tool: Tool, tools: list[Tool], split: Split, rng: random.Random
+    example_id: str, tool: ToolSpec, tools: list[ToolSpec], split: Split, rng: random.Random
 ) -> Example:
     phrasings = read_yaml("phrasings")[split.side]
     siblings = [other for other in tools if other.domain == tool.domain and other != tool]

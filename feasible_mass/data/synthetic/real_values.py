@@ -6,20 +6,19 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from feasible_mass import strict_json
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Schema, Tool
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
-from feasible_mass.data.synthetic.schema_values import words_of
-from feasible_mass.errors import InputError, notice, some_of
-from feasible_mass.records import Json
-from feasible_mass.schemas.simple import resolved, simplified
-from feasible_mass.schemas.validity import validator_of
-
-ValuePools = dict[str, list[Any]]  # by `tool.argument`, with dots for deeper keys
+from feasible_mass.data.synthetic.schema_values import ValuePools, words_of
+from feasible_mass.schema.simple import resolved, simplified
+from feasible_mass.schema.validity import validator_of
 
 
 def read_values(
-    tools: list[Json], files: list[str], logs: list[str], tools_file: str
+    tools: list[Tool], files: list[str], logs: list[str], tools_file: str
 ) -> ValuePools:
     """Returns the values that fit each argument's schema. Those that do not are reported."""
     places = {
@@ -87,7 +86,7 @@ def _columns(path: Path) -> ValuePools:
     return columns
 
 
-def _leaves(shape: Json, root: Json, path: str, depth: int) -> Iterator[tuple[str, Json]]:
+def _leaves(shape: Schema, root: Schema, path: str, depth: int) -> Iterator[tuple[str, Schema]]:
     """Each argument that holds no further ones. A list's items stand where the list does."""
     shape = resolved(shape, root) if isinstance(shape, dict) else {}
     branches = [each for each in shape.get("anyOf", []) if each.get("enum") != [None]]
@@ -115,7 +114,7 @@ def _flat(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def _fitting(key: str, given: ValuePools, shape: Json, root: Json) -> list[Any]:
+def _fitting(key: str, given: ValuePools, shape: Schema, root: Schema) -> list[Any]:
     is_valid = validator_of(root).evolve(schema=shape).is_valid
     fitting, unfit = [], []
     for value in {strict_json.dumps(each): each for each in given.get(key, [])}.values():

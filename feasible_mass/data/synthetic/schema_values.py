@@ -6,11 +6,13 @@ from itertools import count
 from math import inf
 from typing import Any
 
-from feasible_mass.data.synthetic.catalogue import read_yaml
-from feasible_mass.records import Json
-from feasible_mass.schemas.patterns import Chain, Chars, Choice, Node, strings
-from feasible_mass.schemas.simple import resolved
-from feasible_mass.schemas.validity import validator_of
+from feasible_mass.core.records import Json, Schema
+from feasible_mass.data.synthetic.tool_specs import read_yaml
+from feasible_mass.schema.patterns import Chain, Chars, Choice, Node, strings
+from feasible_mass.schema.simple import resolved
+from feasible_mass.schema.validity import validator_of
+
+ValuePools = dict[str, list[Any]]  # by `tool.argument`, with dots for deeper keys
 
 _MAX_DEPTH = 4  # from here on nothing optional is drawn, so that a recursive schema ends
 _READABLE = [code for code in range(128) if chr(code).isalnum()]
@@ -24,12 +26,12 @@ def words_of(name: str) -> str:
 
 
 class Values:
-    def __init__(self, root: Json, rng: random.Random, pools: Json | None = None) -> None:
+    def __init__(self, root: Schema, rng: random.Random, pools: ValuePools | None = None) -> None:
         """`pools` hold the values to draw from, by their path."""
         self._pools = pools or {}
         self._root, self._rng, self._validator = root, rng, validator_of(root)
 
-    def draw(self, shape: Json, name: str = "", depth: int = 0, path: str = "") -> Any:
+    def draw(self, shape: Schema, name: str = "", depth: int = 0, path: str = "") -> Any:
         """Raises RecursionError for a schema that no finite value fits."""
         shape = resolved(shape, self._root)
         if "anyOf" in shape:
@@ -50,7 +52,7 @@ class Values:
             return self._rng.choice(shown)
         return self._string(shape, name) if kind == "string" else self._number(shape, name)
 
-    def _object(self, shape: Json, depth: int, path: str) -> Json:
+    def _object(self, shape: Schema, depth: int, path: str) -> Json:
         properties = shape["properties"]
         if not properties and depth and shape["additionalProperties"] is not False:
             properties = {self._rng.choice(_pool("word")): shape["additionalProperties"]}
@@ -64,7 +66,7 @@ class Values:
             if k in taken
         }
 
-    def _array(self, shape: Json, name: str, depth: int, path: str) -> list[Any]:
+    def _array(self, shape: Schema, name: str, depth: int, path: str) -> list[Any]:
         first = shape.get("prefixItems", [])
         size = len(first) or (self._rng.randint(1, 3) if depth < _MAX_DEPTH else 0)
         size = min(max(size, shape.get("minItems", 0)), shape.get("maxItems", inf))
@@ -75,7 +77,7 @@ class Values:
                 items.append(item)
         return items
 
-    def _string(self, shape: Json, name: str) -> str:
+    def _string(self, shape: Schema, name: str) -> str:
         hints = [words_of(str(shape.get(key, ""))) for key in ("format", "description")]
         pool = _pool(_hinted([hints[0], words_of(name), hints[1]], "strings") or "word")
         if fitting := self._fitting(pool, shape):
@@ -96,7 +98,7 @@ class Values:
         times = self._rng.randint(node.least, int(min(node.most, node.least + 5)))
         return "".join(self._text(node.body) for _ in range(times))
 
-    def _number(self, shape: Json, name: str) -> float:
+    def _number(self, shape: Schema, name: str) -> float:
         least, most = shape.get("minimum", -inf), shape.get("maximum", inf)
         usual = _hinted([words_of(name)], "numbers") or self._rng.choice(["1..20", "1..200"])
         start, end = map(int, usual.split(".."))
@@ -112,11 +114,11 @@ class Values:
         )
         return next(each for each in rounded if least <= each <= most)
 
-    def _fitting(self, candidates: list[Any], shape: Json) -> list[Any]:
+    def _fitting(self, candidates: list[Any], shape: Schema) -> list[Any]:
         return list(filter(self._validator.evolve(schema=shape).is_valid, candidates))
 
 
-def _shown(shape: Json) -> list[Any]:
+def _shown(shape: Schema) -> list[Any]:
     examples = shape.get("examples")
     quoted = _SHOWN_IN_A_DESCRIPTION.findall(str(shape.get("description", "")))
     return (examples if isinstance(examples, list) else []) + quoted

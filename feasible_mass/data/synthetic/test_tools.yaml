@@ -1,4 +1,4 @@
-# The tools of the test splits, in domains that training lacks. catalogue.py explains the notation.
+# The tools of the test splits, in domains that training lacks. tool_specs.py explains the notation.
 
 garden:
   water_plants:

@@ -1,4 +1,4 @@
-# The tools of the training split, by domain. catalogue.py explains the notation.
+# The tools of the training split, by domain. tool_specs.py explains the notation.
 
 weather:
   get_forecast:

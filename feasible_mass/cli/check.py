@@ -1,0 +1,26 @@
+"""Report what training would keep and leave out, with no weights loaded. Takes train's flags."""
+
+import argparse
+from pathlib import Path
+
+from feasible_mass.cli.shared import add_config
+from feasible_mass.core.files import check_output_file
+from feasible_mass.data.findings import SHOWN, write_findings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_config(parser)
+    add("--out", type=Path, metavar="FILE", help="list the findings here, and print only a few")
+
+
+def run(flags: argparse.Namespace) -> None:
+    from feasible_mass.training.dataset import build_training_data
+    from feasible_mass.training.recipe import read_recipe
+
+    if flags.out:
+        check_output_file(flags.out, flags.overwrite)
+    data = build_training_data(read_recipe(flags.config, flags.config_flags).config)
+    print("\n".join(data.report(SHOWN if flags.out else None)))
+    if flags.out:
+        write_findings(flags.out, data.findings)

@@ -1,0 +1,73 @@
+"""Decode models free and constrained, and print the table. Config keys may follow as flags."""
+
+import argparse
+from pathlib import Path
+
+from feasible_mass.cli import decoding_flags, gate_flags
+from feasible_mass.cli.shared import add_config, check_above
+from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
+from feasible_mass.config.settings import MATCH_KEYS
+
+_KEYS = (
+    *(
+        "tools",
+        "replace_tools",
+        "tool_choice",
+        "parallel_tool_calls",
+        "max_new_tokens",
+        *MATCH_KEYS,
+    ),
+    *("decode_batch_size", "decode_batch_tokens", "model_name_or_path", "output_dir", "seed"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "models",
+        nargs="+",
+        metavar="MODEL",
+        help="base, lora, or the folder or Hub id of a model, adapter or checkpoint, each with an "
+        "optional :4bit, :8bit or :full, and :Nshot for N worked examples in its prompt; the "
+        "others are set against the first",
+    )
+    add_config(parser)
+    add(
+        "--data", nargs="+", action="extend", metavar="FILE", help="default: the config's eval_data"
+    )
+    add(
+        "--limit", type=int, metavar="N", help="a seeded sample of each file, the same in all cells"
+    )
+    add("--out", type=Path, metavar="DIR", help="default: a folder under runs/")
+    add(
+        "--no_reuse",
+        "--no-reuse",
+        action="store_true",
+        help="decode everything, even what a run in or beside DIR has decoded",
+    )
+    add_config_flags(parser, _KEYS)
+    decoding_flags.add_arguments(parser)
+    gate_flags.add_arguments(parser)
+
+
+def run(flags: argparse.Namespace) -> int:
+    from feasible_mass.evaluate.plan import plan_decoding
+    from feasible_mass.pipelines.compare import compare
+    from feasible_mass.training.recipe import read_recipe
+
+    check_above(0, limit=flags.limit)
+    recipe = read_recipe(flags.config, flags.config_flags + as_flags(given_keys(flags, _KEYS)))
+    gate = compare(
+        flags.models,
+        recipe,
+        files=flags.data,
+        limit=flags.limit,
+        plan=plan_decoding(
+            decoding_flags.given(flags), flags.shots_from, flags.models, recipe.config
+        ),
+        gate_options=gate_flags.gate_options(flags),
+        out=flags.out,
+        overwrite=flags.overwrite,
+        reuse=not flags.no_reuse,
+    )
+    return gate_flags.REGRESSION if gate and not gate.passed else 0

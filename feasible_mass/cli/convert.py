@@ -1,0 +1,23 @@
+"""Convert a public data set to TRL's conversational form."""
+
+import argparse
+from pathlib import Path
+
+from feasible_mass.data.converters import CONVERTERS, snips
+from feasible_mass.pipelines.convert import convert
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", choices=CONVERTERS)
+    parser.add_argument(
+        "folder",
+        type=Path,
+        help="Seal-Tools_Dataset, data_all/data_en, one of GSM8K's files, SNIPS's "
+        "2017-06-custom-intent-engines, or CLINC's data_oos_plus.json",
+    )
+    parser.add_argument("--split", choices=snips.SPLITS, help="of snips or clinc (default: train)")
+    parser.add_argument("--out", type=Path, required=True, help="a JSON Lines file")
+
+
+def run(flags: argparse.Namespace) -> None:
+    convert(flags.name, flags.folder, flags.split, flags.out, flags.overwrite)

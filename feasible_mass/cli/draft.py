@@ -1,0 +1,48 @@
+"""Draft synthetic training examples from tools alone."""
+
+import argparse
+from pathlib import Path
+
+from feasible_mass.cli.shared import check_above
+from feasible_mass.core.errors import located, some_of
+from feasible_mass.core.files import check_output_file, write_records
+from feasible_mass.core.notices import notice
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.synthetic.from_tools import generate_examples
+from feasible_mass.data.synthetic.real_values import read_values
+from feasible_mass.data.tools import read_tools_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tools", required=True, metavar="FILE", help="an OpenAI, Anthropic or MCP list")
+    add("--out", type=Path, required=True, help="a JSON Lines file")
+    add("--per_tool", type=int, default=20, metavar="N", help="examples (default: %(default)s)")
+    about = "in a prompt (default: %(default)s); all, for a specialist on fixed tools"
+    add("--max_tools", type=_count_or_all, default=3, metavar="N", help=about)
+    about = 'your real values: JSON as {"argument": [...]}, or a CSV with a column for each'
+    add("--values", nargs="+", action="extend", default=[], metavar="FILE", help=about)
+    about = "logs or examples, whose calls hold real values"
+    add("--values_from", nargs="+", action="extend", default=[], metavar="FILE", help=about)
+    add("--seed", type=int, default=0, help="default: %(default)s")
+
+
+def _count_or_all(text: str) -> int | None:
+    try:
+        return None if text.lower() == "all" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor all") from None
+
+
+def run(flags: argparse.Namespace) -> None:
+    check_above(0, per_tool=flags.per_tool, max_tools=flags.max_tools)
+    check_output_file(flags.out, flags.overwrite)
+    tools = read_tools_file(flags.tools)
+    pools = {}
+    if flags.values or flags.values_from:
+        pools = read_values(tools, flags.values, flags.values_from, flags.tools)
+        notice(f"Real values are used for {len(pools)} arguments: {some_of(list(pools))}.")
+    with located(flags.tools):
+        examples = generate_examples(tools, flags.per_tool, flags.max_tools, flags.seed, pools)
+    write_records(flags.out, map(as_record, examples))
+    print(f"Wrote {len(examples)} synthetic examples to {flags.out}.")

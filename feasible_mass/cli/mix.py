@@ -1,0 +1,19 @@
+"""Build the general adapters' training mix and its development files from converted data."""
+
+import argparse
+from pathlib import Path
+
+from feasible_mass.data.mix.build import build_mix
+from feasible_mass.data.mix.groups import GROUP_SIZE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", metavar="FILE", help="converted Seal-Tools and ACEBench")
+    add("--out", type=Path, default=Path("public/mix"), help="a folder")
+    add("--groups", type=int, default=1500, help=f"of {GROUP_SIZE} training examples")
+    add("--written", type=int, default=2, help="turns for a model-written request in each round")
+
+
+def run(flags: argparse.Namespace) -> None:
+    build_mix(flags.data, flags.out, flags.groups, flags.written, flags.overwrite)

@@ -1,0 +1,31 @@
+"""Train a LoRA adapter. Any key of the config may follow as a flag: --max_steps 100."""
+
+import argparse
+
+from feasible_mass.cli.shared import add_config
+from feasible_mass.core import processes
+from feasible_mass.core.notices import notice
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+
+
+def run(flags: argparse.Namespace) -> None:
+    from feasible_mass.serving.hub import Repository, push_adapter
+    from feasible_mass.training.recipe import read_recipe
+    from feasible_mass.training.resume import check_can_train
+    from feasible_mass.training.run import Training
+
+    recipe = read_recipe(flags.config, flags.config_flags)
+    config, folder = recipe.config, recipe.config.adapter_folder
+    check_can_train(folder, flags.overwrite)
+    repository = (
+        Repository.of(config, folder) if config.push_to_hub and processes.rank() == 0 else None
+    )
+    training = Training(recipe)
+    repository = repository and repository.opened()
+    training.run(flags.overwrite)
+    notice(f"The adapter is in {folder}.")
+    if repository:
+        push_adapter(folder, repository)

@@ -1,0 +1,148 @@
+"""The config's keys with their types, defaults and help. Flags and validation derive from these."""
+
+from collections.abc import Callable
+from math import inf
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.errors import InputError, printable
+from feasible_mass.core.records import Json, MatchRules, ToolChoice
+
+DEFAULT_CONFIG = "configs/toolcall.yaml"
+MATCH_KEYS = ("free_text_arguments", "caseless_arguments")
+NO_TOKEN_IN_A_CONFIG = (
+    "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
+)
+_TOOL_PROMPTS = ("full", "short", "none", "auto")
+
+
+def _only(holds: Callable[[Any], bool], remedy: str) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(remedy)
+        return value
+
+    return AfterValidator(check)
+
+
+def _key(default: Any, description: str) -> Any:
+    return Field(default, description=description)
+
+
+_ABOVE_0 = _only(lambda value: value > 0, "Give a number above 0")
+Count = Annotated[int, _ABOVE_0]
+Weight = Annotated[float, _only(lambda value: 0 <= value < inf, "Give 0, or a number above it")]
+Names = Annotated[list[str], BeforeValidator(lambda one: one if isinstance(one, list) else [one])]
+ToolPrompt = Annotated[
+    str,
+    AfterValidator(str.lower),
+    _only(lambda name: name in _TOOL_PROMPTS, f"Give {', '.join(_TOOL_PROMPTS)}"),
+]
+
+
+class OwnKeys(BaseModel):
+    """The keys that TRL does not have: data, the prompt, the loss and decoding."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, protected_namespaces=())
+
+    dataset_name: Names = _key([], "training files, or synthetic:train")
+    eval_data: Names = _key([], "what `compare` reads without --data")
+    dev_data: Names = _key([], "whose loss and tax are logged during training")
+    dev_size: Count | None = _key(None, "training examples to hold out, in place of dev_data")
+    data_credit: Names = _key([], "for the model card: who made the training data")
+    tools: str | None = _key(None, "an OpenAI, Anthropic or MCP list, for rows that offer none")
+    replace_tools: bool = _key(False, "`tools` replaces the rows' own tools")
+    tool_prompt: ToolPrompt | None = _key(
+        None,
+        "full: the tools as JSON; short: as an outline; none: the adapter learns them; "
+        "auto: none where the data's tools are fixed, else full. Unset: full",
+    )
+    short_prompt: bool = _key(False, "the same as tool_prompt: short")
+    call_syntax: str | None = _key(None, "for a short or no tool prompt: hermes, or llama's JSON")
+    choice_weight: Weight | None = _key(None, "of -log q, the choice among allowed tokens")
+    mass_weight: Weight | None = _key(None, "of -log Z, the mass on allowed tokens")
+    label_free: bool = _key(False, "train along the model's own output, with no references")
+    free_text_arguments: Names = _key([], "where any text is right, as tool.argument")
+    caseless_arguments: Names = _key([], "where case does not count, as tool.argument")
+    tool_choice: ToolChoice | None = _key("required", "required, or auto to allow a plain reply")
+    parallel_tool_calls: bool | None = _key(
+        None, "unset: the adapter's, or else true where a reference has several calls"
+    )
+    max_new_tokens: Count | None = _key(None, "unset: 128, or more where the references need it")
+    decode_batch_size: Count = _key(64, "most prompts decoded at once")
+    decode_batch_tokens: Count = _key(32_768, "most tokens in the KV cache, outputs included")
+
+
+class Config(OwnKeys):
+    """Adds those of TRL's keys that this package reads or checks. TRL's parser gives them their
+    flags and defaults, and the defaults here serve only the commands that do not load TRL."""
+
+    model_name_or_path: str = _key("", "what `base` means")
+    model_revision: str | None = None
+    output_dir: str = _key("", "what `lora` means")
+    seed: int = _key(0, "of the sample that --limit draws")
+    dtype: str | None = _key(None, "half precision needs a GPU")
+    use_cpu: bool = _key(False, "true leaves a GPU alone")
+    bf16: bool | None = None
+    fp16: bool = False
+    load_in_4bit: bool = False
+    load_in_8bit: bool = False
+    bnb_4bit_quant_type: str = "nf4"
+    use_bnb_nested_quant: bool = False
+    max_length: Count | None = None
+    lora_r: Count | None = None
+    per_device_train_batch_size: Count | None = None
+    gradient_accumulation_steps: Count | None = None
+    learning_rate: Annotated[float, _ABOVE_0] | None = None
+    num_train_epochs: Annotated[float, _ABOVE_0] | None = None
+    activation_checkpointing: bool | None = None
+    gradient_checkpointing: bool | None = None
+    eval_strategy: str | None = None
+    eval_steps: float | None = None
+    save_strategy: str | None = None
+    save_steps: float | None = None
+    save_total_limit: int | None = None
+    load_best_model_at_end: bool | None = None
+    greater_is_better: bool | None = None
+    resume_from_checkpoint: str | None = None
+    push_to_hub: bool = False
+    hub_model_id: str | None = None
+    hub_private_repo: bool | None = None
+    hub_revision: str | None = None
+
+    @classmethod
+    def parse(cls, in_file: Json, file: str | None, overrides: Json) -> Self:
+        """Validate a file's values, and those that override them."""
+        try:
+            return cls.model_validate(in_file | overrides)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key, remedy = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+            place = "" if key in overrides else f"{file}: "
+            raise InputError(printable(f"{place}`{key}` is {first['input']}. {remedy}.")) from None
+
+    @property
+    def adapter_folder(self) -> Path:
+        return Path(self.output_dir).expanduser()
+
+    @property
+    def match_rules(self) -> MatchRules:
+        return MatchRules(tuple(self.free_text_arguments), tuple(self.caseless_arguments))
+
+    @property
+    def splits_the_loss(self) -> bool:
+        return self.label_free or (self.choice_weight, self.mass_weight) != (None, None)
+
+    @property
+    def loss_weights(self) -> list[float]:
+        """The weights of the choice term and the mass term. An unset one is 1."""
+        return [1.0 if each is None else each for each in (self.choice_weight, self.mass_weight)]
+
+    def requested_rules(self, adapter: CallRules | None = None) -> RequestedRules:
+        """Return the call settings. The default `tool_choice` gives way to an adapter's."""
+        is_default = adapter and "tool_choice" not in self.model_fields_set
+        choice = None if is_default else self.tool_choice
+        return RequestedRules(choice, self.parallel_tool_calls, adapter)

@@ -1,0 +1,57 @@
+"""Reads a config: one flat YAML file in TRL's keys and this project's own."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from pathlib import Path
+
+import yaml
+
+from feasible_mass.config.settings import NO_TOKEN_IN_A_CONFIG, Config
+from feasible_mass.core.errors import InputError, check_keys, located
+from feasible_mass.core.records import Json
+
+
+def find_config(name: str) -> Path:
+    """A recipe that ships with the package is found from any folder, unless one lies there too."""
+    path = Path(name).expanduser()
+    package = Path(__file__).parents[1]
+    shipped = [package / path, package.parent / path] if path.parent == Path("configs") else []
+    return next((place for place in (path, *shipped) if place.exists()), path)
+
+
+def read_config(name: str) -> Json:
+    try:
+        raw = find_config(name).read_bytes()
+        values, document = yaml.safe_load(raw), yaml.compose(raw, yaml.SafeLoader)
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}. Give --config a YAML file.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "Replace its no-break spaces." if "\xa0".encode() in raw else "Correct it."
+        raise InputError(f"{name}:{line}: not valid YAML ({error.problem}). {hint}") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise InputError(f"{name}: not readable as YAML. Save it as text in UTF-8.") from None
+    if document is None or not isinstance(values, dict):
+        raise InputError(f"{name}: not a config. Write one `key: value` a line.")
+    seen = set()
+    for key, _ in document.value:
+        if key.value in seen:
+            line = key.start_mark.line + 1
+            raise InputError(f"{name}:{line}: `{key.value}` is set twice. Keep one.")
+        seen.add(key.value)
+    return values
+
+
+def read_some_keys(
+    name: str | None, keys: Collection[str], overrides: Json, similarity: float = 0.85
+) -> Config:
+    """Read only `keys`, for a command that does not load TRL. Since TRL's keys are not at hand,
+    an unknown key is refused only where it is similar to one of these."""
+    values = read_config(name) if name else {}
+    unknown = (key for key in values if key not in Config.model_fields)
+    with located(str(name)):
+        if values.get("hub_token") and "output_dir" in keys:
+            raise InputError(NO_TOKEN_IN_A_CONFIG)
+        check_keys((k for k in unknown if get_close_matches(str(k), keys, cutoff=similarity)), keys)
+    in_file = {key: values[key] for key in keys if values.get(key) is not None}
+    return Config.parse(in_file, name, overrides)

@@ -1,0 +1,224 @@
+"""What flows through the pipeline: Example -> Trace -> Sample."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+Json = dict[str, Any]  # an object of any shape, such as a call's arguments or a row of a log
+Schema = dict[str, Any]  # a JSON Schema
+ToolChoice = Literal["required", "auto"]
+FinishReason = Literal["stop", "length"]
+ErrorKind = Literal[
+    "no_parse",
+    "cut",
+    "wrong_tool",
+    "call_count",
+    "missing_argument",
+    "extra_argument",
+    "wrong_argument",
+    "no_prediction",
+    "wrong_answer",
+    "bad_reply",
+]
+Kind = Literal["call", "no_call", "after_result"]
+
+FREE = "free"
+CONSTRAINED = "constrained"
+SPENT = ("prompt_tokens", "new_tokens", "seconds")
+
+
+class Function(TypedDict):
+    name: str
+    description: NotRequired[str]
+    parameters: Schema
+
+
+class Tool(TypedDict):
+    type: str
+    function: Function
+
+
+class FunctionCall(TypedDict):
+    name: str
+    arguments: Json
+
+
+class ToolCall(TypedDict):
+    id: NotRequired[str]
+    type: str
+    function: FunctionCall
+
+
+class Message(TypedDict):
+    """A message in the form that chat templates take."""
+
+    role: str
+    content: str
+    name: NotRequired[str]
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+    weight: NotRequired[int]  # 0 marks an assistant turn that is no reference
+
+
+def schemas_of(tools: Iterable[Tool]) -> dict[str, Schema]:
+    """Return each tool's schema by the tool's name."""
+    return {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: Json
+
+
+class MatchRules(NamedTuple):
+    """The arguments whose strings are not compared exactly, each as `path` or `tool.path`."""
+
+    free_text: tuple[str, ...] = ()
+    caseless: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AnswerForm:
+    """What a turn must look like that is no call. With none of the three grammars, any text."""
+
+    json_schema: Schema | None = None
+    regex: str | None = None
+    ebnf: str | None = None
+    answer_field: str | None = None  # in JSON: keys and indices, joined by dots
+    answer_pattern: str | None = None  # in a text: its last match, or that one's first group
+
+
+@dataclass(frozen=True)
+class Example:
+    """One assistant turn to learn or predict, and everything that came before it."""
+
+    id: str
+    messages: list[Message]
+    tools: list[Tool]
+    calls: list[Call]
+    text: str = ""
+    answers: list[Json] | None = None  # BFCL's alternatives; they bring BFCL's rules with them
+    group: str | None = None
+    source: str = field(default="", compare=False)  # file and line, for messages
+    has_reference: bool = True  # without one, `calls` and `text` say nothing
+    match_rules: MatchRules = field(default_factory=MatchRules)
+    synthetic: bool = False
+    form: AnswerForm | None = None  # with one, there are no tools and `text` is the reference
+
+    @property
+    def has_structured_reference(self) -> bool:
+        return bool(self.calls or (self.form and self.has_reference))
+
+    @property
+    def kind(self) -> Kind:
+        """What the reference is: a call, a reply to the user, or a reply to a tool's result."""
+        if self.calls or self.answers:
+            return "call"
+        return (
+            "after_result" if self.messages and self.messages[-1]["role"] == "tool" else "no_call"
+        )
+
+    @property
+    def schemas(self) -> dict[str, Schema]:
+        return schemas_of(self.tools)
+
+    @property
+    def turns(self) -> list[tuple[str, str, list[FunctionCall]]]:
+        """Each message as (role, text, calls). It leaves out the ids, which no prompt shows."""
+        return [
+            (m["role"], m["content"], [call["function"] for call in m.get("tool_calls", [])])
+            for m in self.messages
+        ]
+
+    @property
+    def cluster(self) -> str:
+        """Examples of one tool succeed or fail together, so intervals treat them as a unit."""
+        tools = {call.name for call in self.calls} or self.schemas
+        return self.group or (self.id if self.form else " ".join(sorted(tools)))
+
+
+@dataclass(frozen=True)
+class Quantization:
+    bits: int
+    kind: str = "int8"
+    nested: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A path of tokens. Under a grammar it has log Z at each step, and the overridden steps."""
+
+    token_ids: Sequence[int]
+    finish_reason: FinishReason
+    log_z: Sequence[float] | None = None
+    overrides: Sequence[int] | None = None
+    log_p: Sequence[float] | None = None  # of each token, with no mask
+    top_ids: Sequence[int] | None = None  # the top-k tokens, as many for each step in turn
+    top_log_p: Sequence[float] | None = None
+    top_allowed: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """All that one model yields for one prompt."""
+
+    free: Trace
+    constrained: Trace
+    reference_log_z: Sequence[float] | None  # None without a reference that the grammar accepts
+    seconds: float = field(default=0.0, compare=False)  # its share of the passes that it was in
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one model wrote for one example, and whatever is known of how it got there."""
+
+    model: str
+    decoding: str
+    output: str
+    finish_reason: FinishReason = "stop"
+    prompt_ids: Sequence[int] | None = None
+    token_ids: Sequence[int] | None = None
+    log_z: Sequence[float] | None = None
+    overrides: Sequence[int] | None = None
+    reference_ids: Sequence[int] | None = None
+    reference_log_z: Sequence[float] | None = None
+    tokens: Sequence[str] | None = None
+    log_p: Sequence[float] | None = None
+    top_tokens: Sequence[str] | None = None
+    top_log_p: Sequence[float] | None = None
+    top_allowed: Sequence[int] | None = None
+    earlier_outputs: Sequence[str] | None = None  # the draft, or the tries that were invalid
+    spent: dict[str, float] | None = None  # by the names in `SPENT`, where a strategy was timed
+    syntax: str | None = None  # of its calls, where the run's models may differ in it
+    text_unknown: bool = False  # a prediction that says "no calls", and gives no text
+
+    @property
+    def tax(self) -> float | None:
+        return abs(sum(self.log_z)) if self.log_z else None
+
+    def top_at(self, step: int) -> slice:
+        """Where a step lies in the `top_` lists."""
+        k = len(self.top_tokens or ()) // len(self.tokens or [""])
+        return slice(step * k, (step + 1) * k)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    valid: bool
+    correct: bool | None  # of the strict parse. None without a reference
+    lenient_correct: bool | None
+    called: bool
+    problem: str | None = None  # why the output is invalid, or a reply is not one
+    error_kind: ErrorKind | None = None
+
+    @property
+    def accurate(self) -> bool:
+        return self.valid and bool(self.correct)
+
+
+@dataclass(frozen=True)
+class Sample:
+    example: Example
+    output: Output
+    judgement: Judgement

@@ -1,0 +1,38 @@
+"""Checks that the arguments which the match rules name exist in the data's tools."""
+
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Example, MatchRules, Schema
+from feasible_mass.data.tools import tools_digest
+from feasible_mass.schema.structure import items_of, properties_of
+
+
+def check_match_rules(rules: MatchRules, examples: Iterable[Example]) -> None:
+    offers = {tools_digest(example.tools): example for example in examples} if any(rules) else {}
+    for name in (*rules.free_text, *rules.caseless):
+        known = {
+            spelling
+            for example in offers.values()
+            for tool, schema in example.schemas.items()
+            for path in _paths(schema, schema, name.count(".") + 1)
+            for spelling in (path, f"{tool}.{path}")
+        }
+        if name in known:
+            continue
+        parent = name.rpartition(".")[0]  # another tool may just be absent from this data
+        siblings = sorted(each for each in known if each.rpartition(".")[0] == parent)
+        if near := get_close_matches(name, siblings, n=1, cutoff=0.8):
+            raise InputError(f"no tool has the marked argument `{name}`. Did you mean `{near[0]}`?")
+        notice(f"No tool here has the marked argument `{name}`. Write it as `tool.argument`.")
+
+
+def _paths(schema: Any, root: Schema, depth: int) -> Iterator[str]:
+    if depth:
+        declared = properties_of(items_of(schema, root), root, {}) | properties_of(schema, root, {})
+        for key, child in declared.items():
+            yield key
+            yield from (f"{key}.{rest}" for rest in _paths(child, root, depth - 1))

@@ -1,0 +1,116 @@
+"""The examples of one data file that are scored, and the call rules that hold for all of them."""
+
+import random
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core import strict_json
+from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Example
+from feasible_mass.data import synthetic
+from feasible_mass.data.argument_names import check_match_rules
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.checks import GrammarGapCheck, reference_problem
+from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.load import Loader
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    name: str
+    source: str
+    rules: CallRules
+    examples: list[Example]  # those scored
+    eligible: list[Example]  # those that a sample is drawn from
+    set_aside: list[Example]  # the rules forbid their references
+    ids: list[str]  # of all the file's examples, in its order
+    skipped: list[Finding]  # the rows that gave no example
+    unenforced: list[Finding]
+
+    @cached_property
+    def sha256(self) -> str:
+        return strict_json.digest([as_record(example) for example in self.examples])
+
+
+def load_evaluation_sets(
+    sources: list[str], config: Config, requested: RequestedRules, limit: int | None = None
+) -> list[EvaluationSet]:
+    if not sources:
+        raise InputError("there is nothing to evaluate on. Pass --data, or set `eval_data`.")
+    if len(set(sources)) < len(sources):
+        raise InputError("a data file is named twice. Name each once.")
+    sets, match_rules = [], config.match_rules
+    for name, source in zip(_names(sources), sources, strict=True):
+        examples = list((loader := Loader.of(config, "test")).examples(source))
+        if any(match_rules):
+            examples = [replace(example, match_rules=match_rules) for example in examples]
+        rules = requested.resolve(examples)
+        if any(example.form for example in examples):
+            _check_all_have_forms(examples)
+            rules = CallRules()
+        eligible = [example for example in examples if rules.allow(example)]
+        set_aside = [example for example in examples if not rules.allow(example)]
+        if set_aside:
+            _report_set_aside(source, set_aside, nothing_left=not eligible)
+        _report_invalid_references(source, eligible)
+        scored, ids = _sample(eligible, limit, config.seed), [each.id for each in examples]
+        gaps = GrammarGapCheck()
+        unenforced = [finding for example in scored for finding in gaps.findings(example)]
+        for line in summary(loader.skipped + unenforced):
+            notice(line)
+        sets.append(
+            EvaluationSet(
+                name, source, rules, scored, eligible, set_aside, ids, loader.skipped, unenforced
+            )
+        )
+    check_match_rules(match_rules, (example for data in sets for example in data.eligible))
+    return sets
+
+
+def _check_all_have_forms(examples: list[Example]) -> None:
+    if other := next((example for example in examples if not example.form), None):
+        raise InputError(
+            f"{other.source}: it has no `answer_form`, though other records of its file do. "
+            "Give it one, or move it to another file."
+        )
+
+
+def _names(sources: list[str]) -> list[str]:
+    """File stems, numbered where two are alike. Each becomes a file name in the run's folder."""
+    stems = [s if s.startswith(synthetic.PREFIX) else Path(s).stem or "data" for s in sources]
+    stems = [re.sub(r"[^\w.-]", "-", stem) for stem in stems]
+    if len({stem.casefold() for stem in stems}) == len(stems):
+        return stems
+    return [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+
+
+def _sample(examples: list[Example], limit: int | None, seed: int) -> list[Example]:
+    order = list(range(len(examples)))
+    random.Random(seed).shuffle(order)
+    return [examples[index] for index in sorted(order[:limit])]
+
+
+def _report_invalid_references(source: str, examples: list[Example]) -> None:
+    problems = ((each, reference_problem(each)) for each in examples)
+    if invalid := [f"{each.source} ({problem})" for each, problem in problems if problem]:
+        notice(
+            f"{source}: {len(invalid)} references break their own schema, so an output that "
+            f"equals one is invalid. They are scored all the same: {some_of(invalid)}"
+        )
+
+
+def _report_set_aside(source: str, examples: list[Example], nothing_left: bool) -> None:
+    flags = {"--parallel_tool_calls true" if e.calls else "--tool_choice auto" for e in examples}
+    message = (
+        f"{source}: the call rules forbid the references of {len(examples)} examples "
+        f"({some_of([example.id for example in examples])}), so they are not scored. "
+        f"To score them, pass {' '.join(sorted(flags))}."
+    )
+    if nothing_left:
+        raise InputError(message)
+    notice(message)

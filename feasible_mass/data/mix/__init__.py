@@ -1,0 +1,1 @@
+"""The training mix of the general adapters."""

@@ -1,0 +1,91 @@
+"""Builds the training mix and the development files of the general adapters from public examples."""
+
+import random
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import compress, count, islice
+from operator import not_
+from pathlib import Path
+
+from feasible_mass.core.files import check_output_file, write_records
+from feasible_mass.core.records import Example
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.load import Loader
+from feasible_mass.data.mix.groups import GROUP_SIZE, Groups, near_miss
+from feasible_mass.data.mix.requests import Request, requests_in
+from feasible_mass.data.mix.written import written_requests
+
+DEV_SIZES = {"one-tool": 160, "several-tools": 80, "repeated": 80, "no-call": 80}
+_DEV_ONE_IN = 8  # tools
+_MOST_FOR_A_TOOL = 3  # requests
+
+
+def read_requests(*names: str) -> list[Request]:
+    kept, counts = [], Counter[str]()
+    for example in Loader().examples(*names):
+        for request in requests_in(example):
+            counts[request.name] += 1
+            if counts[request.name] <= _MOST_FOR_A_TOOL:
+                kept.append(request)
+    return kept
+
+
+def divided(requests: list[Request]) -> tuple[list[Request], list[Request]]:
+    """Those to train on, and those held out. A tool's name decides, whatever else is read."""
+    held = [zlib.crc32(request.name.encode()) % _DEV_ONE_IN == 0 for request in requests]
+    return list(compress(requests, map(not_, held))), list(compress(requests, held))
+
+
+def training(public: list[Request], written: list[Request], turns: int) -> Iterator[list[Example]]:
+    """Without end, in rounds."""
+    rng, numbers = random.Random(0), count(1)
+    groups, a_round = Groups(public + written * bool(turns), rng), public + written * turns
+    while True:
+        for request in rng.sample(a_round, len(a_round)):
+            if len(group := groups.around(request, f"mix-{next(numbers)}")) == GROUP_SIZE:
+                yield group
+
+
+def development(requests: list[Request], kind: str) -> Iterator[Example]:
+    rng = random.Random(kind)
+    groups = Groups(requests, rng)
+    for number, request in enumerate(rng.sample(requests, len(requests)), 1):
+        offered = groups.with_distractors(request, rng.randint(2, 4) if "several" in kind else 1)
+        asked = request if len(request.calls) == 1 else None
+        if kind == "repeated":
+            asked = groups.variants.repeated(request) if asked else request
+        elif kind == "no-call":
+            asked = groups.neighbours.other_than(offered, near=True)
+        if asked:
+            yield from groups.examples(offered, [[asked]], f"{kind}-{number}")
+
+
+def written_development(requests: list[Request]) -> Iterator[Example]:
+    groups = Groups(requests, random.Random(0))
+    for name, own in groups.neighbours.by_tool.items():
+        asked = [*own, *map(near_miss, own[0].near_misses)]
+        yield from groups.examples(own[:1], [[each] for each in asked], name)
+
+
+def build_mix(data: list[str], out: Path, size: int, turns: int, overwrite: bool) -> None:
+    """Write `size` groups to train on, and the development files, into the folder `out`."""
+    public, held = divided(read_requests(*data))
+    written, written_held = divided(list(written_requests()))
+    files = {
+        f"dev-{kind}": list(islice(development(held, kind), most))
+        for kind, most in DEV_SIZES.items()
+    }
+    files["dev-written"] = list(written_development(written_held))
+    groups = training(public + read_requests("synthetic:train"), written, turns)
+    files["train"] = [example for group in islice(groups, size) for example in group]
+    paths = {name: out / f"{name}.jsonl" for name in files}
+    for path in paths.values():
+        check_output_file(path, overwrite)
+    print(f"Drew on {len(public)} public requests and {len(written)} model-written ones.")
+    for name, examples in files.items():
+        write_records(paths[name], map(as_record, examples))
+        calls = Counter(min(len(example.calls), 2) for example in examples)
+        print(
+            f"{paths[name]}: {calls[1]} with one call, {calls[2]} with more, {calls[0]} with none"
+        )

@@ -1,0 +1,26 @@
+"""The log formats. Each module has `matches(record)`, and `read(record)`, which rewrites the
+record with `messages` and `tools`."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.records import Json
+
+_NAMES = ("request", "sharegpt", "glaive", "xlam", "exchange")  # the first that matches reads
+_READERS = [import_module(f"{__name__}.{name}") for name in _NAMES]
+_TOOL_KEYS = {"tools", "functions", "result", "inputSchema", "input_schema", "parameters"}
+
+
+def reader_for(record: Json) -> Callable[[Json], Json]:
+    """Return the `read` of the record's format. The record holds no null at its top level."""
+    for reader in _READERS:
+        if reader.matches(record):
+            return reader.read
+    remedy = "Give `messages` and `tools`, or another of the formats in docs/data.md."
+    if "calling" in record:
+        remedy = "For Seal-Tools, run `feasible-mass convert seal-tools` first."
+    elif record.keys() & _TOOL_KEYS or record.get("type") == "function":
+        remedy = "If this is a list of tools, pass it as --tools."
+    keys = some_of(list(record), 5)
+    raise InputError(f"a record with the keys ({keys}) is of no known shape. {remedy}")

@@ -1,0 +1,149 @@
+"""Training examples from tools alone: drawn arguments, and a request that states them."""
+
+import random
+import re
+from typing import Any
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, located
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import Call, Example, Function, Tool
+from feasible_mass.data.synthetic.generator import PREFIX
+from feasible_mass.data.synthetic.schema_values import ValuePools, Values, words_of
+from feasible_mass.data.synthetic.tool_specs import read_yaml
+from feasible_mass.schema.simple import simplified
+from feasible_mass.schema.validity import call_problem
+
+CALL_COUNTS = (1, 1, 1, 1, 2, 1, 1, 1, 1, 0)  # in turn, for each tool
+_TRIES = 50
+_CLAUSES = (
+    "{name} {value}",
+    "the {name} set to {value}",
+    "{value} as the {name}",
+    "{name}: {value}",
+)
+_QUESTION = re.compile(r"(who|why|which|where|when|what|how)\b(?!.*\b(I|my|on)\b)")
+_CONTENT = re.compile(r"\b(?!wh|does|many)\w{4,}")
+_LINKS = (" with ", ", using ", " for ")
+
+
+def generate_examples(
+    tools: list[Tool],
+    per_tool: int,
+    max_tools: int | None,
+    seed: int,
+    pools: ValuePools | None = None,
+) -> list[Example]:
+    """With no `max_tools`, every example offers all. `pools` hold values by `tool.argument`."""
+    rng, examples = random.Random(seed), []
+    for tool in tools:
+        name = tool["function"]["name"]
+        with located(f"tool {name!r}"):
+            drawn = [_example(tool, n, tools, max_tools, pools or {}, rng) for n in range(per_tool)]
+        if made := [example for example in drawn if example]:
+            examples += made
+        if len(made) < per_tool:
+            notice_once(f"Tool {name!r} gets {len(made)} examples: few drawn calls fit its schema.")
+    if not any(example.calls for example in examples):
+        raise InputError("no valid call could be drawn. Simplify the schemas, or write examples.")
+    rng.shuffle(examples)
+    return examples
+
+
+def _example(
+    tool: Tool,
+    number: int,
+    tools: list[Tool],
+    max_tools: int | None,
+    pools: ValuePools,
+    rng: random.Random,
+) -> Example | None:
+    phrasings, name = read_yaml("phrasings")["train"], tool["function"]["name"]
+    others = [other for other in tools if other is not tool]
+    offered = tools
+    if max_tools:
+        offered = [tool, *rng.sample(others, min(len(others), rng.randrange(max_tools)))]
+    count = CALL_COUNTS[number % len(CALL_COUNTS)] if others or not max_tools else 1
+    asked = [tool, rng.choice(offered)] if count == 2 else [tool]
+    calls = [call for each in asked if (call := _call(each["function"], pools, rng))]
+    if len(calls) < len(asked):
+        return None
+    calls = calls[:1] if calls[0] == calls[-1] else calls
+    if max_tools:
+        offered = offered if count else offered[1:] or [rng.choice(others)]
+        rng.shuffle(offered)
+    parts = [_request(each["function"], c, rng) for each, c in zip(asked, calls, strict=False)]
+    request = rng.choice(phrasings["frames"]).format(rng.choice(phrasings["joins"]).join(parts))
+    if not (count or max_tools):  # no tool can be withheld, so ask for something else
+        request = rng.choice(_general_questions(tools))
+    return Example(
+        id=f"draft-{name}-{number + 1}",
+        messages=[{"role": "user", "content": request[0].upper() + request[1:]}],
+        tools=offered,
+        calls=calls if count else [],
+        text="" if count else rng.choice(phrasings["refusals"]),
+        source=f"{PREFIX}{name}",
+        synthetic=True,
+    )
+
+
+def _general_questions(tools: list[Tool]) -> list[str]:
+    """Returns questions of general knowledge that share no word's stem with any tool."""
+    notice_once(
+        "A tenth of the drafts are general questions, with a refusal as their reference. If a "
+        "tool of yours answers such questions, as a web search does, remove those drafts."
+    )
+    stems = {word[:4] for word in words_of(strict_json.dumps(tools)).split()}
+    questions = [each for each in read_yaml("assistant")["unserved"] if _QUESTION.match(each)]
+    apart = [q for q in questions if stems.isdisjoint(w[:4] for w in _CONTENT.findall(q.lower()))]
+    return apart or ["who are you"]
+
+
+def _call(function: Function, pools: ValuePools, rng: random.Random) -> Call | None:
+    """Drawn again where it breaks a rule that the simple schema does not hold."""
+    name, schema = function["name"], function["parameters"]
+    if (simple := simplified(schema).schema) is None:
+        return None
+    for _ in range(_TRIES):
+        try:
+            call = Call(name, Values(simple, rng, pools).draw(simple, path=name))
+        except RecursionError:
+            return None
+        if not call_problem([call], {name: schema}):
+            return call
+    return None
+
+
+def _request(function: Function, call: Call, rng: random.Random) -> str:
+    task = words_of(call.name)
+    sentence = re.split(r"\.(?:\s|$)|\n", str(function.get("description", "")).strip())[0]
+    if sentence and len(sentence) < 120 and rng.random() < 0.6:
+        task = sentence[0].lower() + sentence[1:]
+    return task + (rng.choice(_LINKS) + _stated(call.arguments, rng) if call.arguments else "")
+
+
+def _stated(value: Any, rng: random.Random) -> str:
+    """Every string and number stands as it is, so that the model learns to copy and not invent."""
+    if isinstance(value, dict) and value:
+        clauses = [_clause(key, child, rng) for key, child in value.items()]
+        return _listed(rng.sample(clauses, len(clauses)))
+    if isinstance(value, list) and value:
+        return _listed([_enclosed(item, rng) for item in value])
+    if isinstance(value, bool):
+        return rng.choice((("off", "on"), ("false", "true"), ("disabled", "enabled")))[value]
+    if isinstance(value, str):
+        return f'"{value}"' if rng.random() < 0.3 or value != value.strip() or not value else value
+    return strict_json.dumps(value)
+
+
+def _clause(key: str, value: Any, rng: random.Random) -> str:
+    return rng.choice(_CLAUSES).format(name=words_of(key), value=_enclosed(value, rng))
+
+
+def _enclosed(value: Any, rng: random.Random) -> str:
+    is_several = isinstance(value, dict | list) and len(value) > isinstance(value, list)
+    return f"({_stated(value, rng)})" if is_several else _stated(value, rng)
+
+
+def _listed(parts: list[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]

@@ -1,0 +1,124 @@
+"""Compiles grammars with xgrammar, and follows them token by token."""
+
+from itertools import takewhile
+from typing import Any
+
+import torch
+import xgrammar
+from torch import Tensor
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import Json
+from feasible_mass.engine.schema_grammar import simple_ebnf
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.tags import Grammar
+from feasible_mass.mass.log_z import BITS_PER_WORD
+
+CACHE_GRAMMARS, CACHE_BYTES = 128, 64 * 2**20
+
+
+class Grammars:
+    """The grammars of one call format, for logits that are `vocab_size` wide."""
+
+    def __init__(self, call_format: CallFormat, vocab_size: int) -> None:
+        stop_ids = list(call_format.stop_ids)
+        tags = (call_format.syntax.open_tag, call_format.syntax.close_tag)
+        info = xgrammar.TokenizerInfo.from_huggingface(
+            call_format.tokenizer, vocab_size=vocab_size, stop_token_ids=stop_ids
+        )
+        # xgrammar lets control tokens into strings, but never allows a token that spells nothing.
+        hidden = {index for index, text in call_format.control_tokens.items() if text not in tags}
+        texts = [b"" if i in hidden else text for i, text in enumerate(info.decoded_vocab)]
+        info = xgrammar.TokenizerInfo(texts, vocab_size=vocab_size, stop_token_ids=stop_ids)
+        self._compiler = xgrammar.GrammarCompiler(info)
+        self._compiled: dict[str, xgrammar.CompiledGrammar] = {}
+        self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
+        self._call_format, self._vocab_size = call_format, vocab_size
+
+    def compiled(self, grammar: Grammar) -> xgrammar.CompiledGrammar:
+        """xgrammar's own limit undercounts its cache of rules up to twentyfold."""
+        if (key := strict_json.dumps(grammar)) not in self._compiled:
+            held = sum(each.memory_size_bytes for each in self._compiled.values())
+            if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
+                self.forget()
+            self._compiled[key] = self._compiler.compile_structural_tag(structural_tag(grammar))
+        return self._compiled[key]
+
+    def forget(self) -> None:
+        self._compiled.clear()
+        self._compiler.clear_cache()
+
+    def matcher(self, grammar: Grammar) -> xgrammar.GrammarMatcher:
+        return xgrammar.GrammarMatcher(self.compiled(grammar))
+
+    def full_bitmask(self, rows: int) -> Tensor:
+        """`(rows, words)`, with every token allowed."""
+        return xgrammar.allocate_token_bitmask(rows, self._vocab_size)
+
+    def fill_along(
+        self, matcher: xgrammar.GrammarMatcher, tokens: list[int], bitmask: Tensor, rows: list[int]
+    ) -> None:
+        """Into `rows`: the matcher's next mask, then the one after each of `tokens`, which are valid."""
+        for step, row in enumerate(rows):
+            if step:
+                matcher.accept_token(tokens[step - 1])
+            matcher.fill_next_token_bitmask(bitmask, row)
+            if len(self._tag_ids) == 2:
+                self._forbid_tags_in_strings(bitmask[row])
+        matcher.rollback(len(tokens))
+
+    def with_forced_text(self, matcher: xgrammar.GrammarMatcher, tokens: list[int]) -> list[int]:
+        """Return the valid part of `tokens`, then the text that must follow it. A model may split that text
+        into other tokens than the tokenizer does."""
+        tokens = _accept(matcher, tokens)
+        forced = "" if matcher.is_terminated() else matcher.find_jump_forward_string()
+        matcher.rollback(len(tokens))
+        return tokens + self._call_format.encode_continuation(forced) if forced else tokens
+
+    def bitmask_along(self, grammar: Grammar, token_ids: list[int]) -> Tensor | None:
+        """`(steps, words)`: the mask before each token. None if the grammar rejects one."""
+        matcher, bitmask = self.matcher(grammar), self.full_bitmask(len(token_ids))
+        if accepted_part(matcher, token_ids) != token_ids:
+            return None
+        self.fill_along(matcher, token_ids[:-1], bitmask, list(range(len(token_ids))))
+        return bitmask if all(map(_allows, bitmask, token_ids)) else None
+
+    def _forbid_tags_in_strings(self, mask: Tensor) -> None:
+        """Where the two tags are single tokens, only the inside of a string allows both."""
+        if all(_allows(mask, tag) for tag in self._tag_ids):
+            for tag in self._tag_ids:
+                word, bit = divmod(tag, BITS_PER_WORD)
+                mask[word] ^= torch.ones((), dtype=torch.int32) << bit
+
+
+def accepted_part(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
+    """The tokens up to the first that the grammar rejects. The matcher stays where it is."""
+    accepted = _accept(matcher, token_ids)
+    matcher.rollback(len(accepted))
+    return accepted
+
+
+def _accept(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
+    return list(
+        takewhile(lambda t: not matcher.is_terminated() and matcher.accept_token(t), token_ids)
+    )
+
+
+def _allows(mask: Tensor, token: int) -> bool:
+    word, bit = divmod(token, BITS_PER_WORD)
+    return bool(int(mask[word]) >> bit & 1)
+
+
+def structural_tag(grammar: Grammar) -> Json:
+    return {"type": "structural_tag", "format": _with_ebnf(grammar)}
+
+
+def _with_ebnf(node: Any) -> Any:
+    """A structural tag's own JSON format allows any whitespace, so each schema becomes EBNF."""
+    if isinstance(node, list):
+        return [_with_ebnf(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if node["type"] == "json_value":
+        return {"type": "grammar", "grammar": simple_ebnf(node["simple"], node["bounded"])}
+    return {key: _with_ebnf(child) for key, child in node.items()}

@@ -1,0 +1,75 @@
+"""The fast engine: new prompts, outputs and speculated tokens share unpadded forward passes."""
+
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from feasible_mass.engine.interface import Continuation, Prompt
+from feasible_mass.engine.passes import PASS_TOKENS, Passes
+from feasible_mass.engine.tree_cache import Query, TreeCache
+from feasible_mass.formats.token_text import shared_length
+
+
+class PackedEngine:
+    lookahead = 128
+
+    def __init__(self, model: PreTrainedModel, batch_size: int, batch_tokens: int) -> None:
+        self._passes, self._batch_size, self._batch_tokens = Passes(model), batch_size, batch_tokens
+        self._caches: dict[Prompt, TreeCache] = {}
+        self._latest: TreeCache | None = None
+
+    def order(self, prompt: Prompt) -> Sequence[int]:
+        """Each prompt then follows the one that it shares most with."""
+        return prompt.token_ids
+
+    def has_room(self, prompt: Prompt, live: list[Prompt]) -> bool:
+        joining = [each for each in live if each not in self._caches]
+        return (
+            len(live) < self._batch_size
+            and sum(each.most_tokens for each in (prompt, *live)) <= self._batch_tokens
+            and (not joining or _first_pass_tokens([*joining, prompt]) <= 2 * PASS_TOKENS)
+        )
+
+    def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:
+        prompts = {
+            prompt: list(group) for prompt, group in groupby(paths, lambda path: path.prompt)
+        }
+        self._caches = {
+            prompt: self._caches.get(prompt) or self._open(prompt) for prompt in prompts
+        }
+        queries: list[Query] = []
+        read: set[int] = set()  # the queries whose logits are wanted
+        path_rows = []
+        for prompt, cache in self._caches.items():
+            queries += cache.prefill()
+            row_of_slot: dict[int, int] = {}
+            for placed in cache.place(prompts[prompt]):
+                for query in placed:
+                    if query.slots[-1] not in row_of_slot:
+                        row_of_slot[query.slots[-1]] = len(read)
+                        read.add(len(queries))
+                        queries.append(query)
+                path_rows.append([row_of_slot[query.slots[-1]] for query in placed])
+
+        logits = self._passes.logits(queries, read)
+        for cache in self._caches.values():
+            cache.release_prefix_source()
+        return logits, path_rows
+
+    def _open(self, prompt: Prompt) -> TreeCache:
+        self._latest = TreeCache(prompt, self._latest)
+        return self._latest
+
+
+def _first_pass_tokens(prompts: list[Prompt]) -> int:
+    """What the first prompt shares with the second, it most likely shared with the one before."""
+    shared = [
+        shared_length(first.token_ids, second.token_ids) for first, second in pairwise(prompts)
+    ]
+    return (
+        sum(len(prompt.token_ids) + prompt.reference_length for prompt in prompts)
+        - shared[0]
+        - sum(shared)
+    )

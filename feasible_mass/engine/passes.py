@@ -1,0 +1,74 @@
+"""Runs a step's tokens through the model, in passes of bounded size.
+
+On CPU two passes run side by side, with half of the threads each. That is faster than one after
+the other, because Python and the small operations of one overlap with the other's.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, groupby
+from math import ceil
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import PreTrainedModel
+
+from feasible_mass.engine import tree_attention
+from feasible_mass.engine.tree_attention import Layout
+from feasible_mass.engine.tree_cache import Query
+
+PASS_TOKENS = 768  # enough for matmuls at full rate; it bounds the activations and the masks
+_WORTH_SPLITTING = 128  # in tokens. Each pass reads all the weights, which a short one cannot hide
+_CACHE_COST = 2  # attending to one more cache takes about as long as this many tokens
+# Not cuDNN's, which builds a plan for every new length.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class Passes:
+    def __init__(self, model: PreTrainedModel) -> None:
+        model.set_attn_implementation(tree_attention.NAME)
+        self._model, threads = model, torch.get_num_threads()
+        self._lanes = 2 if model.device.type == "cpu" and threads % 2 == 0 else 1
+        self._pool = ThreadPoolExecutor(
+            self._lanes, initializer=torch.set_num_threads, initargs=(threads // self._lanes,)
+        )
+
+    def logits(self, queries: list[Query], read: set[int]) -> Tensor:
+        """After the queries at `read`. A query may attend only to those that come before it."""
+        layouts: list[Layout] = []
+        reads = []
+        for part in self._split(queries):
+            earlier = layouts[-1] if layouts else None
+            layouts.append(Layout([queries[at] for at in part], self._model.device, earlier))
+            reads.append([row for row, at in enumerate(part) if at in read])
+        with sdpa_kernel(_KERNELS):
+            if len(layouts) == 1:
+                return self._forward(layouts[0], reads[0])
+            run = self._pool.map if self._lanes > 1 else map
+            return torch.cat(list(run(self._forward, layouts, reads)))
+
+    def _split(self, queries: list[Query]) -> list[list[int]]:
+        """Into stretches of equal cost."""
+        costs = list(
+            accumulate(
+                1 + _CACHE_COST * (at > 0 and query.cache is not queries[at - 1].cache)
+                for at, query in enumerate(queries)
+            )
+        )
+        lanes = self._lanes if costs[-1] >= _WORTH_SPLITTING else 1
+        count = lanes * ceil(costs[-1] / (lanes * PASS_TOKENS))
+        parts = groupby(range(len(queries)), lambda at: (costs[at] - 1) * count // costs[-1])
+        return [list(part) for _, part in parts]
+
+    @torch.inference_mode()
+    def _forward(self, layout: Layout, read: list[int]) -> Tensor:
+        try:
+            return self._model(
+                input_ids=layout.token_ids,
+                position_ids=layout.positions,
+                logits_to_keep=torch.tensor(read, dtype=torch.long, device=self._model.device),
+                use_cache=False,
+                tree_layout=layout,
+            ).logits[0]
+        finally:
+            layout.end()

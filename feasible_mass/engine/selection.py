@@ -1,0 +1,55 @@
+"""Which engine a model gets."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from transformers import DynamicCache, PreTrainedModel
+from transformers.cache_utils import DynamicLayer
+
+from feasible_mass.core.notices import notice
+from feasible_mass.engine.interface import Continuation, Engine, Prompt
+from feasible_mass.engine.packed import PackedEngine
+from feasible_mass.engine.plain import PlainEngine
+from feasible_mass.models.weights import attention_of
+
+
+def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> Engine:
+    return engine_factory(model)(batch_size, batch_tokens)
+
+
+def engine_factory(model: PreTrainedModel) -> Callable[[int, int], Engine]:
+    """For a model whose weights change: an engine keeps the cache of its last prompt."""
+    if has_only_full_attention(model) and _packing_changes_nothing(model):
+        return partial(PackedEngine, model)
+    notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")
+    return partial(PlainEngine, model)
+
+
+def has_only_full_attention(model: PreTrainedModel) -> bool:
+    """And no rotary positions that change with the longest sequence in a pass."""
+    rope_types = str([getattr(module, "rope_type", "") for module in model.modules()])
+    return (
+        model.is_backend_compatible()
+        and attention_of(model) == "sdpa"
+        and all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
+        and not any(kind in rope_types for kind in ("dynamic", "longrope"))
+    )
+
+
+@torch.inference_mode()
+def _packing_changes_nothing(model: PreTrainedModel) -> bool:
+    """A config does not show every way in which a model mixes tokens, so try a fork."""
+    prompt, guesses = [11, 12, 13], [[14, 15], [16, 17]]
+    sequences = torch.tensor([prompt + guess for guess in guesses], device=model.device)
+    expected = model(input_ids=sequences, use_cache=False).logits[:, len(prompt) - 1 :].float()
+    shared = Prompt(prompt, len(guesses[0]))
+    try:
+        paths = [Continuation(shared, speculated=guess) for guess in guesses]
+        logits, rows = PackedEngine(model, 1, 1).logits(paths)
+        error = (logits[torch.tensor(rows)].float() - expected).norm() / expected.norm()
+    except (TypeError, ValueError, RuntimeError, AttributeError, IndexError):
+        return False
+    finally:
+        model.set_attn_implementation("sdpa")
+    return bool(error < (1e-4 if model.dtype == torch.float32 else 0.05))

@@ -1,0 +1,45 @@
+"""Speculative decoding: guesses at a path's next tokens.
+
+A forward pass checks them, so they never change an output.
+"""
+
+from itertools import takewhile
+
+from feasible_mass.engine.grammars import Grammars, accepted_part
+from feasible_mass.engine.job import DecodePath
+
+LONGEST_MATCH = 16
+
+
+def speculate(paths: list[DecodePath], grammars: Grammars, lookahead: int) -> None:
+    """For the paths of one job: free, constrained and, if there is one, the reference's."""
+    for path in paths:
+        path.speculated = _speculated(path, grammars, lookahead) if path.room and lookahead else []
+    free, constrained = paths[:2]
+    if free.token_ids == constrained.token_ids and constrained.room:
+        free.speculated = constrained.speculated  # so that they go on sharing their rows
+
+
+def _speculated(path: DecodePath, grammars: Grammars, lookahead: int) -> list[int]:
+    done, reference = path.token_ids, list(path.job.reference_ids)
+    # As a first guess the reference costs nothing: its tax needs those steps anyway.
+    scripted = path.on_reference or (reference and not done)
+    guess = reference[len(done) :] if scripted else _guess(path, grammars)
+    guess = guess[: min(lookahead, path.room - 1)]
+    guess = list(takewhile(lambda token: token not in path.job.stop_ids, guess))
+    return guess if path.matcher is None else accepted_part(path.matcher, guess)
+
+
+def _guess(path: DecodePath, grammars: Grammars) -> list[int]:
+    repeat = _what_followed_before(path)
+    return repeat if path.matcher is None else grammars.with_forced_text(path.matcher, repeat)
+
+
+def _what_followed_before(path: DecodePath) -> list[int]:
+    """Where the output's end last stood in the prompt, the reference or the output itself."""
+    text = "".join(map(chr, [*path.job.prompt_ids, *path.job.reference_ids, *path.token_ids]))
+    for length in range(min(LONGEST_MATCH, len(path.token_ids)), 0, -1):
+        if (found := text.rfind(text[-length:], 0, -1)) >= 0:
+            trusted = length // 2 + 1  # on CPU a wrong guess costs as much as a right one
+            return list(map(ord, text[found + length :][:trusted]))
+    return []

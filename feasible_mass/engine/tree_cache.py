@@ -1,0 +1,86 @@
+"""One prompt's KV cache. Its paths branch inside it, so a fork copies nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from feasible_mass.engine.interface import Continuation, Prompt
+from feasible_mass.formats.token_text import shared_length
+
+
+class Query(NamedTuple):
+    """A token to compute. It attends to `slots`, of which the last is its own."""
+
+    cache: "TreeCache"
+    token: int
+    slots: NDArray[np.int64]
+
+
+class TreeCache:
+    """The prompt fills the first slots in order. Later tokens take any slot that is free."""
+
+    def __init__(self, prompt: Prompt, prefix_source: "TreeCache | None") -> None:
+        """What the prompt shares with the prefix_source's is copied from it, and not computed again."""
+        self.token_ids: Sequence[int] = prompt.token_ids
+        self._capacity, self._prefix_source = prompt.most_tokens, prefix_source
+        self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
+        shared = shared_length(prompt.token_ids, prefix_source.token_ids) if prefix_source else 0
+        self._shared = self._prefilled = min(shared, self._root)
+        self._children: dict[tuple[int, int], int] = {}  # (slot, next token): that token's slot
+        self._layers: list[list[Tensor]] = []
+
+    def prefill(self) -> list[Query]:
+        """The prompt's tokens before its last, the first time that it is asked."""
+        start, self._prefilled = self._prefilled, self._root
+        slots = np.arange(self._root)
+        return [Query(self, self.token_ids[at], slots[: at + 1]) for at in range(start, self._root)]
+
+    def place(self, paths: Sequence[Continuation]) -> list[list[Query]]:
+        """For each path, its last token and its speculated ones. Slots on none of the paths become free."""
+        chains = [[*path.token_ids, *path.speculated] for path in paths]
+        kept = {}
+        for chain in chains:
+            slot = self._root
+            for token in chain:
+                if (edge := (slot, token)) not in self._children:
+                    break
+                slot = kept[edge] = self._children[edge]
+        self._children, taken = kept, set(kept.values())
+        free = (slot for slot in range(self._root + 1, self._capacity) if slot not in taken)
+
+        placed = []
+        for path, chain in zip(paths, chains, strict=True):
+            own = [self._root]
+            for token in chain:
+                if (edge := (own[-1], token)) not in kept:
+                    kept[edge] = next(free)
+                own.append(kept[edge])
+            slots, tokens = np.append(np.arange(self._root), own), [self.token_ids[-1], *chain]
+            steps = range(len(path.token_ids), len(tokens))
+            placed.append([Query(self, tokens[t], slots[: self._root + t + 1]) for t in steps])
+        return placed
+
+    def write(self, layer: int, slots: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
+        """Stores `(1, heads, tokens, dim)` states, and returns all of the layer's."""
+        if layer == len(self._layers):
+            self._add_layer(keys, values)
+        stored = self._layers[layer]
+        stored[0].index_copy_(2, slots, keys)
+        stored[1].index_copy_(2, slots, values)
+        return stored
+
+    def release_prefix_source(self) -> None:
+        self._prefix_source = None
+
+    def _add_layer(self, *states: Tensor) -> None:
+        # Slots are taken lowest first, so no query reaches past one that was never written.
+        stored = [each.new_empty(*each.shape[:2], self._capacity, each.shape[3]) for each in states]
+        if self._prefix_source:
+            for own, given in zip(
+                stored, self._prefix_source._layers[len(self._layers)], strict=True
+            ):
+                own[:, :, : self._shared] = given[:, :, : self._shared]
+        self._layers.append(stored)

@@ -1,0 +1,118 @@
+"""Decodes the cells of models side by side, on the same examples."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import CONSTRAINED, FREE, Output
+from feasible_mass.evaluate.plan import DecodingPlan
+from feasible_mass.evaluate.render import RenderedSet
+from feasible_mass.evaluate.runner import Runner
+from feasible_mass.evaluate.strategies import strategy_named
+from feasible_mass.evaluate.task import Task
+from feasible_mass.runs.output_cache import OutputCache
+from feasible_mass.runs.unfinished import UnfinishedComparison
+from feasible_mass.scoring.summary import CellName, ScoredSet
+
+Outputs = dict[str, list[list[Output]]]  # by data file: for each cell, an output for each example
+
+
+class Comparison:
+    def __init__(
+        self,
+        runner: Runner,
+        sets: list[RenderedSet],
+        plan: DecodingPlan,
+        formatter: Runner | None = None,
+    ) -> None:
+        """`formatter` runs the plan's, where that is not among the models compared."""
+        self._runner, self._sets, self._plan = runner, sets, plan
+        self._runners = {name: own for own in (runner, formatter) if own for name in own.sources}
+        self._strategies = {
+            (name, each.data.name, decoding): strategy_named(decoding)(
+                name, tasks, each.shots, plan, self._runners
+            )
+            for each in sets
+            for name, tasks in each.tasks.items()
+            for decoding in plan.decodings
+        }
+        for strategy in self._strategies.values():
+            strategy.check()
+
+    def has_tax(self) -> dict[CellName, bool]:
+        """Return each cell, with whether it is decoded under the grammar."""
+        cells = product(self._runner.sources, self._plan.decodings or (FREE, CONSTRAINED))
+        return {CellName(*cell): strategy_named(cell[1]).masked for cell in cells}
+
+    def decode(self, stored: OutputCache) -> Outputs:
+        """Decode what is not stored, one model at a time. Only the first process calls this."""
+        outputs: Outputs = {each.data.name: [] for each in self._sets}
+        for name in self._runner.sources:
+            for data, cell in self._cells(name, stored):
+                outputs[data].append(cell)
+        self._runner.unload()
+        return outputs
+
+    def assist(self) -> None:
+        """Decode the share of one of the other processes."""
+        for name in self._runner.sources:
+            self._runner.assist(name, self._tasks(name))
+
+    def judge(self, outputs: Outputs) -> list[ScoredSet]:
+        scored = [ScoredSet(each.data, [], each.settings) for each in self._sets]
+        for own, rendered in zip(scored, self._sets, strict=True):
+            for cell in outputs[own.data.name]:
+                for task, example, output in zip(
+                    rendered.tasks[cell[0].model], own.data.examples, cell, strict=True
+                ):
+                    own.samples.append(
+                        replace(task, example=example).judged(output)
+                    )  # less its shots
+        return scored
+
+    def settings(self, no_reuse: bool) -> UnfinishedComparison:
+        """Return all that the outputs depend on. The batch's size is not among it."""
+        templates = {
+            n: strict_json.digest(f.tokenizer.chat_template)
+            for n, f in self._runner.formats.items()
+        }
+        return UnfinishedComparison(
+            models={name: runner.weights[name] for name, runner in self._runners.items()},
+            data={each.data.name: each.data.sha256 for each in self._sets},
+            tool_choice=[each.data.rules.tool_choice for each in self._sets],
+            parallel_tool_calls=[each.data.rules.parallel_tool_calls for each in self._sets],
+            max_new_tokens=[each.settings.max_new_tokens or 0 for each in self._sets],
+            by_model={
+                n: c.replace(chat_template=templates[n]) for n, c in self._runner.conditions.items()
+            },
+            decoding=self._plan.settings(),
+            no_reuse=no_reuse,
+        )
+
+    def _tasks(self, name: str) -> list[Task]:
+        return [task for each in self._sets for task in each.tasks[name]]
+
+    def _cells(self, name: str, stored: OutputCache) -> Iterator[tuple[str, list[Output]]]:
+        """Yield a model's cells, each with its data's name. Unless timed, they share their passes."""
+        if not self._plan.decodings:
+            decoded = self._runner.decoded(name, self._tasks(name), stored)
+            for each, path in product(self._sets, (FREE, CONSTRAINED)):
+                yield (
+                    each.data.name,
+                    [t.output(name, path, decoded[t.key]) for t in each.tasks[name]],
+                )
+        for (model, data, decoding), strategy in self._strategies.items():
+            if model == name:
+                outputs = strategy.outputs(partial(self._decode, stored, decoding, model=name))
+                yield data, [replace(each, model=name, decoding=decoding) for each in outputs]
+
+    def _decode(
+        self, stored: OutputCache, label: str, tasks: list[Task], path: str, model: str
+    ) -> list[Output]:
+        for idle in set(self._runners.values()) - {self._runners[model]}:
+            idle.unload()
+        tasks = [replace(task, only=path) for task in tasks]
+        decoded = self._runners[model].decoded(model, tasks, stored, label)
+        return [task.output(model, path, decoded[task.key]) for task in tasks]

@@ -1,0 +1,80 @@
+"""What the names of models on `compare`'s command line stand for."""
+
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.errors import InputError
+from feasible_mass.models.quantization import check_installed, quantization_of
+from feasible_mass.models.sources import ModelSource, find_model
+from feasible_mass.runs.adapter_folder import ADAPTER_FILE
+
+_BITS = {"4bit": 4, "8bit": 8, "full": None}
+
+
+def find_models(
+    names: list[str], config: Config, command_line: list[str], takes_shots: bool = False
+) -> dict[str, ModelSource]:
+    """Return each name's model. `command_line` holds the flags that gave the config."""
+    if len(set(names)) < len(names):
+        raise InputError("a model is named twice. Name each once.")
+    parts = {
+        name: _without_suffix(without_shots(name)[0] if takes_shots else name) for name in names
+    }
+    places = dict.fromkeys(place for place, _ in parts.values())
+    adapter = config.adapter_folder
+    if "lora" in places and not (adapter / ADAPTER_FILE).exists():
+        raise InputError(
+            f"there is no adapter in {adapter} yet. Train one first:\n"
+            f"  accelerate launch train/lora.py {shlex.join(command_line)}\n"
+            f"or, outside a checkout:\n  feasible-mass train {shlex.join(command_line)}"
+        )
+    meanings = {
+        "base": (config.model_name_or_path, config.model_revision),
+        "lora": (str(adapter), None),
+    }
+    found = {place: find_model(*meanings.get(place, (place, None))) for place in places}
+    if {"base", "lora"} <= found.keys() and found["base"].base != found["lora"].base:
+        raise InputError(
+            f"the adapter in {adapter} was trained on {found['lora'].base}, but the config's "
+            f"model is {found['base'].base}. Pass the same --model_name_or_path as in training."
+        )
+    return {name: _quantized(found[place], bits, config) for name, (place, bits) in parts.items()}
+
+
+def without_shots(name: str) -> tuple[str, int]:
+    """Returns the name less its `:Nshot`, and N."""
+    match = re.fullmatch(r"(.+):([0-9]{1,3})-?shots?((?::[\w-]+)?)", name, re.IGNORECASE)
+    if not match or Path(name).expanduser().is_dir():
+        return name, 0
+    return match[1] + match[3], int(match[2])
+
+
+def requested_rules(config: Config, sources: dict[str, ModelSource]) -> RequestedRules:
+    """Return the config's call settings, backed by those of the last tuned model."""
+    shipped = filter(None, (source.shipped_rules for source in reversed(sources.values())))
+    return config.requested_rules(next(shipped, None))
+
+
+def _without_suffix(name: str) -> tuple[str, str | None]:
+    match = re.fullmatch(r"(.+):([\w-]+)", name)
+    if not match or Path(name).expanduser().is_dir():
+        return name, None
+    if (suffix := match[2].lower().replace("-", "")) not in _BITS:
+        raise InputError(f"{name}: `:{match[2]}` is no precision. Use :4bit, :8bit or :full.")
+    return match[1], suffix
+
+
+def _quantized(source: ModelSource, suffix: str | None, config: Config) -> ModelSource:
+    """The suffix decides, or else the config, or else the base that an adapter was trained on."""
+    trained = source.quantization
+    wanted = (
+        None if suffix == "full" else quantization_of(config, _BITS.get(suffix or "")) or trained
+    )
+    if trained and wanted and trained.bits == wanted.bits:
+        wanted = trained
+    check_installed(wanted)
+    return replace(source, quantization=wanted)

@@ -1,0 +1,68 @@
+"""Which cells a comparison decodes, and with what options."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core import processes
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Example
+from feasible_mass.data.load import Loader
+from feasible_mass.evaluate.model_names import without_shots
+from feasible_mass.evaluate.strategies import STRATEGIES, strategy_named
+from feasible_mass.scoring.results import DecodingSettings
+
+
+@dataclass(frozen=True)
+class DecodingPlan:
+    max_new_tokens: int | None = None
+    decodings: Sequence[str] = ()  # none: free and constrained together, with the reference tax
+    whitespace: str = "fixed"
+    temperature: float = 0.0
+    sampling_seed: int = 0
+    drafts: int = 1
+    formatter: str | None = None  # none: each model formats its own drafts
+    retries: int = 2
+    shots: int = 3
+    shots_from: Sequence[Example] = ()
+    model_shots: dict[str, int] = field(default_factory=dict)  # in all the cells of these models
+
+    @property
+    def options(self) -> set[str]:
+        """The options that its strategies read."""
+        return {key for name in self.decodings for key in strategy_named(name).options}
+
+    def settings(self) -> DecodingSettings:
+        """Return the settings that have an effect."""
+        return DecodingSettings(
+            decodings=list(self.decodings) or None,
+            whitespace=None if self.whitespace == "fixed" else self.whitespace,
+            temperature=self.temperature or None,
+            sampling_seed=self.sampling_seed if self.temperature or self.drafts > 1 else None,
+            **{key: getattr(self, key) for key in self.options - {"shots_from"}},
+        )
+
+
+def plan_decoding(
+    given: DecodingSettings, shots_from: list[str] | None, models: list[str], config: Config
+) -> DecodingPlan:
+    """Fill in the defaults, refuse an option that would have no effect, and read the shots."""
+    model_shots = {name: count for name in models if (count := without_shots(name)[1])}
+    plan = DecodingPlan(config.max_new_tokens, model_shots=model_shots, **given.model_dump())
+    if model_shots and "shots" in plan.options:
+        raise InputError(f"{next(iter(model_shots))} has shots already. Leave few_shot out.")
+    unused = {
+        *given.model_dump(),
+        *["shots_from"] * bool(shots_from and not model_shots),
+    } - plan.options
+    for name in STRATEGIES:
+        if keys := unused & set(strategy_named(name).options):
+            raise InputError(f"--{min(keys)} has no effect here. Add --decoding {name}.")
+    if given.sampling_seed is not None and plan.settings().sampling_seed is None:
+        raise InputError("--sampling_seed has no effect on greedy decoding. Pass --temperature.")
+    if plan.decodings and processes.count() > 1:
+        raise InputError("--decoding times its strategies in one process. Start it with python.")
+    files = (shots_from or config.dataset_name) if model_shots or "shots" in plan.options else []
+    return replace(
+        plan, shots_from=[e for name in files for e in Loader.of(config, "train").examples(name)]
+    )

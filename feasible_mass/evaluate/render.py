@@ -1,0 +1,52 @@
+"""Renders an evaluation set as each model's tasks. It needs tokenizers, but no weights."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+from feasible_mass.core.records import Example
+from feasible_mass.data.evaluation_set import EvaluationSet
+from feasible_mass.engine.schema_grammar import check_schemas_compile
+from feasible_mass.evaluate.plan import DecodingPlan
+from feasible_mass.evaluate.runner import Runner
+from feasible_mass.evaluate.shots import choose_shots, covering_shots, with_shots
+from feasible_mass.evaluate.task import Task
+from feasible_mass.scoring.results import DecodingSettings
+
+MIN_NEW_TOKENS = 128
+HEADROOM = 1.25  # a right output may be wordier than its reference
+
+
+@dataclass(frozen=True)
+class RenderedSet:
+    data: EvaluationSet
+    tasks: dict[str, list[Task]]  # by model, with its shots in the prompts if it has any
+    shots: list[Example]  # for the strategies that show some
+    settings: DecodingSettings
+
+
+def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedSet:
+    """All the models get one token limit, which suits the wordiest tokenizer."""
+    check_schemas_compile(data.examples)
+    bounded = plan.whitespace == "bounded"
+    formats = {own: replace(own, bounded_whitespace=bounded) for own in runner.formats.values()}
+    if (limit := plan.max_new_tokens) is None:
+        longest = max(len(own.target_ids(each)) for own in formats for each in data.eligible)
+        limit = max(MIN_NEW_TOKENS, ceil(HEADROOM * longest))
+    sampling = plan.temperature, str(plan.sampling_seed)
+    by_format = {
+        own: [Task(example, call_format, data.rules, limit, *sampling) for example in data.examples]
+        for own, call_format in formats.items()
+    }
+    tasks, shot_ids = {name: by_format[runner.formats[name]] for name in runner.sources}, {}
+    for name, count in plan.model_shots.items():
+        shots = covering_shots(plan.shots_from, data, count)
+        tasks[name] = [
+            replace(task, example=with_shots(task.example, shots)) for task in tasks[name]
+        ]
+        shot_ids[name] = [shot.id for shot in shots]
+    for name in tasks:
+        runner.formats[name].notice_unlearned(data.examples, name)
+        runner.check_fit(name, tasks[name])
+    shots = choose_shots(plan.shots_from, data, plan.shots) if "shots" in plan.options else []
+    settings = plan.settings().replace(max_new_tokens=limit, model_shot_ids=shot_ids)
+    return RenderedSet(data, tasks, shots, settings.replace(shot_ids=[shot.id for shot in shots]))

@@ -1,0 +1,100 @@
+"""An example as a job for the decoder, and what comes back as its cells' outputs."""
+
+from array import array
+from dataclasses import dataclass
+from functools import cached_property
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import CONSTRAINED, FREE, SPENT, Decoded, Example, Output, Sample
+from feasible_mass.engine.grammars import structural_tag
+from feasible_mass.engine.job import Job
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.tags import Grammar
+from feasible_mass.scoring.judge import judge
+
+
+@dataclass(frozen=True)
+class Task:
+    example: Example
+    call_format: CallFormat
+    rules: CallRules
+    max_new_tokens: int
+    temperature: float = 0.0
+    seed: str = ""  # with the example's id, it decides a sample
+    only: str | None = None  # the one path to decode, which then gets no help from the reference
+    prefilled: bool = False  # the prompt ends with the output's opening
+    grammar: Grammar | None = None  # in place of the example's own
+
+    @cached_property
+    def job(self) -> Job:
+        example, call_format = self.example, self.call_format
+        follows_reference = example.has_structured_reference and not self.only
+        return Job(
+            array("i", call_format.prompt_ids(example) + self._opening),
+            None if self.only == FREE else self.grammar or call_format.grammar(example, self.rules),
+            self.max_new_tokens,
+            call_format.stop_ids,
+            array("i", call_format.target_ids(example) if follows_reference else []),
+            self._is_closed,
+            self.only != CONSTRAINED,
+            self.temperature,
+            int(strict_json.digest([self.seed, example.id]), 16) if self.temperature else 0,
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """The key of its stored output: equal only where one model must give the same."""
+        job = self.job
+        grammar = structural_tag(job.grammar) if job.grammar else {}
+        parts = [job.prompt_ids, grammar, job.reference_ids, job.max_new_tokens, vars(self.rules)]
+        if self.only or self.temperature:
+            parts += [self.only, bool(self.example.form), self.temperature, job.noise_seed]
+        return strict_json.digest(parts)
+
+    def judged(self, output: Output) -> Sample:
+        verdict = judge(self.example, output, self.call_format.syntax, self.rules.tool_choice)
+        return Sample(self.example, output, verdict)
+
+    def output(self, model: str, decoding: str, decoded: Decoded) -> Output:
+        trace = decoded.free if decoding == FREE else decoded.constrained
+        token_ids = [*self._opening, *trace.token_ids]
+        text = self.call_format.text(token_ids)
+        if decoding == FREE:  # its last token may run past the call
+            text = text[: self._closed_at(text)]
+        has_reference = decoding == CONSTRAINED and decoded.reference_log_z is not None
+        token_text = self.call_format.token_text
+        pieces, first = token_text.pieces(token_ids), len(self._opening) + 1
+        spent = len(self.job.prompt_ids), len(trace.token_ids), decoded.seconds
+        return Output(
+            model,
+            decoding,
+            text,
+            trace.finish_reason,
+            self.job.prompt_ids,
+            trace.token_ids,
+            trace.log_z,
+            trace.overrides,
+            self.job.reference_ids if has_reference else None,
+            decoded.reference_log_z if has_reference else None,
+            ["".join(pieces[:first]), *pieces[first:]],
+            trace.log_p,
+            list(map(token_text.text_of, trace.top_ids)) if trace.top_ids else None,
+            trace.top_log_p,
+            trace.top_allowed,
+            spent=dict(zip(SPENT, spent, strict=True)) if self.only else None,
+            syntax=self.call_format.syntax.name,
+        )
+
+    @cached_property
+    def _opening(self) -> list[int]:
+        return self.call_format.opening(self.example) if self.prefilled else []
+
+    def _is_closed(self, token_ids: list[int]) -> bool:
+        return self._closed_at(self.call_format.text(self._opening + token_ids)) is not None
+
+    def _closed_at(self, text: str) -> int | None:
+        """With one call allowed, the free cell ends where the grammar would: after that call."""
+        if self.rules.parallel_tool_calls or self.example.form:
+            return None
+        return self.call_format.syntax.end_of_first_call(text)

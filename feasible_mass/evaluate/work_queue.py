@@ -1,0 +1,67 @@
+"""The processes of one `compare`. The first deals out the tasks, and stores what all decode.
+
+They talk JSON through the launcher's key-value store. Unlike a collective, that needs no GPU and no
+shared disk, and lets each example be stored as it ends.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+
+import torch.distributed
+
+from feasible_mass.core import processes
+from feasible_mass.core.errors import InputError
+
+_PATIENCE, _PAUSE = 3600, 0.05  # in seconds
+
+
+class WorkQueue:
+    def __init__(self) -> None:
+        self._size = processes.count()
+        self._awaited = 0
+        if self._size > 1:
+            store, _, _ = next(torch.distributed.rendezvous("env://"))
+            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+            self._store = torch.distributed.PrefixStore(f"compare/{attempt}", store)
+
+    def scatter(self, tasks: list[int], work: str) -> list[int]:
+        """Gives the first process's share. `work` is a hash of what the numbers refer to."""
+        for rank in range(1, self._size):
+            self._store.queue_push(f"share/{rank}", json.dumps([work, tasks[rank :: self._size]]))
+        own = tasks[:: self._size]
+        self._awaited = len(tasks) - len(own)
+        return own
+
+    def receive(self, work: str) -> list[int]:
+        while not self._store.queue_len(queue := f"share/{processes.rank()}"):
+            time.sleep(_PAUSE)
+        dealt_for, tasks = json.loads(self._store.queue_pop(queue))
+        if dealt_for != work:
+            raise InputError(
+                f"process {processes.rank()} has other data, weights or library versions than "
+                "the first. Give every machine the same."
+            )
+        return tasks
+
+    def submit(self, line: str) -> None:
+        self._store.queue_push("decoded", line)
+
+    def poll(self) -> Iterator[str]:
+        """What has arrived so far."""
+        while self._awaited and self._store.queue_len("decoded"):
+            self._awaited -= 1
+            yield self._store.queue_pop("decoded").decode()
+
+    def drain(self) -> Iterator[str]:
+        heard = time.monotonic()
+        while self._awaited:
+            for line in self.poll():
+                heard = time.monotonic()
+                yield line
+            if time.monotonic() - heard > _PATIENCE:
+                raise InputError(
+                    "the other processes have been silent for an hour. See their logs."
+                )
+            time.sleep(_PAUSE)

@@ -1,0 +1,112 @@
+"""The decoder's own grammar, condensed for drawing: keys and plain values become single boxes.
+
+The condensed rules allow more than the grammar does. They only have to follow what it allows.
+"""
+
+import re
+from functools import partial
+from math import inf
+
+from feasible_mass.engine.schema_grammar import simple_ebnf
+from feasible_mass.grammar.ebnf import read_ebnf
+from feasible_mass.grammar.expressions import (
+    ROOT,
+    Box,
+    Expression,
+    RuleName,
+    Rules,
+    Text,
+    chain,
+    optional,
+    options_of,
+    parts_of,
+    unwrapped,
+)
+from feasible_mass.grammar.tags import Grammar
+from feasible_mass.schema.patterns import ANY_CHARACTER, Chain, Choice, Repeat
+
+_MOST_BRANCHES = 8  # of an enum
+_COMMA, _COLON = Text(", "), Text(": ")
+_BOXED = re.compile(r"basic_(\w+)|own_\d+|.*(_key$|multiple_of).*")
+
+
+def rules_to_draw(grammar: Grammar) -> tuple[Rules, Rules]:
+    """Return the rules to draw, and those that only their boxes refer to."""
+    condenser = _Condenser()
+    return {ROOT: condenser.tag(grammar), **condenser.drawn}, condenser.hidden
+
+
+class _Condenser:
+    def __init__(self) -> None:
+        self.drawn: Rules = {}  # the recursive rules, which cannot be written out
+        self.hidden: Rules = {}
+        self._titles: dict[str, str] = {}
+        self._schemas = 0
+
+    def tag(self, node: Grammar) -> Expression:
+        match node:
+            case {"type": "const_string", "value": text}:
+                before, key, rest = text.partition('"name": ')
+                return chain(
+                    Text(before + key), *[Box(rest.partition(",")[0], Text(rest))] * bool(rest)
+                )
+            case {"type": "sequence", "elements": [call, {"type": "star", "content": again}]}:
+                return Repeat(
+                    chain(self.tag(call), optional(self.tag(again["elements"][0]))), 1, inf
+                )
+            case {"type": "sequence" | "or" as kind, "elements": elements}:
+                return (Choice if kind == "or" else Chain)(tuple(map(self.tag, elements)))
+            case {"type": "json_value", "simple": simple}:
+                ebnf = re.sub(r'Regex\(".*"\)', r'([^"\\\\] | "\\\\" [^\\n])*', simple_ebnf(simple))
+                self._schemas += 1
+                self.hidden |= read_ebnf(ebnf, prefix := f"{self._schemas}:")
+                return self._rule(prefix + ROOT, ())
+        return Box("a plain reply", Repeat(ANY_CHARACTER, 0, inf))
+
+    def _rule(self, name: str, inside: tuple[str, ...]) -> Expression:
+        body = self.hidden[name]
+        if boxed := _BOXED.fullmatch(name.partition(":")[2]):
+            options = [parts_of(each) for each in options_of(body)]
+            if name.partition(":")[2].startswith("own") and all(
+                list(map(type, o)) == [Text] for o in options
+            ):
+                return (
+                    body
+                    if len(options) <= _MOST_BRANCHES
+                    else Box(f"one of {len(options)} values", body)
+                )
+            is_quoted = options[0][:1] == (Text('"'),)
+            return Box(boxed[1] or ("string" if is_quoted else "number"), RuleName(name))
+        if name in inside:
+            self._titles.setdefault(name, f"$d{len(self._titles)}")
+        elif name not in self._titles:
+            body = self._condensed(body, (*inside, name))
+            if name not in self._titles:
+                return body
+            self.drawn[self._titles[name]] = body
+        return RuleName(self._titles[name])
+
+    def _condensed(self, node: Expression, inside: tuple[str, ...]) -> Expression:
+        """xgrammar spells out each way to skip optional keys. Here each key stands once."""
+        part = partial(self._condensed, inside=inside)
+        match node := unwrapped(node):
+            case RuleName(name):
+                return self._rule(name, inside)
+            case Repeat(body, least, most):
+                return Repeat(part(body), least, most)
+            case Choice(options):
+                first, last = (parts_of(unwrapped(options[at])) for at in (0, -1))
+                if first[1:2] == (_COLON,):  # an option for each key that may come first
+                    return chain(optional(part(Chain(first[:3]))), part(Chain(first[3:])))
+                if last[:1] == (_COMMA,) and last[-1:] == first:  # one key, or none, and the rest
+                    return chain(optional(part(Chain(last[:-1]))), part(first[0]))
+                return Choice(tuple(map(part, options)))
+            case Chain(parts):
+                for at in (at for at, each in enumerate(parts) if each == _COLON):
+                    key, before = parts[at - 1], parts[: at - 1]
+                    label = key.text + ":" if isinstance(key, Text) else "any key:"
+                    box = Box(label, chain(optional(_COMMA), key, _COLON))
+                    before = before[:-1] if before[-1:] == (_COMMA,) else before
+                    return chain(*map(part, before), box, part(Chain(parts[at + 1 :])))
+                return Chain(tuple(map(part, parts)))
+        return node

@@ -1,0 +1,51 @@
+"""A grammar as plain data, in the shape of xgrammar's structural tags."""
+
+from typing import TypedDict
+
+from feasible_mass.core.records import AnswerForm, Schema
+from feasible_mass.grammar.answer_forms import regex_tree
+from feasible_mass.grammar.value_rules import pattern_ebnf
+from feasible_mass.schema.simple import simplified_value
+
+
+class Grammar(TypedDict, total=False):
+    """`type` says which of the other keys a node has. `json_value` is this package's own type,
+    which the engine turns into EBNF."""
+
+    type: str
+    value: str
+    elements: list["Grammar"]
+    content: "Grammar"
+    pattern: str
+    grammar: str
+    excludes: list[str]
+    simple: Schema
+    bounded: bool
+
+
+MOST_WHITESPACE = 16  # characters in a row, where it is bounded
+WHITESPACE: Grammar = {"type": "regex", "pattern": rf"[ \n\t]{{0,{MOST_WHITESPACE}}}"}
+
+
+def json_value(simple: Schema, bounded: bool = False) -> Grammar:
+    return {"type": "json_value", "simple": simple, "bounded": bounded}
+
+
+def literal(value: str) -> Grammar:
+    return {"type": "const_string", "value": value}
+
+
+def sequence(*elements: Grammar) -> Grammar:
+    return {"type": "sequence", "elements": [each for each in elements if each != literal("")]}
+
+
+def one_of(*elements: Grammar) -> Grammar:
+    return {"type": "or", "elements": list(elements)}
+
+
+def form_grammar(form: AnswerForm, bounded: bool = False) -> Grammar:
+    if form.json_schema is not None:
+        return json_value(simplified_value(form.json_schema).schema or {}, bounded)
+    if ebnf := pattern_ebnf(regex_tree(form.regex)) if form.regex else form.ebnf:
+        return {"type": "grammar", "grammar": ebnf}
+    return {"type": "any_text"}

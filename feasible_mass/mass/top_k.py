@@ -1,0 +1,21 @@
+"""What the model would have written with no mask: its top-k tokens at a step."""
+
+import torch
+from torch import Tensor
+
+from feasible_mass.mass.choice import ROWS_AT_ONCE
+from feasible_mass.mass.log_z import BITS_PER_WORD
+
+TOP_K = 5
+
+
+def top_k(logits: Tensor, bitmask: Tensor, chosen: Tensor) -> list[Tensor]:
+    """log p of `chosen`, `(rows,)`. Then `(rows, k)`: the tokens, their log p, and if allowed."""
+    size = len(logits) if logits.is_cuda else ROWS_AT_ONCE
+    totals = torch.cat([rows.float().logsumexp(-1, keepdim=True) for rows in logits.split(size)])
+    top, tokens = logits.topk(min(TOP_K, logits.shape[-1]))
+    words = bitmask.to(logits.device, non_blocking=True).gather(-1, tokens // BITS_PER_WORD)
+    log_p = logits.gather(-1, chosen[:, None].long()) - totals
+    # JSON has no -inf, which a model gives to a token that it rules out.
+    top_log_p = (top - totals).clamp(min=torch.finfo(torch.float32).min)
+    return [log_p[:, 0], tokens, top_log_p, words >> (tokens % BITS_PER_WORD) & 1]

@@ -1,0 +1,63 @@
+"""The device, precision and cores that this process uses."""
+
+import ctypes
+import os
+import platform
+from functools import cache
+
+import psutil
+import torch
+
+from feasible_mass.core import processes
+from feasible_mass.core.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+
+def best_device(use_cpu: bool) -> str:
+    return "cuda" if not use_cpu and torch.cuda.is_available() else "cpu"
+
+
+def weight_dtype(name: str | None, device: str) -> str:
+    """Always explicit: left alone, `transformers` takes the checkpoint's, often bfloat16."""
+    if name not in (None, "auto", "float32", "bfloat16", "float16"):
+        raise InputError(f"dtype is {name!r}. Use float32, bfloat16 or float16.")
+    if device == "cpu" and name in ("bfloat16", "float16"):
+        raise InputError(f"dtype {name} needs a GPU. On CPU, pass --dtype float32.")
+    return "float32" if device == "cpu" or name is None else name
+
+
+def take_share_of(device: str) -> None:
+    """A GPU of its own, or an equal part of the cores."""
+    sharing = processes.count_on_machine()
+    if device == "cuda":
+        if sharing > (gpus := torch.cuda.device_count()):
+            raise InputError(f"{sharing} processes share {gpus} GPUs. Start one for each GPU.")
+        if sharing > 1:
+            torch.cuda.set_device(processes.rank_on_machine())
+    # The launchers set OMP_NUM_THREADS to 1 where it was unset, which suits a GPU only.
+    elif os.environ.get("OMP_NUM_THREADS") == "1" and (
+        "ACCELERATE_MIXED_PRECISION" in os.environ or sharing > 1
+    ):
+        cores = psutil.cpu_count(logical=False) or 1
+        if hasattr(os, "sched_getaffinity"):
+            cores = min(cores, len(os.sched_getaffinity(0)))
+        torch.set_num_threads(max(1, cores // sharing))
+
+
+@cache
+def prefers_onednn() -> bool:
+    """Torch's float32 matmul is MKL's, which keeps its fast kernels for Intel's processors."""
+    name = str(torch.cpu.get_capabilities().get("cpu_name"))
+    return (
+        "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    )
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and each pass would fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)  # other threads' arenas are mapped and unmapped 64 MiB at a time

@@ -1,0 +1,145 @@
+"""Finds models and adapters, in a folder or on the Hub, without loading their weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from peft import PeftConfig
+from safetensors import SafetensorError
+from transformers import AutoConfig, PretrainedConfig
+from transformers.utils import cached_file, find_adapter_config_file
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.core.files import file_sha256
+from feasible_mass.core.records import Quantization
+from feasible_mass.runs.adapter_folder import SETTINGS_FILE, WEIGHTS_FILE, AdapterSettings
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """Where a model's parts lie. Finding them loads no weights."""
+
+    base: str
+    revision: str | None
+    adapter: str | None
+    config: PretrainedConfig
+    quantization: Quantization | None
+    settings: AdapterSettings  # what training or `export` recorded
+
+    @property
+    def merged_from(self) -> str | None:
+        """The base of a merged export."""
+        return None if self.adapter else self.settings.base
+
+    @property
+    def shipped_rules(self) -> CallRules | None:
+        """The call rules that `export` gives it, if it was trained here on calls."""
+        return None if self.settings.trained_on_answers_alone else self.settings.call_rules
+
+    @property
+    def is_stored_quantized(self) -> bool:
+        return bool(getattr(self.config, "quantization_config", None))
+
+    @property
+    def vocab_size(self) -> int:
+        """The width of the logits, which padding can make larger than the tokenizer."""
+        return self.config.get_text_config().vocab_size
+
+    @property
+    def context_length(self) -> int | None:
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
+    @property
+    def commit(self) -> str | None:
+        return _hub_commit(self.base, "config.json", self.revision)
+
+    @property
+    def adapter_sha256(self) -> str | None:
+        weights = optional_file(self.adapter, WEIGHTS_FILE) if self.adapter else None
+        return file_sha256(weights) if weights else None
+
+
+def fingerprints(sources: dict[str, ModelSource]) -> dict[str, str]:
+    """Each changes when its model's weights do, but not when their folder moves."""
+    content, digests = cache(_content), {}  # adapters share their base, which may be gigabytes
+    for name, source in sources.items():
+        parts: list[object] = [content(source.base, "config.json", source.revision)]
+        if source.adapter:
+            parts.append(content(source.adapter, "adapter_config.json", None))
+        if source.quantization:
+            parts += [asdict(source.quantization), version("bitsandbytes")]
+        digests[name] = strict_json.digest(parts)
+    return digests
+
+
+def _content(location: str, config: str, revision: str | None) -> str | list[str]:
+    """A Hub model's commit, or the hashes of a folder's config and weights."""
+    if commit := _hub_commit(location, config, revision):
+        return commit
+    folder = Path(location)
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")])
+    return [file_sha256(path) for path in (folder / config, *weights)]
+
+
+def _hub_commit(location: str, config: str, revision: str | None) -> str | None:
+    """It names the folder that the model is cached in. A local model has none."""
+    if Path(location).is_dir():
+        return None
+    return Path(cached_file(location, config, revision=revision)).parent.name
+
+
+def optional_file(
+    location: str, name: str, revision: str | None = None, offline_ok: bool = False
+) -> Path | None:
+    """Return a file of a folder or a Hub model, or None if it has none. With `offline_ok`, a file
+    that is not cached counts as absent while the Hub cannot be reached."""
+    if Path(location).is_dir():
+        return path if (path := Path(location, name)).is_file() else None
+    try:
+        return Path(hf_hub_download(location, name, revision=revision))
+    except RemoteEntryNotFoundError:
+        return None
+    except LocalEntryNotFoundError:
+        if offline_ok or try_to_load_from_cache(location, name, revision=revision):  # known absent
+            return None
+        raise
+
+
+def find_model(location: str, revision: str | None = None) -> ModelSource:
+    base, adapter = absolute_if_local(location), None
+    with explained_loading(location):
+        if find_adapter_config_file(base, revision=revision):
+            adapter, peft_config = base, PeftConfig.from_pretrained(base)
+            base, revision = peft_config.base_model_name_or_path, peft_config.revision
+    with explained_loading(base):
+        config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
+        recorded = optional_file(
+            adapter or base, SETTINGS_FILE, None if adapter else revision, not adapter
+        )
+    settings = AdapterSettings.read(recorded) if recorded else AdapterSettings()
+    return ModelSource(
+        absolute_if_local(base), revision, adapter, config, settings.quantization, settings
+    )
+
+
+def absolute_if_local(location: str) -> str:
+    path = Path(location).expanduser()
+    return str(path.resolve()) if path.is_dir() else location
+
+
+@contextmanager
+def explained_loading(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"cannot load {location!r} ({first_line(error)}). Give the folder or the Hub id of a "
+            "causal chat model, or of an adapter whose base model can be reached."
+        ) from None

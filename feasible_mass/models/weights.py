@@ -1,0 +1,62 @@
+"""Loads a model's weights, with or without its adapter."""
+
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from feasible_mass.models.cpu_linear import use_weight_first_products
+from feasible_mass.models.quantization import check_installed, compute_in_float32, for_transformers
+from feasible_mass.models.sources import ModelSource, explained_loading
+
+
+def load_base(
+    source: ModelSource,
+    dtype: str,
+    device: str = "cpu",
+    attention: str | None = None,
+    quant_storage: str | None = None,
+) -> PreTrainedModel:
+    """Weights that are quantised as they load go straight to `device`. Others stay on the CPU."""
+    options: dict[str, Any] = {}
+    if source.quantization:
+        check_installed(source.quantization)
+        options["quantization_config"] = for_transformers(source.quantization, dtype, quant_storage)
+    if source.quantization or source.is_stored_quantized:
+        options["device_map"] = {"": torch.cuda.current_device() if device == "cuda" else device}
+    with explained_loading(source.base):
+        model = AutoModelForCausalLM.from_pretrained(
+            source.base,
+            revision=source.revision,
+            dtype=dtype,
+            attn_implementation=attention,
+            trust_remote_code=False,
+            **options,
+        )
+    if device == "cpu" and getattr(model, "quantization_method", None) == "bitsandbytes":
+        compute_in_float32(model)
+    return model
+
+
+def with_adapter(model: PreTrainedModel, adapter: str) -> PeftModel:
+    with explained_loading(adapter):
+        return PeftModel.from_pretrained(model, adapter, torch_device="cpu")
+
+
+def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:
+    model = load_base(source, dtype, device)
+    quantized = getattr(model, "is_quantized", False)
+    if source.adapter:
+        model = with_adapter(model, source.adapter)
+        # Fewer bits would round much of the adapter away.
+        if model.dtype == torch.float32 and not quantized:
+            model = model.merge_and_unload()
+    if device == "cpu":
+        use_weight_first_products(model)
+    return (model if quantized else model.to(device)).eval()
+
+
+def attention_of(model: PreTrainedModel) -> str:
+    """Return the name of its attention function. `transformers` has no public getter."""
+    return model.config._attn_implementation

@@ -1,0 +1,99 @@
+"""`compare`, from its models' names to its report."""
+
+from pathlib import Path
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core import processes
+from feasible_mass.core.notices import notice
+from feasible_mass.data.evaluation_set import load_evaluation_sets
+from feasible_mass.evaluate.comparison import Comparison
+from feasible_mass.evaluate.model_names import find_models, requested_rules
+from feasible_mass.evaluate.plan import DecodingPlan
+from feasible_mass.evaluate.render import render
+from feasible_mass.evaluate.runner import Runner
+from feasible_mass.report.model_notes import shipping_note
+from feasible_mass.report.page import report_run
+from feasible_mass.runs.folder import store_run
+from feasible_mass.runs.gate_options import GateOptions
+from feasible_mass.runs.output_cache import check_can_start, default_folder, in_progress
+from feasible_mass.runs.results import CommandSettings, Provenance, Results, versions_of
+from feasible_mass.scoring.gate import GateResult
+from feasible_mass.scoring.summary import summarise_data
+from feasible_mass.training.recipe import Recipe
+
+
+def compare(
+    names: list[str],
+    recipe: Recipe,
+    *,
+    files: list[str] | None,
+    limit: int | None,
+    plan: DecodingPlan,
+    gate_options: GateOptions,
+    out: Path | None,
+    overwrite: bool,
+    reuse: bool,
+) -> GateResult | None:
+    """Return the gate's result. All that can fail without weights fails before a model loads."""
+    config = recipe.config
+    if out and processes.rank() == 0:
+        check_can_start(out, overwrite)
+
+    # Load
+    sources = find_models(names, config, recipe.command_line, takes_shots=True)
+    sets = load_evaluation_sets(
+        files or config.eval_data, config, requested_rules(config, sources), limit
+    )
+    runner, formatter = Runner(sources, config), None
+    if plan.formatter and plan.formatter not in names:
+        formatter = Runner(find_models([plan.formatter], config, recipe.command_line), config)
+
+    # Render
+    comparison = Comparison(runner, [render(runner, data, plan) for data in sets], plan, formatter)
+    if processes.rank() > 0:
+        comparison.assist()
+        return None
+    gate = gate_options.gate(sets, comparison.has_tax(), out)
+    provenance = _provenance(runner, formatter, plan, config, limit)
+    for data in sets:
+        for note in shipping_note(provenance.models, summarise_data(data)):
+            notice(f"{data.source}: {note}")
+
+    # Decode
+    settings = comparison.settings(no_reuse=not reuse)
+    folder = out or default_folder(settings)
+    with in_progress(folder, settings, overwrite, reuse) as stored:
+        outputs = comparison.decode(stored)
+
+        # Score
+        scored = comparison.judge(outputs)
+        results = Results.of(provenance, scored, gate)
+
+        # Store
+        run = store_run(folder, results, scored)
+
+        # Report
+        report_run(folder, run)
+    return results.gate
+
+
+def _provenance(
+    runner: Runner, formatter: Runner | None, plan: DecodingPlan, config: Config, limit: int | None
+) -> Provenance:
+    settings = config.model_dump(include={"seed", "decode_batch_size", "decode_batch_tokens"})
+    return Provenance(
+        versions=versions_of("feasible-mass", "jsonschema", *runner.libraries),
+        command="compare",
+        models=[
+            each.replace(
+                ships=runner.sources[each.name].shipped_rules, shots=plan.model_shots.get(each.name)
+            )
+            for each in runner.model_records()
+        ],
+        call_format=runner.format_record(),
+        device=runner.device_name,
+        dtype=runner.dtype,
+        processes=processes.count(),
+        formatter=formatter.model_records()[0] if formatter else None,
+        settings=CommandSettings(limit=limit, **settings),
+    )

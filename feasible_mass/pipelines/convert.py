@@ -1,0 +1,41 @@
+"""`convert`: a public data set to a prepared file."""
+
+from collections import Counter
+from pathlib import Path
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import check_output_file, write_records
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.converters import CONVERTERS, WITH_SPLITS
+from feasible_mass.schema.validity import call_problem
+
+
+def convert(name: str, folder: Path, split: str | None, out: Path, overwrite: bool) -> None:
+    skipped_file = out.with_suffix(".skipped.jsonl")
+    for path in (out, skipped_file):
+        check_output_file(path, overwrite)
+    if split and name not in WITH_SPLITS:
+        raise InputError(f"{name} has no splits here. Leave --split out.")
+    options = {"split": split or "train"} if name in WITH_SPLITS else {}
+    try:
+        converted = list(CONVERTERS[name](folder, **options))
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{folder}: a record is not as {name} publishes it ({error!r}). "
+            "Give the data unchanged."
+        ) from None
+
+    kept, skipped = [], []
+    for source, example in converted:
+        if isinstance(example, InputError):
+            skipped.append({"source": source, "reason": str(example)})
+        elif problem := call_problem(example.calls, example.schemas):
+            skipped.append({"source": source, "reason": "a call is invalid", "detail": problem})
+        else:
+            kept.append(as_record(example))
+    write_records(out, kept)
+    write_records(skipped_file, skipped)
+    print(f"Wrote {len(kept)} examples to {out}.")
+    print(f"Skipped {len(skipped)}, listed in {skipped_file}.")
+    for reason, count in Counter(record["reason"] for record in skipped).most_common():
+        print(f"{count:6}  {reason}")

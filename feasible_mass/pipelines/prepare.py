@@ -1,0 +1,106 @@
+"""`prepare`: checks data in any known format, splits it, and writes it in one."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from pydantic import BaseModel
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import check_output_file, writing
+from feasible_mass.core.notices import notice
+from feasible_mass.data.answer_forms import read_form_file
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.checks import DatasetCheck
+from feasible_mass.data.findings import Finding, summary, write_findings
+from feasible_mass.data.load import Loader
+from feasible_mass.data.split import Split
+from feasible_mass.data.split_counts import count_lines, warnings
+
+TEST_SIZE = 0.1
+
+
+class PrepareOptions(BaseModel):
+    files: list[str]
+    out: Path
+    tools: str | None
+    replace_tools: bool = False
+    answer_form: Path | None
+    test_out: Path | None
+    test_size: float | None
+    split_by: str | None
+    seed: int
+    eval_data: list[str]
+    skip_unreadable: bool
+    overwrite: bool
+
+
+def prepare(options: PrepareOptions) -> None:
+    findings_file = options.out.parent / f"{options.out.stem}.findings.jsonl"
+    _check_outputs(options, findings_file)
+    form = read_form_file(options.answer_form) if options.answer_form else None
+    new_loader = partial(Loader, options.tools, form=form, replace_tools=options.replace_tools)
+    loader = new_loader(skip_unreadable=options.skip_unreadable)
+    evaluation = (new_loader("test").examples(name) for name in options.eval_data)
+    check = DatasetCheck(example for examples in evaluation for example in examples)
+    split = Split(options.split_by or "conversation", joins_near_duplicates=True)
+    findings: list[Finding] = []
+
+    def lines() -> Iterator[str]:
+        for example in loader.examples(*options.files):
+            findings.extend(check.findings(example))
+            if options.test_out:
+                split.add(example)
+            yield strict_json.dumps(as_record(example)) + "\n"
+
+    if options.test_out:
+        held_out = _write_both(lines(), split, options, options.test_out)
+        counts = {options.out: held_out.count(False), options.test_out: held_out.count(True)}
+    else:
+        with writing(options.out) as file:
+            counts = {options.out: sum(bool(file.write(line)) for line in lines())}
+    for line in summary(findings := loader.skipped + findings):
+        notice(line)
+    if findings:
+        write_findings(findings_file, findings)
+        notice(f"{findings_file} lists them all.")
+    else:
+        findings_file.unlink(missing_ok=True)
+    for path, count in counts.items():
+        print(f"Wrote {count} examples to {path}.")
+    if options.test_out:
+        print("\n".join(count_lines(split.strata, held_out)))
+        for line in warnings(split.strata, held_out, options.split_by == "tool"):
+            notice(line)
+
+
+def _check_outputs(options: PrepareOptions, findings_file: Path) -> None:
+    if options.test_out is None and (options.test_size is not None or options.split_by):
+        raise InputError("a split needs a file for its test set. Pass --test_out.")
+    if options.test_size is not None and not 0 < options.test_size < 1:
+        raise InputError(f"--test_size is {options.test_size}. Give a share between 0 and 1.")
+    outputs = [path for path in (options.out, options.test_out, findings_file) if path]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("--out and --test_out name the same file. Give each its own.")
+    for path in outputs:
+        check_output_file(path, options.overwrite)
+
+
+def _write_both(
+    lines: Iterator[str], split: Split, options: PrepareOptions, test_out: Path
+) -> list[bool]:
+    """The sides are known only at the end, so the lines wait on disk."""
+    with (
+        writing(options.out) as train,
+        writing(test_out) as test,
+        TemporaryFile("w+", encoding="utf-8", newline="\n", dir=options.out.parent) as spool,
+    ):
+        spool.writelines(lines)
+        draw = split.held_out if options.split_by == "tool" else split.stratified
+        held_out = draw(options.test_size or TEST_SIZE, options.seed)
+        spool.seek(0)
+        for line, is_test in zip(spool, held_out, strict=True):
+            (test if is_test else train).write(line)
+    return held_out

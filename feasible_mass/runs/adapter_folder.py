@@ -1,0 +1,77 @@
+"""What an adapter's folder records beside its weights."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from feasible_mass.config.settings import Config
+from feasible_mass.config.yaml_file import read_some_keys
+from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import Quantization, ToolChoice
+from feasible_mass.core.stored import IfAny, Omitted, Stored
+from feasible_mass.formats.call_format import CallFormatRecord
+
+ADAPTER_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+SETTINGS_FILE, RESOLVED_CONFIG_FILE = "call_format.json", "resolved_config.yaml"
+_TOKENIZER_FILES = (
+    *("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "chat_template.jinja"),
+    *("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
+)
+
+
+def shippable_files(folder: Path) -> list[Path]:
+    """Named one by one, so that checkpoints, logs and whatever quotes the data stay behind."""
+    names = (ADAPTER_FILE, WEIGHTS_FILE, SETTINGS_FILE, *_TOKENIZER_FILES)
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
+def resolved_config(folder: Path) -> Config:
+    """Return what `push` and `export` need of training's config. An adapter may have none."""
+    path = folder / RESOLVED_CONFIG_FILE
+    keys = (
+        "dataset_name",
+        "data_credit",
+        "tools",
+        "hub_model_id",
+        "hub_private_repo",
+        "hub_revision",
+    )
+    return read_some_keys(str(path) if path.is_file() else None, keys, {})
+
+
+class PeftSettings(Stored):
+    """The keys of PEFT's `adapter_config.json` that a card or a server depends on."""
+
+    base_model_name_or_path: str
+    r: int = 0
+    rank_pattern: dict[str, int] | None = None
+    modules_to_save: list[str] | None = None
+    use_dora: bool = False
+
+
+class AdapterSettings(CallFormatRecord):
+    """`call_format.json`, which training and `export` write."""
+
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None  # None where training's config left it unset
+    trained_on_parallel_calls: Omitted[bool] = None
+    trained_on_answers_alone: Omitted[bool] = None
+    quantization: Quantization | None = None
+    tool_prompt: Omitted[str] = None
+    learned_tools: IfAny[list[Any]] = []
+    base: Omitted[str] = None  # of a merged export
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        """Return the defaults for an adapter that was trained elsewhere."""
+        return cls.read(path) if (path := folder / SETTINGS_FILE).is_file() else cls()
+
+    @property
+    def call_rules(self) -> CallRules | None:
+        """The adapter's own rules, or None where it recorded nothing."""
+        if not self.model_fields_set:
+            return None
+        if self.parallel_tool_calls is self.trained_on_parallel_calls is None:
+            notice_once("One call is allowed. For several, set `parallel_tool_calls`.")
+        trained = CallRules(parallel_tool_calls=bool(self.trained_on_parallel_calls))
+        return RequestedRules(self.tool_choice, self.parallel_tool_calls, trained).resolve()

@@ -1,0 +1,44 @@
+"""The run folder that `compare` and `score` write."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import check_output_folder, write_records
+from feasible_mass.core.records import Sample
+from feasible_mass.data.chat import as_record
+from feasible_mass.runs.judged_run import JudgedFile
+from feasible_mass.runs.results import Results
+from feasible_mass.scoring.summary import ScoredSet
+
+RUNS = Path("runs")
+RESULTS, SAMPLES, TABLE, EXAMPLES = "results.json", "samples.jsonl", "table.md", "examples"
+DECODED, UNFINISHED, PAGE, PAGE_FILES = "decoded", "unfinished.json", "report.html", "report_files"
+
+
+def check_run_folder(folder: Path, overwrite: bool) -> None:
+    names = RESULTS, SAMPLES, TABLE, EXAMPLES, UNFINISHED, PAGE, PAGE_FILES
+    check_output_folder(folder, names, overwrite)
+
+
+def store_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> list[JudgedFile]:
+    """Write the examples, the samples and last the results, which finishes the run."""
+    with suppress(InputError, OSError):  # under --overwrite, the earlier run's own examples go
+        earlier = {data.name for data in Results.read(folder / RESULTS).data}
+        for path in (folder / EXAMPLES).glob("*.jsonl"):
+            if path.stem in earlier:
+                path.unlink()
+    for scored in scored_sets:
+        examples = map(as_record, scored.data.examples)
+        write_records(folder / EXAMPLES / f"{scored.data.name}.jsonl", examples)
+    lines = (_line(scored.data.name, sample) for scored in scored_sets for sample in scored.samples)
+    write_records(folder / SAMPLES, lines)
+    results.write(folder / RESULTS)
+    (folder / UNFINISHED).unlink(missing_ok=True)
+    pairs = zip(results.data, scored_sets, strict=True)
+    return [JudgedFile(results, data, scored.samples) for data, scored in pairs]
+
+
+def _line(data: str, sample: Sample) -> dict[str, object]:
+    output = {k: v for k, v in vars(sample.output).items() if v or k != "text_unknown"}
+    return {"id": sample.example.id, "data": data} | vars(sample.judgement) | output

@@ -1,0 +1,70 @@
+"""Reading a finished run's folder, whichever release wrote it."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from feasible_mass.core.errors import InputError, located
+from feasible_mass.core.files import read_object
+from feasible_mass.core.records import Example, Judgement, Sample
+from feasible_mass.data.json_records import read_records
+from feasible_mass.data.load import Loader
+from feasible_mass.runs.folder import EXAMPLES, RESULTS, SAMPLES
+from feasible_mass.runs.judged_run import JudgedFile
+from feasible_mass.runs.results import FORMAT_VERSION, Results
+from feasible_mass.scoring.cells import summarise_cell
+from feasible_mass.scoring.judge import judge
+from feasible_mass.scoring.prediction_lines import NO_PREDICTION, read_output
+
+
+def run_folder_of(path: Path) -> Path:
+    """The folder, or one of its files."""
+    path = path.expanduser()
+    return path.parent if path.is_file() else path
+
+
+def read_results(folder: Path) -> Results:
+    if not (path := folder / RESULTS).is_file():
+        raise InputError(f"{folder} holds no {RESULTS}. Name the folder of a finished run.")
+    if read_object(path).get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path} is not a run of format version {FORMAT_VERSION}. "
+            "Name a folder that `compare` or `score` wrote, or upgrade feasible-mass."
+        )
+    return Results.read(path)
+
+
+def read_run(folder: Path) -> list[JudgedFile]:
+    """The stored scores and judgements stand. Only what an early release lacks is made anew."""
+    results = read_results(folder)
+    data = {each.name: each for each in results.data}
+    if not data or not all(re.fullmatch(r"(?!\.\.?$)[\w.-]+", name) for name in data):
+        raise InputError(f"{folder / RESULTS}: its `data` is not as a run writes it. Restore it.")
+    examples = {name: _examples(folder / EXAMPLES / f"{name}.jsonl") for name in data}
+    samples = {}
+    for source, line in read_records(folder / SAMPLES):
+        with located(source):
+            output = read_output(line, results.syntax_of())
+        example = examples[name := line["data"]][line["id"]]
+        if "error_kind" not in line:
+            found = judge(example, output, results.syntax_of(output.model), data[name].tool_choice)
+            is_absent = line["problem"] == NO_PREDICTION
+            line["error_kind"] = "no_prediction" if is_absent else found.error_kind
+        judgement = Judgement(*(line[each.name] for each in fields(Judgement)))
+        samples[name, output.model, output.decoding, example.id] = Sample(
+            example, output, judgement
+        )
+
+    files = {name: JudgedFile(results, each, []) for name, each in data.items()}
+    for at, cell in enumerate(results.cells):
+        own = [samples[cell.data, cell.model, cell.decoding, id_] for id_ in examples[cell.data]]
+        files[cell.data].samples.extend(own)
+        anew = summarise_cell(own, data[cell.data].tool_choice == "auto")
+        results.cells[at] = cell.replace(
+            **{k: v for k, v in anew if k not in cell.model_fields_set}
+        )
+    return list(files.values())
+
+
+def _examples(path: Path) -> dict[str, Example]:
+    return {example.id: example for example in Loader().examples(str(path))}

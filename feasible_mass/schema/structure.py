@@ -1,0 +1,77 @@
+"""Finding one's way in a JSON Schema by its structure: a parameter may be named like a keyword."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from feasible_mass.core.errors import InputError, LimitError
+from feasible_mass.core.records import Json, Schema
+from feasible_mass.core.strict_json import MAX_DEPTH
+
+BRANCHES = ("allOf", "anyOf", "oneOf")
+HOLD_SCHEMAS = (
+    *(*BRANCHES, "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("not", "if", "then", "else"),
+)
+HOLD_NAMED_SCHEMAS = (
+    *("properties", "patternProperties", "$defs", "definitions"),
+    *("dependentSchemas", "dependencies"),
+)
+MAX_SHAPES = 4096
+
+
+def target_of(ref: str, root: Schema) -> Any:
+    """An empty registry never fetches."""
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+    try:
+        target = resolver.lookup(ref).contents
+    except (Unresolvable, ValueError, TypeError, AttributeError):
+        target = None
+    if not isinstance(target, dict | bool):
+        raise InputError(f"$ref {ref!r} is not in the schema. Copy its target into `$defs`.")
+    return target
+
+
+def children_of(schema: Schema) -> Iterator[Any]:
+    for key, value in schema.items():
+        if key in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            yield from value.values()
+        elif key in HOLD_SCHEMAS:
+            yield from value if isinstance(value, list) else [value]
+
+
+def shapes_of(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> list[Schema]:
+    """The schema, and those that describe the same value through `$ref` or a branch."""
+    if not isinstance(schema, dict):
+        return []
+    shapes = [schema]
+    if ref := schema.get("$ref"):
+        if ref in followed:
+            raise InputError(f"$ref {ref!r} leads only to itself. Give it a definition.")
+        if len(followed) == MAX_DEPTH:
+            raise LimitError(f"a chain of $ref is past the limit of {MAX_DEPTH}. Shorten it.")
+        shapes += shapes_of(target_of(ref, root), root, (*followed, ref))
+    for key in BRANCHES:
+        for branch in schema.get(key, []):
+            shapes += shapes_of(branch, root, followed)
+            if len(shapes) > MAX_SHAPES:
+                raise LimitError(f"a value has branches past the limit of {MAX_SHAPES}. Cut some.")
+    return shapes
+
+
+def properties_of(schema: Any, root: Schema, value: Json) -> dict[str, Any]:
+    """The properties declared for the object `value`, in the schema's order."""
+    declared = [shape["properties"] for shape in shapes_of(schema, root) if "properties" in shape]
+    declared.sort(key=lambda properties: not value.keys() <= properties.keys())
+    merged: Schema = {}
+    for properties in declared:
+        merged |= {key: child for key, child in properties.items() if key not in merged}
+    return merged
+
+
+def items_of(schema: Any, root: Schema) -> Any:
+    return next((shape["items"] for shape in shapes_of(schema, root) if "items" in shape), {})

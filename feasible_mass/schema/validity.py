@@ -1,0 +1,94 @@
+"""Holds calls against their schemas. It owes nothing to the grammar engine."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import regex
+from jsonschema import Draft202012Validator, ValidationError
+from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
+from jsonschema.validators import extend, validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from feasible_mass.core.caching import cached_by_value
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call, ErrorKind, Schema
+from feasible_mass.schema.patterns import as_python
+from feasible_mass.schema.structure import shapes_of
+
+_KIND_OF_KEYWORD: dict[Any, ErrorKind] = {
+    "required": "missing_argument",
+    "additionalProperties": "extra_argument",
+}
+
+
+class Fault(NamedTuple):
+    kind: ErrorKind
+    problem: str
+
+
+def dialect_of(schema: Schema) -> type[Validator]:
+    return validator_for({"$schema": str(schema.get("$schema"))}, default=Draft202012Validator)
+
+
+@cached_by_value(256)
+def validator_of(schema: Schema) -> Validator:
+    """`evolve(schema=part)` gives a validator of one part, in which a `$ref` still resolves."""
+    body = {key: value for key, value in schema.items() if key != "$schema"}
+    return _with_all_patterns(dialect_of(schema))(body, registry=Registry())  # it never fetches
+
+
+@cache
+def _with_all_patterns(dialect: type[Validator]) -> type[Validator]:
+    return extend(dialect, {"pattern": _pattern})
+
+
+def _pattern(_: Validator, pattern: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    """As `jsonschema` has it, but for what JavaScript has and `re` lacks, such as \\p{L}."""
+    if isinstance(value, str):
+        try:
+            found = bool(re.search(as_python(pattern), value))
+        except re.error:
+            found = bool(regex.search(as_python(pattern), value))
+        if not found:
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def call_problem(calls: list[Call], schemas: dict[str, Schema]) -> str | None:
+    """Why these calls are invalid, or None."""
+    fault = first_fault(calls, schemas)
+    return fault.problem if fault else None
+
+
+def first_fault(calls: list[Call], schemas: dict[str, Schema]) -> Fault | None:
+    for call in calls:
+        if (schema := schemas.get(call.name)) is None:
+            return Fault("wrong_tool", f"{call.name!r} is not an offered tool")
+        try:
+            error = best_match(validator_of(schema).iter_errors(call.arguments))
+        except (Unresolvable, RecursionError):
+            raise InputError(
+                f"tool {call.name!r}: a $ref in its schema leads nowhere. Point each $ref "
+                "into `$defs`, and remove any inner `$id`."
+            ) from None
+        if error:
+            kind = None if error.absolute_path else _KIND_OF_KEYWORD.get(error.validator)
+            problem = f"{call.name}: {error.json_path}: {error.message}"
+            return Fault(kind or "wrong_argument", problem)
+        shapes = shapes_of(schema, schema)
+        for key in call.arguments:
+            if not any(declares(shape, key) for shape in shapes):
+                return Fault("extra_argument", f"{call.name}: {key!r} is not a declared argument")
+    return None
+
+
+def declares(schema: Schema, key: str) -> bool:
+    return (
+        key in schema.get("properties", {})
+        or key in schema.get("required", [])
+        or schema.get("additionalProperties", False) is not False
+        or any(re.search(pattern, key) for pattern in schema.get("patternProperties", {}))
+    )

@@ -1,0 +1,114 @@
+"""The grammar and Z_t inside someone else's `generate`."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor, PreTrainedTokenizerBase
+from xgrammar import GrammarMatcher
+
+from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import ToolChoice, Trace
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.mass.log_z import allowed_tokens, log_mass
+from feasible_mass.serving.reply import Reply, ToolOrFunction, prompt_of, reply_of
+
+
+@dataclass
+class _Follower:
+    """A matcher that can move to any output, since beams change places between steps."""
+
+    matcher: GrammarMatcher
+    taken: list[int] = field(default_factory=list)
+
+    def reaches(self, output: list[int]) -> bool:
+        while self.taken != output[: len(self.taken)]:
+            self.matcher.rollback(1)
+            self.taken.pop()
+        for token in output[len(self.taken) :]:
+            if not self.matcher.accept_token(token):
+                return False
+            self.taken.append(token)
+        return True
+
+
+class FeasibleMassProcessor(LogitsProcessor):
+    """Masks the tokens that the tools' grammar forbids, and records Z_t.
+
+    It serves one `generate` at a time, and all of a batch's rows share the tools. Z is taken from
+    the scores as they arrive: after a repetition penalty, but before temperature, top-k and top-p.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        tools: Sequence[ToolOrFunction],
+        *,
+        tool_choice: ToolChoice = "required",
+        parallel_tool_calls: bool = False,
+    ) -> None:
+        self._rules = RequestedRules(tool_choice, parallel_tool_calls).resolve()
+        self._example = prompt_of([{"role": "user", "content": "-"}], tools)
+        self._format = CallFormat.of(deepcopy(tokenizer))
+        self._grammar = self._format.grammar(self._example, self._rules)
+        self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
+        self._prompt_length = 0
+        self._log_z: dict[int, float] = {}  # by a hash of all the tokens before the step
+        self._followers: list[_Follower] = []
+        self._seen: set[int] = set()  # in this run; assisted decoding goes back to earlier rows
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        rows, grammars = input_ids.tolist(), self._grammars(scores.shape[-1])
+        if not all(_key(row[:-1]) in self._seen or _key(row) in self._seen for row in rows):
+            self._prompt_length, self._log_z, self._followers = len(rows[0]), {}, []
+            self._seen = set()
+        while len(self._followers) < len(rows):
+            self._followers.append(_Follower(grammars.matcher(self._grammar)))
+        self._seen.update(map(_key, rows))
+
+        bitmask, ended, astray = grammars.full_bitmask(len(rows)), [], []
+        for at, (row, follower) in enumerate(zip(rows, self._followers, strict=False)):
+            output = row[self._prompt_length :]
+            if any(token in self._format.stop_ids for token in output):
+                ended.append(at)
+            elif follower.reaches(output):
+                grammars.fill_along(follower.matcher, [], bitmask, [at])
+            else:  # a spare beam, where the grammar allowed fewer tokens than there are beams
+                astray.append(at)
+        allowed = allowed_tokens(bitmask.to(scores.device), scores.shape[-1])
+        for at, (row, log_z) in enumerate(
+            zip(rows, log_mass(scores, allowed).tolist(), strict=True)
+        ):
+            if at not in ended + astray:
+                self._log_z[_key(row)] = log_z
+        # `generate` may not know this stop token as one, so an ended row gets only others.
+        allowed[ended] = False
+        for token in self._format.stop_ids[1:] or self._format.stop_ids:
+            allowed[ended, token] = True
+        return scores.masked_fill(~allowed, -torch.inf)
+
+    def replies(self, sequences: Tensor) -> list[Reply]:
+        """For each row that the latest `generate` returned, its prompt included."""
+        return [self._reply(row) for row in getattr(sequences, "sequences", sequences).tolist()]
+
+    def _reply(self, row: list[int]) -> Reply:
+        output = row[self._prompt_length :]
+        stops = [at for at, token in enumerate(output) if token in self._format.stop_ids]
+        output = output[: stops[0] + 1] if stops else output
+        keys = [_key(row[: self._prompt_length + step]) for step in range(len(output))]
+        if not keys or not all(key in self._log_z for key in keys):
+            raise InputError(
+                "these tokens did not pass through this processor in its latest run. Give "
+                "`replies` what `generate` returned, with the prompts."
+            )
+        trace = Trace(output, "stop" if stops else "length", [self._log_z[key] for key in keys])
+        return reply_of(self._example, trace, self._format, self._rules)
+
+
+def _key(token_ids: list[int]) -> int:
+    return hash(tuple(token_ids))

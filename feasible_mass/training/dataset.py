@@ -1,0 +1,224 @@
+"""Builds the training set, and says why any example is not in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core import strict_json
+from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.errors import InputError, located
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Example, Tool
+from feasible_mass.data.checks import DatasetCheck
+from feasible_mass.data.credit import credit_for
+from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.load import Loader
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.schema_grammar import (
+    accepts,
+    check_schemas_compile,
+    ebnf_accepts,
+    form_ebnf,
+)
+from feasible_mass.evaluate.render import MIN_NEW_TOKENS
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.canonical import canonical_arguments, canonical_text
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import ModelSource, find_model
+from feasible_mass.training.development import Development, divide
+from feasible_mass.training.objective import Objective
+from feasible_mass.training.rows import TrainingRow, labelled_row, training_row
+from feasible_mass.training.tool_prompt import (
+    called_tools,
+    choose_tool_prompt,
+    notice_listed,
+    prompt_style,
+)
+
+FINDINGS_FILE = "data.findings.jsonl"
+_LEFT_OUT = ("no_reference", "invalid_reference", "refused_by_template", "too_long")
+_REPLY_NEEDS_AUTO = "a plain reply needs `tool_choice: auto`"
+_ROOM = " with room for max_new_tokens"
+
+
+@dataclass
+class TrainingData:
+    source: ModelSource
+    call_format: CallFormat
+    max_length: int | None
+    findings: list[Finding]
+    credit: list[str]
+    room_to_decode: int | None  # under `label_free`, the most tokens that follow a prompt
+    tool_prompt: str
+    learned_tools: list[Tool]
+    requested: RequestedRules = field(default_factory=RequestedRules)
+    examples: int = 0
+    rows: list[TrainingRow] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)  # the overlong ones too
+    has_parallel_calls: bool = False
+    has_answers_alone: bool = True
+    development: Development | None = None
+    objective: Objective | None = None
+
+    def add(self, example: Example, findings: list[Finding]) -> bool:
+        """Says whether it became a row."""
+        self.examples += 1
+        if self.room_to_decode:
+            findings = [finding for finding in findings if finding.kind != "no_reference"]
+        self.findings += findings
+        if row := self._row(example, findings):
+            self.rows.append(row)
+            self.has_parallel_calls |= len(example.calls) > 1
+            self.has_answers_alone &= bool(example.form)
+            self.findings += _outside_grammar(example)
+        return bool(row)
+
+    def set_objective(self, examples: list[Example], weights: list[float]) -> None:
+        """`examples` are those of the rows."""
+        check_schemas_compile(examples)
+        rules, grammars = self.requested.resolve(examples), []
+        for example in examples:
+            if not (allowed := rules.allow(example)):
+                cause = "`parallel_tool_calls` is false" if example.calls else _REPLY_NEEDS_AUTO
+                self.findings.append(Finding(example.source, example.id, "outside_rules", cause))
+            grammars.append(self.call_format.grammar(example, rules) if allowed else None)
+        self.objective = Objective(weights, grammars, self._grammars)
+
+    def set_development(self, examples: list[Example]) -> None:
+        rules, rows, grammars = self.requested.resolve(examples), [], []
+        check, lengths = DatasetCheck(), list(self.lengths)
+        for example in examples:
+            faults = [each for each in check.findings(example) if each.kind in _LEFT_OUT]
+            self.findings += faults
+            if row := self._row(example, faults):
+                check_schemas_compile([example])
+                rows.append(row)
+                grammars.append(
+                    self.call_format.grammar(example, rules)
+                    if example.has_structured_reference
+                    else None
+                )
+        if not rows:
+            last = self.findings[-1]
+            raise InputError(
+                f"no example of the development split can be used. {last.source}: {last.reason}. "
+                "Name other `dev_data`, or raise `dev_size`."
+            )
+        self.development, self.lengths = Development(rows, grammars, self._grammars), lengths
+
+    def report(self, shown: int | None) -> list[str]:
+        median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
+        held = (
+            f" Another {len(self.development.rows)} are for development."
+            if self.development
+            else ""
+        )
+        return [
+            f"{len(self.rows)} of {self.examples} examples can be trained on.{held}",
+            f"Tokens: median {median}, 95th percentile {high}, longest {longest}. "
+            f"The limit is {self.max_length}.",
+            *summary(self.findings, shown),
+        ]
+
+    @cached_property
+    def _grammars(self) -> Grammars:
+        return Grammars(self.call_format, self.source.vocab_size)
+
+    def _row(self, example: Example, findings: list[Finding]) -> TrainingRow | None:
+        """A row that cannot be trained on whole is left out, never cut."""
+        if any(finding.kind in _LEFT_OUT for finding in findings):
+            return None
+        try:
+            if example.has_reference:
+                row, room = training_row(example, self.call_format), 0
+            else:
+                row = labelled_row(self.call_format.prompt_ids(example), [])
+                room = self.room_to_decode or 0
+        except InputError as error:
+            fault = "refused_by_template", str(error).removeprefix(f"{example.source}: ")
+        else:
+            self.lengths.append(length := len(row["input_ids"]) + room)
+            if self.max_length is None or length <= self.max_length:
+                return row
+            fault = "too_long", f"{length} tokens{_ROOM * bool(room)}, against {self.max_length}"
+        self.findings.append(Finding(example.source, example.id, *fault))
+        return None
+
+
+def _outside_grammar(example: Example) -> Iterator[Finding]:
+    if (form := example.form) and example.has_reference:
+        text = canonical_text(example.text, form.json_schema)
+        with located(example.source):
+            if (ebnf := form_ebnf(form)) and not ebnf_accepts(ebnf, text):
+                yield Finding(example.source, example.id, "outside_grammar", text)
+    for call in example.calls:
+        schema = example.schemas[call.name]
+        text = strict_json.dumps(canonical_arguments(call.arguments, schema))
+        with located(f"{example.source}: tool {call.name!r}"):
+            if not accepts(schema, text):
+                yield Finding(example.source, example.id, "outside_grammar", f"{call.name}: {text}")
+
+
+def build_training_data(config: Config) -> TrainingData:
+    """Loads a tokenizer, but no weights."""
+    if not (names := config.dataset_name):
+        raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
+    loader = Loader.of(config, "train")
+    examples = [example for name in names for example in loader.examples(name)]
+    source = find_model(config.model_name_or_path, config.model_revision)
+    if source.adapter:
+        raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
+    limit = min(filter(None, (config.max_length, source.context_length)), default=None)
+    credit = credit_for(names, (example.id for example in examples))
+    room = (config.max_new_tokens or MIN_NEW_TOKENS) if config.label_free else None
+    evaluation = list(_evaluation_examples(config))
+    examples, held = divide(examples, evaluation, config)
+    if room:
+        examples = [
+            replace(e, calls=[], text="", answers=None, has_reference=False) for e in examples
+        ]
+    check = DatasetCheck(evaluation)
+    checked = [(example, check.findings(example)) for example in examples]
+    usable = [e for e, found in checked if not any(each.kind in _LEFT_OUT for each in found)]
+    requested = config.tool_prompt or ("short" if config.short_prompt else "full")
+    prompt = choose_tool_prompt(requested, usable, called := called_tools(usable))
+    learned = called if prompt == "none" else []
+    call_format = load_call_format(source, prompt_style(prompt, learned, config))
+    notice_listed(learned, usable)
+    data = TrainingData(source, call_format, limit, loader.skipped, credit, room, prompt, learned)
+    if learned:  # a specialist is meant to be tested on its own tools
+        checked = [(e, [f for f in found if f.kind != "shared_tool"]) for e, found in checked]
+    kept = [example for example, findings in checked if data.add(example, findings)]
+    if not data.rows:
+        raise InputError(f"no example can be trained on. {_why_none(data)}")
+    data.requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)
+    data.requested = replace(data.requested, tool_choice=data.requested.resolve(kept).tool_choice)
+    if config.splits_the_loss:
+        data.set_objective(kept, config.loss_weights)
+    if held:
+        data.set_development(held)
+    return data
+
+
+def _evaluation_examples(config: Config) -> Iterator[Example]:
+    for name in config.eval_data:
+        try:
+            yield from Loader.of(config, "test").examples(name)
+        except InputError as error:
+            notice(f"The overlap with the evaluation data is not checked: {error}")
+
+
+def _why_none(data: TrainingData) -> str:
+    if data.lengths:
+        return (
+            f"The shortest has {min(data.lengths)} tokens and the longest {max(data.lengths)}, "
+            f"against a limit of {data.max_length}. Raise --max_length, or offer fewer tools."
+        )
+    first = next(finding for finding in data.findings if finding.kind in _LEFT_OUT)
+    remedy = "Add references, run `feasible-mass draft`, or pass --label_free."
+    return f"{first.source}: {first.reason}. " + (
+        remedy if first.kind == "no_reference" else "Correct that."
+    )

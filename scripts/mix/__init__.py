@@ -1,1 +1,0 @@
-"""The parts of `scripts/build_mix.py`."""

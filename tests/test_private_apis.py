@@ -1,0 +1,48 @@
+"""Each private part of a dependency that is used, in one place, under a bound in pyproject.toml.
+
+Before raising a bound, run these and the test that each one names.
+"""
+
+import pytest
+import torch
+from transformers import Trainer
+
+from feasible_mass.grammar.earley import Recogniser
+from feasible_mass.grammar.expressions import ROOT
+from feasible_mass.models.weights import attention_of
+from feasible_mass.schema.patterns import whole_texts
+from tests.tiny import tiny_model, tiny_tokenizer
+
+
+def test_python_parses_a_regex_into_the_tree_that_patterns_py_reads():
+    """`re._parser`; see schema/test_agreement.py."""
+    recognise = Recogniser({ROOT: whole_texts(r"(?:[^b]|bb){2,3}\d")}).accepts
+    assert list(map(recognise, ["abb1", "a1", "ab1", "aaaa1"])) == [True, False, False, False]
+
+
+def test_transformers_names_the_attention_that_was_set():
+    """`config._attn_implementation`; see engine/test_loop.py."""
+    model = tiny_model("llama", tiny_tokenizer("smollm2"))
+    for name in ("eager", "sdpa"):
+        model.set_attn_implementation(name)
+        assert attention_of(model) == name
+
+
+def test_the_trainer_still_asks_for_its_sampler():
+    """`Trainer._get_train_sampler`; see training/test_resume.py."""
+    assert "_get_train_sampler" in Trainer.get_train_dataloader.__code__.co_names
+
+
+def test_torch_has_the_backward_product_of_onednn():
+    """`aten.mkldnn_linear_backward_input`; see training/test_packs.py."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
+    gradient, weight = torch.randn(3, 4), torch.randn(4, 5)
+    found = torch.ops.aten.mkldnn_linear_backward_input((3, 5), gradient.to_mkldnn(), weight)
+    torch.testing.assert_close(found.to_dense(), gradient @ weight)
+
+
+def test_bitsandbytes_has_the_switch_of_its_bfloat16_kernel():
+    """`Linear4bit.support_avx512bf16_for_cpu`; see cli/test_quantized.py."""
+    layer = pytest.importorskip("bitsandbytes.nn").Linear4bit(8, 8)
+    assert "support_avx512bf16_for_cpu" in vars(layer)
