@@ -26,7 +26,7 @@ def _true_or_false(text: str) -> bool:
 
 
 def number_or_nan(text: str) -> float:
-    """NaN fails every check of a range."""
+    """Parse a number, or return NaN, which fails every check of a range."""
     try:
         return float(text)
     except ValueError:

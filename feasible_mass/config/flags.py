@@ -10,7 +10,7 @@ from feasible_mass.core.records import Json
 
 
 def add_config_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
-    """A flag that is not given stays out of the namespace. `Config` checks the values."""
+    """Add a flag for each key. One that is not given stays out of the namespace."""
     for key in keys:
         field, options = Config.model_fields[key], dict[str, Any](metavar="VALUE")
         if field.annotation in (bool, bool | None):

@@ -12,7 +12,7 @@ from feasible_mass.core.records import Json
 
 
 def find_config(name: str) -> Path:
-    """A recipe that ships with the package is found from any folder, unless one lies there too."""
+    """Return the config's path. A recipe that ships with the package is found from any folder."""
     path = Path(name).expanduser()
     package = Path(__file__).parents[1]
     shipped = [package / path, package.parent / path] if path.parent == Path("configs") else []

@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 
 def cached_by_value(size: int) -> Callable[[Callable[[Key], Value]], Callable[[Key], Value]]:
-    """The function gets a copy, so a caller who edits the argument later spoils no entry."""
+    """Cache by the argument's content. The function gets a copy, so later edits spoil no entry."""
 
     def decorate(function: Callable[[Key], Value]) -> Callable[[Key], Value]:
         # Pickling is the fastest exact fingerprint, and the bytes are never loaded.

@@ -45,7 +45,7 @@ def write_records(path: Path, records: Iterable[Mapping[str, object]]) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[IO[str]]:
-    """The file appears when the block ends without an error."""
+    """Yield a file to write. It appears only when the block ends without an error."""
     made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
@@ -64,7 +64,7 @@ def writing(path: Path) -> Iterator[IO[str]]:
 
 @contextmanager
 def locked(folder: Path, lock_name: str, flag: str) -> Iterator[None]:
-    """Leaves no folder of its own making behind, where nothing was written."""
+    """Hold the folder's lock. A folder that this made is removed again if it stays empty."""
     path = folder / lock_name
     made = [place for place in path.parents if not place.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)

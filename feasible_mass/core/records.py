@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
+
+from pydantic import Field
 
 Json = dict[str, Any]  # an object of any shape, such as a call's arguments or a row of a log
 Schema = dict[str, Any]  # a JSON Schema
+LogP = Annotated[float, Field(le=0, strict=True)]  # checked where a file is read
 ToolChoice = Literal["required", "auto"]
 FinishReason = Literal["stop", "length"]
 ErrorKind = Literal[
@@ -179,17 +182,19 @@ class Output:
     finish_reason: FinishReason = "stop"
     prompt_ids: Sequence[int] | None = None
     token_ids: Sequence[int] | None = None
-    log_z: Sequence[float] | None = None
+    log_z: Sequence[LogP] | None = None
     overrides: Sequence[int] | None = None
     reference_ids: Sequence[int] | None = None
-    reference_log_z: Sequence[float] | None = None
+    reference_log_z: Sequence[LogP] | None = None
     tokens: Sequence[str] | None = None
-    log_p: Sequence[float] | None = None
+    log_p: Sequence[LogP] | None = None
     top_tokens: Sequence[str] | None = None
-    top_log_p: Sequence[float] | None = None
+    top_log_p: Sequence[LogP] | None = None
     top_allowed: Sequence[int] | None = None
     earlier_outputs: Sequence[str] | None = None  # the draft, or the tries that were invalid
-    spent: dict[str, float] | None = None  # by the names in `SPENT`, where a strategy was timed
+    spent: dict[str, int | float] | None = (
+        None  # by the names in `SPENT`, where a strategy was timed
+    )
     syntax: str | None = None  # of its calls, where the run's models may differ in it
     text_unknown: bool = False  # a prediction that says "no calls", and gives no text
 
@@ -198,7 +203,7 @@ class Output:
         return abs(sum(self.log_z)) if self.log_z else None
 
     def top_at(self, step: int) -> slice:
-        """Where a step lies in the `top_` lists."""
+        """Return where a step lies in the `top_` lists."""
         k = len(self.top_tokens or ()) // len(self.tokens or [""])
         return slice(step * k, (step + 1) * k)
 

@@ -50,7 +50,7 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def decode_at(text: str, start: int) -> tuple[Any, int]:
-    """The value that begins at `start`, and where it ends. Raises ValueError."""
+    """Return the value that begins at `start`, and where it ends. Raises ValueError."""
     try:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
@@ -70,7 +70,7 @@ def loads(text: str) -> Any:
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    """Spaced and escaped as chat templates' `tojson` and the grammar write it."""
+    """Return JSON, spaced and escaped as chat templates' `tojson` and the grammar write it."""
     return _encoder(indent).encode(value)
 
 

@@ -64,7 +64,7 @@ def form_record(form: AnswerForm) -> Json:
 
 
 def with_form(example: Example) -> Example:
-    """Refuses a reference in which no answer can be found, since nothing could equal it."""
+    """Refuse a reference in which no answer can be found, since nothing could equal it."""
     example = replace(example, text=example.text.strip())
     if (form := example.form) and answer_in(example.text, form) is NO_ANSWER:
         cause = f"has no match of {form.answer_pattern}" if form.answer_pattern else "is no JSON"
@@ -74,7 +74,7 @@ def with_form(example: Example) -> Example:
 
 
 def answer_in(text: str, form: AnswerForm) -> Any:
-    """`NO_ANSWER` if the text holds none."""
+    """Return the answer that the form points to in the text, or `NO_ANSWER`."""
     if form.json_schema is not None:
         with suppress(ValueError):
             return field_of(strict_json.loads(text), form)

@@ -16,7 +16,7 @@ _BATCH_ROWS = 256
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, Json]]:
-    """Yields ("file:row", object), counting from 1."""
+    """Yield ("file:row", object), counting from 1."""
     number = 0
     try:
         for batch in _batches(path):
@@ -44,7 +44,7 @@ def _batches(path: Path) -> Iterator[pa.RecordBatch]:
 
 
 def _json_decoder(kind: pa.DataType) -> Callable[[Any], Any] | None:
-    """Arrow's JSON type arrives as text, at any depth. None where `kind` holds none."""
+    """Return a function that parses Arrow's JSON type at any depth, or None if `kind` has none."""
     if isinstance(kind, pa.JsonType):
         return lambda text: text and strict_json.loads(text)
     if pa.types.is_struct(kind):

@@ -17,8 +17,8 @@ from feasible_mass.data.tools import read_tools
 def read_chat(
     record: Json, record_id: str, source: str, default_tools: list[Tool], from_arrow: bool
 ) -> Iterator[Example | Finding]:
-    """One example for each assistant turn that `weight: 0` does not switch off. A record that has
-    none, and ends before the assistant's turn, is a prompt without a reference."""
+    """Yield one example for each assistant turn that `weight: 0` does not switch off. A record that
+    has none, and ends before the assistant's turn, is a prompt without a reference."""
     weighted, tools = _conversation(record, [] if FORM_KEY in record else default_tools, from_arrow)
     messages = list(map(_without_weight, weighted))
     turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
@@ -58,7 +58,7 @@ def read_chat(
 
 
 def read_prompt(record: Json, source: str) -> Example:
-    """The whole conversation, as the prompt of a turn that is yet to come."""
+    """Return the whole conversation, as the prompt of a turn that is yet to come."""
     weighted, tools = _conversation(record, [], from_arrow=False)
     if not tools:
         raise InputError("no tools are offered. Pass at least one.")
@@ -103,7 +103,7 @@ def _match_rules(written: Any) -> MatchRules:
 
 
 def as_record(example: Example) -> Json:
-    """TRL's conversational form. Reading it gives this one example back."""
+    """Return TRL's conversational form. Reading it gives this one example back."""
     reference = [assistant_turn(example.calls, example.text)] if example.has_reference else []
     record = {
         "id": example.id,

@@ -84,7 +84,7 @@ def _gaps(name: str, schema: Schema) -> list[str]:
 
 
 def user_texts(example: Example) -> list[str]:
-    """Without case and spacing."""
+    """Return the user's messages, in lower case and with single spaces."""
     users = (message for message in example.messages if message["role"] == "user")
     return [" ".join(message["content"].casefold().split()) for message in users]
 
@@ -95,7 +95,7 @@ def _query(example: Example) -> str:
 
 
 def _content(example: Example) -> bytes:
-    """All that a model sees or learns. The ids of calls are not among it."""
+    """Return all that a model sees or learns. The ids of calls are not among it."""
     reference = [example.has_reference, example.text, example.form, *map(vars, example.calls)]
     text = repr([tools_digest(example.tools), example.turns, reference])
     return blake2b(text.encode(), digest_size=16).digest()

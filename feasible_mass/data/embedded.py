@@ -21,7 +21,7 @@ def decoded(value: Any, key: str) -> Any:
 
 
 def json_or_literal(text: str, what: str) -> Any:
-    """A Python literal is parsed, never run."""
+    """Parse JSON, or else a Python literal, which is never run."""
     try:
         return strict_json.loads(text)
     except ValueError as error:
@@ -33,7 +33,7 @@ def json_or_literal(text: str, what: str) -> Any:
 
 
 def parse_python(text: str) -> ast.expr:
-    """Raises ValueError."""
+    """Raise ValueError."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text.strip(), mode="eval").body
@@ -59,7 +59,7 @@ def _literal(node: ast.expr | None) -> Any:
 
 
 def check_is_text(value: Any) -> str:
-    """The value as JSON, which a tokenizer can take."""
+    """Return the value as JSON, which a tokenizer can take."""
     try:
         text = strict_json.dumps(value)
         text.encode()

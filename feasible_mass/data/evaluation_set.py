@@ -81,7 +81,8 @@ def _check_all_have_forms(examples: list[Example]) -> None:
 
 
 def _names(sources: list[str]) -> list[str]:
-    """File stems, numbered where two are alike. Each becomes a file name in the run's folder."""
+    """Return file stems, numbered where two are alike. Each becomes a file name in the run's
+    folder."""
     stems = [s if s.startswith(synthetic.PREFIX) else Path(s).stem or "data" for s in sources]
     stems = [re.sub(r"[^\w.-]", "-", stem) for stem in stems]
     if len({stem.casefold() for stem in stems}) == len(stems):

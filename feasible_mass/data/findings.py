@@ -49,7 +49,7 @@ def summary(findings: Iterable[Finding], shown: int | None = SHOWN) -> list[str]
 
 
 def _short(reason: str, most: int = 300) -> str:
-    """A validator's message quotes the whole value."""
+    """Cut the middle out of a long reason. A validator's message quotes the whole value."""
     return reason if len(reason) <= most else f"{reason[: most // 2]} ... {reason[-most // 2 :]}"
 
 

@@ -25,8 +25,8 @@ _RESULT = re.compile(r"<tool_response>(.*?)</tool_response>", re.DOTALL)
 
 
 def unpack(messages: list[Message], has_tools: bool) -> tuple[list[Message], list[Any]]:
-    """The messages without such tags, and the tools that the system text held. Beside tools and
-    calls in keys of their own, the tags are only text."""
+    """Return the messages without such tags, and the tools that the system text held. Beside tools
+    and calls in keys of their own, the tags are only text."""
     if not any("<tool" in message["content"] for message in messages) or (
         has_tools and any("tool_calls" in message for message in messages)
     ):
@@ -50,7 +50,7 @@ def unpack(messages: list[Message], has_tools: bool) -> tuple[list[Message], lis
 
 
 def _tools(text: str) -> list[Any]:
-    """A list, or objects one after the other."""
+    """Parse a list of tools, or tools that follow one another."""
     tools: list[Any] = []
     while text:
         try:

@@ -23,7 +23,7 @@ OnUnreadable = Callable[[str, InputError], None]
 
 
 def read_records(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[str, Json]]:
-    """Yields ("file:line", object). With `skip`, a line that is not JSON is passed to it."""
+    """Yield ("file:line", object). With `skip`, a line that is not JSON is passed to it."""
     try:
         opened: Any = gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # noqa: SIM115
         with opened as raw:

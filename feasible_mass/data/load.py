@@ -41,7 +41,8 @@ class Loader:
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
 
     def examples(self, *names: str) -> Iterator[Example]:
-        """Their ids are unique."""
+        """Yield the examples of files, folders or data sets, and refuse an id that is used
+        twice."""
         sources: dict[str, str] = {}
         labels: set[str] = set()
         for name in names:

@@ -18,7 +18,7 @@ _REASONING = ("reasoning", "thinking", "redacted_thinking")
 
 
 def read_messages(messages: Any) -> list[Message]:
-    """An assistant turn that is no reference keeps its `weight: 0`."""
+    """Return the messages in one form. An assistant turn that is no reference keeps `weight: 0`."""
     if not isinstance(messages, list) or not messages:
         raise InputError('there are no messages. Give a list of {"role", "content"} objects.')
     read: list[Message] = []
@@ -36,7 +36,7 @@ def read_messages(messages: Any) -> list[Message]:
 
 
 def one_turn(items: list[Any]) -> Message:
-    """The assistant turn that a response's items make up."""
+    """Return the assistant turn that a response's items make up."""
     messages = read_messages(items)
     if any(message["role"] != "assistant" for message in messages):
         raise InputError("the response holds more than the assistant's turn. Log that alone.")
@@ -53,7 +53,7 @@ def assistant_turn(calls: list[Call], text: str = "") -> Message:
 
 
 def read_call(call: Any) -> Call:
-    """A call, flat or under `function`, whose arguments are an object or JSON text."""
+    """Read a call, flat or under `function`, whose arguments are an object or JSON text."""
     function = (call.get("function") or call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise InputError('a call has no name. Write it as {"name": ..., "arguments": {...}}.')
@@ -65,7 +65,7 @@ def read_call(call: Any) -> Call:
 
 
 def written_calls(message: Any) -> list[Any]:
-    """The calls in a message or an item, as they stand."""
+    """Return the calls in a message or an item, as they stand."""
     if not isinstance(message, dict):
         return []
     if _kind(message) == "function_call":
@@ -75,7 +75,7 @@ def written_calls(message: Any) -> list[Any]:
 
 
 def read_text(item: Any) -> str:
-    """What a message or an item says besides its calls, which may be malformed."""
+    """Return what a message or an item says besides its calls, which may be malformed."""
     if not isinstance(item, dict) or _kind(item) in _REASONING:
         return ""
     content = item.get("content") or item.get("refusal")
@@ -85,7 +85,7 @@ def read_text(item: Any) -> str:
 
 
 def _goes_on(turn: Message, item: Json) -> bool:
-    """The Responses API gives each call of a turn, and its text, as an item."""
+    """Say whether the item continues the turn. The Responses API splits a turn into items."""
     is_text = _kind(item) == "message" and item.get("role") == "assistant"
     return _kind(item) == "function_call" or (is_text and "tool_calls" in turn)
 
@@ -171,7 +171,7 @@ def _joined(turns: list[Message]) -> Message:
 
 
 def _results_in_call_order(messages: list[Message]) -> list[Message]:
-    """A prompt shows no ids, so only its place ties a result to its call."""
+    """Sort results into their calls' order. A prompt shows no ids, so only that ties them."""
     if sum(message["role"] == "tool" for message in messages) < 2:
         return messages
     ordered: list[Message] = []

@@ -21,7 +21,7 @@ class NearDuplicates:
         self._seen: dict[int, tuple[Hashable, ...]] = {}
 
     def add(self, name: Hashable, request: str, example: Example) -> list[Hashable]:
-        """Returns the names of earlier requests like this one. `request` is in lower case."""
+        """Return the names of earlier requests like this one. `request` is in lower case."""
         words = tuple(re.findall(r"\w+", _COURTESIES.sub(" ", request)) or [request])
         found = list(self._seen.setdefault(hash(words), (name,)))
         is_first_turn = all(message["role"] in ("system", "user") for message in example.messages)

@@ -10,7 +10,8 @@ from feasible_mass.schema.validity import declares, validator_of
 
 
 def is_padded(record: Json) -> bool:
-    """Whether a null stands where only Arrow would put one: in a user's message, or a schema."""
+    """Say whether a null stands where only Arrow would put one: in a user's message, or a
+    schema."""
     messages, tools = record["messages"], record.get("tools")
     return any(
         isinstance(each, dict) and each.get("role") == "user" and each.get("tool_calls", 0) is None
@@ -27,8 +28,9 @@ def tools_without_nulls(value: Any) -> Any:
 
 
 def remove_fillers(arguments: Json, schema: Schema, padded: bool) -> None:
-    """A null that the schema allows may be meant, and stays. A null under a key of some other
-    tool is a filler in any record, and shows that this one was padded."""
+    """Delete the nulls that Arrow added. A null that the schema allows may be meant, and stays. A
+    null under a key of some other tool is a filler in any record, and shows that this one was
+    padded."""
     foreign = [k for k, v in arguments.items() if v is None and not _is_declared(k, schema, schema)]
     if padded or foreign:
         _remove(arguments, schema, schema)
@@ -69,7 +71,7 @@ def _has_null_property(tool: Any) -> bool:
 
 
 def calls_stored_as_objects(written: list[Any], read: list[Message]) -> list[FunctionCall]:
-    """Arguments that were stored as JSON text are out of Arrow's reach."""
+    """Return the calls whose arguments were objects. Arrow cannot pad those stored as text."""
     calls = [call for message in written for call in written_calls(message)]
     functions = [call.get("function") or call for call in calls]
     objects = {id(value) for function in functions for value in function.values()}

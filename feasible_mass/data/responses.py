@@ -27,7 +27,7 @@ def response_of(record: Json) -> Any:
 
 
 def failure_of(value: Any) -> str | None:
-    """What a record, or the response in it, says went wrong."""
+    """Return what a record, or the response in it, says went wrong."""
     if not isinstance(value, dict):
         return None
     status = str(value.get("status_code") or value.get("status") or value.get("type"))
@@ -37,7 +37,7 @@ def failure_of(value: Any) -> str | None:
 
 
 def unwrap_response(response: Any) -> tuple[list[Any], str | None]:
-    """Its messages or items, and `length` or `content_filter` if either ended it."""
+    """Return its messages or items, and `length` or `content_filter` if either ended it."""
     if isinstance(response, str) and not response.lstrip().startswith(("{", "[")):
         if _NO_REPLY.match(response.lstrip()):
             raise InputError("the response is a raw stream or a web page. Log the whole message.")

@@ -20,8 +20,8 @@ _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 def find_files(name: str, split: str | None, but: Path | None = None) -> dict[str, Path]:
-    """Each file under its stem, or its path in the folder. `NAME:part` picks the files that have
-    `part` in that path. Without it, `split` is taken where there are several."""
+    """Return each file under its stem, or its path in the folder. `NAME:part` picks the files that
+    have `part` in that path. Without it, `split` is taken where there are several."""
     place, part = name, None
     if ":" in name and not Path(name).expanduser().exists():
         place, _, part = name.rpartition(":")
@@ -47,7 +47,7 @@ def find_files(name: str, split: str | None, but: Path | None = None) -> dict[st
 
 
 def cached_hub_id(name: str) -> str | None:
-    """A folder that has since gone looks like a Hub id too, but was never downloaded."""
+    """Return the name's Hub id if it was downloaded. A folder that has gone looks like one too."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     place = name.partition(":")[0]
@@ -73,7 +73,7 @@ def records_of(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[s
 
 
 def _chosen(place: str, files: list[str], part: str | None, split: str | None) -> list[str]:
-    """Reading all the splits as one would put test rows into training."""
+    """Return the files of one split. Reading all as one would put test rows into training."""
     splits = [each for each in _SPLITS if _having(each, files)]
     if (
         part is None
@@ -104,7 +104,7 @@ def _having(word: str, files: list[str]) -> list[str]:
 
 
 def _download(repository: str) -> Path:
-    """The files themselves: the loaders of `datasets` change the arguments' values."""
+    """Download a data set's own files. The loaders of `datasets` change the arguments' values."""
     from huggingface_hub import snapshot_download
 
     try:

@@ -40,7 +40,8 @@ class Split:
                 self._join(conversation, twin)
 
     def held_out(self, share: float, seed: int) -> list[bool]:
-        """For each example added. As near to `share` as whole groups come, drawn at random."""
+        """Return whether each example is held out: whole groups at random, as near `share` as they
+        come."""
         groups, order = self._groups(seed)
         sizes, chosen, missing = Counter(groups), set[Hashable](), share * len(groups)
         for group in order:
@@ -78,7 +79,7 @@ class Split:
         return [group in chosen for group in groups]
 
     def _groups(self, seed: int) -> tuple[list[Hashable], list[Hashable]]:
-        """Returns each example's group, and the groups in a random order."""
+        """Return each example's group, and the groups in a random order."""
         groups = [self._sets[conversation] for conversation in self._conversations]
         if len(order := list(dict.fromkeys(groups))) < 2:
             cause = "one conversation, or all open with the same words. Add others"

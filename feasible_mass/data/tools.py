@@ -21,7 +21,7 @@ _respelled: dict[str, dict[str, Any]] = {}  # by a schema as it is read, how it 
 
 
 def read_tools_file(name: str) -> list[Tool]:
-    """A list, or what holds one: a request, or the JSON-RPC reply to `tools/list`."""
+    """Read a list of tools, or what holds one: a request, or the JSON-RPC reply to `tools/list`."""
     tools: list[Tool] = []
     more_pages = False
     for source, record in read_records(Path(name).expanduser()):
@@ -38,12 +38,12 @@ def read_tools_file(name: str) -> list[Tool]:
 
 
 def spellings_of(schema: Schema) -> list[Any]:
-    """Returns the schema, and the other ways in which the files read so far have written it."""
+    """Return the schema, and the other ways in which the files read so far have written it."""
     return [schema, *_respelled.get(strict_json.dumps(schema), {}).values()]
 
 
 def tools_in(record: Json) -> Any:
-    """The list that it holds, or else itself as the one tool."""
+    """Return the list that it holds, or else itself as the one tool."""
     holder = _holder(record)
     return next((holder[key] for key in _LIST_KEYS if key in holder), [record])
 
@@ -54,7 +54,7 @@ def _holder(record: Json) -> Json:
 
 @cached_by_value(4096)
 def read_tools(tools: Any) -> list[Tool]:
-    """Each as {"type": "function", "function": {...}}. Rows that offer the same share the list."""
+    """Return the tools in the one form. Rows that offer the same tools share the list."""
     if not tools:
         return []
     if isinstance(tools, str):
@@ -98,14 +98,14 @@ def _read_tool(tool: Any) -> Tool:
 
 
 def _essentials(tool: Json, schema: Any) -> Json:
-    """The other keys speak to an API or a client, and no model is shown them."""
+    """Return only the keys that a model is shown. The others speak to an API or a client."""
     return {key: tool[key] for key in ("name", "description") if key in tool} | {
         "parameters": schema
     }
 
 
 def _is_hosted(tool: Any) -> bool:
-    """The provider runs it, and it has no schema: web search, say."""
+    """Say whether the provider runs the tool, so that it has no schema: web search, say."""
     if not isinstance(tool, dict) or tool.get("type") in _OWN_TYPES:
         return False
     if any(tool.get(key) for key in ("function", "parameters", *_SCHEMA_KEYS)):

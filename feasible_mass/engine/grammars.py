@@ -36,7 +36,8 @@ class Grammars:
         self._call_format, self._vocab_size = call_format, vocab_size
 
     def compiled(self, grammar: Grammar) -> xgrammar.CompiledGrammar:
-        """xgrammar's own limit undercounts its cache of rules up to twentyfold."""
+        """Return the compiled grammar, from a cache of our own. xgrammar's undercounts
+        twentyfold."""
         if (key := strict_json.dumps(grammar)) not in self._compiled:
             held = sum(each.memory_size_bytes for each in self._compiled.values())
             if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
@@ -52,13 +53,14 @@ class Grammars:
         return xgrammar.GrammarMatcher(self.compiled(grammar))
 
     def full_bitmask(self, rows: int) -> Tensor:
-        """`(rows, words)`, with every token allowed."""
+        """Return a bitmask `(rows, words)` that allows every token."""
         return xgrammar.allocate_token_bitmask(rows, self._vocab_size)
 
     def fill_along(
         self, matcher: xgrammar.GrammarMatcher, tokens: list[int], bitmask: Tensor, rows: list[int]
     ) -> None:
-        """Into `rows`: the matcher's next mask, then the one after each of `tokens`, which are valid."""
+        """Fill `rows` with the matcher's next mask, then the one after each of the valid
+        `tokens`."""
         for step, row in enumerate(rows):
             if step:
                 matcher.accept_token(tokens[step - 1])
@@ -68,15 +70,16 @@ class Grammars:
         matcher.rollback(len(tokens))
 
     def with_forced_text(self, matcher: xgrammar.GrammarMatcher, tokens: list[int]) -> list[int]:
-        """Return the valid part of `tokens`, then the text that must follow it. A model may split that text
-        into other tokens than the tokenizer does."""
+        """Return the valid part of `tokens`, then the text that must follow it. A model may split
+        that text into other tokens than the tokenizer does."""
         tokens = _accept(matcher, tokens)
         forced = "" if matcher.is_terminated() else matcher.find_jump_forward_string()
         matcher.rollback(len(tokens))
         return tokens + self._call_format.encode_continuation(forced) if forced else tokens
 
     def bitmask_along(self, grammar: Grammar, token_ids: list[int]) -> Tensor | None:
-        """`(steps, words)`: the mask before each token. None if the grammar rejects one."""
+        """Return the mask before each token, `(steps, words)`, or None if the grammar rejects
+        one."""
         matcher, bitmask = self.matcher(grammar), self.full_bitmask(len(token_ids))
         if accepted_part(matcher, token_ids) != token_ids:
             return None
@@ -84,7 +87,7 @@ class Grammars:
         return bitmask if all(map(_allows, bitmask, token_ids)) else None
 
     def _forbid_tags_in_strings(self, mask: Tensor) -> None:
-        """Where the two tags are single tokens, only the inside of a string allows both."""
+        """Mask both call tags if both are allowed, which happens only inside a string."""
         if all(_allows(mask, tag) for tag in self._tag_ids):
             for tag in self._tag_ids:
                 word, bit = divmod(tag, BITS_PER_WORD)
@@ -92,7 +95,7 @@ class Grammars:
 
 
 def accepted_part(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
-    """The tokens up to the first that the grammar rejects. The matcher stays where it is."""
+    """Return the tokens up to the first that the grammar rejects. The matcher stays where it is."""
     accepted = _accept(matcher, token_ids)
     matcher.rollback(len(accepted))
     return accepted
@@ -114,7 +117,7 @@ def structural_tag(grammar: Grammar) -> Json:
 
 
 def _with_ebnf(node: Any) -> Any:
-    """A structural tag's own JSON format allows any whitespace, so each schema becomes EBNF."""
+    """Replace each schema by its EBNF. A structural tag's own JSON allows any whitespace."""
     if isinstance(node, list):
         return [_with_ebnf(child) for child in node]
     if not isinstance(node, dict):

@@ -62,7 +62,7 @@ class DecodePath(Continuation):
         return 0 if self.stopped else limit - len(self.token_ids)
 
     def advance(self, steps: Iterable[Step]) -> None:
-        """`steps` follow the speculated tokens, so they hold only until the path leaves those."""
+        """Take the steps for as long as they agree with the speculated tokens that they follow."""
         for step, guess in zip(steps, [*self.speculated, None], strict=True):
             self._take(step)
             if self.token_ids[-1] != guess or not self.room:

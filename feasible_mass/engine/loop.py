@@ -20,7 +20,7 @@ from feasible_mass.mass.top_k import top_k
 def decode(
     jobs: Iterable[Job], engine: Engine, grammars: Grammars
 ) -> Iterator[tuple[Job, Decoded]]:
-    """Yields each job as it ends. One that exceeds the engine's budget runs alone."""
+    """Yield each job as it ends. One that exceeds the engine's budget runs alone."""
     waiting = deque(sorted(jobs, key=lambda job: engine.order(job.prompt)))
     live: dict[Job, list[DecodePath]] = {}
     seconds: dict[Job, float] = defaultdict(float)

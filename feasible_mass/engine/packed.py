@@ -21,7 +21,7 @@ class PackedEngine:
         self._latest: TreeCache | None = None
 
     def order(self, prompt: Prompt) -> Sequence[int]:
-        """Each prompt then follows the one that it shares most with."""
+        """Sort by tokens, so that each prompt follows the one that it shares most with."""
         return prompt.token_ids
 
     def has_room(self, prompt: Prompt, live: list[Prompt]) -> bool:
@@ -64,7 +64,7 @@ class PackedEngine:
 
 
 def _first_pass_tokens(prompts: list[Prompt]) -> int:
-    """What the first prompt shares with the second, it most likely shared with the one before."""
+    """Estimate the tokens to compute, less the prefixes that neighbours share."""
     shared = [
         shared_length(first.token_ids, second.token_ids) for first, second in pairwise(prompts)
     ]

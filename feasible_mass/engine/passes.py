@@ -34,7 +34,7 @@ class Passes:
         )
 
     def logits(self, queries: list[Query], read: set[int]) -> Tensor:
-        """After the queries at `read`. A query may attend only to those that come before it."""
+        """Return the logits of the queries at `read`. A query may attend only to earlier ones."""
         layouts: list[Layout] = []
         reads = []
         for part in self._split(queries):
@@ -48,7 +48,7 @@ class Passes:
             return torch.cat(list(run(self._forward, layouts, reads)))
 
     def _split(self, queries: list[Query]) -> list[list[int]]:
-        """Into stretches of equal cost."""
+        """Split the queries' indices into stretches of equal cost."""
         costs = list(
             accumulate(
                 1 + _CACHE_COST * (at > 0 and query.cache is not queries[at - 1].cache)

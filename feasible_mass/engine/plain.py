@@ -63,7 +63,7 @@ class PlainEngine:
         return [[0] * (width - len(prompt)) + prompt for prompt in prompts]
 
     def _follow(self, parents: list[int]) -> None:
-        """A row that is not named has finished, and one that is named twice forks."""
+        """Reorder the batch. A row that is not named has finished, and one named twice forks."""
         if parents != list(range(len(self._mask))):
             index = self._tensor(parents)
             self._mask = self._mask[index]

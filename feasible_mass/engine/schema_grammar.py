@@ -26,7 +26,7 @@ def arguments_ebnf(schema: Schema) -> str:
 
 
 def simple_ebnf(simple: Schema | None, bounded: bool = False) -> str:
-    """Whitespace is fixed unless it is `bounded`."""
+    """Return a simple schema's EBNF, whose whitespace is fixed unless it is `bounded`."""
     return _ebnf(strict_json.dumps(simple), bounded)
 
 
@@ -37,7 +37,7 @@ def form_ebnf(form: AnswerForm) -> str | None:
 
 
 def accepts(schema: Schema, text: str) -> bool:
-    """Whether the grammar allows these arguments. It needs no tokenizer."""
+    """Say whether the grammar allows these arguments. It needs no tokenizer."""
     return simplified(schema).schema is not None and ebnf_accepts(arguments_ebnf(schema), text)
 
 

@@ -19,7 +19,7 @@ def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> En
 
 
 def engine_factory(model: PreTrainedModel) -> Callable[[int, int], Engine]:
-    """For a model whose weights change: an engine keeps the cache of its last prompt."""
+    """Return what makes this model's engines. Make a new one whenever its weights change."""
     if has_only_full_attention(model) and _packing_changes_nothing(model):
         return partial(PackedEngine, model)
     notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")
@@ -27,7 +27,7 @@ def engine_factory(model: PreTrainedModel) -> Callable[[int, int], Engine]:
 
 
 def has_only_full_attention(model: PreTrainedModel) -> bool:
-    """And no rotary positions that change with the longest sequence in a pass."""
+    """Say whether every layer has full attention, with positions that ignore the pass's length."""
     rope_types = str([getattr(module, "rope_type", "") for module in model.modules()])
     return (
         model.is_backend_compatible()
@@ -39,7 +39,7 @@ def has_only_full_attention(model: PreTrainedModel) -> bool:
 
 @torch.inference_mode()
 def _packing_changes_nothing(model: PreTrainedModel) -> bool:
-    """A config does not show every way in which a model mixes tokens, so try a fork."""
+    """Test the packed engine on a fork. A config does not show every way of mixing tokens."""
     prompt, guesses = [11, 12, 13], [[14, 15], [16, 17]]
     sequences = torch.tensor([prompt + guess for guess in guesses], device=model.device)
     expected = model(input_ids=sequences, use_cache=False).logits[:, len(prompt) - 1 :].float()

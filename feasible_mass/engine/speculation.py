@@ -12,7 +12,7 @@ LONGEST_MATCH = 16
 
 
 def speculate(paths: list[DecodePath], grammars: Grammars, lookahead: int) -> None:
-    """For the paths of one job: free, constrained and, if there is one, the reference's."""
+    """Set the speculated tokens of one job's paths: free, constrained and the reference's."""
     for path in paths:
         path.speculated = _speculated(path, grammars, lookahead) if path.room and lookahead else []
     free, constrained = paths[:2]
@@ -36,7 +36,8 @@ def _guess(path: DecodePath, grammars: Grammars) -> list[int]:
 
 
 def _what_followed_before(path: DecodePath) -> list[int]:
-    """Where the output's end last stood in the prompt, the reference or the output itself."""
+    """Return where the output's end last stood in the prompt, the reference or the output
+    itself."""
     text = "".join(map(chr, [*path.job.prompt_ids, *path.job.reference_ids, *path.token_ids]))
     for length in range(min(LONGEST_MATCH, len(path.token_ids)), 0, -1):
         if (found := text.rfind(text[-length:], 0, -1)) >= 0:

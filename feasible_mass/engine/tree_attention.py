@@ -18,7 +18,8 @@ _MORE_THAN_ANY_DEPTH = 10_000
 
 
 def _block_of(query: Query) -> tuple[TreeCache, int]:
-    """A prompt is cut into blocks, so that its early tokens never score its late ones."""
+    """Return the query's block. With prompts cut into blocks, early tokens never score late
+    ones."""
     return query.cache, min(len(query.slots), len(query.cache.token_ids)) // _BLOCK
 
 
@@ -46,7 +47,7 @@ class Layout:
         self._layer = -1
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Takes `(1, heads, tokens, dim)` and gives `(1, tokens, heads, dim)`, once a layer."""
+        """Take `(1, heads, tokens, dim)` and gives `(1, tokens, heads, dim)`, once a layer."""
         self._layer += 1
         if self._earlier_written:
             self._earlier_written.acquire()
@@ -69,7 +70,7 @@ class Layout:
         return output.transpose(1, 2).flatten(2, 3).contiguous()
 
     def end(self) -> None:
-        """A pass that fails must not leave the next one waiting."""
+        """Release the pass that follows, so that a failure cannot leave it waiting."""
         self._written.release(_MORE_THAN_ANY_DEPTH)
         self._masks.clear()
 

@@ -23,7 +23,8 @@ class TreeCache:
     """The prompt fills the first slots in order. Later tokens take any slot that is free."""
 
     def __init__(self, prompt: Prompt, prefix_source: "TreeCache | None") -> None:
-        """What the prompt shares with the prefix_source's is copied from it, and not computed again."""
+        """The tokens that the prompt shares with `prefix_source` are copied, and not computed
+        again."""
         self.token_ids: Sequence[int] = prompt.token_ids
         self._capacity, self._prefix_source = prompt.most_tokens, prefix_source
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
@@ -33,13 +34,14 @@ class TreeCache:
         self._layers: list[list[Tensor]] = []
 
     def prefill(self) -> list[Query]:
-        """The prompt's tokens before its last, the first time that it is asked."""
+        """Return the prompt's tokens before its last, the first time that it is asked."""
         start, self._prefilled = self._prefilled, self._root
         slots = np.arange(self._root)
         return [Query(self, self.token_ids[at], slots[: at + 1]) for at in range(start, self._root)]
 
     def place(self, paths: Sequence[Continuation]) -> list[list[Query]]:
-        """For each path, its last token and its speculated ones. Slots on none of the paths become free."""
+        """Return each path's queries: its last token and its speculated ones. Other slots are
+        freed."""
         chains = [[*path.token_ids, *path.speculated] for path in paths]
         kept = {}
         for chain in chains:
@@ -64,7 +66,7 @@ class TreeCache:
         return placed
 
     def write(self, layer: int, slots: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
-        """Stores `(1, heads, tokens, dim)` states, and returns all of the layer's."""
+        """Store `(1, heads, tokens, dim)` states, and returns all of the layer's."""
         if layer == len(self._layers):
             self._add_layer(keys, values)
         stored = self._layers[layer]

@@ -95,7 +95,8 @@ class Comparison:
         return [task for each in self._sets for task in each.tasks[name]]
 
     def _cells(self, name: str, stored: OutputCache) -> Iterator[tuple[str, list[Output]]]:
-        """Yield a model's cells, each with its data's name. Unless timed, they share their passes."""
+        """Yield a model's cells, each with its data's name. Unless timed, they share their
+        passes."""
         if not self._plan.decodings:
             decoded = self._runner.decoded(name, self._tasks(name), stored)
             for each, path in product(self._sets, (FREE, CONSTRAINED)):

@@ -46,7 +46,7 @@ def find_models(
 
 
 def without_shots(name: str) -> tuple[str, int]:
-    """Returns the name less its `:Nshot`, and N."""
+    """Return the name less its `:Nshot`, and N."""
     match = re.fullmatch(r"(.+):([0-9]{1,3})-?shots?((?::[\w-]+)?)", name, re.IGNORECASE)
     if not match or Path(name).expanduser().is_dir():
         return name, 0
@@ -69,7 +69,7 @@ def _without_suffix(name: str) -> tuple[str, str | None]:
 
 
 def _quantized(source: ModelSource, suffix: str | None, config: Config) -> ModelSource:
-    """The suffix decides, or else the config, or else the base that an adapter was trained on."""
+    """Return the source in the suffix's bits, or else the config's, or else those of training."""
     trained = source.quantization
     wanted = (
         None if suffix == "full" else quantization_of(config, _BITS.get(suffix or "")) or trained

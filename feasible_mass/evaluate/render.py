@@ -25,7 +25,7 @@ class RenderedSet:
 
 
 def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedSet:
-    """All the models get one token limit, which suits the wordiest tokenizer."""
+    """Return every model's tasks. All get one token limit, which suits the wordiest tokenizer."""
     check_schemas_compile(data.examples)
     bounded = plan.whitespace == "bounded"
     formats = {own: replace(own, bounded_whitespace=bounded) for own in runner.formats.values()}

@@ -69,7 +69,7 @@ class Runner:
         return torch.cuda.get_device_name() if self.device == "cuda" else "cpu"
 
     def grammars(self, name: str) -> Grammars:
-        """Models with one call format and logits of one width share the compiled grammars."""
+        """Return the model's grammar compiler. Models with one format and width share it."""
         return self._grammars(self.formats[name], self.sources[name].vocab_size)
 
     def format_record(self, name: str | None = None) -> CallFormatRecord:
@@ -96,7 +96,7 @@ class Runner:
         ]
 
     def fits(self, name: str, task: Task, more: int = 0) -> bool:
-        """Whether the model's context holds the task, and `more` tokens."""
+        """Say whether the model's context holds the task, and `more` tokens."""
         size = self.sources[name].context_length
         return not size or len(task.job.prompt_ids) + task.max_new_tokens + more <= size
 
@@ -113,7 +113,8 @@ class Runner:
     def decoded(
         self, name: str, tasks: Iterable[Task], outputs: OutputCache, label: str = ""
     ) -> dict[str, Decoded]:
-        """By the tasks' keys. In the first process, or the only one."""
+        """Return each task's traces by its key, decoding those not stored. Only rank 0 calls
+        this."""
         distinct, label = _distinct(tasks), f"{name} {label}".strip()
         keys = [task.key for task in distinct]
         fingerprint = strict_json.digest([self.weights[name], self.conditions[name].model_dump()])
@@ -129,7 +130,7 @@ class Runner:
         return {key: decoded for key, decoded in store.items() if key in wanted}
 
     def assist(self, name: str, tasks: Iterable[Task]) -> None:
-        """In each of the other processes, for each call of `decoded`."""
+        """Decode this process's share of a call of `decoded` in rank 0."""
         distinct = _distinct(tasks)
         numbers = self._queue.receive(self._work(name, distinct))
         for line in self._lines(name, [distinct[number] for number in numbers]):
@@ -144,7 +145,7 @@ class Runner:
         return WorkQueue()
 
     def _work(self, name: str, tasks: list[Task]) -> str:
-        """What the processes must agree on. Their devices may differ."""
+        """Return a digest of what the processes must agree on. Their devices may differ."""
         keys = [task.key for task in tasks]
         conditions = self.conditions[name].replace(device=None).model_dump()
         return strict_json.digest([self.weights[name], keys, conditions])
@@ -156,7 +157,7 @@ class Runner:
         yield from self._queue.drain()
 
     def _lines(self, name: str, tasks: list[Task]) -> Iterator[str]:
-        """For the store."""
+        """Decode the tasks, and yield each one's line for the trace file."""
         if not tasks:
             return
         source, keys = self.sources[name], {task.job: task.key for task in tasks}

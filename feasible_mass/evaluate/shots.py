@@ -14,7 +14,7 @@ from feasible_mass.data.messages import assistant_turn
 
 
 def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
-    """From the shorter half of those that suit the file. They are the same for all its examples."""
+    """Return shots for the whole file, drawn from the shorter half of those that suit it."""
     structured = [each for each in pool if each.has_structured_reference]
     fitting, form = _fitting(structured, data, count), data.examples[0].form
     if len(alike := [each for each in fitting if each.form == form]) >= count:
@@ -24,7 +24,7 @@ def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> li
 
 
 def covering_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
-    """Returns shots of each tool in turn, and of plain replies where those are allowed. They are
+    """Return shots of each tool in turn, and of plain replies where those are allowed. They are
     drawn at random: shots that are chosen for their many arguments teach a model to invent some."""
     offered = {name for example in data.eligible for name in example.schemas}
     fitting = _fitting([each for each in pool if each.has_reference], data, count)
@@ -70,7 +70,7 @@ def with_shots(example: Example, shots: list[Example]) -> Example:
 
 
 def _turns(shot: Example, example: Example) -> list[Message]:
-    """A tool or a system message that only the shot has stands in the shot's own turn."""
+    """Return the shot's two turns. A tool or system message of its own stands in the first."""
     called = {call.name for call in shot.calls}
     tools = [t["function"] for t in shot.tools if t not in example.tools]
     lines = [

@@ -27,7 +27,7 @@ class WorkQueue:
             self._store = torch.distributed.PrefixStore(f"compare/{attempt}", store)
 
     def scatter(self, tasks: list[int], work: str) -> list[int]:
-        """Gives the first process's share. `work` is a hash of what the numbers refer to."""
+        """Send the others their shares, and return the first's. `work` is a digest of the tasks."""
         for rank in range(1, self._size):
             self._store.queue_push(f"share/{rank}", json.dumps([work, tasks[rank :: self._size]]))
         own = tasks[:: self._size]
@@ -49,7 +49,7 @@ class WorkQueue:
         self._store.queue_push("decoded", line)
 
     def poll(self) -> Iterator[str]:
-        """What has arrived so far."""
+        """Yield the lines that have arrived so far."""
         while self._awaited and self._store.queue_len("decoded"):
             self._awaited -= 1
             yield self._store.queue_pop("decoded").decode()

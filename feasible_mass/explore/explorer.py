@@ -43,7 +43,8 @@ class Explorer:
         return {"graph": language.graph and language.graph.drawing(), "gaps": language.gaps}
 
     def step(self, request: PageRequest) -> Payload:
-        """Where `request.tokens` stand, and unless they are finished, the draw of the next one."""
+        """Return where `request.tokens` stand and, unless they are finished, the next token's
+        draw."""
         language, tokens = self._language(request.kind, request.grammar), request.tokens
         if any(token >= self._width for token in tokens):
             raise InputError("A token is not in the model's vocabulary. Reset the output.")
@@ -86,7 +87,7 @@ class Explorer:
         return {"samples": endings}
 
     def _draw(self, request: PageRequest, logits: Tensor, allowed: Tensor | None) -> Payload:
-        """`allowed` is None once the output has left the grammar."""
+        """Draw a token, and return the step's bars. `allowed` is None outside the grammar."""
         if request.constrained and allowed is not None and not allowed.any():
             raise InputError(_DEAD_END)
         before = logits.double().softmax(-1)

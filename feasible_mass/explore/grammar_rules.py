@@ -87,7 +87,8 @@ class _Condenser:
         return RuleName(self._titles[name])
 
     def _condensed(self, node: Expression, inside: tuple[str, ...]) -> Expression:
-        """xgrammar spells out each way to skip optional keys. Here each key stands once."""
+        """Return the expression with each key once. xgrammar writes out each way to skip optional
+        ones."""
         part = partial(self._condensed, inside=inside)
         match node := unwrapped(node):
             case RuleName(name):

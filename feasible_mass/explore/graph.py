@@ -140,7 +140,7 @@ def _kind_and_label(expression: Expression) -> tuple[str, str]:
 
 
 def _plainest(expression: Expression) -> Expression:
-    """Without needless nesting, and with each run of single characters as one text."""
+    """Return the expression without needless nesting, and with adjacent characters as one text."""
     match expression:
         case Chars(((low, high),)) if low == high:
             return Text(chr(low))

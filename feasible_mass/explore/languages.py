@@ -100,7 +100,7 @@ def _of_schema(schema: Schema) -> Language:
 
 
 def _of_ebnf(text: str, rules: Callable[[], Rules]) -> Language:
-    """`re` could take exponential time to judge an output, so a regex is judged here too."""
+    """Return an EBNF's language. A regex's comes here too, since `re` can take exponential time."""
     ebnf_accepts(text, "")
 
     def problem_of(output: str) -> str | None:

@@ -29,7 +29,7 @@ _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 
 class Server(ThreadingHTTPServer):
     def __init__(self, port: int) -> None:
-        """Takes the port at once, so that a fault shows before a model loads."""
+        """Take the port at once, so that a fault shows before a model loads."""
         try:
             super().__init__((LOOPBACK, port), _Handler)
         except (OSError, OverflowError) as error:
@@ -86,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(self.rfile.read(int(length)))
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line for each token would bury the terminal."""
+        """Log nothing: a line for each token would bury the terminal."""
 
     def _is_own(self) -> bool:
         host = self.headers.get("Host", "")
@@ -94,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
         return bool(_OWN_HOST.fullmatch(host)) and origin == f"http://{host}"
 
     def _answer(self, body: bytes) -> None:
-        """A bad grammar is an ordinary answer, which the page shows."""
+        """Run the route. A bad grammar gets an ordinary answer, which the page shows."""
         try:
             route = self.server.routes[self.path]
             answer = self.server.worker.submit(route, read_request(body)).result()

@@ -25,7 +25,7 @@ class Stepper:
         )
 
     def logits_after(self, tokens: list[int]) -> Tensor:
-        """`(vocab,)`."""
+        """Return the logits `(vocab,)` that follow the tokens."""
         latest, self._latest = self._latest, None  # a pass that fails leaves half a cache
         seen = latest and [*latest[0].paths[0].prompt.token_ids, *latest[0].paths[0].token_ids]
         if not latest or seen not in (tokens, tokens[:-1]):
@@ -52,7 +52,7 @@ class SampleBatch:
 
 
 def sampling_distribution(logits: Tensor, allowed: Tensor | None, temperature: float) -> Tensor:
-    """Renormalised over the allowed tokens. At temperature 0 the likeliest has it all."""
+    """Return the probabilities over the allowed tokens. At temperature 0 the top one has it all."""
     logits = logits.double() if allowed is None else logits.double().where(allowed, -torch.inf)
     if temperature == 0:
         return torch.nn.functional.one_hot(logits.argmax(-1), logits.shape[-1]).double()

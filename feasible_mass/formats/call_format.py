@@ -55,7 +55,8 @@ class CallFormat:
         other_stop_ids: Iterable[int] = (),
         style: PromptStyle = FULL,
     ) -> Self:
-        """Gives the tokenizer a template that shows tools, unless it has one."""
+        """Return the tokenizer's format, after giving it a template that shows tools if it has
+        none."""
         tokenizer.chat_template, syntax = tool_template(tokenizer, style)
         stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
         return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))
@@ -68,7 +69,7 @@ class CallFormat:
         return tool_prompt_of(self.tokenizer.chat_template)
 
     def notice_unlearned(self, examples: Iterable[Example], model: str = "The adapter") -> None:
-        """Names the offered tools that a specialist's prompt has to list."""
+        """Name the offered tools that a specialist's prompt has to list."""
         if self.tool_prompt != "none":
             return
         listed = (tool for example in examples for tool in self._listed(example.tools))
@@ -115,7 +116,7 @@ class CallFormat:
         return self.tokenizer.encode(text, add_special_tokens=False)
 
     def target_ids(self, example: Example) -> list[int]:
-        """The reference turn, up to and including the stop token."""
+        """Return the reference turn, up to and including the stop token."""
         if example.calls:
             ids = self.encode_continuation(self._written_calls(example))
         elif example.form:
@@ -131,27 +132,27 @@ class CallFormat:
         return turn_grammar(example.schemas, self.syntax, rules, self.bounded_whitespace)
 
     def opening(self, example: Example) -> list[int]:
-        """What every call, or every JSON object, begins with."""
+        """Return what every call, or every JSON object, begins with."""
         if not example.form:
             return self.encode_continuation(self.syntax.head("").partition('"",')[0] + '"')
         is_object = (example.form.json_schema or {}).get("type") == "object"
         return self.encode_continuation('{"') if is_object else []
 
     def text(self, token_ids: list[int]) -> str:
-        """What the tokens spell, less the stop token. Other control tokens stay in sight."""
+        """Return what the tokens spell, less the stop token. Other control tokens stay in sight."""
         if token_ids and token_ids[-1] in self.stop_ids:
             token_ids = token_ids[:-1]
         return self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
 
     def without_turn_markers(self, text: str) -> str:
-        """So that a model's text, put back into a prompt, cannot end or begin a turn."""
+        """Remove control tokens, so that a model's text in a prompt cannot end or begin a turn."""
         markers = set(self.control_tokens.values()) - {self.syntax.open_tag, self.syntax.close_tag}
         while found := next((marker for marker in sorted(markers) if marker in text), None):
             text = text.replace(found, "")
         return text
 
     def encode_continuation(self, text: str, **options: bool) -> list[int]:
-        """SentencePiece puts a space before a text's first word, which a continuation lacks."""
+        """Encode text that goes on from other text. SentencePiece would put a space before it."""
         line_break = self.tokenizer.encode("\n", add_special_tokens=False)
         ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
         return ids[len(line_break) :]

@@ -11,13 +11,13 @@ from feasible_mass.schema.validity import validator_of
 
 
 def canonical_arguments(arguments: Json, schema: Schema) -> Json:
-    """An equal value. What does not fit the schema stays as it is."""
+    """Return equal arguments, as the grammar writes them. What breaks the schema stays as it is."""
     root = simplified(schema).schema or {}
     return _canonical(arguments, root, root, validator_of(root))
 
 
 def canonical_text(text: str, schema: Schema | None) -> str:
-    """Of an answer. A text that is no JSON stays as it is."""
+    """Return an answer as the grammar writes it. A text that is no JSON stays as it is."""
     if schema is None:
         return text
     root = simplified_value(schema).schema or {}

@@ -12,7 +12,7 @@ Learned = dict[str, list[Any]]  # by a tool's name, the spellings of its schema
 
 
 def tool_filter(learned: Learned) -> str:
-    """Schemas are compared as values, so the order of their keys does not count."""
+    """Return the Jinja that drops learned tools. The order of a schema's keys does not count."""
     spellings = {name: own + [{}] * (_NO_ARGUMENTS in own) for name, own in learned.items()}
     lines = (f"    {_literal(name)}: {_literal(own)}" for name, own in spellings.items())
     unlearned = (files(__package__) / "unlearned_tools.jinja").read_text(encoding="utf-8")
@@ -20,7 +20,7 @@ def tool_filter(learned: Learned) -> str:
 
 
 def _literal(value: Any) -> str:
-    """Jinja reads JSON, but for `null`. A string stays one string, whatever it holds."""
+    """Return a value as Jinja, which reads JSON but for `null`. Any string stays one string."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + " }"
     if isinstance(value, list):

@@ -43,7 +43,7 @@ def outline(text: str, syntax: Syntax) -> Outline:
 
 
 def _read_call(text: str, start: int, found: Outline) -> int:
-    """Gives where the call ends."""
+    """Add one call to the outline, and return where it ends."""
     values: list[Value] = []
     found.calls.append(values)
     inside: list[Value] = []

@@ -76,7 +76,8 @@ class Syntax:
         return text.strip().removeprefix(self.optional_prefix).lstrip()
 
     def parse(self, text: str) -> list[Call]:
-        """The calls that make up the whole text; none for a plain reply. Raises ValueError."""
+        """Return the calls that make up the whole text; none for a plain reply. Raises
+        ValueError."""
         if not self.tries_to_call(text):
             return []
         calls, rest = [], self._trimmed(text)
@@ -102,7 +103,7 @@ class Syntax:
         return call, rest.removeprefix(self.close_tag)
 
     def end_of_first_call(self, text: str) -> int | None:
-        """Where the first closed call ends, once there is one."""
+        """Return where the first closed call ends, once there is one."""
         if self.close_tag:
             before, tag, _ = text.partition(self.close_tag)
             return len(before + tag) if tag else None
@@ -115,7 +116,7 @@ class Syntax:
 
 
 def find_calls(text: str) -> list[Call]:
-    """The lenient reading: every JSON object that looks like a call, wherever it stands."""
+    """Return every JSON object that looks like a call, wherever it stands: the lenient reading."""
     calls, position = [], 0
     while start := _OBJECT_START.search(text, position):
         position = start.start() + 1
@@ -131,7 +132,7 @@ def find_calls(text: str) -> list[Call]:
 
 
 def _with_decoded_arguments(value: Any) -> Any:
-    """Some models write the arguments as a JSON string, as OpenAI's API does."""
+    """Parse arguments that were written as a JSON string, as OpenAI's API writes them."""
     for key in ("arguments", "parameters"):
         if isinstance(value, dict) and isinstance(value.get(key), str):
             with suppress(ValueError):

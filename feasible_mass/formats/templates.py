@@ -42,7 +42,7 @@ FULL = PromptStyle()
 
 
 def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[str, Syntax]:
-    """A template that shows the tools, and the syntax in which it writes calls."""
+    """Return a template that shows the tools, and the syntax in which it writes calls."""
     if style.learned:
         template, syntax = tool_template(tokenizer, replace(style, short=True, learned={}))
         return tool_filter(style.learned) + template, syntax
@@ -76,7 +76,7 @@ def is_short(template: str) -> bool:
 
 
 def tool_prompt_of(template: str) -> str:
-    """Returns `full`, `short` or `none`."""
+    """Return `full`, `short` or `none`."""
     if MARK in template:
         return "none"
     return "short" if is_short(template) else "full"
@@ -88,7 +88,8 @@ def lists_tool(tokenizer: "Tokenizer", tool: Tool) -> bool:
 
 
 def end_of_turn_id(tokenizer: "Tokenizer") -> int:
-    """The token with which the template ends a reply. It need not be the tokenizer's `eos`."""
+    """Return the token with which the template ends a reply. It need not be the tokenizer's
+    `eos`."""
     reply = assistant_turn([], "probe reply")
     rendered = _render(tokenizer, tokenizer.chat_template, [_QUESTION, reply])
     after = tokenizer.encode(rendered.rpartition(reply["content"])[2], add_special_tokens=False)
@@ -120,7 +121,7 @@ def _prompt(tokenizer: "Tokenizer", template: str, **options: Any) -> str:
 
 
 def _render(tokenizer: "Tokenizer", template: str, messages: list[Message], **options: Any) -> str:
-    """Empty where the template refuses the probe."""
+    """Return the rendered probe, or an empty text where the template refuses it."""
     try:
         return tokenizer.apply_chat_template(
             messages, chat_template=template, tokenize=False, **options

@@ -20,7 +20,8 @@ class TokenText:
         self._texts: dict[int, str] = {}
 
     def text_of(self, token: int) -> str:
-        """In the middle of a text. SentencePiece drops the space before a first word."""
+        """Return a token's text in mid-sentence. SentencePiece drops the space before a first
+        word."""
         if token not in self._texts:
             anchor = self._tokenizer.encode("\n", add_special_tokens=False)
             text = self._decoded([*anchor, token])
@@ -28,7 +29,7 @@ class TokenText:
         return self._texts[token]
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
-        """One for each token. They join to the text, and a character goes to its last token."""
+        """Return a piece of the text for each token. A character goes to its last token."""
         pieces, text = list(map(self.text_of, tokens)), self._decoded(tokens)
         if "".join(pieces) == text and _PART_OF_A_CHARACTER not in text:
             return pieces

@@ -41,7 +41,7 @@ def compiled_regex(pattern: str) -> re.Pattern[str]:
 
 @lru_cache(maxsize=256)
 def regex_tree(pattern: str) -> Node:
-    """The whole output must match, as Python reads the pattern."""
+    """Return the tree of a pattern that the whole output must match, as Python reads it."""
     compiled_regex(pattern)
     if (tree := whole_texts(pattern)) is None:
         raise InputError(
@@ -54,7 +54,7 @@ def regex_tree(pattern: str) -> Node:
 
 @lru_cache(maxsize=256)
 def recogniser(regex: str | None, ebnf: str | None) -> Recogniser:
-    """For a regex too, since `re` could take exponential time."""
+    """Return the parser of an EBNF or a regex. `re` could take exponential time."""
     found = Recogniser({ROOT: regex_tree(regex)} if regex else _rules(ebnf or ""))
     if missing := found.undefined():
         raise InputError(f"The EBNF has no rule `{min(missing)}`. Define it.")
@@ -80,7 +80,7 @@ def json_problem(schema: Schema, text: str) -> str | None:
 
 
 def form_problem(form: AnswerForm, text: str) -> str | None:
-    """Why the text is invalid, or None."""
+    """Return why the text is invalid, or None."""
     if form.json_schema is not None:
         return json_problem(form.json_schema, text)
     if (form.regex or form.ebnf) and not recogniser(form.regex, form.ebnf).accepts(text):

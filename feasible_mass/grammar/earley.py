@@ -1,4 +1,4 @@
-"""Earley's parser. It judges answers without the grammar engine, and lights the explorer's graph."""
+"""Earley's parser: it judges answers without xgrammar, and lights the explorer's graph."""
 
 from collections import defaultdict
 from math import inf

@@ -8,7 +8,7 @@ _MOST_PLACES = 30  # on either side of the point. Beyond, a number needs an expo
 
 
 def number_pattern(low: float, high: float, whole: bool) -> str:
-    """Both bounds are included, and either may be infinite."""
+    """Return the regex. Both bounds are included, and either may be infinite."""
     options = []
     if high >= 0:
         options += _magnitudes(max(low, 0), high, whole)
@@ -18,7 +18,8 @@ def number_pattern(low: float, high: float, whole: bool) -> str:
 
 
 def _magnitudes(low: float, high: float, whole: bool) -> list[str]:
-    """Python's shortest digits of a bound let exactly the floats within it through."""
+    """Return regexes for unsigned numbers. A bound's shortest digits admit just the floats
+    within."""
     start, end = abs(Decimal(repr(low))), None if high == inf else abs(Decimal(repr(high)))
     if whole:
         return _positional(start, end, whole)
@@ -42,7 +43,7 @@ def _positional(low: Decimal, high: Decimal | None, whole: bool) -> list[str]:
 
 
 def _scientific(low: Decimal, high: Decimal | None) -> list[str]:
-    """One digit before the point, as every JSON writer has it."""
+    """Return regexes with an exponent and one digit before the point, as JSON writers have it."""
     first, low_digits = _mantissa(low or Decimal("1e-324"))
     last, high_digits = _mantissa(high or Decimal("1.7976931348623157e308"))
     if first == last:
@@ -66,7 +67,7 @@ def _exponents(low: int, high: int) -> str:
 
 
 def _places(number: Decimal) -> tuple[int, str]:
-    """How many digits stand before its point, and all its digits but trailing zeros."""
+    """Return how many digits stand before its point, and all its digits but trailing zeros."""
     before, _, after = f"{number:f}".partition(".")
     return len(before), (before + after).rstrip("0")
 
@@ -76,7 +77,7 @@ def _mantissa(number: Decimal) -> tuple[int, str]:
 
 
 def _between(low: str, high: str | None, before_point: int, whole: bool) -> str:
-    """Digits from `low` to `high`, both continued by zeros. None sets no upper bound."""
+    """Return digits from `low` to `high`, both continued by zeros. None sets no upper bound."""
     if not low and not high:
         return _rest("[0-9]" if high is None else "0", before_point, whole)
     first, last = int(low[:1] or 0), 9 if high is None else int(high[:1] or 0)

@@ -15,7 +15,7 @@ _LITERAL = r'(?<!Regex\()"(?:\\.|[^"\\\n])*"'
 
 
 def check_text(text: str, has_literals: bool) -> None:
-    """Of a regex or of EBNF."""
+    """Refuse a regex or an EBNF whose groups nest too deeply, or whose repeats are too many."""
     inert = _CLASS_OR_ESCAPE + f"|{_LITERAL}" * has_literals
     bare, depth = re.sub(inert, "", text), 0
     for bracket in re.findall(r"[()]", bare):

@@ -48,7 +48,8 @@ class ValueRules:
         return "".join(f"own_{at} ::= {' | '.join(body)}\n" for at, body in enumerate(self._bodies))
 
     def for_value(self, shape: Schema) -> str | None:
-        """A rule's name, or None where xgrammar's own rule for this simple schema is right."""
+        """Return a rule's name, or None where xgrammar's own rule for this simple schema is
+        right."""
         if "enum" in shape:
             return self._rule([_literal(strict_json.dumps(value)) for value in shape["enum"]])
         if shape.keys() & {"pattern", "minLength", "maxLength"}:
@@ -62,7 +63,7 @@ class ValueRules:
         return None
 
     def for_key(self, pattern: str) -> str:
-        """Without its quotes."""
+        """Return the name of a rule for the keys that match, without their quotes."""
         return self._matching(pattern, [_NOTHING])
 
     def for_text(self, tree: Node) -> str:
@@ -118,7 +119,7 @@ class ValueRules:
 
 
 def pattern_ebnf(tree: Node) -> str:
-    """A whole grammar, for a text that is not JSON."""
+    """Return a pattern as a whole grammar, for a text that is not JSON."""
     rules = ValueRules(in_a_string=False)
     return f"root ::= {rules.for_text(tree)}\n{rules.ebnf()}"
 

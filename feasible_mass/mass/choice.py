@@ -11,7 +11,8 @@ ROWS_AT_ONCE = 16  # few enough to stay in the CPU's cache
 
 
 def choose(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`(rows, vocab)` and `(rows, words)` give three `(rows,)`. A tie goes to the lowest token."""
+    """Return log Z and the two choices for `(rows, vocab)` logits. A tie goes to the lowest
+    token."""
     bitmask = bitmask.to(logits.device, non_blocking=True)
     if logits.is_cuda and find_spec("triton"):
         from feasible_mass.mass.kernel import choose_fused
@@ -21,7 +22,7 @@ def choose(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def choose_in_torch(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The bitmask must span the vocabulary."""
+    """Do `choose` in torch. The bitmask must span the vocabulary."""
     free = logits.argmax(-1)
     log_z, constrained = torch.zeros(len(logits), device=logits.device), free.clone()
     for rows in (bitmask != -1).any(-1).nonzero()[:, 0].split(ROWS_AT_ONCE):

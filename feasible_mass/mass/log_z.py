@@ -8,14 +8,16 @@ _NEGLIGIBLE = -80.0  # on CPU, exp is twenty times slower where it underflows
 
 
 def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
-    """`(..., words)` int32 to `(..., vocab_size)` bool. Token v is bit v % 32 of word v // 32."""
+    """Unpack `(..., words)` int32 to `(..., vocab_size)` bool. Token v is bit v % 32 of word v //
+    32."""
     shifts = torch.arange(BITS_PER_WORD, dtype=torch.int32, device=bitmask.device)
     allowed = ((bitmask.unsqueeze(-1) >> shifts) & 1).bool().flatten(-2)[..., :vocab_size]
     return torch.nn.functional.pad(allowed, (0, vocab_size - allowed.shape[-1]), value=False)
 
 
 def log_feasible_mass(logits: Tensor, bitmask: Tensor) -> Tensor:
-    """log Z: the log of the probability that `logits` leave on the tokens that `bitmask` allows.
+    """Return log Z, the log of the probability that `logits` leave on the tokens that `bitmask`
+    allows.
 
     `logits` is `(..., vocab)`, and `bitmask` is xgrammar's packed int32 `(..., words)`. The result
     is `(...)`, in float32 or wider, and differentiable. Bits past the vocabulary are ignored,
@@ -36,7 +38,8 @@ def log_mass(logits: Tensor, allowed: Tensor) -> Tensor:
 
 
 def _logsumexp(logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """Also says which rows are empty. Those get a finite stand-in, or their gradient is NaN."""
+    """Return it with which rows are empty. Those get a finite stand-in, or their gradient is
+    NaN."""
     values = torch.where(chosen, logits, -torch.inf)
     top = values.detach().amax(-1)
     empty = top.isneginf()

@@ -5,17 +5,17 @@ from torch import Tensor
 
 
 def choice_loss(logits: Tensor, allowed: Tensor, target: Tensor) -> Tensor:
-    """−log q(target), where q is the distribution over the allowed tokens alone."""
+    """Return −log q(target), where q is the distribution over the allowed tokens alone."""
     return -_log_q(logits, allowed).gather(-1, target.unsqueeze(-1)).squeeze(-1)
 
 
 def choice_drift(logits: Tensor, allowed: Tensor, anchor_logits: Tensor) -> Tensor:
-    """KL(the anchor's q ‖ q): 0 for as long as only the forbidden tokens move."""
+    """Return KL(the anchor's q ‖ q): 0 for as long as only the forbidden tokens move."""
     anchor = _log_q(anchor_logits, allowed)
     return (anchor.exp() * (anchor - _log_q(logits, allowed))).sum(-1)
 
 
 def _log_q(logits: Tensor, allowed: Tensor) -> Tensor:
-    """A forbidden token gets a finite stand-in, because 0 · ∞ is NaN."""
+    """Return log q. A forbidden token gets a finite stand-in, because 0 · ∞ is NaN."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     return logits.masked_fill(~allowed, torch.finfo(logits.dtype).min / 2).log_softmax(-1)

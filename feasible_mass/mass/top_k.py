@@ -10,7 +10,8 @@ TOP_K = 5
 
 
 def top_k(logits: Tensor, bitmask: Tensor, chosen: Tensor) -> list[Tensor]:
-    """log p of `chosen`, `(rows,)`. Then `(rows, k)`: the tokens, their log p, and if allowed."""
+    """Return log p of `chosen`, `(rows,)`, then `(rows, k)` top tokens, their log p and mask
+    bits."""
     size = len(logits) if logits.is_cuda else ROWS_AT_ONCE
     totals = torch.cat([rows.float().logsumexp(-1, keepdim=True) for rows in logits.split(size)])
     top, tokens = logits.topk(min(TOP_K, logits.shape[-1]))

@@ -12,7 +12,7 @@ from feasible_mass.models.sources import ModelSource, explained_loading, optiona
 
 
 def load_call_format(source: ModelSource, style: PromptStyle = FULL) -> CallFormat:
-    """With the adapter's tokenizer and template where it has them, else the base model's."""
+    """Return the format of the adapter's tokenizer where it has one, and else of the base's."""
     home, revision = source.base, source.revision
     if source.adapter and optional_file(source.adapter, "tokenizer_config.json"):
         home, revision = source.adapter, None
@@ -33,7 +33,7 @@ def vocabulary_digest(call_format: CallFormat) -> str:
 
 
 def load_call_formats(sources: dict[str, ModelSource]) -> dict[str, CallFormat]:
-    """Returns each model's own format, the adapters' first. An adapter has the prompt that it was
+    """Return each model's own format, the adapters' first. An adapter has the prompt that it was
     trained on, and a base the full one. Models with one vocabulary stop at the same tokens."""
     ranked = sorted(sources, key=lambda name: sources[name].adapter is None)
     own = {name: load_call_format(sources[name]) for name in ranked}

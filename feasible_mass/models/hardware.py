@@ -19,7 +19,8 @@ def best_device(use_cpu: bool) -> str:
 
 
 def weight_dtype(name: str | None, device: str) -> str:
-    """Always explicit: left alone, `transformers` takes the checkpoint's, often bfloat16."""
+    """Return the dtype to load in. Left alone, `transformers` takes the checkpoint's: often
+    bfloat16."""
     if name not in (None, "auto", "float32", "bfloat16", "float16"):
         raise InputError(f"dtype is {name!r}. Use float32, bfloat16 or float16.")
     if device == "cpu" and name in ("bfloat16", "float16"):
@@ -28,7 +29,7 @@ def weight_dtype(name: str | None, device: str) -> str:
 
 
 def take_share_of(device: str) -> None:
-    """A GPU of its own, or an equal part of the cores."""
+    """Give this process a GPU of its own, or an equal part of the cores."""
     sharing = processes.count_on_machine()
     if device == "cuda":
         if sharing > (gpus := torch.cuda.device_count()):
@@ -47,7 +48,8 @@ def take_share_of(device: str) -> None:
 
 @cache
 def prefers_onednn() -> bool:
-    """Torch's float32 matmul is MKL's, which keeps its fast kernels for Intel's processors."""
+    """Say whether the processor is AMD's. Torch's matmul is MKL's, which is fast only on
+    Intel's."""
     name = str(torch.cpu.get_capabilities().get("cpu_name"))
     return (
         "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
@@ -55,7 +57,7 @@ def prefers_onednn() -> bool:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and each pass would fault their pages in again."""
+    """Make glibc keep large freed blocks, or each pass would fault their pages in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)

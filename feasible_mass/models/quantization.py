@@ -41,7 +41,8 @@ def check_installed(quantization: Quantization | None) -> None:
 
 
 def compute_in_float32(model: torch.nn.Module) -> None:
-    """On CPU, outside training, bitsandbytes would cast to bfloat16 or float16 unasked."""
+    """Keep quantised layers in float32. On CPU bitsandbytes would cast to half precision
+    unasked."""
     from bitsandbytes.nn import Linear4bit, Linear8bitLt
 
     for layer in model.modules():

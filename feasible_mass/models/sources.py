@@ -67,7 +67,7 @@ class ModelSource:
 
 
 def fingerprints(sources: dict[str, ModelSource]) -> dict[str, str]:
-    """Each changes when its model's weights do, but not when their folder moves."""
+    """Return a digest of each model, which changes with its weights but not with their folder."""
     content, digests = cache(_content), {}  # adapters share their base, which may be gigabytes
     for name, source in sources.items():
         parts: list[object] = [content(source.base, "config.json", source.revision)]
@@ -80,7 +80,7 @@ def fingerprints(sources: dict[str, ModelSource]) -> dict[str, str]:
 
 
 def _content(location: str, config: str, revision: str | None) -> str | list[str]:
-    """A Hub model's commit, or the hashes of a folder's config and weights."""
+    """Return a Hub model's commit, or the hashes of a folder's config and weights."""
     if commit := _hub_commit(location, config, revision):
         return commit
     folder = Path(location)
@@ -89,7 +89,7 @@ def _content(location: str, config: str, revision: str | None) -> str | list[str
 
 
 def _hub_commit(location: str, config: str, revision: str | None) -> str | None:
-    """It names the folder that the model is cached in. A local model has none."""
+    """Return the commit of a Hub model's cached files, or None for a local model."""
     if Path(location).is_dir():
         return None
     return Path(cached_file(location, config, revision=revision)).parent.name

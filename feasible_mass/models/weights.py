@@ -18,7 +18,7 @@ def load_base(
     attention: str | None = None,
     quant_storage: str | None = None,
 ) -> PreTrainedModel:
-    """Weights that are quantised as they load go straight to `device`. Others stay on the CPU."""
+    """Load the base. Quantised weights go straight to `device`, and others stay on the CPU."""
     options: dict[str, Any] = {}
     if source.quantization:
         check_installed(source.quantization)

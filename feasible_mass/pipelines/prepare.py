@@ -91,7 +91,8 @@ def _check_outputs(options: PrepareOptions, findings_file: Path) -> None:
 def _write_both(
     lines: Iterator[str], split: Split, options: PrepareOptions, test_out: Path
 ) -> list[bool]:
-    """The sides are known only at the end, so the lines wait on disk."""
+    """Write both sides, and return which lines are held out. Until that is known they wait on
+    disk."""
     with (
         writing(options.out) as train,
         writing(test_out) as test,

@@ -38,7 +38,7 @@ def index_of(file: JudgedFile) -> Payload:
 
 
 def chunks_of(file: JudgedFile) -> list[str]:
-    """Each is JSON, in gzip, in base64."""
+    """Return the examples' details in chunks, each as JSON in gzip in base64."""
     examples = file.examples
     chunks = []
     for start in range(0, len(examples), CHUNK):
@@ -59,7 +59,7 @@ def _effect(*free_and_constrained: Sample) -> str | None:
 
 
 def _details(file: JudgedFile, example: Example, at: int) -> Payload:
-    """JSON goes as text, since the page would round long integers and reorder keys."""
+    """Return one example's details. JSON goes as text, or the page would round and reorder it."""
     blamed = {(d.model, d.decoding): d.wrong_fields[example.id] for d in file.diagnoses}
     references = example.answers or [{call.name: call.arguments} for call in example.calls]
     return {
@@ -99,5 +99,5 @@ def _short(number: float | None) -> float | None:
 
 
 def _as_shown(log_p: float) -> float:
-    """To a tenth of a percent. More digits would double the page."""
+    """Round to a tenth of a percent. More digits would double the page."""
     return -9 if log_p < -8 else round(log_p, 3 if log_p > -2 else 2 if log_p > -4 else 1)

@@ -37,6 +37,6 @@ def colour_of(style: int | None) -> str:
 
 
 def short_name(name: str) -> str:
-    """Runs differ at the end of their paths."""
+    """Cut a long name at its start, since runs differ at the end of their paths."""
     name = printable(name)
     return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]

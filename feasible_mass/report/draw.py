@@ -43,7 +43,7 @@ def _rich_table(table: Table) -> RichTable:
 
 
 def _narrowed(table: Table) -> Table:
-    """Figures and their headings take two lines, which leaves the names room."""
+    """Return the table with its figures and headings on two lines, which leaves the names room."""
     at = table.label_columns
     header = [re.sub(r" (?!%)", _BREAK, title, count=1) for title in table.header[at:]]
     rows = [[*row[:at], *(c.replace(" [", f"{_BREAK}[") for c in row[at:])] for row in table.texts]

@@ -50,7 +50,7 @@ def interaction_figure(file: JudgedFile, verdict: Verdict) -> str:
 
 
 def tax_figures(file: JudgedFile) -> dict[str, str]:
-    """Those that the run's traces allow, by their files' names."""
+    """Return the figures that the run's traces allow, by their files' names."""
 
     def series(values: Callable[[Diagnosis], list[float]], needs: str) -> list[Series]:
         numbered = enumerate(file.diagnoses)

@@ -16,7 +16,8 @@ _SHARED = "feasible_mass.report"
 
 
 def render(package: str, name: str, scripts: list[str], may_fetch: bool, **values: Any) -> str:
-    """`package` holds `assets/NAME.html`, `NAME.css` and the scripts. No other script can run."""
+    """Return the page of `package`'s `assets/NAME.html`, `NAME.css` and scripts. No other can
+    run."""
     style = _asset(_SHARED, "theme.css") + _asset(package, f"{name}.css")
     script = _asset(_SHARED, "dom.js") + "".join(_asset(package, each) for each in scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()

@@ -33,7 +33,7 @@ def quantization_note(models: list[ModelRecord]) -> list[str]:
 
 
 def prompt_note(models: list[ModelRecord]) -> list[str]:
-    """For stored runs in which all the models shared one prompt."""
+    """Return a warning for a stored run in which all the models shared one prompt."""
     if not any(model.untrained_on_the_prompt for model in models):
         return []
     return [

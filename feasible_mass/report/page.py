@@ -95,7 +95,7 @@ def _remove_earlier_files(folder: Path) -> None:
 
 
 def _view(file: JudgedFile) -> _View:
-    """A model's files carry its number in the run."""
+    """Return what the page shows of one data file. A model's files carry its number in the run."""
     numbers = {each.model: number for number, each in enumerate(file.diagnoses, 1)}
     parts = section_of(file.results, file.data).parts
     routings = {each.model: each.routing() for each in file.diagnoses if each.taxed}

@@ -38,7 +38,7 @@ class Plot(Canvas):
         turned.set("transform", "rotate(-90)")
 
     def lines_over_steps(self) -> str:
-        """The first value of each series stands at step 1."""
+        """Return a line plot whose series begin at step 1."""
         ticks = _ticks([0, 5, *(len(each.values) for each in self._series)])
         step = (_WIDTH - _LEFT - _RIGHT) / ticks[-1]
         for tick in ticks:
@@ -47,7 +47,8 @@ class Plot(Canvas):
         return self._lines([places] * len(self._series))
 
     def lines_over(self, classes: Sequence[str]) -> str:
-        """Series stand a little apart, so that their intervals do not hide each other."""
+        """Return a line plot. Its series stand a little apart, so that no interval hides
+        another."""
         middles = self._places(classes)
         barred = max(1, sum(bool(each.intervals) for each in self._series))
         gap = min(10, 60 / len(classes))

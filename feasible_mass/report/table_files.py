@@ -18,7 +18,7 @@ _LATEX = {
 
 
 def as_csv(table: Table) -> str:
-    """Figures keep their full precision, and an interval's ends get columns of their own."""
+    """Return CSV with the figures in full precision, and a column for each end of an interval."""
     columns: list[list[str]] = []
     for at, title in enumerate(table.header):
         values, lows, highs = zip(*(_exact(row[at]) for row in table.rows), strict=True)
@@ -43,7 +43,7 @@ def _exact(entry: Entry) -> list[str]:
 
 
 def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
+    """Quote a cell that begins like a formula, which a spreadsheet would run."""
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 

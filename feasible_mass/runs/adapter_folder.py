@@ -20,7 +20,7 @@ _TOKENIZER_FILES = (
 
 
 def shippable_files(folder: Path) -> list[Path]:
-    """Named one by one, so that checkpoints, logs and whatever quotes the data stay behind."""
+    """Return the files to publish. Checkpoints, logs and whatever quotes the data stay behind."""
     names = (ADAPTER_FILE, WEIGHTS_FILE, SETTINGS_FILE, *_TOKENIZER_FILES)
     return [folder / name for name in names if (folder / name).is_file()]
 

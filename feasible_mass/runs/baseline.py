@@ -52,7 +52,7 @@ def read_baseline(
 
 
 def _same_data(folder: Path, results: Results, data: EvaluationSet) -> DataSummary:
-    """Found by content, since a file may have been renamed or put in another order."""
+    """Return the baseline's entry for this data, by content: a file may be renamed or reordered."""
     differences, now = {}, summarise_data(data)
     for earlier in sorted(results.data, key=lambda each: each.name != data.name):
         name, difference = earlier.name, None

@@ -24,7 +24,7 @@ class JudgedFile:
 
     @cached_property
     def cells(self) -> dict[CellName, list[Sample]]:
-        """Each holds the examples in the same order."""
+        """Each cell's samples, with the examples in the same order."""
         return by_cell(self.samples)
 
     @property
@@ -33,7 +33,7 @@ class JudgedFile:
 
     @cached_property
     def diagnoses(self) -> list[Diagnosis]:
-        """One for each model."""
+        """A diagnosis for each model."""
         found = []
         for model in dict.fromkeys(model for model, _ in self.cells):
             first = next(samples for cell, samples in self.cells.items() if cell[0] == model)

@@ -26,7 +26,7 @@ class OutputCache:
     in_use: set[Path] = field(default_factory=set)
 
     def open(self, model: str, fingerprint: str, keys: set[str]) -> tuple[TraceFile, set[str]]:
-        """The model's store, and those of `keys` that no run has decoded yet."""
+        """Return the model's store, and those of `keys` that no run has decoded yet."""
         name = f"{DECODED}/{fingerprint}.jsonl"
         store = TraceFile(self.folder / name)
         self.in_use.add(store.path)
@@ -45,7 +45,7 @@ def check_can_start(folder: Path, overwrite: bool) -> None:
 
 
 def default_folder(settings: Stored) -> Path:
-    """An unfinished run of the same settings, or else a new folder."""
+    """Return an unfinished run of the same settings, or else a new folder."""
     for folder in sorted(RUNS.glob("compare-*"), reverse=True):
         if unfinished_settings(folder) == settings.model_dump():
             return folder

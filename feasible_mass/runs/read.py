@@ -18,7 +18,7 @@ from feasible_mass.scoring.prediction_lines import NO_PREDICTION, read_output
 
 
 def run_folder_of(path: Path) -> Path:
-    """The folder, or one of its files."""
+    """Return the run's folder, given it or one of its files."""
     path = path.expanduser()
     return path.parent if path.is_file() else path
 
@@ -35,7 +35,8 @@ def read_results(folder: Path) -> Results:
 
 
 def read_run(folder: Path) -> list[JudgedFile]:
-    """The stored scores and judgements stand. Only what an early release lacks is made anew."""
+    """Return a run's data files. Stored scores stand, and only what an early release lacks is
+    made."""
     results = read_results(folder)
     data = {each.name: each for each in results.data}
     if not data or not all(re.fullmatch(r"(?!\.\.?$)[\w.-]+", name) for name in data):

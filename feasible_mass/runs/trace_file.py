@@ -25,7 +25,8 @@ class TraceFile:
         self.path = path
 
     def items(self) -> Iterator[tuple[str, Decoded]]:
-        """A line that a kill cut short is passed over, and its example is decoded again."""
+        """Yield each key with its traces. A line that a kill cut short is skipped, and decoded
+        again."""
         with suppress(FileNotFoundError, PermissionError), self.path.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError):
@@ -43,7 +44,8 @@ class TraceFile:
             file.write(b"\n" + line if cut_short else line)
 
     def take_from(self, other: "TraceFile", wanted: Collection[str]) -> set[str]:
-        """Not the lines that lack their top-k tokens, as those of early releases do."""
+        """Copy the wanted lines, and return their keys. Early releases' lines lack top-k, and stay
+        out."""
         taken = set()
         for key, decoded in other.items():
             is_whole = decoded.constrained.top_ids or decoded.free.top_ids

@@ -35,7 +35,7 @@ class Branches:
     def report_overlaps(
         self, shape: Schema, alternative: Alternative, resolve: Callable[[Schema], Schema]
     ) -> None:
-        """A grammar takes `oneOf` as `anyOf`. That is right only where no two branches meet."""
+        """Report a `oneOf` whose branches overlap, since a grammar takes it as `anyOf`."""
         taken = {path for path, _ in alternative}
         for path, schema in alternative:
             branches = _branches(path, schema, "oneOf")
@@ -76,7 +76,7 @@ class Branches:
     def _excludes(
         self, other: Alternative, shape: Schema, resolve: Callable[[Schema], Schema]
     ) -> bool:
-        """Whether no value of the simple `shape` satisfies `other`. False where unsure."""
+        """Say whether no value of the simple `shape` satisfies `other`. False where unsure."""
         if "enum" in shape:
             constants = [schema["const"] for _, schema in other if "const" in schema]
             candidates = [v for v in shape["enum"] if all(v == each for each in constants)]
@@ -107,7 +107,7 @@ class Branches:
 
 
 def schemas_for_key(part: Part, key: str) -> list[Part]:
-    """Those that an object's schema lays on the value under `key`."""
+    """Return the schemas that an object's schema lays on the value under `key`."""
     path, schema = part
     found = [
         Part(f"{path}/patternProperties/{_escaped(pattern)}", child)
@@ -122,7 +122,7 @@ def schemas_for_key(part: Part, key: str) -> list[Part]:
 
 
 def types_of(alternative: Alternative) -> list[str]:
-    """Those that every part allows. With `number` comes `integer`."""
+    """Return the types that every part allows. With `number` comes `integer`."""
     allowed = set(TYPES)
     for _, schema in alternative:
         if "type" in schema:

@@ -43,7 +43,7 @@ _ASSERTIONS = ("AT", "ASSERT", "ASSERT_NOT", "FAILURE")
 
 
 def as_python(pattern: str) -> str:
-    """Respells what JavaScript writes otherwise: `[^]`, `\\u{1F600}` and `(?<name>`."""
+    """Rewrite what JavaScript writes otherwise: `[^]`, `\\u{1F600}` and `(?<name>`."""
 
     def respelled(found: re.Match[str]) -> str:
         if found[1]:
@@ -58,7 +58,7 @@ def without(ranges: Ranges, *removed: tuple[int, int]) -> Ranges:
 
 
 def _complement(ranges: Ranges) -> Ranges:
-    """Half a surrogate pair is no character, and so in neither."""
+    """Return the other characters. Half a surrogate pair is no character, and so in neither."""
     rest, start = [], 0
     for low, high in sorted([*ranges, _SURROGATES, (sys.maxunicode + 1,) * 2]):
         if start < low:
@@ -73,7 +73,7 @@ _ANYTHING = Repeat(ANY_CHARACTER, 0, inf)
 
 @lru_cache(maxsize=1024)
 def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[str, ...]]:
-    """The tree, or None if no string fits, and the keywords that it allows more than."""
+    """Return the tree, or None if no string fits, and the keywords that it allows more than."""
     reader = _Reader()
     tree = reader.read(pattern)
     loose = () if reader.exact else ("pattern",)
@@ -95,7 +95,7 @@ def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[s
 
 
 def whole_texts(pattern: str) -> Node | None:
-    """What `fullmatch` takes. None if no tree says that exactly."""
+    """Return what `fullmatch` takes. None if no tree says that exactly."""
     reader = _Reader(around=Chain(()))
     tree = reader.read(pattern)
     return tree if reader.exact else None
@@ -116,7 +116,8 @@ class _Reader:
         return self._chain(list(parsed), True, True) if parsed else self.around
 
     def _chain(self, items: list[Any], first: bool, last: bool) -> Node:
-        """Where it comes first or last in the pattern, any text may stand unless it is anchored."""
+        """Return the items' tree. First or last in the pattern, any text may stand unless
+        anchored."""
         if first and items and str(items[0][1]).startswith("AT_BEGINNING"):
             items, first = items[1:], False
         if last and items and str(items[-1][1]).startswith("AT_END"):

@@ -20,12 +20,12 @@ ReportGap = Callable[[str, str], None]  # takes a path and a keyword
 
 
 def given(parts: list[Part], keyword: str) -> list[Part]:
-    """The keyword's values, each with its own path."""
+    """Return the keyword's values, each with its own path."""
     return [Part(f"{path}/{keyword}", s[keyword]) for path, s in parts if keyword in s]
 
 
 def counts(parts: list[Part], what: str) -> tuple[int, float]:
-    """The tightest minWhat and maxWhat."""
+    """Return the tightest minWhat and maxWhat."""
     least = max((int(value) for _, value in given(parts, f"min{what}")), default=0)
     most = min((int(value) for _, value in given(parts, f"max{what}")), default=inf)
     return least, most if most < _NEVER_REACHED else inf
@@ -53,7 +53,7 @@ def string_shape(parts: list[Part], gap: ReportGap) -> Schema | None:
 
 
 def number_shape(parts: list[Part], whole: bool, gap: ReportGap) -> Schema | None:
-    """Its bounds are inclusive: the next integer or float takes an exclusive one's place."""
+    """Return a number's simple schema. The next integer or float replaces an exclusive bound."""
     steps = [value for _, value in given(parts, "multipleOf")]
     step = lcm(*(int(each) for each in steps if each % 1 == 0))
     whole = whole or any(each % 1 == 0 for each in steps)
@@ -74,7 +74,7 @@ def number_shape(parts: list[Part], whole: bool, gap: ReportGap) -> Schema | Non
 
 
 def _tightest(parts: list[Part], inclusive: str, exclusive: str, whole: bool, sign: int) -> float:
-    """`sign` turns an upper bound into a lower one."""
+    """Return the tightest inclusive bound. `sign` turns an upper bound into a lower one."""
     bounds = []
     for _, schema in parts:
         if inclusive in schema:

@@ -92,7 +92,7 @@ class _Simplifier:
         self._gaps[path, keyword] = None
 
     def _value(self, parts: list[Part]) -> Schema | None:
-        """What passes through a `$ref` gets a name, so that it can recur and is built once."""
+        """Return a value's simple schema. One behind a `$ref` gets a name, so that it can recur."""
         key = frozenset(path for path, _ in parts)
         if key not in self._names:
             alternatives = self._branches.alternatives(parts)
@@ -187,7 +187,7 @@ class _Simplifier:
         return shape | count_keywords("Items", least, most)
 
     def _positions(self, part: Part) -> tuple[list[Part], list[Part]]:
-        """The schemas of the first items, and of all later ones."""
+        """Return the schemas of the first items, and of all later ones."""
         first, rest = "prefixItems", "items"
         if isinstance(part.schema.get("items"), list):
             first, rest = "items", "additionalItems"
@@ -228,7 +228,8 @@ class _Simplifier:
         return any(self._branches.satisfies(key, e) for e in self._branches.alternatives(rules))
 
     def _other_keys(self, parts: Alternative, open_by_default: bool) -> Schema:
-        """An object that declares keys takes no others, unless its schema says that it does."""
+        """Return the rules for undeclared keys. An object that declares keys takes none by
+        default."""
         rules = given(parts, "additionalProperties") or given(parts, "unevaluatedProperties")
         value = self._value(rules) if rules or open_by_default else None
         others: Schema = {"additionalProperties": False if value is None else value}

@@ -43,7 +43,7 @@ def standard_schema(parameters: Any) -> Schema:
 
 
 def standard_value_schema(written: Any) -> Schema:
-    """Of a value of any type."""
+    """Return the checked JSON Schema of a value of any type."""
     if not isinstance(written, dict):
         raise InputError('A schema is an object, such as {"type": "string"}. Write one.')
     return _checked(_respelled(written))
@@ -62,7 +62,7 @@ def _checked(schema: Schema) -> Schema:
 
 
 def _remove_dialects(schema: Any) -> None:
-    """One draft holds for a whole tool."""
+    """Remove inner `$schema` keys, since one dialect holds for a whole tool."""
     if isinstance(schema, dict):
         schema.pop("$schema", None)
         for child in children_of(schema):
@@ -114,7 +114,7 @@ def _update_older_keywords(schema: Schema) -> None:
 
 
 def _gather_required(schema: Schema, properties_as_written: Any) -> None:
-    """`"required": true` inside a property belongs in its object's list."""
+    """Move a property's `"required": true` into its object's list."""
     if isinstance(schema.get("required"), bool):
         del schema["required"]
     if isinstance(properties_as_written, dict) and isinstance(schema.get("required", []), list):

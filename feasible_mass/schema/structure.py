@@ -25,7 +25,7 @@ MAX_SHAPES = 4096
 
 
 def target_of(ref: str, root: Schema) -> Any:
-    """An empty registry never fetches."""
+    """Return what a `$ref` points to inside `root`. The empty registry never fetches."""
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
     try:
         target = resolver.lookup(ref).contents
@@ -45,7 +45,7 @@ def children_of(schema: Schema) -> Iterator[Any]:
 
 
 def shapes_of(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> list[Schema]:
-    """The schema, and those that describe the same value through `$ref` or a branch."""
+    """Return the schema, and those that describe the same value through `$ref` or a branch."""
     if not isinstance(schema, dict):
         return []
     shapes = [schema]
@@ -64,7 +64,7 @@ def shapes_of(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> list
 
 
 def properties_of(schema: Any, root: Schema, value: Json) -> dict[str, Any]:
-    """The properties declared for the object `value`, in the schema's order."""
+    """Return the properties declared for the object `value`, in the schema's order."""
     declared = [shape["properties"] for shape in shapes_of(schema, root) if "properties" in shape]
     declared.sort(key=lambda properties: not value.keys() <= properties.keys())
     merged: Schema = {}

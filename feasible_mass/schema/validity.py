@@ -36,7 +36,8 @@ def dialect_of(schema: Schema) -> type[Validator]:
 
 @cached_by_value(256)
 def validator_of(schema: Schema) -> Validator:
-    """`evolve(schema=part)` gives a validator of one part, in which a `$ref` still resolves."""
+    """Return the schema's validator. `evolve(schema=part)` gives a part's, in which `$ref`
+    resolves."""
     body = {key: value for key, value in schema.items() if key != "$schema"}
     return _with_all_patterns(dialect_of(schema))(body, registry=Registry())  # it never fetches
 
@@ -47,7 +48,7 @@ def _with_all_patterns(dialect: type[Validator]) -> type[Validator]:
 
 
 def _pattern(_: Validator, pattern: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """As `jsonschema` has it, but for what JavaScript has and `re` lacks, such as \\p{L}."""
+    """Check `pattern` as `jsonschema` does, and also with what `re` lacks, such as \\p{L}."""
     if isinstance(value, str):
         try:
             found = bool(re.search(as_python(pattern), value))
@@ -58,7 +59,7 @@ def _pattern(_: Validator, pattern: str, value: Any, schema: Schema) -> Iterator
 
 
 def call_problem(calls: list[Call], schemas: dict[str, Schema]) -> str | None:
-    """Why these calls are invalid, or None."""
+    """Return why these calls are invalid, or None."""
     fault = first_fault(calls, schemas)
     return fault.problem if fault else None
 

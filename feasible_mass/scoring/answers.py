@@ -27,7 +27,7 @@ def judge_answer(example: Example, form: AnswerForm, output: Output) -> Judgemen
 
 
 def _anywhere(text: str, form: AnswerForm, expected: Any) -> Any:
-    """The answer from wherever it stands. Failing that, a number is the text's last."""
+    """Return the answer from wherever it stands. Failing that, a number is the text's last."""
     if form.json_schema is not None:
         found = next((each for each in _fields(text, form) if each is not NO_ANSWER), NO_ANSWER)
     elif form.answer_pattern:
@@ -41,7 +41,7 @@ def _anywhere(text: str, form: AnswerForm, expected: Any) -> Any:
 
 
 def _fields(text: str, form: AnswerForm) -> Iterator[Any]:
-    """In each whole JSON value. Then after the field's key, since JSON may be broken or cut."""
+    """Yield the field from each whole JSON value, then from after its key: JSON may be cut."""
     for start in re.finditer(r"[{\[]", text):
         if (value := _json_at(text, start.start())) is not NO_ANSWER:
             yield field_of(value, form)

@@ -13,8 +13,9 @@ _UNPARSED = ("no_parse", "cut", "no_prediction")
 
 
 def argument_scores(samples: list[Sample]) -> AllArguments:
-    """An argument is right if its tool and its whole value are. A wrong value is both spurious
-    and missed. An output that does not parse gives no arguments."""
+    """Return the scores, in all and by argument. An argument is right if its tool and its whole
+    value are. A wrong value is both spurious and missed. An output that does not parse gives no
+    arguments."""
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for sample in samples:
         for tool, keys, outcome in _outcomes(sample):

@@ -51,7 +51,8 @@ def _matches(value: Any, alternatives: list[Any], schema: Any) -> bool:
 
 
 def _items_fit(items: list[Any], item_type: type, alternatives: list[Any]) -> bool:
-    """Inside a list an int does not pass for a float, unless the argument is optional."""
+    """Say whether the items' types fit. An int is no float here, unless the argument is
+    optional."""
     return any(
         not isinstance(alternative, list)
         or all(type(item) in (item_type, _answered_type(alternative)) for item in items)
@@ -69,7 +70,7 @@ def _object_matches(value: Any, expected: Any) -> bool:
 
 
 def _declared_type(schema: Any) -> type:
-    """BFCL takes its `any`, which leaves a schema without a type, for a string."""
+    """Return the declared type. BFCL takes its `any`, a schema without a type, for a string."""
     return _TYPES.get(str(schema.get("type")), str) if isinstance(schema, dict) else str
 
 

@@ -28,7 +28,8 @@ class WrongField:
 
 
 def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[WrongField]:
-    """`free` is the same model's output without the grammar, which may spell its wish out."""
+    """Return each wrong field with its cause. `free`, the unmasked output, may show what was
+    wanted."""
     example, output = sample.example, sample.output
     has_no_field = sample.judgement.error_kind in (None, "cut", "no_parse", "wrong_answer")
     if has_no_field or not example.has_reference:
@@ -63,7 +64,7 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
 
 
 def _values_by_path(text: str, tool: str, syntax: Syntax) -> list[tuple[Any, str]]:
-    """Of the calls to that tool."""
+    """Return each value in the calls to that tool, as its path and its text."""
     name = ("name",), strict_json.dumps(tool)
     calls = outline(text, syntax).calls
     texts = ([(each.path, text[each.start : each.end]) for each in call] for call in calls)
@@ -93,7 +94,7 @@ class _Written:
         return WrongField(self.call.name, key, bool(forced), *forced or ())
 
     def _forced_value(self, values: list[Value]) -> tuple[str, str] | None:
-        """What the model wanted, and the fix."""
+        """Return what the model wanted, and the fix."""
         for override in self.overrides:
             if value := next((v for v in reversed(values) if self._is_in(v, override)), None):
                 wanted = self._wanted_value(value, override)
@@ -106,7 +107,7 @@ class _Written:
         return (wanted, self._fix_for_key(str(value.path[1]), wanted)) if wanted else None
 
     def _forced_out(self, key: str) -> tuple[str, str] | None:
-        """Once a later key is written, the grammar no longer allows this one."""
+        """Return the wish and the fix if the grammar barred this key, which a later key does."""
         arguments = next(v for v in self.values if len(v.path) == 1 and v.path != ("name",))
         fields = [value for value in self.values if len(value.path) == 2]
         if self.unmasked:
@@ -122,7 +123,8 @@ class _Written:
         return None
 
     def _is_in(self, value: Value, override: Override) -> bool:
-        """Other spacing changes no value, and neither does another way to go on after it."""
+        """Say whether the override changed the value. Other spacing, or what follows it, does
+        not."""
         first, spacing = self.text[value.start], override.wanted[:1].isspace()
         if override.at == value.end:
             return first not in '"{[' and not spacing and override.wanted[:1] not in ",}]"
@@ -159,7 +161,7 @@ class _Written:
         return "Loosen the type or the range."
 
     def _wanted_for_key(self, value: Value, override: Override) -> str:
-        """The start of another key, or the brace that would have ended the arguments."""
+        """Return the start of another key, or the brace that would have ended the arguments."""
         quote = self.text.find('"', value.lead)
         ends = r"\s*\}|\n" if self.text[value.lead] == "," else r"\s*\}"
         if override.at == value.lead and re.match(ends, override.wanted):

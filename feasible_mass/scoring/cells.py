@@ -56,7 +56,7 @@ def taxed_samples(samples: list[Sample], replies_allowed: bool) -> list[Sample]:
 
 
 def _is_reply(judgement: Judgement) -> bool:
-    """To the grammar, that is. A reply pays no tax, and would only dilute it."""
+    """Say whether the grammar took the output as a reply, which pays no tax and would dilute it."""
     return not judgement.called or judgement.problem == CALL_IN_A_REPLY
 
 

@@ -41,8 +41,8 @@ class TwoByTwo:
     labels: dict[str, Any]  # `data`, `model` and `baseline`
 
     def gains(self, with_better_cells: bool) -> list[Gain]:
-        """`better_cells` sets each model's more accurate cell against the other's. In a tie,
-        that is the constrained one."""
+        """Return each gain. `better_cells` sets each model's more accurate cell against the
+        other's. In a tie, that is the constrained one."""
         outcomes = self._outcomes("accuracy")
 
         def gain(name: str, pair: tuple[int, int], **decodings: str) -> Gain:
@@ -58,7 +58,7 @@ class TwoByTwo:
         return gains
 
     def interactions(self) -> list[Interaction]:
-        """The first is the primary test."""
+        """Return the interaction for each metric and scale. The first is the primary test."""
         return [
             Interaction(
                 **self.labels, metric=metric, scale=scale, **dict(found or {}), verdict=_sign(found)

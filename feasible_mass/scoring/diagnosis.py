@@ -16,7 +16,7 @@ NO_TOOL = "(no call)"
 
 
 def tools_of(example: Example) -> list[str]:
-    """Those that the reference calls, or without a reference those offered."""
+    """Return the tools that the reference calls, or without a reference those offered."""
     names = [call.name for call in example.calls] if example.has_reference else example.schemas
     return list(dict.fromkeys(names)) or [NO_TOOL]
 
@@ -58,13 +58,14 @@ class Diagnosis:
 
     @cached_property
     def token_taxes(self) -> list[list[TokenTax]]:
-        """Empty unless every taxed output is a call, and has its tokens."""
+        """Each output's tax by token. Empty unless every taxed output is a call, and has its
+        tokens."""
         taxes = [token_taxes(s.output, self.syntax) for s in self.taxed if not s.example.form]
         return [each for each in taxes if each] if all(taxes) else []
 
     @cached_property
     def wrong_fields(self) -> dict[str, list[WrongField]]:
-        """By the example's id."""
+        """Each example's wrong fields, by its id."""
         free = {} if self.decoding == FREE else self.free
         return {
             sample.example.id: wrong_fields(sample, free.get(sample.example.id), self.syntax)
@@ -75,7 +76,7 @@ class Diagnosis:
         return routing(self.taxed)
 
     def tools(self) -> list[ToolTally]:
-        """The most errors first, and among equals the highest tax."""
+        """Return each tool's tally: the most errors first, and among equals the highest tax."""
         taxed = {sample.example.id for sample in self.taxed}
         by_tool = defaultdict(list)
         for sample in self.samples:
@@ -89,7 +90,7 @@ class Diagnosis:
         return sorted(tallies, key=lambda each: (-each.wrong, -(each.tax or 0), each.tool))
 
     def fields(self) -> list[FieldTally]:
-        """In the same order."""
+        """Return each field's tally, in the same order as `tools`."""
         taxes = {f: total / n for f, (n, total) in tax_by_field(self.token_taxes).items()}
         causes: dict[tuple[str, str], Counter[bool | None]] = {field: Counter() for field in taxes}
         for found in self.wrong_fields.values():
@@ -99,6 +100,6 @@ class Diagnosis:
         return sorted(tallies, key=lambda each: (-each.by_cause.total(), -(each.tax or 0)))
 
     def forced(self) -> list[tuple[WrongField, int]]:
-        """Each with how often it occurs, the commonest first."""
+        """Return each forced field with how often it occurs, the commonest first."""
         found = (wrong for each in self.wrong_fields.values() for wrong in each if wrong.forced)
         return Counter(found).most_common()

@@ -73,7 +73,8 @@ class Baseline(NamedTuple):
     data: dict[str, DataSummary]  # by the name that each file has now
 
     def record(self, data: list[DataSummary]) -> BaselineRecord:
-        """`score` does not know how its outputs were decoded, and records no token limit."""
+        """Return the baseline with the settings that differ now. `score` records none to
+        compare."""
         changed = [
             ChangedSetting(data=new.name, setting=key, then=then, now=now)
             for new in data
@@ -85,7 +86,7 @@ class Baseline(NamedTuple):
 
 
 def gated_cell(cells: list[CellName], model: str | None, decoding: str | None) -> CellName:
-    """Unless told otherwise, the last model, and under the grammar if it was decoded so."""
+    """Return the cell to gate: by default the last model, under the grammar if it has that cell."""
     model = model or cells[-1].model
     own = [cell.decoding for cell in cells if cell.model == model]
     if decoding and decoding not in own and (respelled := decoding.replace("-", "_")) in own:
@@ -126,7 +127,7 @@ class Gate:
         return GateResult(passed=passed, **self.cell._asdict(), baseline=baseline, checks=checks)
 
     def _thresholds(self, cell: Cell) -> Iterator[ThresholdCheck]:
-        """A figure that could not be measured fails."""
+        """Yield a check for each limit. A figure that could not be measured fails."""
         for metric, limit in self.limits.items():
             for name, value in _figures(cell, metric).items():
                 sign = -1 if metric in UPPER_LIMITS else 1

@@ -37,7 +37,7 @@ def wilson(successes: int, n: int) -> tuple[float, float]:
 
 
 def rate_contrast(cells: Floats, signs: Sequence[int], clusters: Sequence[str]) -> Estimate:
-    """Σ sign · rate, for 0/1 outcomes `(cells, examples)` on the same examples."""
+    """Return Σ sign · rate, for 0/1 outcomes `(cells, examples)` on the same examples."""
     bound = len(signs) / 2
     return mean_with_interval(np.asarray(signs) @ cells, clusters, -bound, bound)
 
@@ -45,7 +45,8 @@ def rate_contrast(cells: Floats, signs: Sequence[int], clusters: Sequence[str]) 
 def mean_with_interval(
     values: Floats, clusters: Sequence[str], least: float, most: float, flip_size: float = 1.0
 ) -> Estimate:
-    """`flip_size` is how far one example's value could well have been off, though none was."""
+    """Return the mean. `flip_size` is how far one value could well have been off, though none
+    was."""
     estimate, half = float(values.mean()), _half_width(values, clusters, flip_size)
     return Estimate(
         estimate=estimate, low=max(least, estimate - half), high=min(most, estimate + half)
@@ -65,7 +66,8 @@ def unbounded_mean(
 def log_odds_contrast(
     cells: Floats, signs: Sequence[int], clusters: Sequence[str]
 ) -> Estimate | None:
-    """Σ sign · logit(rate), by the delta method. None if a cell is on the floor or the ceiling."""
+    """Return Σ sign · logit(rate), by the delta method. None if a cell is on the floor or the
+    ceiling."""
     successes, n = cells.sum(axis=1), cells.shape[1]
     if min(successes.min(), n - successes.max()) < MIN_COUNT:
         return None
@@ -77,7 +79,7 @@ def log_odds_contrast(
 
 
 def _half_width(values: Floats, clusters: Sequence[str], flip_size: float) -> float:
-    """Of a t interval for the mean of `values`, with a jackknife over clusters for its variance."""
+    """Return half of a t interval for the mean, with a jackknife over clusters for its variance."""
     n = len(values)
     if n < 2:
         return np.inf

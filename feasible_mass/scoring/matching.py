@@ -26,8 +26,8 @@ class Difference(NamedTuple):
 
 
 def mismatch(calls: list[Call], example: Example) -> ErrorKind | None:
-    """None if some pairing of the calls with the reference's matches throughout. Otherwise the
-    worst fault of the best pairing."""
+    """Return the worst fault of the best pairing with the reference's calls, or None if all
+    match."""
     if len(calls) != len(example.answers or example.calls):
         return "call_count"
     kinds = (difference.kind for difference in differences(calls, example).values())
@@ -35,12 +35,12 @@ def mismatch(calls: list[Call], example: Example) -> ErrorKind | None:
 
 
 def differences(calls: list[Call], example: Example) -> dict[int, Difference]:
-    """In the best pairing, by the call's index. A call too many has no entry."""
+    """Return each call's difference in the best pairing, by its index. A call too many has none."""
     return {call: difference for call, _, difference in pairing(calls, example)}
 
 
 def pairing(calls: list[Call], example: Example) -> list[tuple[int, int, Difference]]:
-    """Returns the best pairs, each as a call's index, a reference call's, and their difference."""
+    """Return the best pairs, each as a call's index, a reference call's, and their difference."""
     if not (calls and (example.answers or example.calls)):
         return []
     if example.answers:
@@ -80,7 +80,7 @@ def _difference(keys: set[str], given: Json, expected: Json) -> Difference:
 
 
 def _differing_keys(a: Json, b: Json, schema: Any, root: Schema, place: ArgumentPath) -> set[str]:
-    """A key that is left out equals its default."""
+    """Return the keys whose values differ. One that is left out equals its default."""
     properties, keys = properties_of(schema, root, a | b), set()
     for key in a | b:
         child = properties.get(key)
@@ -95,7 +95,7 @@ def is_equal(a: Any, b: Any) -> bool:
 
 
 def _equal(a: Any, b: Any, schema: Any, root: Schema, place: ArgumentPath) -> bool:
-    """1 equals 1.0 but not true."""
+    """Say whether two values are equal. 1 equals 1.0 but not true."""
     if isinstance(a, dict) and isinstance(b, dict):
         return not _differing_keys(a, b, schema, root, place)
     if isinstance(a, list) and isinstance(b, list):

@@ -1,10 +1,10 @@
 """One line of a predictions file, in our forms or as an API's raw response, to an `Output`."""
 
-from dataclasses import fields, replace
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Any
 
 from jsonschema import Draft202012Validator
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
@@ -24,32 +24,17 @@ from feasible_mass.formats.syntaxes import SYNTAXES
 
 FROM_RESPONSE = "from_response"
 NO_PREDICTION = "no prediction"
-_LogP = Annotated[float, Field(le=0, strict=True)]
 
 
-class _Line(BaseModel):
-    """The keys of a line that must be right where they are given."""
+class _Labels(BaseModel):
+    """The keys of a line that are no fields of `Output`."""
 
     id: str | int
     data: str | None = None
-    model: str = "predictions"
-    decoding: str = FREE
-    output: str = ""
     calls: list[Any] = []
-    finish_reason: str = "stop"
-    prompt_ids: list[int] | None = None
-    token_ids: list[int] | None = None
-    log_z: list[_LogP] | None = None
-    overrides: list[int] | None = None
-    reference_ids: list[int] | None = None
-    reference_log_z: list[_LogP] | None = None
-    tokens: list[str] | None = None
-    log_p: list[_LogP] | None = None
-    top_tokens: list[str] | None = None
-    top_log_p: list[_LogP] | None = None
-    top_allowed: list[int] | None = None
 
 
+_OUTPUT = TypeAdapter(Output)
 _OURS = {
     "earlier_outputs": Draft202012Validator({"type": "array", "items": {"type": "string"}}),
     "spent": Draft202012Validator(
@@ -69,13 +54,13 @@ def holds_a_response(record: Json) -> bool:
 
 
 def names_an_example(record: Json) -> bool:
-    """A bare response's id is the API's own."""
+    """Say whether the line carries an example's id. A bare response's `id` is the API's own."""
     keys = ("custom_id",) if is_response(record) else ID_KEYS
     return any(record.get(key) is not None for key in keys)
 
 
 def from_response(record: Json) -> Json:
-    """As a line of our own. A request that failed has no prediction."""
+    """Return a response as a line of our own. A request that failed has no prediction."""
     is_bare = is_response(record)  # its `model` may name another snapshot in every line
     keys = ("data", "decoding") if is_bare else ("data", "decoding", "model")
     ids = (record[key] for key in ID_KEYS if record.get(key) is not None)
@@ -93,27 +78,30 @@ def read_output(record: Json, syntax: Syntax) -> Output:
     if not record.keys() & {"calls", "output"}:
         raise InputError(f"the prediction has neither `calls` nor `output`. {_SHAPE}")
     record = _without_foreign_keys({k: value for k, value in record.items() if value is not None})
-    has_text = "output" in record
+    # A run stored without that key judged an empty prediction right only if it made no calls.
+    stored_as_right = record.get("correct") is True and "token_ids" not in record
+    is_marked = record.get("text_unknown") is True or (stored_as_right and not record.get("output"))
+    own = SYNTAXES.get(str(record.get("syntax")))
+    settled = {
+        "text_unknown": is_marked or "output" not in record,
+        "finish_reason": "length" if record.get("finish_reason") == "length" else "stop",
+        "syntax": own and own.name,
+    }
     try:
-        record |= dict(_Line.model_validate(record))
+        _Labels.model_validate(record)
+        defaults = {"model": "predictions", "decoding": FREE, "output": ""}
+        output = _OUTPUT.validate_python(defaults | record | settled)
     except ValidationError as error:
         raise InputError(f"{first_problem(error)}. {_SHAPE}") from None
-    known = {item.name: record[item.name] for item in fields(Output) if item.name in record}
-    # A run stored without that key judged an empty prediction right only if it made no calls.
-    stored_as_right = record.get("correct") is True and record["token_ids"] is None
-    is_marked = record.get("text_unknown") is True or (stored_as_right and not record.get("output"))
-    known["text_unknown"] = is_marked or not has_text
-    if own := SYNTAXES.get(str(known.pop("syntax", None))):
-        syntax, known["syntax"] = own, own.name
-    output = Output(**known)
+    syntax = own or syntax
     if record.get("calls"):
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])
         output = replace(output, output=written, tokens=None, top_tokens=None)
-    return output if output.finish_reason == "length" else replace(output, finish_reason="stop")
+    return output
 
 
 def _without_foreign_keys(record: Json) -> Json:
-    """Another program may well write `tokens` or `log_p`. Ours hold so many for each token."""
+    """Drop keys such as `tokens` where another program wrote them: ours have a length that fits."""
     steps = len(record["token_ids"]) if isinstance(record.get("token_ids"), list) else 0
     keys = ("tokens", "log_p", "top_tokens", "top_log_p", "top_allowed")
     sizes = {key: len(record[key]) for key in keys if isinstance(record.get(key), list)}
@@ -129,7 +117,7 @@ def _without_foreign_keys(record: Json) -> Json:
 
 
 def _written(call: object, syntax: Syntax) -> str:
-    """A malformed call is the model's mistake, and is kept as an output that will not parse."""
+    """Return a call as text. A malformed one is the model's mistake, and will not parse."""
     try:
         return syntax.write([read_call(call)])
     except InputError:

@@ -54,7 +54,7 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
 
 
 def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> DecodingSettings:
-    """A log holds both the references and responses, so it is easily passed as both."""
+    """Detect a log that was passed as both the references and the predictions."""
     if Path(name).expanduser().resolve() == Path(scored.data.source).expanduser().resolve():
         return DecodingSettings(self_scored="same_file")
     pairs = [(s.output.output, s.example) for s in scored.samples if s.example.has_reference]
@@ -63,7 +63,7 @@ def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> DecodingSetti
 
 
 def _lines(name: str, sets: list[EvaluationSet]) -> list[tuple[str, Json]]:
-    """An API gives its responses ids of its own. Where no id is an example's, the order counts."""
+    """Return each line with its place. Where no id is an example's, they pair up in order."""
     lines, anonymous = [], True
     for path in find_files(name, None).values():
         for source, record in records_of(path):

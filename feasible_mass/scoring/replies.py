@@ -15,7 +15,7 @@ _FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
 
 
 def reply_problem(text: str, example: Example) -> str | None:
-    """A reply may look like a result where the reference does too."""
+    """Return why the text is no reply, or None. It may look like a result if the reference does."""
     if not text.strip():
         return "the reply is empty"
     if _imitates_a_result(text, example) and not _imitates_a_result(example.text, example):

@@ -19,7 +19,7 @@ class Routing:
 
 
 def routing(taxed: list[Sample]) -> Routing:
-    """Outputs that were cut are left out: they are known to be wrong without any score."""
+    """Return the AUROCs. Cut outputs are left out: they are known to be wrong without any score."""
     samples = [s for s in taxed if s.example.has_reference and s.output.finish_reason == "stop"]
     wrong = np.array([not sample.judgement.accurate for sample in samples], dtype=bool)
     counts, clusters = (len(wrong), int(wrong.sum())), [s.example.cluster for s in samples]
@@ -35,7 +35,8 @@ def routing(taxed: list[Sample]) -> Routing:
 
 
 def auroc_terms(scores: Floats, wrong: NDArray[np.bool_]) -> Floats:
-    """One for each output. Their mean is the AUROC, and their spread gives DeLong's variance."""
+    """Return a term for each output. Their mean is the AUROC, and their spread DeLong's
+    variance."""
     terms = np.empty(len(scores))
     wins = _share_below(scores[wrong], scores[~wrong])
     losses = 1 - _share_below(scores[~wrong], scores[wrong])
@@ -45,6 +46,6 @@ def auroc_terms(scores: Floats, wrong: NDArray[np.bool_]) -> Floats:
 
 
 def _share_below(scores: Floats, others: Floats) -> Floats:
-    """For each score, the share of the others that are lower. A tie counts half."""
+    """Return for each score the share of the others that are lower. A tie counts half."""
     others = np.sort(others)
     return (others.searchsorted(scores) + others.searchsorted(scores, "right")) / 2 / len(others)

@@ -34,7 +34,7 @@ def accuracy_gain(cell: list[Sample], other: list[Sample]) -> Mean | None:
 
 
 def tax_change(cell: list[Sample], other: list[Sample], replies_allowed: bool) -> Mean | None:
-    """Over the examples that are taxed in both."""
+    """Return the mean change in tax, over the examples that are taxed in both cells."""
     after, before = (
         {s.example.id: s.output.tax for s in taxed_samples(c, replies_allowed)}
         for c in (cell, other)

@@ -124,7 +124,7 @@ def _pairs(models: Sequence[ModelRecord], names: list[str]) -> list[tuple[str, s
 
 
 def _relation(models: Sequence[ModelRecord], baseline: str, model: str) -> Relation:
-    """`score` does not know its models, and goes by their names."""
+    """Return what the model is to its baseline. `score` does not know, and goes by their names."""
     known = {each.name: each for each in models}
     if not {baseline, model} <= known.keys():
         return "tuned" if baseline == "base" or model in ("lora", "tuned") else "other"

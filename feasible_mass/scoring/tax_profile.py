@@ -32,14 +32,16 @@ class Override(NamedTuple):
 
 
 def token_starts(output: Output) -> list[int] | None:
-    """Where each token begins in the text, and the last one ends. None if they are not stored."""
+    """Return where each token begins in the text, and the last one ends. None if they are not
+    stored."""
     if not output.tokens or not "".join(output.tokens).startswith(output.output):
         return None
     return list(accumulate(map(len, output.tokens), initial=0))
 
 
 def placed_overrides(output: Output) -> dict[int, Override] | None:
-    """By step. None where a grammar may have acted, but the trace does not say how."""
+    """Return the overrides by step, or None where a grammar may have acted but no trace says
+    how."""
     if output.overrides is None:
         return {} if output.decoding == FREE else None
     starts, tokens, top = token_starts(output), output.tokens, output.top_tokens
@@ -62,13 +64,13 @@ def mean_z_by_step(outputs: list[Output]) -> list[float]:
 
 
 def spread(outputs: list[Output]) -> list[float]:
-    """The share of the outputs in each class."""
+    """Return the share of the outputs in each class."""
     classes = np.digitize([output.tax or 0.0 for output in outputs], TAX_BOUNDS)
     return (np.bincount(classes, minlength=len(TAX_BOUNDS) + 1) / len(outputs)).tolist()
 
 
 def token_taxes(output: Output, syntax: Syntax) -> list[TokenTax] | None:
-    """A token that spans several parts counts for the most telling one."""
+    """Return each token's tax and part. One that spans several counts for the most telling."""
     starts, text = token_starts(output), output.output
     if not (starts and output.log_z and len(output.log_z) == len(starts) - 1):
         return None
@@ -92,7 +94,7 @@ def token_taxes(output: Output, syntax: Syntax) -> list[TokenTax] | None:
 
 
 def tax_by_part(taxes: list[list[TokenTax]]) -> list[float]:
-    """In nats an output, in the order of `PARTS`."""
+    """Return the mean tax of an output in each of `PARTS`, in nats."""
     sums = dict.fromkeys(PARTS, 0.0)
     for token in _all(taxes):
         sums[token.part] += token.tax
@@ -100,7 +102,7 @@ def tax_by_part(taxes: list[list[TokenTax]]) -> list[float]:
 
 
 def tax_by_field(taxes: list[list[TokenTax]]) -> dict[tuple[str, str], tuple[int, float]]:
-    """For each: the outputs that write it, and its tax in all."""
+    """Return for each field how many outputs write it, and its tax in all."""
     counts = Counter(field for each in taxes for field in {token.field for token in each} if field)
     sums = dict.fromkeys(counts, 0.0)
     for token in _all(taxes):

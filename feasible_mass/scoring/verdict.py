@@ -24,8 +24,9 @@ def calls_sentence(cell: Cell) -> str:
 
 
 def verdict(cells: list[Cell], pair: Scores, data: DataSummary, relation: Relation) -> list[str]:
-    """`cells` are the baseline's, free and constrained, then the other model's, and `pair` holds
-    their contrasts. The advice follows the turns where a call is due."""
+    """Return the verdict's sentences. `cells` are the baseline's, free and constrained, then the
+    other model's, and `pair` holds their contrasts. The advice follows the turns where a call is
+    due."""
     deciding, rules = {gain.gain: gain for gain in pair.call_gains or pair.gains}, data.rules
     in_points = {each.metric: each for each in pair.interaction if each.scale == "difference"}
     base, model = cells[0].model, cells[2].model
@@ -57,7 +58,7 @@ def verdict(cells: list[Cell], pair: Scores, data: DataSummary, relation: Relati
 
 
 def _ranking(first: str, second: str, better: Gain) -> list[str]:
-    """For two models of which neither is the other one tuned. Each has its better decoding."""
+    """Return a finding and advice for two unrelated models, each under its better decoding."""
     one, other = f"{second} {better.decoding}", f"{first} {better.against}"
     finding = f"At their best, {one} {_compared(better)} {other}, {_in_points(better)}."
     if better.low <= 0 <= better.high:
@@ -66,7 +67,7 @@ def _ranking(first: str, second: str, better: Gain) -> list[str]:
 
 
 def _false_call_caveat(advice: str, cells: list[Cell], on_calls: Gain, overall: Gain) -> str:
-    """Right calls must not hide what the model that leads in them does where none is due."""
+    """Return the advice, with a warning if the leader in calls does worse where none is due."""
     if on_calls.low <= 0 <= on_calls.high:
         return advice
     sign = 1 if on_calls.low > 0 else -1

@@ -24,7 +24,8 @@ class AdapterRun:
 
 
 def find_adapter_run(adapter: Path, named: Path | None) -> AdapterRun | None:
-    """Unless one is named, the newest run under runs/ or beside the adapter, on held-out data."""
+    """Return the named run, or else the newest on held-out data under runs/ or beside the
+    adapter."""
     if named:
         if found := _adapter_run(
             run_folder_of(named), adapter, file_sha256(adapter / WEIGHTS_FILE)
@@ -60,12 +61,12 @@ def _adapter_run(folder: Path, adapter: Path, weights: str) -> AdapterRun | None
 
 
 def _file(name: str) -> Path | None:
-    """None for a data set, whose name means one split in training and another in `compare`."""
+    """Return the file's path, or None for a data set, whose name may mean another split."""
     return path if (path := Path(name).expanduser().resolve()).is_file() else None
 
 
 def _one_of_each(models: list[ModelRecord]) -> list[ModelRecord]:
-    """Of each precision. The last checkpoint, for one, is the adapter again."""
+    """Return one model of each precision. The last checkpoint, for one, is the adapter again."""
     first: dict[int | None, ModelRecord] = {}
     for model in models:
         first.setdefault(model.quantization.bits if model.quantization else None, model)

@@ -48,7 +48,7 @@ class ToolCaller:
         parallel_tool_calls: bool | None = None,
         max_new_tokens: int = 256,
     ) -> Reply:
-        """The assistant's next turn. The two call settings default to the adapter's."""
+        """Return the assistant's next turn. The two call settings default to the adapter's."""
         if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
             raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
         rules = RequestedRules(

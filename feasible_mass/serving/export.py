@@ -162,7 +162,7 @@ def _check(
     rules: CallRules,
     expected: list[float],
 ) -> dict[str, list[float]]:
-    """The tokenizer is loaded as a server loads it, with no repair of its template."""
+    """Return both models' taxes, which must agree. The tokenizer loads as a server loads it."""
     served = replace(call_format, tokenizer=AutoTokenizer.from_pretrained(staged))
     if any(served.prompt_ids(example) != call_format.prompt_ids(example) for example in probes):
         raise InputError("the export's prompts differ from the adapter's, so nothing is written.")

@@ -39,7 +39,7 @@ class Repository:
         return cls(name, config.hub_private_repo, config.hub_revision)
 
     def opened(self) -> Self:
-        """Creates it, which also shows that the token may write there."""
+        """Create the repository, which also shows that the token may write there, and return it."""
         hub, private = HfApi(), self.private is not False
         with _talking(f"{self.id} cannot be created", "Check `hub_model_id` and the connection."):
             name = hub.create_repo(self.id, private=private, exist_ok=True).repo_id
@@ -88,7 +88,7 @@ def push_adapter(
     run: AdapterRun | None = None,
     credit: Sequence[str] = (),
 ) -> None:
-    """In one commit, so that a failure leaves the repository as it was."""
+    """Upload in one commit, so that a failure leaves the repository as it was."""
     card = model_card(folder, repository.id, repository.revision, run, credit)
     files = [CommitOperationAdd(path.name, path) for path in shippable_files(folder)]
     command = ["feasible-mass", "push", str(folder), "--hub_model_id", repository.id]

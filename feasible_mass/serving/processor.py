@@ -93,7 +93,7 @@ class FeasibleMassProcessor(LogitsProcessor):
         return scores.masked_fill(~allowed, -torch.inf)
 
     def replies(self, sequences: Tensor) -> list[Reply]:
-        """For each row that the latest `generate` returned, its prompt included."""
+        """Return a reply for each row that the latest `generate` returned, its prompt included."""
         return [self._reply(row) for row in getattr(sequences, "sequences", sequences).tolist()]
 
     def _reply(self, row: list[int]) -> Reply:

@@ -22,7 +22,8 @@ def check_can_serve(adapter: PeftSettings) -> None:
 def serve_command(
     syntax: Syntax, base: str, revision: str | None, adapter: PeftSettings | None
 ) -> str:
-    """To be run in the export's folder. Without an adapter, that folder is the model."""
+    """Return the command, to run in the export's folder. With no adapter, that folder is the
+    model."""
     lines = [["vllm", "serve", ".", "--served-model-name", SERVED_NAME]]
     if adapter:
         limit = next(limit for limit in _RANK_LIMITS if limit >= _rank(adapter))
@@ -39,7 +40,8 @@ def serve_command(
 
 
 def request(messages: list[Message], tools: list[Tool], tag: Json, stop_ids: list[int]) -> Json:
-    """`auto` hands the output to the parser. What may be written is for the grammar to decide."""
+    """Return a request. `auto` hands the output to the parser, and the grammar decides what it
+    is."""
     return {
         "model": SERVED_NAME,
         "messages": messages,

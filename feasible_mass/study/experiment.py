@@ -73,7 +73,7 @@ class TeacherForcer:
 
     @torch.inference_mode()
     def along(self, task: Task, token_ids: Sequence[int]) -> tuple[Tensor, Tensor] | None:
-        """Logits in float64, and what is allowed. None if the grammar rejects a token."""
+        """Return logits in float64, and what is allowed. None if the grammar rejects a token."""
         width = self.model.config.get_text_config().vocab_size
         bitmask = self.grammars.bitmask_along(task.job.grammar or {}, list(token_ids))
         if bitmask is None:

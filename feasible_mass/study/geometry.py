@@ -42,7 +42,8 @@ class Steps:
     allowed: Tensor
 
     def move(self, at: int, token: int) -> Move:
-        """In three classes: the reference's token, the other allowed ones, the forbidden ones."""
+        """Return a step's mass on the reference's token, the other allowed ones and the
+        forbidden."""
 
         def classes(p: Tensor) -> Tensor:
             kept = p[self.allowed[at]].sum()

@@ -74,7 +74,7 @@ def _row(scores: Scores, name: str) -> Checkpoint:
 
 
 def _labels(names: list[str]) -> list[str]:
-    """A checkpoint's step. Other models go by their place on the command line."""
+    """Return each checkpoint's step. Other models go by their place on the command line."""
     steps = [re.search(r"checkpoint-(\d+)/?$", name) for name in names[1:]]
     return ["0", *(step[1] if step else f"#{n}" for n, step in enumerate(steps, 2))]
 
@@ -92,7 +92,7 @@ def _table(grammar: str, rows: list[Checkpoint]) -> Table:
 
 
 def _cells_plot(grammar: str, rows: list[Checkpoint], labels: list[str]) -> str:
-    """Checkpoint 0 is the base, and so holds its two cells."""
+    """Plot both cells by checkpoint, of which 0 is the base."""
     series = [
         accuracy_series(decoding, style, (getattr(row, decoding) for row in rows))
         for style, decoding in enumerate((FREE, CONSTRAINED))

@@ -24,11 +24,11 @@ class Dosed:
     dose: float
 
     def grammar(self) -> Grammar:
-        """Of exactly one call."""
+        """Return the grammar of exactly one call."""
         return one_of(*map(self._call, self.example.schemas))
 
     def announcement(self) -> str:
-        """Each tool's call as the grammar wants it, less its values."""
+        """Return each tool's call as the grammar wants it, less its values."""
         calls = []
         for name in self.example.schemas:
             keys = self._schema(name).get("properties", {})

@@ -18,7 +18,7 @@ class Move(NamedTuple):
 
 
 def simplex_figure(moves: list[tuple[Move, Move]], names: list[str]) -> str:
-    """Each pair is one step, of the base and of the tuned model."""
+    """Return the figure. Each pair of moves is one step, of the base and of the tuned model."""
     canvas = Canvas("How the mask and tuning move a step's distribution")
     corners = " ".join(f"{x:g},{y:g}" for x, y in _CORNERS.tolist())
     canvas.add("polygon", points=corners, fill="none", stroke=INK)

@@ -65,7 +65,8 @@ def threshold_table(tests: dict[str, ThresholdTest]) -> Table:
 
 
 def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> Estimate | None:
-    """How much lower the change point's squared error is, on examples that neither fit has seen."""
+    """Return how much lower the change point's squared error is, on examples that neither fit has
+    seen."""
     folds = np.unique(clusters, return_inverse=True)[1] % _FOLDS
     if not folds.any():
         return None
@@ -79,7 +80,7 @@ def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> 
 
 
 def _two_lines(doses: Floats, means: Floats) -> tuple[Floats, float]:
-    """The best fit that may jump and turn at one place, and that place.
+    """Return the best fit that may jump and turn at one place, and that place.
 
     The jump takes as long as from one dose to the next, so a dose may lie on its way.
     """
@@ -119,7 +120,7 @@ def _sharpening(
 
 
 def _relative_width(doses: Floats, means: Floats) -> float:
-    """From a quarter of the fall to three quarters, over the dose at half of it.
+    """Return from a quarter of the fall to three quarters, over the dose at half of it.
 
     Independent risks also make long outputs fail sooner, but they leave this ratio as it is.
     """
@@ -128,7 +129,7 @@ def _relative_width(doses: Floats, means: Floats) -> float:
 
 
 def _quarters(doses: Floats, means: Floats) -> Floats:
-    """The doses at which one, two and three quarters of the fall are reached."""
+    """Return the doses at which one, two and three quarters of the fall are reached."""
     falling = isotonic_regression(means, increasing=False).x
     if (fall := falling[0] - falling[-1]) < _ROUNDING:
         return np.full(3, np.nan)

@@ -27,7 +27,7 @@ class Toy:
     feedback: float = 0.0  # how far the recent forbidden mass draws the model to forbidden tokens
 
     def log_z(self, fraction: float, runs: int, rng: np.random.Generator) -> Floats:
-        """`(runs, steps)`."""
+        """Return log Z for `(runs, steps)`."""
         zipf = -np.log(np.arange(1, VOCABULARY + 1, dtype=np.float32))
         pulls = self.coupling * rng.standard_normal((VOCABULARY, VOCABULARY), np.float32)
         previous, recent, steps = rng.integers(VOCABULARY, size=runs), np.zeros(runs), []
@@ -60,7 +60,7 @@ TOYS = {"independent": Toy(), "coupled": Toy(coupling=0.3), "feedback": Toy(0.3,
 
 
 def mean_field(feedback: float, fractions: Floats, start: float) -> Floats:
-    """Where x -> sigmoid(logit(f) + g (x - 0.3)) settles, for the forbidden mass x.
+    """Return where x -> sigmoid(logit(f) + g (x - 0.3)) settles, for the forbidden mass x.
 
     Above g = 4 the map folds: where it settles then depends on where it starts.
     """
@@ -71,7 +71,7 @@ def mean_field(feedback: float, fractions: Floats, start: float) -> Floats:
 
 
 def knee(x: Floats, y: Floats) -> float:
-    """Where a convex curve lies furthest under its chord."""
+    """Return where a convex curve lies furthest under its chord."""
     return float(x[np.argmax(np.interp(x, x[[0, -1]], y[[0, -1]]) - y)])
 
 
@@ -105,7 +105,7 @@ def run(repeats: int, seed: int) -> ExperimentResult:
 
 
 def _calibration(toy: Toy, repeats: int, rng: np.random.Generator) -> Calibration:
-    """An output's quality is its mean Z: the share of its free choices that the mask would keep."""
+    """Test the toy `repeats` times. An output's quality is its mean Z."""
     is_long, clusters = np.arange(RUNS) % 2 == 0, list(map(str, range(RUNS)))
     tests, curves = [], []
     for _ in range(repeats):
@@ -119,7 +119,7 @@ def _calibration(toy: Toy, repeats: int, rng: np.random.Generator) -> Calibratio
 
 
 def _knee_of_the_tax(toy: Toy, end: float, rng: np.random.Generator) -> float:
-    """One seed serves all fractions, which keeps the curve smooth."""
+    """Return the knee's fraction. One seed serves all fractions, which keeps the curve smooth."""
     fractions, seed = np.linspace(0, end, _KNEE_POINTS), rng.integers(2**32)
     taxes = [-toy.log_z(f, _KNEE_RUNS, np.random.default_rng(seed)).mean() for f in fractions]
     return knee(fractions, np.array(taxes))

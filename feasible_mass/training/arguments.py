@@ -24,7 +24,8 @@ class Precision(NamedTuple):
 
 
 def precision(config: Config) -> Precision:
-    """TRL turns bfloat16 on by default, even on CPU. Here it is on only where a GPU has it."""
+    """Return the device and dtypes. TRL turns bfloat16 on even on CPU, and here only a GPU gets
+    it."""
     device = hardware.best_device(config.use_cpu)
     if device == "cpu" and (key := "bf16" if config.bf16 else "fp16" if config.fp16 else None):
         raise InputError(f"`{key}` needs a GPU. On CPU, pass --{key} false.")
@@ -39,7 +40,7 @@ def precision(config: Config) -> Precision:
 
 
 def saves_only_to_resume(config: Config) -> bool:
-    """Nobody has asked for the checkpoints, so they go when the run ends."""
+    """Say whether nobody has asked for the checkpoints, so that they go when the run ends."""
     return not (config.save_strategy or config.save_steps or config.save_total_limit)
 
 
@@ -76,7 +77,7 @@ def trainer_arguments(recipe: Recipe, use_cpu: bool, bf16: bool) -> SFTConfig:
 
 
 def _named_checkpoint(name: str | None) -> str | None:
-    """An unfinished run resumes in any case, so `true` names none."""
+    """Return the checkpoint's path. An unfinished run resumes anyway, so `true` names none."""
     if not name or name.lower() in ("true", "false"):
         return None
     if not (Path(name).expanduser() / "trainer_state.json").is_file():

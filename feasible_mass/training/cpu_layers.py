@@ -10,14 +10,14 @@ from feasible_mass.models.hardware import prefers_onednn
 
 
 def _product(rows: Tensor, weight: Tensor) -> Tensor:
-    """rows · weightᵀ"""
+    """Return rows · weightᵀ"""
     if prefers_onednn():
         return torch.nn.functional.linear(rows.to_mkldnn(), weight).to_dense()
     return rows @ weight.T
 
 
 def _product_gradient(gradient: Tensor, weight: Tensor) -> Tensor:
-    """gradient · weight"""
+    """Return gradient · weight"""
     if prefers_onednn():
         size = len(gradient), weight.shape[1]
         backward = torch.ops.aten.mkldnn_linear_backward_input
@@ -76,7 +76,7 @@ class _LoraLinear(lora.Linear):
 
 
 def use_fast_layers(model: torch.nn.Module) -> None:
-    """Quantised layers, dropout and LoRA's variants keep the libraries' own code."""
+    """Swap the layers in. Quantised ones, dropout and LoRA's variants keep the libraries' code."""
     for module in model.modules():
         if type(module) is torch.nn.Linear and not module.weight.requires_grad:
             module.__class__ = _FrozenLinear

@@ -64,7 +64,7 @@ class TrainingData:
     objective: Objective | None = None
 
     def add(self, example: Example, findings: list[Finding]) -> bool:
-        """Says whether it became a row."""
+        """Say whether it became a row."""
         self.examples += 1
         if self.room_to_decode:
             findings = [finding for finding in findings if finding.kind != "no_reference"]
@@ -77,7 +77,7 @@ class TrainingData:
         return bool(row)
 
     def set_objective(self, examples: list[Example], weights: list[float]) -> None:
-        """`examples` are those of the rows."""
+        """Set the split loss's weights and grammars. `examples` are those of the rows."""
         check_schemas_compile(examples)
         rules, grammars = self.requested.resolve(examples), []
         for example in examples:
@@ -128,7 +128,7 @@ class TrainingData:
         return Grammars(self.call_format, self.source.vocab_size)
 
     def _row(self, example: Example, findings: list[Finding]) -> TrainingRow | None:
-        """A row that cannot be trained on whole is left out, never cut."""
+        """Return the example's row, or None if it cannot be trained on whole. It is never cut."""
         if any(finding.kind in _LEFT_OUT for finding in findings):
             return None
         try:
@@ -163,7 +163,7 @@ def _outside_grammar(example: Example) -> Iterator[Finding]:
 
 
 def build_training_data(config: Config) -> TrainingData:
-    """Loads a tokenizer, but no weights."""
+    """Return the rows and the findings. It loads a tokenizer, but no weights."""
     if not (names := config.dataset_name):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
     loader = Loader.of(config, "train")

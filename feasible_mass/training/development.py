@@ -22,7 +22,7 @@ _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100
 def divide(
     examples: list[Example], evaluation: list[Example], config: Config
 ) -> tuple[list[Example], list[Example]]:
-    """The examples to train on, and those of the development split."""
+    """Return the examples to train on, and those of the development split."""
     if config.dev_data and config.dev_size:
         raise InputError("`dev_data` and `dev_size` are both set. Keep one.")
     if config.dev_data:
@@ -44,7 +44,7 @@ def divide(
 
 
 def _check_apart(held: list[Example], others: list[Example], name: str) -> None:
-    """A few prompts recur in any log. Where most do, the same data has been named twice."""
+    """Refuse a split that is mostly the other data. A few prompts recur in any log."""
     prompts = {_prompt(example) for example in others}
     shared = [example.source for example in held if _prompt(example) in prompts]
     if 2 * len(shared) > min(len(held), len(others) or len(held)):
@@ -66,7 +66,8 @@ class Development:
 
     @torch.no_grad()
     def sums(self, model: torch.nn.Module, device: torch.device, rank: int, ranks: int) -> Tensor:
-        """Over one process's share: the loss and its tokens; the tax, its tokens and outputs."""
+        """Return one process's sums: the loss and its tokens; the tax, its tokens and its
+        outputs."""
         sums = torch.zeros(5, device=device)
         for start in range(0, len(self.rows), ranks):
             # Shards of a model wait for each other, so a process with no row left repeats one.

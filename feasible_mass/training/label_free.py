@@ -40,7 +40,7 @@ class LabelFreeTrainer(MassTrainer):
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[Batch], Tensor | None]:
-        """A step's prompts are decoded together, before their tokens are counted."""
+        """Decode a step's prompts together, and return them as labelled batches."""
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
         numbers = [batch[NUMBER].tolist() for batch in batches]
         rows = self._decoded({number for batch in numbers for number in batch if number >= 0})
@@ -71,7 +71,7 @@ class LabelFreeTrainer(MassTrainer):
         return choice_drift(logits, allowed, anchor)
 
     def _anchors(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        """Returns the base model's logits."""
+        """Return the base model's logits."""
         with self._as_the_base():
             return [logits for logits, _ in self._logits(self.model, inputs)]
 

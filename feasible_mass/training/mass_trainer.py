@@ -81,7 +81,7 @@ class MassTrainer(TargetTrainer):
         return sums @ weights
 
     def _terms(self, logits: Tensor, allowed: Tensor, anchor: Tensor) -> Tensor:
-        """Returns one row's choice term, its mass term and its number of steps."""
+        """Return one row's choice term, its mass term and its number of steps."""
         choice, mass = self._choice(logits, allowed, anchor), -log_mass(logits, allowed)
         return torch.stack([choice.sum(), mass.sum(), mass.new_tensor(len(mass))])
 
@@ -89,7 +89,7 @@ class MassTrainer(TargetTrainer):
         return choice_loss(logits, allowed, anchor)
 
     def _anchors(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        """Returns, for each row, what the choice term holds it to: here, its target."""
+        """Return, for each row, what the choice term holds it to: here, its target."""
         return [labels[1:][labels[1:] != IGNORED] for _, labels in unpadded(inputs)]
 
     def _packed_anchors(self, packed: PackedStep, rows: list[Row]) -> dict[int, Tensor]:

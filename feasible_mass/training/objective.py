@@ -17,8 +17,9 @@ class Objective:
     grammars: Grammars
 
     def allowed(self, row: int, target: Tensor, vocab_size: int) -> Tensor:
-        """`(steps, vocab)`, made anew for each use. A target that is outside its grammar has
-        q = 0, so there every token is allowed, and all of its loss is choice."""
+        """Return the allowed tokens. `(steps, vocab)`, made anew for each use. A target that is
+        outside its grammar has q = 0, so there every token is allowed, and all of its loss is
+        choice."""
         grammar = self.row_grammars[row] if len(target) else None
         bitmask = self.grammars.bitmask_along(grammar, target.tolist()) if grammar else None
         if bitmask is None:

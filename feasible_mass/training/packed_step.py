@@ -34,10 +34,11 @@ class PackedStep:
         )
 
     def backward(self, rows: list[Row], loss: RowLoss, weights: Tensor) -> Tensor:
-        """Returns each term's sum over the rows. Adds the gradient of sums · weights to `.grad`.
+        """Return each term's sum over the rows. Adds the gradient of sums · weights to `.grad`.
 
         A pack's activations are freed before the next begins. A prefix gets the gradients of all
-        its packs in one backward pass."""
+        its packs in one backward pass.
+        """
         trained = [each for each in self._model.parameters() if each.requires_grad]
         sums = []
         for group in plan_groups(rows, self._lanes, self._prefixes_alone):
@@ -57,7 +58,7 @@ class PackedStep:
 
     @torch.no_grad()
     def read(self, rows: list[Row], view: Callable[[Row, Tensor], Result]) -> dict[int, Result]:
-        """Returns `view` of each row's target logits, by the row's index. It takes no gradient."""
+        """Return `view` of each row's target logits, by the row's index. It takes no gradient."""
 
         @torch.no_grad()  # the mode is each thread's own
         def run(states: list[Tensor], pack: Pack) -> dict[int, Result]:
@@ -72,7 +73,8 @@ class PackedStep:
         return found
 
     def _map(self, run: Callable[[Pack], Result], group: Group) -> Iterator[Result]:
-        """In the packs' order, so that sums do not depend on which lane ends first."""
+        """Yield results in the packs' order, so that sums do not depend on which lane ends
+        first."""
         longest = max(len(pack.token_ids) for pack in group.packs)
         side_by_side = self._lanes > 1 and len(group.packs) > 1 and longest <= _MOST_LANE_TOKENS
         return self._pool.map(run, group.packs) if side_by_side else map(run, group.packs)
@@ -85,7 +87,7 @@ class PackedStep:
 
 
 def _prefix_states(model: PreTrainedModel, prefix: list[int]) -> list[Tensor]:
-    """The keys and the values of each layer, in turn."""
+    """Return the keys and the values of each layer, in turn."""
     if not prefix:
         return []
     cache = DynamicCache()
@@ -109,7 +111,8 @@ def _accumulate(tensors: list[Tensor], gradients: tuple[Tensor | None, ...]) -> 
 
 
 def _can_run_twice_at_once(model: PreTrainedModel) -> bool:
-    """Dropout would draw in an order that no seed fixes, and quantised layers keep state."""
+    """Say whether lanes are safe. Dropout's order would not be seeded, and quantised layers keep
+    state."""
     rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
     rates += [getattr(module, "attention_dropout", 0) for module in model.modules()]
     return not any(rate for rate in rates if isinstance(rate, int | float)) and not getattr(
@@ -119,7 +122,7 @@ def _can_run_twice_at_once(model: PreTrainedModel) -> bool:
 
 @torch.no_grad()
 def can_pack(model: PreTrainedModel) -> bool:
-    """A config does not show every way in which a model mixes tokens, so try a small group."""
+    """Test packing on a small group. A config does not show every way of mixing tokens."""
     if not has_only_full_attention(model):
         return False
     ids = torch.tensor([[11, 12, 13, 14, 15, 16], [11, 12, 13, 17, 18, 19]])

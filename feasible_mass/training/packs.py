@@ -59,7 +59,7 @@ class Pack:
             self._slots.append([*kept, *range(end, len(self.token_ids))])
 
     def model_inputs(self) -> dict[str, Tensor]:
-        """The logits that they give are those of each row's target, one row after another."""
+        """Return the inputs that give the logits of each row's target, one row after another."""
         read = [
             slots[at - self._start]
             for row, slots in zip(self.rows, self._slots, strict=True)
@@ -87,8 +87,9 @@ class Group:
 
 
 def plan_groups(rows: list[Row], lanes: int, prefixes_alone: bool = True) -> list[Group]:
-    """A group's packs are about equally long, and a multiple of `lanes` where the rows allow.
-    Without `prefixes_alone`, the rows that share a long prefix are one pack with it."""
+    """Return the step's groups. A group's packs are about equally long, and a multiple of `lanes`
+    where the rows allow. Without `prefixes_alone`, the rows that share a long prefix are one pack
+    with it."""
     groups, loose = [], []
     for members, length in _by_prefix(sorted(rows, key=lambda row: row.inputs)):
         if len(members) == 1:
@@ -105,7 +106,8 @@ def _shared(first: Row, second: Row) -> int:
 
 
 def _by_prefix(rows: list[Row]) -> list[tuple[list[Row], int]]:
-    """Runs of rows, each with the length of its prefix, which holds no supervised position."""
+    """Return runs of rows, each with the length of its prefix, which holds no supervised
+    position."""
     runs: list[tuple[list[Row], int]] = []
     for row in rows:
         unsupervised = row.supervised[0]

@@ -56,7 +56,7 @@ class _Progress(TrainerCallback):
 
 
 def show_progress(trainer: Trainer, examples_a_step: int) -> None:
-    """In place of the trainer's own bar, which counts steps."""
+    """Replace the trainer's own bar, which counts steps."""
     trainer.remove_callback(ProgressCallback)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Progress(examples_a_step))

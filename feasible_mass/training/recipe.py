@@ -92,7 +92,7 @@ def _parse(parser: _Parser, flags: list[str], known: set[str]) -> tuple[Json, li
 
 
 def _file_values(parser: _Parser, written: Json, known: set[str]) -> Json:
-    """As flags, the file's values are checked for type. TrlParser's own --config skips that."""
+    """Return the file's values, parsed as flags. TrlParser's own --config checks no types."""
     check_keys(written, known)
     values = {key: None for key in _NULLABLE if key in written}
     for key, value in written.items():
@@ -120,7 +120,7 @@ def _steps(text: str) -> int | str:
 
 
 def _with_one_tool_prompt(config: Config, flagged: Json) -> Config:
-    """`short_prompt: true` is `tool_prompt: short`. Of the two keys, a flag overrides the file."""
+    """Settle `short_prompt` against `tool_prompt`. Of the two keys, a flag overrides the file."""
     if not config.short_prompt or config.tool_prompt in (None, "short"):
         return config
     given = flagged.keys() & {"tool_prompt", "short_prompt"}

@@ -40,7 +40,7 @@ def check_can_train(folder: Path, overwrite: bool) -> None:
 
 
 def checkpoints(folder: Path) -> list[Path]:
-    """The oldest first."""
+    """Return the folder's checkpoints, the oldest first."""
     found = [p for p in folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-[0-9]+", p.name)]
     return sorted(found, key=_step)
 
@@ -61,7 +61,7 @@ class Checkpoints(TrainerCallback):
 
     @contextmanager
     def run(self, arguments: TrainingArguments, overwrite: bool) -> Iterator[Path | None]:
-        """Gives the checkpoint to resume from. The run is finished when the block ends."""
+        """Yield the checkpoint to resume from. The run is finished when the block ends."""
         keeper, named = arguments.should_save, arguments.resume_from_checkpoint
         with locked(self.folder, "lock", "--output_dir") if keeper else nullcontext():
             resuming = unfinished_settings(self.folder) == self.settings
@@ -86,7 +86,7 @@ class Checkpoints(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any
     ) -> None:
-        """Only now is it certain that the config can train, so only now does the folder change."""
+        """Clear stale checkpoints and mark the folder, now that the config is certain to train."""
         state.compute_steps(args, state.max_steps)  # a checkpoint brings back its own intervals
         if args.should_save:
             for checkpoint in checkpoints(self.folder):

@@ -28,7 +28,7 @@ def labelled_row(prompt: Sequence[int], target: Sequence[int]) -> TrainingRow:
 
 
 def target_logits(model: torch.nn.Module, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """For one unpadded row: the logits that predict its target, and that target."""
+    """Return the logits that predict one unpadded row's target, and that target."""
     labels = labels[1:]  # position t predicts token t + 1
     positions = (labels != IGNORED).nonzero()[:, 0]
     logits = model(input_ids=ids[None, :-1], use_cache=False, logits_to_keep=positions).logits
@@ -36,7 +36,7 @@ def target_logits(model: torch.nn.Module, ids: Tensor, labels: Tensor) -> tuple[
 
 
 def unpadded(batch: dict[str, Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each row's ids and labels."""
+    """Return each row's ids and labels."""
     rows = zip(batch["input_ids"], batch["labels"], batch["attention_mask"], strict=True)
     return ((ids[real > 0], labels[real > 0]) for ids, labels, real in rows)
 
@@ -44,7 +44,8 @@ def unpadded(batch: dict[str, Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
 def logits_padded(
     model: torch.nn.Module, head: torch.nn.Module, batch: dict[str, Tensor]
 ) -> list[tuple[Tensor, Tensor]]:
-    """`target_logits` in one pass. `logits_to_keep` could only keep the same places in each row."""
+    """Return `target_logits` for a padded batch. `logits_to_keep` takes one set of places for
+    all."""
     labels = batch["labels"][:, 1:]
     supervised = labels != IGNORED
     with head.register_forward_pre_hook(lambda _, hidden: hidden[0][supervised][None]):

@@ -93,7 +93,7 @@ class Training:
         return each * self._arguments.world_size
 
     def _chosen_from_data(self, recipe: Recipe) -> Json:
-        """Returns a value for each key that the config leaves to the data."""
+        """Return a value for each key that the config leaves to the data."""
         credit = list(dict.fromkeys([*self._config.data_credit, *self._data.credit]))
         chosen: Json = {"data_credit": credit} if credit else {}
         if self._config.tool_prompt == "auto":
@@ -124,7 +124,7 @@ class Training:
             self._arguments.greater_is_better = False
 
     def _settings(self) -> Json:
-        """All that the weights depend on."""
+        """Return all that the weights depend on."""
         rows = sha256()
         for row in self._data.rows:
             rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
@@ -187,7 +187,7 @@ class Training:
         )
 
     def _save(self, trainer: TargetTrainer) -> None:
-        """An earlier adapter stays whole until the new one is."""
+        """Write the adapter. An earlier one stays whole until the new one is."""
         staged = self.folder / "adapter.partial"
         if trainer.is_fsdp_enabled:  # with accelerate's default, the trainer would save nothing
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")

@@ -16,7 +16,7 @@ _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
 
 
 def called_tools(examples: list[Example]) -> list[Tool]:
-    """Returns each tool that a reference calls, in the version that is called most often."""
+    """Return each tool that a reference calls, in the version that is called most often."""
     calls: Counter[tuple[str, str]] = Counter()
     versions = {}
     for example in examples:
@@ -30,7 +30,7 @@ def called_tools(examples: list[Example]) -> list[Tool]:
 
 
 def choose_tool_prompt(requested: str, examples: list[Example], tools: list[Tool]) -> str:
-    """Returns `full`, `short` or `none`. `tools` are those that the examples call."""
+    """Return `full`, `short` or `none`. `tools` are those that the examples call."""
     names = schemas_of(tools).keys()
     partial = [each for each in examples if each.tools and not names <= each.schemas.keys()]
     if requested == "none":

@@ -56,7 +56,7 @@ class TargetTrainer(PackedTrainer):
         return total / num_items_in_batch.clamp(min=1)
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
-        """On the development split."""
+        """Log and return the metrics of the development split."""
         assert self._development
         self.model.eval()
         place = self.args.device, self.args.process_index, self.args.world_size
@@ -68,7 +68,8 @@ class TargetTrainer(PackedTrainer):
         return metrics
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
-        """TRL would write one, over any README.md, with each checkpoint. `push` writes ours."""
+        """Write nothing. TRL would write over any README.md with each checkpoint, and `push` has
+        ours."""
 
     def _get_train_sampler(self, _: Dataset | None = None) -> torch.utils.data.Sampler[int]:
         sampler = super()._get_train_sampler(self._rows)

@@ -26,7 +26,7 @@ LIMIT = 40
 EXAMPLES = generate("test")[:6]
 SLIDING = {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
 ARCHITECTURES = {
-    "llama": (PackedEngine, {"initializer_range": 0.1}),  # repeats itself, so drafts often hold
+    "llama": (PackedEngine, {"initializer_range": 0.1}),  # repeats itself, so guesses often hold
     "qwen3": (PackedEngine, {}),
     "gpt2": (PackedEngine, {}),  # absolute positions
     "gemma3_text": (PlainEngine, SLIDING),

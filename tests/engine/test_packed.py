@@ -46,7 +46,7 @@ def few_tokens(least, most):
 
 @given(st.lists(few_tokens(1, 6), min_size=1, max_size=3), st.integers(2, 12), st.data())
 @torch.inference_mode()
-def test_any_forks_and_rejected_drafts_give_the_logits_of_a_plain_pass(prompts, pass_tokens, data):
+def test_any_forks_and_rejected_guesses_give_the_logits_of_a_plain_pass(prompts, pass_tokens, data):
     engine, _ = watched()
     waiting, paths = [Prompt(prompt, 12) for prompt in prompts], []
     with patch.multiple(pass_sizes, PASS_TOKENS=pass_tokens, _WORTH_SPLITTING=2):

@@ -22,7 +22,7 @@ _ROLES = {"user": "user", "system": "assistant"}
 
 
 def convert(folder: Path) -> Iterator[tuple[str, Example | InputError]]:
-    """Each record's place, with its example or the reason why it has none."""
+    """Yield each record's place, with its example or the reason why it has none."""
     paths = sorted(path for pattern in FILES for path in folder.glob(pattern))
     if not paths:
         raise InputError(f"{folder}: no ACEBench files here. Give its folder `data_all/data_en`.")

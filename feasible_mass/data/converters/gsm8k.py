@@ -18,7 +18,7 @@ _REQUEST = "Solve this step by step."
 
 
 def convert(path: Path, layout: str) -> Iterator[tuple[str, Example]]:
-    """An example has the same id in every layout."""
+    """Yield each problem's place and example, which has the same id in every layout."""
     for number, (source, record) in enumerate(read_records(path), 1):
         steps, _, result = record["answer"].rpartition("####")
         reasoning = re.sub(r"<<.*?>>", "", steps).strip()  # a calculator's notes

@@ -17,7 +17,7 @@ DISTRACTOR_COUNTS = (0, 0, 1, 2)
 
 
 def convert(folder: Path) -> Iterator[tuple[str, Example | InputError]]:
-    """Each record's place, with its example or the reason why it has none."""
+    """Yield each record's place, with its example or the reason why it has none."""
     tools = {tool["api_name"]: tool for _, tool in read_records(folder / "tool.jsonl")}
     fields = defaultdict(list)
     for name, tool in tools.items():
@@ -63,7 +63,7 @@ def _call(call: Json, tool: Json, query: str) -> Call:
 
 
 def _typed(value: Any, declared: str | None) -> Any:
-    """The set often quotes its numbers: "63" for an int."""
+    """Return the value in its declared type. The set often quotes numbers: "63" for an int."""
     if isinstance(value, str) and declared in ("int", "float"):
         try:
             return strict_json.loads(value)

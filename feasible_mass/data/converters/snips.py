@@ -32,8 +32,8 @@ def _tool(name: str, about: str, slots: dict[str, str]) -> Tool:
 
 
 def convert(folder: Path, split: str) -> Iterator[tuple[str, Example | InputError]]:
-    """`test` is the `validate_*` files. The training files divide into `train` and `dev` by a
-    hash of the request, so that equal requests stay together."""
+    """Yield one split's examples. `test` is the `validate_*` files. The training files divide into
+    `train` and `dev` by a hash of the request, so that equal requests stay together."""
     tested = list(_examples(folder, "test"))
     if split == "test":
         yield from ((example.source, example) for example, _ in tested)
@@ -55,7 +55,7 @@ def _folded(example: Example) -> str:
 
 
 def _examples(folder: Path, side: str) -> Iterator[tuple[Example, bool]]:
-    """Each with whether it repeats a slot. No test request does."""
+    """Yield each example, with whether it repeats a slot. No test request does."""
     for intent in (tool["function"]["name"] for tool in tools()):
         name = f"train_{intent}_full.json" if side == "train" else f"validate_{intent}.json"
         if not (path := folder / intent / name).is_file():
@@ -74,5 +74,5 @@ def _examples(folder: Path, side: str) -> Iterator[tuple[Example, bool]]:
 
 
 def _cesu8(raw: bytes) -> str:
-    """One file writes an emoji as two encoded surrogates."""
+    """Decode UTF-8, in which one file writes an emoji as two encoded surrogates."""
     return raw.decode("utf-8", "surrogatepass").encode("utf-16", "surrogatepass").decode("utf-16")

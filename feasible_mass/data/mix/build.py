@@ -1,4 +1,4 @@
-"""Builds the training mix and the development files of the general adapters from public examples."""
+"""Builds the general adapters' training mix and development files from public examples."""
 
 import random
 import zlib
@@ -32,13 +32,14 @@ def read_requests(*names: str) -> list[Request]:
 
 
 def divided(requests: list[Request]) -> tuple[list[Request], list[Request]]:
-    """Those to train on, and those held out. A tool's name decides, whatever else is read."""
+    """Return those to train on, and those held out. A tool's name decides, whatever else is
+    read."""
     held = [zlib.crc32(request.name.encode()) % _DEV_ONE_IN == 0 for request in requests]
     return list(compress(requests, map(not_, held))), list(compress(requests, held))
 
 
 def training(public: list[Request], written: list[Request], turns: int) -> Iterator[list[Example]]:
-    """Without end, in rounds."""
+    """Yield groups of examples without end, in rounds over the requests."""
     rng, numbers = random.Random(0), count(1)
     groups, a_round = Groups(public + written * bool(turns), rng), public + written * turns
     while True:

@@ -23,7 +23,7 @@ _STATEMENTS = (
 
 
 def contrasting(request: Request, rng: random.Random) -> tuple[Request, Request | None]:
-    """The request and its twin, if it has one."""
+    """Return the request and its twin, if it has one."""
     if marked := [key for key, words in request.clauses.items() if _has(request, key, words)]:
         rng.shuffle(marked)
         while len(marked) > 1 and rng.random() < 0.3:
@@ -49,7 +49,7 @@ def _without(request: Request, key: str, text: str) -> Request:
 
 
 def _shorter(request: Request, rng: random.Random) -> Request | None:
-    """Cuts a phrase such as "in the year 2010". The first value is what the request is about."""
+    """Cut a phrase such as "in the year 2010". The first value is what the request is about."""
     text, slots, cuts = request.text, request.slots(), []
     for before, slot in pairwise(slots):
         lead, rest = _LEAD.search(text, before.end, slot.start), _REST.match(text, slot.end)
@@ -59,7 +59,7 @@ def _shorter(request: Request, rng: random.Random) -> Request | None:
 
 
 def _longer(request: Request, rng: random.Random) -> Request | None:
-    """Adds a sentence that states an argument which the request left out."""
+    """Add a sentence that states an argument which the request left out."""
     additions: list[tuple[str, object, str]] = []
     for key, schema in request.properties.items():
         if key in request.calls[0]:

@@ -28,7 +28,7 @@ class Groups:
         self.variants = Variants(Values(requests, rng), rng)
 
     def around(self, request: Request, name: str) -> list[Example]:
-        """Fewer than `GROUP_SIZE` where a drawn call breaks its schema."""
+        """Return a group for the request. It is short where a drawn call breaks its schema."""
         if self._rng.random() < 0.15:
             request = self.variants.with_a_list(request) or request
         request, twin = contrasting(request, self._rng)
@@ -83,7 +83,8 @@ class Groups:
         return examples
 
     def _several(self, request: Request) -> Request | None:
-        """A request for several calls of the same tool. One that was written as such reads best."""
+        """Return a request for several calls of the same tool. One that was written as such reads
+        best."""
         own = self.neighbours.by_tool[request.name]
         own = [e for e in own if len(e.calls) > 1 and e.tool == request.tool and e != request]
         if own and self._rng.random() < 0.6:

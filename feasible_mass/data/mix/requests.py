@@ -45,7 +45,7 @@ class Request:
         return self.tool["parameters"].get("properties", {})
 
     def slots(self) -> list[Slot]:
-        """Of the arguments that stand in the text just once, in the text's order."""
+        """Return where the text states each argument that it states just once, in order."""
         if len(self.calls) != 1:
             return []
         places = {key: _places(value, self.text) for key, value in self.calls[0].items()}
@@ -90,14 +90,15 @@ def requests_in(example: Example) -> Iterator[Request]:
 
 
 def _may_lack_an_argument(request: Request) -> bool:
-    """The text has a number that no call uses. Such a reference teaches leaving arguments out."""
+    """Say whether the reference may be incomplete. The text has a number that no call uses. Such a
+    reference teaches leaving arguments out."""
     used = strict_json.dumps(request.calls)
     unused = any(each.replace(",", "") not in used for each in _NUMBER.findall(request.text))
     return unused and len(request.calls[0]) < len(request.properties)
 
 
 def _needed(earlier: list[Message], last: Message, arguments: list[Json]) -> list[Message]:
-    """ACEBench's system message gives the date, which most calls do not use."""
+    """Return the earlier messages, less ACEBench's date where no call uses it."""
     years = re.findall(r"20\d\d", strict_json.dumps(arguments))
     if any(year not in last["content"] for year in years):
         return earlier
@@ -105,7 +106,7 @@ def _needed(earlier: list[Message], last: Message, arguments: list[Json]) -> lis
 
 
 def _tasks(text: str, count: int) -> list[str]:
-    """Seal-Tools strings its tasks together with words such as "Next", after an optional intro."""
+    """Split a request into `count` tasks at words such as "Next", after an optional intro."""
     parts = [part.strip() for part in _NEXT_TASK.split(text) if part.strip()]
     if len(parts) - count not in (0, 1):
         return []
@@ -118,7 +119,7 @@ def _without_the_name(request: Request) -> Request:
 
 
 def _stands_alone(request: Request) -> bool:
-    """The part was cut where its task begins and ends, and states every value."""
+    """Say whether the part was cut where its task begins and ends, and states every value."""
     values = [value for value in request.calls[0].values() if not isinstance(value, bool)]
     return (
         request.name not in request.text

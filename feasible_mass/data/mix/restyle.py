@@ -30,7 +30,7 @@ class Restyled:
 
 
 def restyled(tool: Function, calls: list[Json], rng: random.Random) -> Restyled:
-    """`calls` holds the arguments that the tool must still take."""
+    """Return the tool in another author's style. It must still take the arguments in `calls`."""
     parameters = tool["parameters"]
     properties = parameters.get("properties", {})
     order = rng.sample([*properties], len(properties)) if rng.random() < 0.3 else [*properties]

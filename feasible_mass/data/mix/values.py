@@ -28,7 +28,7 @@ class Values:
                     self._seen[words_of(slot.key)].append(value)
 
     def others(self, request: Request, key: str, count: int) -> list[Any]:
-        """That many values that differ from the request's and from each other, or none."""
+        """Return that many values that differ from the request's and from each other, or none."""
         value, schema = request.calls[0][key], request.properties[key]
         if "enum" in schema:
             pool = schema["enum"]
@@ -51,7 +51,7 @@ class Values:
         return self._rng.sample([*distinct.values()], count) if len(distinct) >= count else []
 
     def written(self, value: Any, like: str) -> str:
-        """`like` is how the request wrote its own value."""
+        """Return the value as text, in the manner of `like`, the request's own value."""
         if not is_number(value):
             return value
         if value in range(2, 11) and like.isdigit() and self._rng.random() < 0.15:

@@ -34,7 +34,7 @@ def listed(parts: list[str], rng: random.Random) -> str:
 
 
 def joined(texts: list[str], rng: random.Random) -> str:
-    """Whole requests, one after the other."""
+    """Join whole requests into one text."""
     whole = texts[0]
     for text in texts[1:]:
         join = rng.choice(_JOINS)
@@ -55,7 +55,7 @@ class Variants:
         return replace(request, text=text, calls=calls[1:])
 
     def with_a_list(self, request: Request) -> Request | None:
-        """The words that ask for several calls ask for one, where the schema takes an array."""
+        """Return a request for several values in one call, with a schema that takes an array."""
         if not (drawn := self._draw(request, self._rng.choice((1, 1, 2, 2, 3, 4)), most_slots=1)):
             return None
         (slot,), calls = drawn
@@ -97,7 +97,7 @@ class Variants:
     def _draw(
         self, request: Request, count: int, most_slots: int
     ) -> tuple[list[Slot], list[dict[str, Any]]] | None:
-        """The slots that vary, and the request's own call followed by `count` others."""
+        """Return the slots that vary, and the request's own call followed by `count` others."""
         others = {slot: self._values.others(request, slot.key, count) for slot in request.slots()}
         if not (usable := [slot for slot in others if others[slot]]):
             return None
@@ -108,7 +108,7 @@ class Variants:
     def _stretch(
         self, request: Request, slots: list[Slot], call: dict[str, Any], start: int, end: int
     ) -> str:
-        """That part of the text, stating the call's values."""
+        """Return that part of the text, stating the call's values."""
         text = ""
         for slot in slots:
             own = request.text[slot.start : slot.end]
@@ -117,7 +117,7 @@ class Variants:
         return text + request.text[start:end]
 
     def _listing(self, request: Request, slots: list[Slot], calls: list[dict[str, Any]]) -> str:
-        """Such as "in Oslo and Quito"."""
+        """Word the calls as a list: "in Oslo and Quito"."""
         text = request.text
         for slot in reversed(slots):
             start = slot.start - (text[slot.start - 1 : slot.start] in ("'", '"', "$"))
@@ -130,7 +130,7 @@ class Variants:
         return text
 
     def _in_clauses(self, request: Request, slots: list[Slot], calls: list[dict[str, Any]]) -> str:
-        """Such as "in Oslo for 3 days, and in Quito for 5 days"."""
+        """Word the calls as clauses: "in Oslo for 3 days, and in Quito for 5 days"."""
         text = request.text
         lead = _LEAD.search(text[: slots[0].start])
         if not lead or re.search(r"[.?!] ", text[lead.start() : slots[-1].end]):
@@ -144,7 +144,7 @@ class Variants:
         return text[:start] + ", ".join(first) + link + final + text[end:]
 
     def _again(self, request: Request, slots: list[Slot], calls: list[dict[str, Any]]) -> str:
-        """Such as "Do the same for Quito"."""
+        """Word the calls as a follow-up: "Do the same for Quito"."""
         is_plain = len(slots) == 1 and not is_number(calls[0][slots[0].key])
         clause = "{value}" if is_plain else self._rng.choice(_CLAUSES)
         parts = [

@@ -49,7 +49,7 @@ def _tools_apart(system: str) -> tuple[str, list[Json]]:
 
 
 def _call(text: str) -> Json:
-    """Its arguments are JSON between single quotes, in which an apostrophe may be escaped."""
+    """Parse a call whose arguments are JSON in single quotes, with apostrophes maybe escaped."""
     text = text.strip().removesuffix("</functioncall>").strip()
     if quoted := _QUOTED_ARGUMENTS.fullmatch(text):
         arguments = re.sub(r"\\(.)", lambda m: "'" if m[1] == "'" else m[0], quoted[2])

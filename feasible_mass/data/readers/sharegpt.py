@@ -47,7 +47,7 @@ def _weight(turn: Json) -> Json:
 
 
 def _results(observation: Any, calls: int) -> list[Any]:
-    """The results of parallel calls stand in one observation, as a list."""
+    """Split an observation into the results of its parallel calls, which it holds as a list."""
     if calls > 1 and isinstance(observation, str):
         with suppress(ValueError):
             if (

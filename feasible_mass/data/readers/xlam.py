@@ -55,7 +55,8 @@ def _type_schema(annotation: str) -> Schema:
 
 
 def _schema(node: ast.expr) -> Schema:
-    """A type that JSON lacks, such as a Callable, allows any value."""
+    """Return a type annotation's schema. One that JSON lacks, such as a Callable, allows
+    anything."""
     match node:
         case ast.Name(name):
             kind = PYTHON_TYPES.get(name.lower(), name.lower())

@@ -34,7 +34,8 @@ def generate_examples(
     seed: int,
     pools: ValuePools | None = None,
 ) -> list[Example]:
-    """With no `max_tools`, every example offers all. `pools` hold values by `tool.argument`."""
+    """Return `per_tool` examples for each tool. With no `max_tools`, every example offers all.
+    `pools` hold values by `tool.argument`."""
     rng, examples = random.Random(seed), []
     for tool in tools:
         name = tool["function"]["name"]
@@ -88,10 +89,10 @@ def _example(
 
 
 def _general_questions(tools: list[Tool]) -> list[str]:
-    """Returns questions of general knowledge that share no word's stem with any tool."""
+    """Return questions of general knowledge that share no word's stem with any tool."""
     notice_once(
-        "A tenth of the drafts are general questions, with a refusal as their reference. If a "
-        "tool of yours answers such questions, as a web search does, remove those drafts."
+        "A tenth of the examples are general questions, with a refusal as their reference. If a "
+        "tool of yours answers such questions, as a web search does, remove those."
     )
     stems = {word[:4] for word in words_of(strict_json.dumps(tools)).split()}
     questions = [each for each in read_yaml("assistant")["unserved"] if _QUESTION.match(each)]
@@ -100,7 +101,7 @@ def _general_questions(tools: list[Tool]) -> list[str]:
 
 
 def _call(function: Function, pools: ValuePools, rng: random.Random) -> Call | None:
-    """Drawn again where it breaks a rule that the simple schema does not hold."""
+    """Draw a valid call. It tries again where one breaks a rule that the simple schema lacks."""
     name, schema = function["name"], function["parameters"]
     if (simple := simplified(schema).schema) is None:
         return None
@@ -123,7 +124,8 @@ def _request(function: Function, call: Call, rng: random.Random) -> str:
 
 
 def _stated(value: Any, rng: random.Random) -> str:
-    """Every string and number stands as it is, so that the model learns to copy and not invent."""
+    """Return the value in words. Strings and numbers stand as they are, so the model learns to
+    copy."""
     if isinstance(value, dict) and value:
         clauses = [_clause(key, child, rng) for key, child in value.items()]
         return _listed(rng.sample(clauses, len(clauses)))

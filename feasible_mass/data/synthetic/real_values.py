@@ -20,7 +20,7 @@ from feasible_mass.schema.validity import validator_of
 def read_values(
     tools: list[Tool], files: list[str], logs: list[str], tools_file: str
 ) -> ValuePools:
-    """Returns the values that fit each argument's schema. Those that do not are reported."""
+    """Return the values that fit each argument's schema. Those that do not are reported."""
     places = {
         (tool["function"]["name"], path): (shape, root)
         for tool in tools
@@ -66,7 +66,7 @@ def _listed(path: Path) -> ValuePools:
 
 
 def _columns(path: Path) -> ValuePools:
-    """Argument names have no separator in them, so the header shows which one the file uses."""
+    """Return a table's values by column. The header shows which separator the file uses."""
     try:
         lines = path.read_text(encoding="utf-8-sig").lstrip().splitlines(keepends=True)
         separator = next((each for each in "\t;," if each in "".join(lines[:1])), None)
@@ -87,7 +87,7 @@ def _columns(path: Path) -> ValuePools:
 
 
 def _leaves(shape: Schema, root: Schema, path: str, depth: int) -> Iterator[tuple[str, Schema]]:
-    """Each argument that holds no further ones. A list's items stand where the list does."""
+    """Yield each argument that holds no further ones. A list's items stand where the list does."""
     shape = resolved(shape, root) if isinstance(shape, dict) else {}
     branches = [each for each in shape.get("anyOf", []) if each.get("enum") != [None]]
     if not depth:
@@ -128,7 +128,7 @@ def _fitting(key: str, given: ValuePools, shape: Schema, root: Schema) -> list[A
 
 
 def _readings(value: Any) -> list[Any]:
-    """A table's cell is text, though it may stand for a number or a truth value."""
+    """Return what a table's cell may stand for: its text, a number or a truth value."""
     try:
         return [value, strict_json.loads(value.lower())] if isinstance(value, str) else [value]
     except ValueError:

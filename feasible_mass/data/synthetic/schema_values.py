@@ -20,7 +20,7 @@ _SHOWN_IN_A_DESCRIPTION = re.compile(r"""(?<!\w)['"`]([^'"`\n]{1,40})['"`](?!\w)
 
 
 def words_of(name: str) -> str:
-    """`getUserID` and `get_user.id` both give "get user id"."""
+    """Split a name into words: `getUserID` and `get_user.id` both give "get user id"."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+", spaced)).lower() or name
 
@@ -32,7 +32,7 @@ class Values:
         self._root, self._rng, self._validator = root, rng, validator_of(root)
 
     def draw(self, shape: Schema, name: str = "", depth: int = 0, path: str = "") -> Any:
-        """Raises RecursionError for a schema that no finite value fits."""
+        """Raise RecursionError for a schema that no finite value fits."""
         shape = resolved(shape, self._root)
         if "anyOf" in shape:
             stated = [each for each in shape["anyOf"] if each.get("enum") != [None]]
@@ -125,7 +125,7 @@ def _shown(shape: Schema) -> list[Any]:
 
 
 def _hinted(texts: list[str], section: str) -> str | None:
-    """The first text that holds a known word decides, by its last such word."""
+    """Return the hint for the last known word in the first text that has one."""
     known = {w: key for key, words in read_yaml("hints")[section].items() for w in words.split()}
     for text in texts:
         for word in reversed(text.split()):

@@ -36,7 +36,7 @@ class ToolSpec:
         return {"type": "function", "function": function}
 
     def draw(self, rng: random.Random) -> tuple[Json, str]:
-        """Arguments, and a request that states them."""
+        """Return arguments, and a request that states them."""
         return _draw_object(self.spec, self.values, rng)
 
 
@@ -49,7 +49,7 @@ def read_specs(name: str) -> list[ToolSpec]:
 
 
 def _fields(spec: Json) -> list[tuple[str, str, str, str]]:
-    """(name, kind, description, clause); the clause is empty for a required argument."""
+    """Return (name, kind, description, clause) for each argument. A required one has no clause."""
     parts = {name: [*entry.split("; "), ""] for name, entry in spec["with"].items()}
     return [(name, part[0], part[1], part[2]) for name, part in parts.items()]
 
