@@ -2,7 +2,7 @@
 # python eval/compare.py base lora --config configs/gsm8k.yaml --limit 100
 #
 # Trains on GSM8K's training problems in all three layouts, and evaluates on its test problems.
-# docs/answers.md says how to fill public/.
+# docs/reference/data.md says how to fill public/.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/gsm8k

@@ -1,7 +1,8 @@
 # accelerate launch train/lora.py --config configs/public.yaml
 # python eval/compare.py base lora --config configs/public.yaml --parallel_tool_calls false
 #
-# Trains on Seal-Tools and ACEBench, and evaluates on BFCL. docs/data.md says how to fill public/.
+# Trains on Seal-Tools and ACEBench, and evaluates on BFCL.
+# docs/reference/data.md says how to fill public/.
 # Never score this adapter on Seal-Tools or ACEBench: it is trained on their test splits.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct

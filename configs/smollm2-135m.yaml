@@ -1,8 +1,8 @@
-# python scripts/build_mix.py public/seal-tools.jsonl public/acebench.jsonl
+# feasible-mass mix public/seal-tools.jsonl public/acebench.jsonl
 # accelerate launch train/lora.py --config configs/smollm2-135m.yaml
 # python eval/compare.py lora --config configs/smollm2-135m.yaml
 #
-# One call, several or none, in 90 minutes on two CPU cores. docs/recipe.md has its figures.
+# One call, several or none, in 90 minutes on two CPU cores. docs/results.md has its figures.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/smollm2-135m

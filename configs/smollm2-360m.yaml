@@ -1,8 +1,8 @@
-# python scripts/build_mix.py public/seal-tools.jsonl public/acebench.jsonl
+# feasible-mass mix public/seal-tools.jsonl public/acebench.jsonl
 # accelerate launch train/lora.py --config configs/smollm2-360m.yaml
 # python eval/compare.py lora --config configs/smollm2-360m.yaml
 #
-# The recipe of docs/recipe.md for the larger model, with fewer steps. That page has its time and results.
+# The 135M recipe for the larger model, with fewer steps. docs/results.md has its time and figures.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-360M-Instruct
 output_dir: runs/smollm2-360m

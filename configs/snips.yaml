@@ -1,7 +1,7 @@
 # accelerate launch train/lora.py --config configs/snips.yaml
 # python eval/compare.py lora --config configs/snips.yaml
 #
-# A specialist on SNIPS's seven tools, in under an hour on two CPU cores. docs/specialists.md says
+# A specialist on SNIPS's seven tools, in under an hour on two CPU cores. docs/results.md says
 # how to fill public/, and has the figures.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,4 +1,4 @@
-"""Trains on each term of the loss alone, and prints the tables of docs/loss.md. To resume, repeat.
+"""Trains on each term of the loss alone, and prints its tables. To resume, repeat the command.
 
 Other flags go to `train` and `compare`.
 """

@@ -1,4 +1,4 @@
-"""Measures speed on CPU, and prints the ratios of docs/speed.md. Run nothing beside it."""
+"""Measures speed on CPU, and prints the ratios of docs/results.md. Run nothing beside it."""
 
 import argparse
 import io

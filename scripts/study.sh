@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rebuilds the experiments of docs/study.md under runs/: all of them, or those that are named.
+# Rebuilds the experiments of docs/results.md under runs/: all of them, or those that are named.
 # A finished one is left as it is, and interrupted decoding resumes.
 set -eo pipefail
 

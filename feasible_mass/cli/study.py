@@ -1,4 +1,4 @@
-"""Run one experiment of docs/study.md, and draw its plots. Config keys may follow as flags."""
+"""Run one experiment of docs/results.md, and draw its plots. Config keys may follow as flags."""
 
 import argparse
 from pathlib import Path

@@ -17,7 +17,7 @@ def reader_for(record: Json) -> Callable[[Json], Json]:
     for reader in _READERS:
         if reader.matches(record):
             return reader.read
-    remedy = "Give `messages` and `tools`, or another of the formats in docs/data.md."
+    remedy = "Give `messages` and `tools`, or another format of docs/reference/data.md."
     if "calling" in record:
         remedy = "For Seal-Tools, run `feasible-mass convert seal-tools` first."
     elif record.keys() & _TOOL_KEYS or record.get("type") == "function":
