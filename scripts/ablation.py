@@ -69,7 +69,7 @@ def run(*argv: object) -> None:
 
 
 def run_seed(out: Path, seed: int, flags: list[str]) -> dict[ArmCell, dict[str, Json]]:
-    """Gives each cell's samples, by id."""
+    """Return each cell's samples, by id."""
     folders = {str(out / f"{arm}-{seed}"): arm for arm in ARMS}
     flags = [*flags, "--dataset_name", f"{out}/train.jsonl", "--eval_data", f"{out}/dev.jsonl"]
     for folder, arm in folders.items():
@@ -109,7 +109,7 @@ class Outcomes:
         )
 
     def _rates(self, cell: ArmCell, key: str) -> Floats:
-        """`(seeds, examples)`."""
+        """Return the outcomes, `(seeds, examples)`."""
         rows = [[sample["valid"] and sample[key] for sample in s] for s in self._samples[cell]]
         return np.array(rows, dtype=float)
 

@@ -45,14 +45,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
-    flags = [
-        "base",
-        "lora",
-        "--config",
-        arguments.config or DECODING_CONFIG,
-        "--data",
-        arguments.data,
-    ]
+    config = arguments.config or DECODING_CONFIG
+    flags = ["base", "lora", "--config", config, "--data", arguments.data]
     flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]
     flags += ["--parallel_tool_calls", "false"]
     run, parts = scratch / "run", arguments.parts
@@ -63,17 +57,17 @@ def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
 
     sizes = arguments.batch_sizes if "generate" in parts else []
     baselines = {size: decoding.generate(run, size) for size in sizes}
-    undrafted = decoding.undrafted(flags, scratch / "undrafted") if "drafts" in parts else None
+    unguessed = decoding.unguessed(flags, scratch / "unguessed") if "drafts" in parts else None
     peer = llama_cpp(arguments, work, run) if "llama.cpp" in parts else None
-    if not (rivals := [*baselines.values(), *filter(None, (undrafted, peer))]):
+    if not (rivals := [*baselines.values(), *filter(None, (unguessed, peer))]):
         return
     ours = decoding.compare(flags, scratch / "again")
     run_in_turns(ours, *rivals)
     print(f"compare, in turns with what follows: {ours.seconds:.1f} s")
     if baselines:
         decoding.report_generate(baselines, ours)
-    if undrafted:
-        decoding.report_drafts(undrafted, ours)
+    if unguessed:
+        decoding.report_speculation(unguessed, ours)
     if peer:
         count = min(arguments.llama_slots, len(work.examples))
         decoding.report_llama_cpp(peer, count, ours.seconds / len(work.examples))

@@ -4,7 +4,6 @@ With TRITON_INTERPRET=1 it rehearses on CPU, at a small size and with no timing.
 """
 
 import io
-import json
 import os
 import time
 from collections.abc import Callable
@@ -33,6 +32,7 @@ from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.kernel import choose_fused
 from feasible_mass.mass.log_z import allowed_tokens
+from feasible_mass.runs.read import read_results
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
 REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
@@ -58,14 +58,14 @@ def random_step(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 
 def exact_step(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor]:
-    """log Z and the masked logits, in float64."""
+    """Return log Z and the masked logits, in float64."""
     logits = logits.double()
     masked = logits.masked_fill(~allowed_tokens(bitmask, logits.shape[-1]), -torch.inf)
     return masked.logsumexp(-1) - logits.logsumexp(-1), masked
 
 
 def check_kernel(dtype: torch.dtype) -> None:
-    """Many times over, because a race between a row's programs would show only now and then."""
+    """Check the kernel many times, since a race between programs would show only rarely."""
     errors, same = [], True
     for _ in range(REPEATS):
         logits, bitmask = random_step(dtype)
@@ -78,7 +78,7 @@ def check_kernel(dtype: torch.dtype) -> None:
 
 
 def microseconds(step: Callable[[], object]) -> float:
-    """Of calls in a row, so that the launch counts where it is the slower part."""
+    """Return a call's time. Calls run back to back, so that a slow launch counts."""
     times = []
     for _ in range(11):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -114,7 +114,7 @@ def command(*argv: object) -> None:
 
 @torch.no_grad()
 def check_outputs(work: Workload, name: str) -> None:
-    """Against one forward pass with no cache, on CPU."""
+    """Check the outputs against one forward pass with no cache, on CPU."""
     source = work.sources[name]
     loader = AutoPeftModelForCausalLM if source.adapter else AutoModelForCausalLM
     model = loader.from_pretrained(source.adapter or source.base, dtype="float32").cpu()
@@ -134,12 +134,8 @@ def check_outputs(work: Workload, name: str) -> None:
 
 
 def check_commands(folder: Path) -> None:
-    flags = [
-        "--config",
-        "configs/synthetic.yaml",
-        "--model_name_or_path",
-        save_tiny("qwen3", folder / "qwen3"),
-    ]
+    model = save_tiny("qwen3", folder / "qwen3")
+    flags = ["--config", "configs/synthetic.yaml", "--model_name_or_path", model]
     flags += ["--output_dir", folder / "adapter", "--dataset_name", "synthetic:test"]
     flags += ["--max_steps", 3, "--max_length", 4096, "--per_device_train_batch_size", 2]
     command("train", *flags, "--gradient_accumulation_steps", 1, "--learning_rate", 0.02)
@@ -147,8 +143,8 @@ def check_commands(folder: Path) -> None:
     for dtype in MODEL_DTYPES:
         more = ["--limit", 4, "--max_new_tokens", 24, "--dtype", dtype, "--out", folder / dtype]
         command("compare", "base", "lora", *flags, *more)
-        cells = json.loads((folder / dtype / "results.json").read_bytes())["cells"]
-        base, tuned = taxes[dtype] = [cell["reference_tax"] for cell in cells[1::2]]
+        cells = read_results(folder / dtype).cells
+        base, tuned = taxes[dtype] = [cell.reference_tax or 0 for cell in cells[1::2]]
         require(tuned < base, f"{dtype}: training lowers the tax, {base:.1f} to {tuned:.1f}")
         if dtype != "float32":
             require(abs(tuned / taxes["float32"][1] - 1) < 0.05, "within 5% of float32's")

@@ -8,17 +8,9 @@ from feasible_mass.cli.shared import add_config, check_above
 from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
 from feasible_mass.config.settings import MATCH_KEYS
 
-_KEYS = (
-    *(
-        "tools",
-        "replace_tools",
-        "tool_choice",
-        "parallel_tool_calls",
-        "max_new_tokens",
-        *MATCH_KEYS,
-    ),
-    *("decode_batch_size", "decode_batch_tokens", "model_name_or_path", "output_dir", "seed"),
-)
+_KEYS = ["tools", "replace_tools", "tool_choice", "parallel_tool_calls", "max_new_tokens"]
+_KEYS += [*MATCH_KEYS, "decode_batch_size", "decode_batch_tokens"]
+_KEYS += ["model_name_or_path", "output_dir", "seed"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,19 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "others are set against the first",
     )
     add_config(parser)
-    add(
-        "--data", nargs="+", action="extend", metavar="FILE", help="default: the config's eval_data"
-    )
-    add(
-        "--limit", type=int, metavar="N", help="a seeded sample of each file, the same in all cells"
-    )
+    add("--data", nargs="+", action="extend", metavar="FILE", help="default: eval_data")
+    add("--limit", type=int, metavar="N", help="a seeded sample of each file, alike in all cells")
     add("--out", type=Path, metavar="DIR", help="default: a folder under runs/")
-    add(
-        "--no_reuse",
-        "--no-reuse",
-        action="store_true",
-        help="decode everything, even what a run in or beside DIR has decoded",
-    )
+    about = "decode everything, even what a run in or beside DIR has decoded"
+    add("--no_reuse", "--no-reuse", action="store_true", help=about)
     add_config_flags(parser, _KEYS)
     decoding_flags.add_arguments(parser)
     gate_flags.add_arguments(parser)
@@ -57,14 +41,13 @@ def run(flags: argparse.Namespace) -> int:
 
     check_above(0, limit=flags.limit)
     recipe = read_recipe(flags.config, flags.config_flags + as_flags(given_keys(flags, _KEYS)))
+    plan = plan_decoding(decoding_flags.given(flags), flags.shots_from, flags.models, recipe.config)
     gate = compare(
         flags.models,
         recipe,
         files=flags.data,
         limit=flags.limit,
-        plan=plan_decoding(
-            decoding_flags.given(flags), flags.shots_from, flags.models, recipe.config
-        ),
+        plan=plan,
         gate_options=gate_flags.gate_options(flags),
         out=flags.out,
         overwrite=flags.overwrite,

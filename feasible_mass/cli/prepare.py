@@ -21,11 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split_by", choices=SPLIT_KINDS, help="default: conversation")
     add("--seed", type=int, default=0, help="of the split (default: %(default)s)")
     add("--eval_data", nargs="+", default=[], metavar="FILE", help="report overlaps with these")
-    add(
-        "--skip_unreadable",
-        action="store_true",
-        help="skip lines that are cut or of no known shape",
-    )
+    add("--skip_unreadable", action="store_true", help="skip lines that are cut or unknown")
 
 
 def run(flags: argparse.Namespace) -> None:

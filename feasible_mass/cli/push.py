@@ -19,13 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_switch(parser, "--hub_private_repo", "false makes a new repository public")
     add("--hub_revision", metavar="BRANCH", help="default: main")
     add("--results", type=Path, metavar="DIR", help="default: the newest run of this adapter")
-    add(
-        "--data_credit",
-        nargs="+",
-        default=[],
-        metavar="TEXT",
-        help=Config.model_fields["data_credit"].description,
-    )
+    about = Config.model_fields["data_credit"].description
+    add("--data_credit", nargs="+", default=[], metavar="TEXT", help=about)
     add("--dry_run", action="store_true", help="print the card and the files, and upload nothing")
 
 
@@ -36,10 +31,8 @@ def run(flags: argparse.Namespace) -> None:
 
     folder, in_file = find_adapter(flags, (*_HUB_KEYS, "data_credit"))
     config = hub_config(folder, in_file, Config(**given_keys(flags, _HUB_KEYS)))
-    scored, credit = (
-        find_adapter_run(folder, flags.results),
-        in_file.data_credit + flags.data_credit,
-    )
+    scored = find_adapter_run(folder, flags.results)
+    credit = in_file.data_credit + flags.data_credit
     if flags.dry_run:
         name = repository_name(config, folder)
         print(model_card(folder, name, config.hub_revision, scored, credit))

@@ -21,11 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", help=f"only its keys {', '.join(_KEYS)} are read")
     add_config_flags(parser, _KEYS)
     add("--syntax", choices=SYNTAXES, default=HERMES.name, help="of the calls in raw outputs")
-    add(
-        "--tool_choice",
-        choices=("required", "auto"),
-        help="default: auto for a file in which a reference makes no call, else required",
-    )
+    about = "default: auto for a file in which a reference makes no call, else required"
+    add("--tool_choice", choices=("required", "auto"), help=about)
     several = "default: true for a file in which a reference makes several calls"
     add_switch(parser, "--parallel_tool_calls", several)
     gate_flags.add_arguments(parser)

@@ -20,9 +20,8 @@ def run(flags: argparse.Namespace) -> None:
     recipe = read_recipe(flags.config, flags.config_flags)
     config, folder = recipe.config, recipe.config.adapter_folder
     check_can_train(folder, flags.overwrite)
-    repository = (
-        Repository.of(config, folder) if config.push_to_hub and processes.rank() == 0 else None
-    )
+    pushes = config.push_to_hub and processes.rank() == 0
+    repository = Repository.of(config, folder) if pushes else None
     training = Training(recipe)
     repository = repository and repository.opened()
     training.run(flags.overwrite)

@@ -118,9 +118,8 @@ class Example:
         """What the reference is: a call, a reply to the user, or a reply to a tool's result."""
         if self.calls or self.answers:
             return "call"
-        return (
-            "after_result" if self.messages and self.messages[-1]["role"] == "tool" else "no_call"
-        )
+        after_result = self.messages and self.messages[-1]["role"] == "tool"
+        return "after_result" if after_result else "no_call"
 
     @property
     def schemas(self) -> dict[str, Schema]:
@@ -192,9 +191,7 @@ class Output:
     top_log_p: Sequence[LogP] | None = None
     top_allowed: Sequence[int] | None = None
     earlier_outputs: Sequence[str] | None = None  # the draft, or the tries that were invalid
-    spent: dict[str, int | float] | None = (
-        None  # by the names in `SPENT`, where a strategy was timed
-    )
+    spent: dict[str, int | float] | None = None  # by the names in `SPENT`, if it was timed
     syntax: str | None = None  # of its calls, where the run's models may differ in it
     text_unknown: bool = False  # a prediction that says "no calls", and gives no text
 

@@ -13,8 +13,7 @@ OMITTED = ""  # among an argument's alternatives: it may be left out
 
 
 def read_ground_truth(questions: Path) -> dict[str, Any]:
-    """Return the answers by id, from `possible_answer/` beside the questions, where there are
-    any."""
+    """Return the answers by id, from `possible_answer/` beside the questions, if it is there."""
     path = questions.parent / "possible_answer" / questions.name
     if not path.exists():
         return {}
@@ -59,8 +58,7 @@ def check_answers(answers: Any) -> None:
 
 
 def _first_choice(value: Any, schema: Schema) -> Any:
-    """Return one reference out of the alternatives: the first of each, less what may be left
-    out."""
+    """Return one reference: each argument's first alternative, less the optional arguments."""
     if isinstance(value, list):
         return [_first_choice(item, schema.get("items", {})) for item in value]
     if not isinstance(value, dict):

@@ -27,14 +27,13 @@ def read_chat(
         yield Finding(
             source, record_id, "skipped", "the assistant's first turn, for lack of a prompt"
         )
-    group = record.get("group")
     common: dict[str, Any] = {
         "tools": tools,
         "source": source,
         "match_rules": _match_rules(record.get("marks")),
+        "group": None if (group := record.get("group")) is None else str(group),
+        "synthetic": record.get("synthetic") is True,
     }
-    common |= {"group": None if group is None else str(group)}
-    common |= {"synthetic": record.get("synthetic") is True}
     form = common["form"] = read_form(record[FORM_KEY]) if FORM_KEY in record else None
     if form and (tools or any("tool_calls" in message for message in messages)):
         raise InputError(f"it has tools or calls, and an `{FORM_KEY}`. Keep one.")

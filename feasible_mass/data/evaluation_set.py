@@ -16,7 +16,7 @@ from feasible_mass.data import synthetic
 from feasible_mass.data.argument_names import check_match_rules
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.checks import GrammarGapCheck, reference_problem
-from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.findings import Finding, notice_findings
 from feasible_mass.data.load import Loader
 
 
@@ -61,8 +61,7 @@ def load_evaluation_sets(
         scored, ids = _sample(eligible, limit, config.seed), [each.id for each in examples]
         gaps = GrammarGapCheck()
         unenforced = [finding for example in scored for finding in gaps.findings(example)]
-        for line in summary(loader.skipped + unenforced):
-            notice(line)
+        notice_findings(loader.skipped + unenforced)
         sets.append(
             EvaluationSet(
                 name, source, rules, scored, eligible, set_aside, ids, loader.skipped, unenforced
@@ -81,8 +80,7 @@ def _check_all_have_forms(examples: list[Example]) -> None:
 
 
 def _names(sources: list[str]) -> list[str]:
-    """Return file stems, numbered where two are alike. Each becomes a file name in the run's
-    folder."""
+    """Return the files' stems, numbered where two are alike. They name the stored examples."""
     stems = [s if s.startswith(synthetic.PREFIX) else Path(s).stem or "data" for s in sources]
     stems = [re.sub(r"[^\w.-]", "-", stem) for stem in stems]
     if len({stem.casefold() for stem in stems}) == len(stems):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from feasible_mass.core.errors import printable
 from feasible_mass.core.files import write_records
+from feasible_mass.core.notices import notice
 
 SHOWN = 5  # of each kind, where a file lists them all
 KINDS = {
@@ -51,6 +52,11 @@ def summary(findings: Iterable[Finding], shown: int | None = SHOWN) -> list[str]
 def _short(reason: str, most: int = 300) -> str:
     """Cut the middle out of a long reason. A validator's message quotes the whole value."""
     return reason if len(reason) <= most else f"{reason[: most // 2]} ... {reason[-most // 2 :]}"
+
+
+def notice_findings(findings: Iterable[Finding]) -> None:
+    for line in summary(findings):
+        notice(line)
 
 
 def write_findings(path: Path, findings: Iterable[Finding]) -> None:

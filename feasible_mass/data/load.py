@@ -8,13 +8,13 @@ from typing import Self
 
 from feasible_mass.config.settings import Config
 from feasible_mass.core.errors import InputError, LimitError, located
-from feasible_mass.core.notices import notice, notice_once
+from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Example, Json
 from feasible_mass.data import bfcl, readers, synthetic
 from feasible_mass.data.answer_forms import FORM_KEY
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
-from feasible_mass.data.findings import Finding, summary
+from feasible_mass.data.findings import Finding, notice_findings
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_arrow, records_of
 from feasible_mass.data.tools import read_tools_file
@@ -41,8 +41,7 @@ class Loader:
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
 
     def examples(self, *names: str) -> Iterator[Example]:
-        """Yield the examples of files, folders or data sets, and refuse an id that is used
-        twice."""
+        """Yield the examples of files, folders or data sets. An id may be used only once."""
         sources: dict[str, str] = {}
         labels: set[str] = set()
         for name in names:
@@ -127,6 +126,5 @@ def _id(record: Json, default: str) -> str:
 def load_examples(name: str, tools_file: str | None = None) -> list[Example]:
     loader = Loader(tools_file)
     examples = list(loader.examples(name))
-    for line in summary(loader.skipped):
-        notice(line)
+    notice_findings(loader.skipped)
     return examples

@@ -10,8 +10,7 @@ from feasible_mass.schema.validity import declares, validator_of
 
 
 def is_padded(record: Json) -> bool:
-    """Say whether a null stands where only Arrow would put one: in a user's message, or a
-    schema."""
+    """Say whether a null stands where only Arrow puts one: in a user's message or a schema."""
     messages, tools = record["messages"], record.get("tools")
     return any(
         isinstance(each, dict) and each.get("role") == "user" and each.get("tool_calls", 0) is None

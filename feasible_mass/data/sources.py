@@ -75,11 +75,8 @@ def records_of(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[s
 def _chosen(place: str, files: list[str], part: str | None, split: str | None) -> list[str]:
     """Return the files of one split. Reading all as one would put test rows into training."""
     splits = [each for each in _SPLITS if _having(each, files)]
-    if (
-        part is None
-        and splits == ["test"]
-        and (rest := sorted({*files} - {*_having("test", files)}))
-    ):
+    rest = sorted({*files} - {*_having("test", files)})
+    if part is None and splits == ["test"] and rest:
         if split != "test":
             notice(f"{place}: its split `test` is not read. For that, write {place}:test.")
             return rest

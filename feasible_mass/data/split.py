@@ -40,8 +40,7 @@ class Split:
                 self._join(conversation, twin)
 
     def held_out(self, share: float, seed: int) -> list[bool]:
-        """Return whether each example is held out: whole groups at random, as near `share` as they
-        come."""
+        """Return whether each example is held out: random whole groups, up to about `share`."""
         groups, order = self._groups(seed)
         sizes, chosen, missing = Counter(groups), set[Hashable](), share * len(groups)
         for group in order:

@@ -99,9 +99,8 @@ def _read_tool(tool: Any) -> Tool:
 
 def _essentials(tool: Json, schema: Any) -> Json:
     """Return only the keys that a model is shown. The others speak to an API or a client."""
-    return {key: tool[key] for key in ("name", "description") if key in tool} | {
-        "parameters": schema
-    }
+    shown = {key: tool[key] for key in ("name", "description") if key in tool}
+    return shown | {"parameters": schema}
 
 
 def _is_hosted(tool: Any) -> bool:

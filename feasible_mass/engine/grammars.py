@@ -36,8 +36,7 @@ class Grammars:
         self._call_format, self._vocab_size = call_format, vocab_size
 
     def compiled(self, grammar: Grammar) -> xgrammar.CompiledGrammar:
-        """Return the compiled grammar, from a cache of our own. xgrammar's undercounts
-        twentyfold."""
+        """Return the compiled grammar. xgrammar's own cache undercounts its size twentyfold."""
         if (key := strict_json.dumps(grammar)) not in self._compiled:
             held = sum(each.memory_size_bytes for each in self._compiled.values())
             if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
@@ -59,8 +58,7 @@ class Grammars:
     def fill_along(
         self, matcher: xgrammar.GrammarMatcher, tokens: list[int], bitmask: Tensor, rows: list[int]
     ) -> None:
-        """Fill `rows` with the matcher's next mask, then the one after each of the valid
-        `tokens`."""
+        """Fill `rows` with the matcher's next mask, then the mask after each of `tokens`."""
         for step, row in enumerate(rows):
             if step:
                 matcher.accept_token(tokens[step - 1])
@@ -78,8 +76,7 @@ class Grammars:
         return tokens + self._call_format.encode_continuation(forced) if forced else tokens
 
     def bitmask_along(self, grammar: Grammar, token_ids: list[int]) -> Tensor | None:
-        """Return the mask before each token, `(steps, words)`, or None if the grammar rejects
-        one."""
+        """Return the mask before each token, `(steps, words)`, or None if one is rejected."""
         matcher, bitmask = self.matcher(grammar), self.full_bitmask(len(token_ids))
         if accepted_part(matcher, token_ids) != token_ids:
             return None

@@ -33,12 +33,8 @@ class PackedEngine:
         )
 
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:
-        prompts = {
-            prompt: list(group) for prompt, group in groupby(paths, lambda path: path.prompt)
-        }
-        self._caches = {
-            prompt: self._caches.get(prompt) or self._open(prompt) for prompt in prompts
-        }
+        prompts = {prompt: list(own) for prompt, own in groupby(paths, lambda path: path.prompt)}
+        self._caches = {each: self._caches.get(each) or self._open(each) for each in prompts}
         queries: list[Query] = []
         read: set[int] = set()  # the queries whose logits are wanted
         path_rows = []
@@ -65,11 +61,6 @@ class PackedEngine:
 
 def _first_pass_tokens(prompts: list[Prompt]) -> int:
     """Estimate the tokens to compute, less the prefixes that neighbours share."""
-    shared = [
-        shared_length(first.token_ids, second.token_ids) for first, second in pairwise(prompts)
-    ]
-    return (
-        sum(len(prompt.token_ids) + prompt.reference_length for prompt in prompts)
-        - shared[0]
-        - sum(shared)
-    )
+    shared = [shared_length(a.token_ids, b.token_ids) for a, b in pairwise(prompts)]
+    total = sum(len(prompt.token_ids) + prompt.reference_length for prompt in prompts)
+    return total - shared[0] - sum(shared)

@@ -4,7 +4,6 @@ On CPU two passes run side by side, with half of the threads each. That is faste
 the other, because Python and the small operations of one overlap with the other's.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, groupby
 from math import ceil
 
@@ -16,6 +15,7 @@ from transformers import PreTrainedModel
 from feasible_mass.engine import tree_attention
 from feasible_mass.engine.tree_attention import Layout
 from feasible_mass.engine.tree_cache import Query
+from feasible_mass.models.hardware import lane_pool
 
 PASS_TOKENS = 768  # enough for matmuls at full rate; it bounds the activations and the masks
 _WORTH_SPLITTING = 128  # in tokens. Each pass reads all the weights, which a short one cannot hide
@@ -29,9 +29,7 @@ class Passes:
         model.set_attn_implementation(tree_attention.NAME)
         self._model, threads = model, torch.get_num_threads()
         self._lanes = 2 if model.device.type == "cpu" and threads % 2 == 0 else 1
-        self._pool = ThreadPoolExecutor(
-            self._lanes, initializer=torch.set_num_threads, initargs=(threads // self._lanes,)
-        )
+        self._pool = lane_pool(self._lanes)
 
     def logits(self, queries: list[Query], read: set[int]) -> Tensor:
         """Return the logits of the queries at `read`. A query may attend only to earlier ones."""

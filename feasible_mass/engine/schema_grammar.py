@@ -87,10 +87,10 @@ def _ebnf(schema_text: str, bounded: bool) -> str:
 
 
 def _marked(shape: Any, rules: ValueRules, marker: str) -> Any:
+    if isinstance(shape, list):
+        return [_marked(each, rules, marker) for each in shape]
     if not isinstance(shape, dict):
-        return (
-            [_marked(each, rules, marker) for each in shape] if isinstance(shape, list) else shape
-        )
+        return shape
     if rule := rules.for_value(shape):
         return {"const": marker + rule}
     marked = {key: value for key, value in shape.items() if key not in HINTS}

@@ -36,8 +36,7 @@ def _guess(path: DecodePath, grammars: Grammars) -> list[int]:
 
 
 def _what_followed_before(path: DecodePath) -> list[int]:
-    """Return where the output's end last stood in the prompt, the reference or the output
-    itself."""
+    """Return the tokens that followed the output's latest ones where those last occurred."""
     text = "".join(map(chr, [*path.job.prompt_ids, *path.job.reference_ids, *path.token_ids]))
     for length in range(min(LONGEST_MATCH, len(path.token_ids)), 0, -1):
         if (found := text.rfind(text[-length:], 0, -1)) >= 0:

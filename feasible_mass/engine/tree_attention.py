@@ -18,8 +18,7 @@ _MORE_THAN_ANY_DEPTH = 10_000
 
 
 def _block_of(query: Query) -> tuple[TreeCache, int]:
-    """Return the query's block. With prompts cut into blocks, early tokens never score late
-    ones."""
+    """Return the query's attention block. Blocks spare early tokens from scoring late ones."""
     return query.cache, min(len(query.slots), len(query.cache.token_ids)) // _BLOCK
 
 
@@ -47,7 +46,7 @@ class Layout:
         self._layer = -1
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Take `(1, heads, tokens, dim)` and gives `(1, tokens, heads, dim)`, once a layer."""
+        """Take `(1, heads, tokens, dim)` and return `(1, tokens, heads, dim)`, once a layer."""
         self._layer += 1
         if self._earlier_written:
             self._earlier_written.acquire()

@@ -23,8 +23,7 @@ class TreeCache:
     """The prompt fills the first slots in order. Later tokens take any slot that is free."""
 
     def __init__(self, prompt: Prompt, prefix_source: "TreeCache | None") -> None:
-        """The tokens that the prompt shares with `prefix_source` are copied, and not computed
-        again."""
+        """The tokens that the prompt shares with `prefix_source` are copied from there."""
         self.token_ids: Sequence[int] = prompt.token_ids
         self._capacity, self._prefix_source = prompt.most_tokens, prefix_source
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
@@ -40,8 +39,7 @@ class TreeCache:
         return [Query(self, self.token_ids[at], slots[: at + 1]) for at in range(start, self._root)]
 
     def place(self, paths: Sequence[Continuation]) -> list[list[Query]]:
-        """Return each path's queries: its last token and its speculated ones. Other slots are
-        freed."""
+        """Return queries for each path's last and speculated tokens, and free other slots."""
         chains = [[*path.token_ids, *path.speculated] for path in paths]
         kept = {}
         for chain in chains:
@@ -66,7 +64,7 @@ class TreeCache:
         return placed
 
     def write(self, layer: int, slots: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
-        """Store `(1, heads, tokens, dim)` states, and returns all of the layer's."""
+        """Store `(1, heads, tokens, dim)` states, and return all of the layer's."""
         if layer == len(self._layers):
             self._add_layer(keys, values)
         stored = self._layers[layer]
@@ -81,8 +79,7 @@ class TreeCache:
         # Slots are taken lowest first, so no query reaches past one that was never written.
         stored = [each.new_empty(*each.shape[:2], self._capacity, each.shape[3]) for each in states]
         if self._prefix_source:
-            for own, given in zip(
-                stored, self._prefix_source._layers[len(self._layers)], strict=True
-            ):
+            source = self._prefix_source._layers[len(self._layers)]
+            for own, given in zip(stored, source, strict=True):
                 own[:, :, : self._shared] = given[:, :, : self._shared]
         self._layers.append(stored)

@@ -64,29 +64,25 @@ class Comparison:
         scored = [ScoredSet(each.data, [], each.settings) for each in self._sets]
         for own, rendered in zip(scored, self._sets, strict=True):
             for cell in outputs[own.data.name]:
-                for task, example, output in zip(
-                    rendered.tasks[cell[0].model], own.data.examples, cell, strict=True
-                ):
-                    own.samples.append(
-                        replace(task, example=example).judged(output)
-                    )  # less its shots
+                tasks = rendered.tasks[cell[0].model]
+                # A task's own example may hold shots, which are no part of the sample.
+                for task, example, output in zip(tasks, own.data.examples, cell, strict=True):
+                    own.samples.append(replace(task, example=example).judged(output))
         return scored
 
     def settings(self, no_reuse: bool) -> UnfinishedComparison:
         """Return all that the outputs depend on. The batch's size is not among it."""
-        templates = {
-            n: strict_json.digest(f.tokenizer.chat_template)
-            for n, f in self._runner.formats.items()
-        }
+        by_model = {}
+        for name, conditions in self._runner.conditions.items():
+            template = strict_json.digest(self._runner.formats[name].tokenizer.chat_template)
+            by_model[name] = conditions.replace(chat_template=template)
         return UnfinishedComparison(
             models={name: runner.weights[name] for name, runner in self._runners.items()},
             data={each.data.name: each.data.sha256 for each in self._sets},
             tool_choice=[each.data.rules.tool_choice for each in self._sets],
             parallel_tool_calls=[each.data.rules.parallel_tool_calls for each in self._sets],
             max_new_tokens=[each.settings.max_new_tokens or 0 for each in self._sets],
-            by_model={
-                n: c.replace(chat_template=templates[n]) for n, c in self._runner.conditions.items()
-            },
+            by_model=by_model,
             decoding=self._plan.settings(),
             no_reuse=no_reuse,
         )
@@ -95,15 +91,12 @@ class Comparison:
         return [task for each in self._sets for task in each.tasks[name]]
 
     def _cells(self, name: str, stored: OutputCache) -> Iterator[tuple[str, list[Output]]]:
-        """Yield a model's cells, each with its data's name. Unless timed, they share their
-        passes."""
+        """Yield a model's cells, each with its data's name. Untimed ones share their passes."""
         if not self._plan.decodings:
             decoded = self._runner.decoded(name, self._tasks(name), stored)
             for each, path in product(self._sets, (FREE, CONSTRAINED)):
-                yield (
-                    each.data.name,
-                    [t.output(name, path, decoded[t.key]) for t in each.tasks[name]],
-                )
+                tasks = each.tasks[name]
+                yield each.data.name, [task.output(name, path, decoded[task.key]) for task in tasks]
         for (model, data, decoding), strategy in self._strategies.items():
             if model == name:
                 outputs = strategy.outputs(partial(self._decode, stored, decoding, model=name))

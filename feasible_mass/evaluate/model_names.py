@@ -59,21 +59,19 @@ def requested_rules(config: Config, sources: dict[str, ModelSource]) -> Requeste
     return config.requested_rules(next(shipped, None))
 
 
-def _without_suffix(name: str) -> tuple[str, str | None]:
+def _without_suffix(name: str) -> tuple[str, str]:
     match = re.fullmatch(r"(.+):([\w-]+)", name)
     if not match or Path(name).expanduser().is_dir():
-        return name, None
+        return name, ""
     if (suffix := match[2].lower().replace("-", "")) not in _BITS:
         raise InputError(f"{name}: `:{match[2]}` is no precision. Use :4bit, :8bit or :full.")
     return match[1], suffix
 
 
-def _quantized(source: ModelSource, suffix: str | None, config: Config) -> ModelSource:
+def _quantized(source: ModelSource, suffix: str, config: Config) -> ModelSource:
     """Return the source in the suffix's bits, or else the config's, or else those of training."""
     trained = source.quantization
-    wanted = (
-        None if suffix == "full" else quantization_of(config, _BITS.get(suffix or "")) or trained
-    )
+    wanted = None if suffix == "full" else quantization_of(config, _BITS.get(suffix)) or trained
     if trained and wanted and trained.bits == wanted.bits:
         wanted = trained
     check_installed(wanted)

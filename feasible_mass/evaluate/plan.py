@@ -51,10 +51,9 @@ def plan_decoding(
     plan = DecodingPlan(config.max_new_tokens, model_shots=model_shots, **given.model_dump())
     if model_shots and "shots" in plan.options:
         raise InputError(f"{next(iter(model_shots))} has shots already. Leave few_shot out.")
-    unused = {
-        *given.model_dump(),
-        *["shots_from"] * bool(shots_from and not model_shots),
-    } - plan.options
+    unused = given.model_dump().keys() - plan.options
+    if shots_from and not model_shots:
+        unused |= {"shots_from"} - plan.options
     for name in STRATEGIES:
         if keys := unused & set(strategy_named(name).options):
             raise InputError(f"--{min(keys)} has no effect here. Add --decoding {name}.")

@@ -78,6 +78,7 @@ class Runner:
         return own.record().replace(chat_template=own.tokenizer.chat_template)
 
     def model_records(self) -> list[ModelRecord]:
+        shared = self.format_record()
         return [
             ModelRecord(
                 name=name,
@@ -88,9 +89,7 @@ class Runner:
                 quantization=source.quantization,
                 tool_prompt=self.formats[name].tool_prompt,
                 merged_from=source.merged_from,
-                call_format=None
-                if (own := self.format_record(name)) == self.format_record()
-                else own,
+                call_format=None if (own := self.format_record(name)) == shared else own,
             )
             for name, source in self.sources.items()
         ]
@@ -113,16 +112,13 @@ class Runner:
     def decoded(
         self, name: str, tasks: Iterable[Task], outputs: OutputCache, label: str = ""
     ) -> dict[str, Decoded]:
-        """Return each task's traces by its key, decoding those not stored. Only rank 0 calls
-        this."""
+        """Return each task's traces by its key, decoding those not stored. For rank 0 only."""
         distinct, label = _distinct(tasks), f"{name} {label}".strip()
         keys = [task.key for task in distinct]
         fingerprint = strict_json.digest([self.weights[name], self.conditions[name].model_dump()])
         store, missing = outputs.open(label, fingerprint, set(keys))
         numbers = [number for number, key in enumerate(keys) if key in missing]
-        own = [
-            distinct[number] for number in self._queue.scatter(numbers, self._work(name, distinct))
-        ]
+        own = [distinct[at] for at in self._queue.scatter(numbers, self._work(name, distinct))]
         if missing:
             for line in tqdm(self._lines_of_all(name, own), label, len(missing), smoothing=0):
                 store.add_line(line)

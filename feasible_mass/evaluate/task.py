@@ -94,8 +94,7 @@ class Task:
         return self._closed_at(self.call_format.text(self._opening + token_ids)) is not None
 
     def _closed_at(self, text: str) -> int | None:
-        """Return where a free output ends: with one call allowed, after that call, as the grammar's
-        does."""
+        """Return where a free output ends. With one call allowed, that is after the call."""
         if self.rules.parallel_tool_calls or self.example.form:
             return None
         return self.call_format.syntax.end_of_first_call(text)

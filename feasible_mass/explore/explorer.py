@@ -43,8 +43,7 @@ class Explorer:
         return {"graph": language.graph and language.graph.drawing(), "gaps": language.gaps}
 
     def step(self, request: PageRequest) -> Payload:
-        """Return where `request.tokens` stand and, unless they are finished, the next token's
-        draw."""
+        """Return the state after `request.tokens`, with the next token unless they have ended."""
         language, tokens = self._language(request.kind, request.grammar), request.tokens
         if any(token >= self._width for token in tokens):
             raise InputError("A token is not in the model's vocabulary. Reset the output.")

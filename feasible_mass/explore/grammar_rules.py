@@ -67,14 +67,10 @@ class _Condenser:
         body = self.hidden[name]
         if boxed := _BOXED.fullmatch(name.partition(":")[2]):
             options = [parts_of(each) for each in options_of(body)]
-            if name.partition(":")[2].startswith("own") and all(
-                list(map(type, o)) == [Text] for o in options
-            ):
-                return (
-                    body
-                    if len(options) <= _MOST_BRANCHES
-                    else Box(f"one of {len(options)} values", body)
-                )
+            is_own = name.partition(":")[2].startswith("own")
+            if is_own and all(list(map(type, each)) == [Text] for each in options):
+                label = f"one of {len(options)} values"
+                return body if len(options) <= _MOST_BRANCHES else Box(label, body)
             is_quoted = options[0][:1] == (Text('"'),)
             return Box(boxed[1] or ("string" if is_quoted else "number"), RuleName(name))
         if name in inside:
@@ -87,8 +83,7 @@ class _Condenser:
         return RuleName(self._titles[name])
 
     def _condensed(self, node: Expression, inside: tuple[str, ...]) -> Expression:
-        """Return the expression with each key once. xgrammar writes out each way to skip optional
-        ones."""
+        """Return the expression with each key once. xgrammar repeats keys for optional ones."""
         part = partial(self._condensed, inside=inside)
         match node := unwrapped(node):
             case RuleName(name):

@@ -55,8 +55,7 @@ class CallFormat:
         other_stop_ids: Iterable[int] = (),
         style: PromptStyle = FULL,
     ) -> Self:
-        """Return the tokenizer's format, after giving it a template that shows tools if it has
-        none."""
+        """Return the tokenizer's format. A template that shows no tools is replaced."""
         tokenizer.chat_template, syntax = tool_template(tokenizer, style)
         stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
         return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))

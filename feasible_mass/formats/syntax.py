@@ -76,8 +76,7 @@ class Syntax:
         return text.strip().removeprefix(self.optional_prefix).lstrip()
 
     def parse(self, text: str) -> list[Call]:
-        """Return the calls that make up the whole text; none for a plain reply. Raises
-        ValueError."""
+        """Return the calls that make up the text, or none for a reply. Raises ValueError."""
         if not self.tries_to_call(text):
             return []
         calls, rest = [], self._trimmed(text)

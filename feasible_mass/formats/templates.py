@@ -88,8 +88,7 @@ def lists_tool(tokenizer: "Tokenizer", tool: Tool) -> bool:
 
 
 def end_of_turn_id(tokenizer: "Tokenizer") -> int:
-    """Return the token with which the template ends a reply. It need not be the tokenizer's
-    `eos`."""
+    """Return the token with which the template ends a reply. It may differ from `eos`."""
     reply = assistant_turn([], "probe reply")
     rendered = _render(tokenizer, tokenizer.chat_template, [_QUESTION, reply])
     after = tokenizer.encode(rendered.rpartition(reply["content"])[2], add_special_tokens=False)

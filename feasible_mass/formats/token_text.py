@@ -20,8 +20,7 @@ class TokenText:
         self._texts: dict[int, str] = {}
 
     def text_of(self, token: int) -> str:
-        """Return a token's text in mid-sentence. SentencePiece drops the space before a first
-        word."""
+        """Return a token's text in mid-sentence, where SentencePiece keeps its space."""
         if token not in self._texts:
             anchor = self._tokenizer.encode("\n", add_special_tokens=False)
             text = self._decoded([*anchor, token])

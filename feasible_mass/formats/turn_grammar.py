@@ -10,8 +10,7 @@ from feasible_mass.schema.simple import simplified
 def turn_grammar(
     schemas: dict[str, Schema], syntax: Syntax, rules: CallRules, bounded: bool = False
 ) -> Grammar:
-    """Return a turn's grammar. xgrammar's own allow prose, so Z is 1 for a model that never
-    calls."""
+    """Return a turn's grammar. xgrammar's own allow prose, which would make Z always 1."""
     calls = [
         syntax.call_grammar(name, simple, bounded)
         for name, schema in schemas.items()

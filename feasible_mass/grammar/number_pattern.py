@@ -18,8 +18,7 @@ def number_pattern(low: float, high: float, whole: bool) -> str:
 
 
 def _magnitudes(low: float, high: float, whole: bool) -> list[str]:
-    """Return regexes for unsigned numbers. A bound's shortest digits admit just the floats
-    within."""
+    """Return regexes for unsigned numbers, bounded by each float's shortest digits."""
     start, end = abs(Decimal(repr(low))), None if high == inf else abs(Decimal(repr(high)))
     if whole:
         return _positional(start, end, whole)

@@ -48,8 +48,7 @@ class ValueRules:
         return "".join(f"own_{at} ::= {' | '.join(body)}\n" for at, body in enumerate(self._bodies))
 
     def for_value(self, shape: Schema) -> str | None:
-        """Return a rule's name, or None where xgrammar's own rule for this simple schema is
-        right."""
+        """Return a rule's name, or None where xgrammar's own rule for the schema is right."""
         if "enum" in shape:
             return self._rule([_literal(strict_json.dumps(value)) for value in shape["enum"]])
         if shape.keys() & {"pattern", "minLength", "maxLength"}:

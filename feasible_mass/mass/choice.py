@@ -11,8 +11,7 @@ ROWS_AT_ONCE = 16  # few enough to stay in the CPU's cache
 
 
 def choose(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return log Z and the two choices for `(rows, vocab)` logits. A tie goes to the lowest
-    token."""
+    """Return log Z and both choices for `(rows, vocab)` logits. The lowest token wins a tie."""
     bitmask = bitmask.to(logits.device, non_blocking=True)
     if logits.is_cuda and find_spec("triton"):
         from feasible_mass.mass.kernel import choose_fused

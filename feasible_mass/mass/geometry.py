@@ -5,8 +5,7 @@ from torch import Tensor
 
 
 def fisher_rao(p: Tensor, q: Tensor) -> Tensor:
-    """Return 2 arccos Σ sqrt(p q) over the last axis, by the chord, which keeps small distances
-    exact."""
+    """Return 2 arccos Σ sqrt(p q) over the last axis. The chord keeps small distances exact."""
     return 4 * torch.asin((p.sqrt() - q.sqrt()).norm(dim=-1) / 2)
 
 

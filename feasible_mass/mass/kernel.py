@@ -69,8 +69,7 @@ def choose_kernel(
 
 @triton.jit
 def _fold(tops, totals, tokens):
-    """Return the largest logit, the sum of exp(logit - largest), and the lowest token that has
-    it."""
+    """Return the top logit, the sum of exp(logit - top), and the lowest token at the top."""
     top = tl.max(tops, 0)
     total = tl.sum(totals * tl.exp(tops - tl.where(top == -float("inf"), 0.0, top)), 0)
     return top, total, tl.min(tl.where(tops == top, tokens, 2**31 - 1), 0)

@@ -8,8 +8,7 @@ _NEGLIGIBLE = -80.0  # on CPU, exp is twenty times slower where it underflows
 
 
 def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
-    """Unpack `(..., words)` int32 to `(..., vocab_size)` bool. Token v is bit v % 32 of word v //
-    32."""
+    """Unpack `(..., words)` to `(..., vocab_size)` bool: token v is word v // 32, bit v % 32."""
     shifts = torch.arange(BITS_PER_WORD, dtype=torch.int32, device=bitmask.device)
     allowed = ((bitmask.unsqueeze(-1) >> shifts) & 1).bool().flatten(-2)[..., :vocab_size]
     return torch.nn.functional.pad(allowed, (0, vocab_size - allowed.shape[-1]), value=False)
@@ -38,8 +37,7 @@ def log_mass(logits: Tensor, allowed: Tensor) -> Tensor:
 
 
 def _logsumexp(logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """Return it with which rows are empty. Those get a finite stand-in, or their gradient is
-    NaN."""
+    """Return the logsumexp, and which rows are empty. Those stay finite, for the gradient."""
     values = torch.where(chosen, logits, -torch.inf)
     top = values.detach().amax(-1)
     empty = top.isneginf()

@@ -10,8 +10,7 @@ TOP_K = 5
 
 
 def top_k(logits: Tensor, bitmask: Tensor, chosen: Tensor) -> list[Tensor]:
-    """Return log p of `chosen`, `(rows,)`, then `(rows, k)` top tokens, their log p and mask
-    bits."""
+    """Return log p of `chosen`, then the top tokens, their log p and their mask bits."""
     size = len(logits) if logits.is_cuda else ROWS_AT_ONCE
     totals = torch.cat([rows.float().logsumexp(-1, keepdim=True) for rows in logits.split(size)])
     top, tokens = logits.topk(min(TOP_K, logits.shape[-1]))

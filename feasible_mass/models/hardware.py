@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import psutil
@@ -19,8 +20,7 @@ def best_device(use_cpu: bool) -> str:
 
 
 def weight_dtype(name: str | None, device: str) -> str:
-    """Return the dtype to load in. Left alone, `transformers` takes the checkpoint's: often
-    bfloat16."""
+    """Return the dtype to load in. `transformers` would take the checkpoint's, often bfloat16."""
     if name not in (None, "auto", "float32", "bfloat16", "float16"):
         raise InputError(f"dtype is {name!r}. Use float32, bfloat16 or float16.")
     if device == "cpu" and name in ("bfloat16", "float16"):
@@ -46,10 +46,15 @@ def take_share_of(device: str) -> None:
         torch.set_num_threads(max(1, cores // sharing))
 
 
+def lane_pool(lanes: int) -> ThreadPoolExecutor:
+    """Return a pool that runs `lanes` passes side by side, and divides torch's threads."""
+    threads = torch.get_num_threads() // lanes
+    return ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads,))
+
+
 @cache
 def prefers_onednn() -> bool:
-    """Say whether the processor is AMD's. Torch's matmul is MKL's, which is fast only on
-    Intel's."""
+    """Say whether the processor is AMD's, on which MKL's matmul is slow."""
     name = str(torch.cpu.get_capabilities().get("cpu_name"))
     return (
         "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()

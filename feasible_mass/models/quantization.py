@@ -41,8 +41,7 @@ def check_installed(quantization: Quantization | None) -> None:
 
 
 def compute_in_float32(model: torch.nn.Module) -> None:
-    """Keep quantised layers in float32. On CPU bitsandbytes would cast to half precision
-    unasked."""
+    """Keep quantised layers in float32. On CPU bitsandbytes would cast to half precision."""
     from bitsandbytes.nn import Linear4bit, Linear8bitLt
 
     for layer in model.modules():

@@ -41,9 +41,8 @@ def compare(
 
     # Load
     sources = find_models(names, config, recipe.command_line, takes_shots=True)
-    sets = load_evaluation_sets(
-        files or config.eval_data, config, requested_rules(config, sources), limit
-    )
+    rules = requested_rules(config, sources)
+    sets = load_evaluation_sets(files or config.eval_data, config, rules, limit)
     runner, formatter = Runner(sources, config), None
     if plan.formatter and plan.formatter not in names:
         formatter = Runner(find_models([plan.formatter], config, recipe.command_line), config)

@@ -14,7 +14,7 @@ from feasible_mass.core.notices import notice
 from feasible_mass.data.answer_forms import read_form_file
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.checks import DatasetCheck
-from feasible_mass.data.findings import Finding, summary, write_findings
+from feasible_mass.data.findings import Finding, notice_findings, write_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
 from feasible_mass.data.split_counts import count_lines, warnings
@@ -61,8 +61,7 @@ def prepare(options: PrepareOptions) -> None:
     else:
         with writing(options.out) as file:
             counts = {options.out: sum(bool(file.write(line)) for line in lines())}
-    for line in summary(findings := loader.skipped + findings):
-        notice(line)
+    notice_findings(findings := loader.skipped + findings)
     if findings:
         write_findings(findings_file, findings)
         notice(f"{findings_file} lists them all.")
@@ -91,8 +90,7 @@ def _check_outputs(options: PrepareOptions, findings_file: Path) -> None:
 def _write_both(
     lines: Iterator[str], split: Split, options: PrepareOptions, test_out: Path
 ) -> list[bool]:
-    """Write both sides, and return which lines are held out. Until that is known they wait on
-    disk."""
+    """Write both sides, and return which lines are held out. Meanwhile they wait on disk."""
     with (
         writing(options.out) as train,
         writing(test_out) as test,

@@ -11,10 +11,8 @@ def gate_section(gate: GateResult) -> Section:
         for each in earlier.decoded_otherwise:
             about += f" On {each.data}, its {each.setting} was {each.then} and is now {each.now}."
     rows = [[c.data, *_entries(c), "pass" if c.passed else "FAIL"] for c in gate.checks]
-    parts: list[Table | str] = [
-        about,
-        Table(["Data", "Check", "Found", "Limit", "Result"], rows, 2),
-    ]
+    header = ["Data", "Check", "Found", "Limit", "Result"]
+    parts: list[Table | str] = [about, Table(header, rows, 2)]
     for check in gate.checks:
         if check.kind == "change" and check.metric != "call_accuracy":
             broken = [f"{id_} ({kind})" for id_, kind in check.broken.items()]

@@ -16,8 +16,7 @@ _SHARED = "feasible_mass.report"
 
 
 def render(package: str, name: str, scripts: list[str], may_fetch: bool, **values: Any) -> str:
-    """Return the page of `package`'s `assets/NAME.html`, `NAME.css` and scripts. No other can
-    run."""
+    """Return a page from `package`'s assets. Its policy lets only the named scripts run."""
     style = _asset(_SHARED, "theme.css") + _asset(package, f"{name}.css")
     script = _asset(_SHARED, "dom.js") + "".join(_asset(package, each) for each in scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()

@@ -9,8 +9,7 @@ _SCORES = ["Precision %", "Recall %", "F1 %"]
 
 
 def kinds_table(cells: list[Cell]) -> list[Table]:
-    """Return a table only where some reference is a reply, since a model that never calls
-    then scores."""
+    """Return accuracy by kind, or no table where every reference is a call."""
     counts = {kind: each.n for kind, each in cells[0].by_kind.items() if each.n}
     if not (replies := sum(counts.values()) - counts.get("call", 0)):
         return []

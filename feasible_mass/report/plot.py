@@ -47,8 +47,7 @@ class Plot(Canvas):
         return self._lines([places] * len(self._series))
 
     def lines_over(self, classes: Sequence[str]) -> str:
-        """Return a line plot. Its series stand a little apart, so that no interval hides
-        another."""
+        """Return a line plot. Its series are offset, so that no interval hides another."""
         middles = self._places(classes)
         barred = max(1, sum(bool(each.intervals) for each in self._series))
         gap = min(10, 60 / len(classes))

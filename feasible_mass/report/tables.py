@@ -70,16 +70,9 @@ _ANSWER_ERRORS: dict[ErrorKind, str] = {
     "wrong_answer": "Wrong answer",
 }
 _RARE_ERRORS: dict[ErrorKind, str] = {"bad_reply": "Bad reply", "no_prediction": "Absent"}
-_CALL_SETTINGS = ("tool_choice", "parallel_tool_calls")
-_SETTINGS = (
-    "max_new_tokens",
-    "whitespace",
-    "temperature",
-    "sampling_seed",
-    "drafts",
-    "retries",
-    "shots",
-)
+_CALL_SETTINGS = ["tool_choice", "parallel_tool_calls"]
+_SETTINGS = ["max_new_tokens", "whitespace", "temperature", "sampling_seed"]
+_SETTINGS += ["drafts", "retries", "shots"]
 
 
 def section_of(results: Results, data: DataSummary) -> Section:
@@ -110,17 +103,10 @@ def settings_line(data: DataSummary) -> str:
     settings = ", ".join(
         f"{key}: {value}".lower() for key, value in values.items() if value is not None
     )
-    sentences = [
-        size,
-        settings,
-        "Brackets hold 95% intervals",
-        "The data is synthetic" * data.synthetic,
-    ]
-    for title, names in (
-        ("Free text", data.free_text_arguments),
-        ("Caseless", data.caseless_arguments),
-    ):
-        sentences.append(f"{title}: {', '.join(names)}" if names else "")
+    sentences = [size, settings, "Brackets hold 95% intervals"]
+    sentences += ["The data is synthetic"] * data.synthetic
+    matched = {"Free text": data.free_text_arguments, "Caseless": data.caseless_arguments}
+    sentences += [f"{title}: {', '.join(names)}" for title, names in matched.items() if names]
     return " ".join(f"{each}." for each in sentences if each)
 
 
@@ -168,10 +154,8 @@ def _reference_note(cell: Cell) -> list[str]:
 
 
 def _errors(cells: list[Cell], data: DataSummary) -> Table:
-    columns = _ANSWER_ERRORS if data.has_answer_forms else _ERRORS
-    columns = columns | {
-        k: v for k, v in _RARE_ERRORS.items() if any(c.errors.get(k) for c in cells)
-    }
+    rare = {kind: v for kind, v in _RARE_ERRORS.items() if any(c.errors.get(kind) for c in cells)}
+    columns = (_ANSWER_ERRORS if data.has_answer_forms else _ERRORS) | rare
     rows: Rows = [
         [c.model, c.decoding, *(c.errors.get(kind, 0) for kind in columns)] for c in cells
     ]

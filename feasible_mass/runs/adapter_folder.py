@@ -28,14 +28,8 @@ def shippable_files(folder: Path) -> list[Path]:
 def resolved_config(folder: Path) -> Config:
     """Return what `push` and `export` need of training's config. An adapter may have none."""
     path = folder / RESOLVED_CONFIG_FILE
-    keys = (
-        "dataset_name",
-        "data_credit",
-        "tools",
-        "hub_model_id",
-        "hub_private_repo",
-        "hub_revision",
-    )
+    keys = ["dataset_name", "data_credit", "tools"]
+    keys += ["hub_model_id", "hub_private_repo", "hub_revision"]
     return read_some_keys(str(path) if path.is_file() else None, keys, {})
 
 

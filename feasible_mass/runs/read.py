@@ -35,8 +35,7 @@ def read_results(folder: Path) -> Results:
 
 
 def read_run(folder: Path) -> list[JudgedFile]:
-    """Return a run's data files. Stored scores stand, and only what an early release lacks is
-    made."""
+    """Return a run's data files. Only scores that an early release lacks are computed."""
     results = read_results(folder)
     data = {each.name: each for each in results.data}
     if not data or not all(re.fullmatch(r"(?!\.\.?$)[\w.-]+", name) for name in data):
@@ -52,18 +51,15 @@ def read_run(folder: Path) -> list[JudgedFile]:
             is_absent = line["problem"] == NO_PREDICTION
             line["error_kind"] = "no_prediction" if is_absent else found.error_kind
         judgement = Judgement(*(line[each.name] for each in fields(Judgement)))
-        samples[name, output.model, output.decoding, example.id] = Sample(
-            example, output, judgement
-        )
-
+        key = name, output.model, output.decoding, example.id
+        samples[key] = Sample(example, output, judgement)
     files = {name: JudgedFile(results, each, []) for name, each in data.items()}
     for at, cell in enumerate(results.cells):
         own = [samples[cell.data, cell.model, cell.decoding, id_] for id_ in examples[cell.data]]
         files[cell.data].samples.extend(own)
         anew = summarise_cell(own, data[cell.data].tool_choice == "auto")
-        results.cells[at] = cell.replace(
-            **{k: v for k, v in anew if k not in cell.model_fields_set}
-        )
+        lacking = {key: value for key, value in anew if key not in cell.model_fields_set}
+        results.cells[at] = cell.replace(**lacking)
     return list(files.values())
 
 

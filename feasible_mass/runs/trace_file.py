@@ -25,8 +25,7 @@ class TraceFile:
         self.path = path
 
     def items(self) -> Iterator[tuple[str, Decoded]]:
-        """Yield each key with its traces. A line that a kill cut short is skipped, and decoded
-        again."""
+        """Yield each key with its traces. A line that was cut short is skipped."""
         with suppress(FileNotFoundError, PermissionError), self.path.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError):
@@ -44,8 +43,7 @@ class TraceFile:
             file.write(b"\n" + line if cut_short else line)
 
     def take_from(self, other: "TraceFile", wanted: Collection[str]) -> set[str]:
-        """Copy the wanted lines, and return their keys. Early releases' lines lack top-k, and stay
-        out."""
+        """Copy the wanted lines that have top-k tokens, and return their keys."""
         taken = set()
         for key, decoded in other.items():
             is_whole = decoded.constrained.top_ids or decoded.free.top_ids

@@ -116,8 +116,7 @@ class _Reader:
         return self._chain(list(parsed), True, True) if parsed else self.around
 
     def _chain(self, items: list[Any], first: bool, last: bool) -> Node:
-        """Return the items' tree. First or last in the pattern, any text may stand unless
-        anchored."""
+        """Return the items' tree. Without an anchor, any text may precede or follow it."""
         if first and items and str(items[0][1]).startswith("AT_BEGINNING"):
             items, first = items[1:], False
         if last and items and str(items[-1][1]).startswith("AT_END"):

@@ -35,7 +35,7 @@ from feasible_mass.schema.validity import dialect_of
 
 MAX_SET = 5  # `uniqueItems` over so many values is enforced, by listing their orderings
 _FINITE: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
-HINTS = ("description", "format", "default", "examples")  # for drafting values
+HINTS = ("description", "format", "default", "examples")  # for generating values
 _BEYOND_A_GRAMMAR = {
     "object": ("dependentRequired", "dependentSchemas", "dependencies"),
     "array": ("contains",),
@@ -228,8 +228,7 @@ class _Simplifier:
         return any(self._branches.satisfies(key, e) for e in self._branches.alternatives(rules))
 
     def _other_keys(self, parts: Alternative, open_by_default: bool) -> Schema:
-        """Return the rules for undeclared keys. An object that declares keys takes none by
-        default."""
+        """Return the rules for undeclared keys. An object that declares keys takes no other."""
         rules = given(parts, "additionalProperties") or given(parts, "unevaluatedProperties")
         value = self._value(rules) if rules or open_by_default else None
         others: Schema = {"additionalProperties": False if value is None else value}

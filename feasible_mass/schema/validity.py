@@ -36,8 +36,7 @@ def dialect_of(schema: Schema) -> type[Validator]:
 
 @cached_by_value(256)
 def validator_of(schema: Schema) -> Validator:
-    """Return the schema's validator. `evolve(schema=part)` gives a part's, in which `$ref`
-    resolves."""
+    """Return the schema's validator. Use `evolve(schema=part)` for a part that has `$ref`."""
     body = {key: value for key, value in schema.items() if key != "$schema"}
     return _with_all_patterns(dialect_of(schema))(body, registry=Registry())  # it never fetches
 

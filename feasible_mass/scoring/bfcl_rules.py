@@ -51,8 +51,7 @@ def _matches(value: Any, alternatives: list[Any], schema: Any) -> bool:
 
 
 def _items_fit(items: list[Any], item_type: type, alternatives: list[Any]) -> bool:
-    """Say whether the items' types fit. An int is no float here, unless the argument is
-    optional."""
+    """Say whether the items' types fit. An int passes for a float only if it is optional."""
     return any(
         not isinstance(alternative, list)
         or all(type(item) in (item_type, _answered_type(alternative)) for item in items)

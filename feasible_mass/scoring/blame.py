@@ -28,8 +28,7 @@ class WrongField:
 
 
 def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[WrongField]:
-    """Return each wrong field with its cause. `free`, the unmasked output, may show what was
-    wanted."""
+    """Return each wrong field with its cause. The `free` output may show what was wanted."""
     example, output = sample.example, sample.output
     has_no_field = sample.judgement.error_kind in (None, "cut", "no_parse", "wrong_answer")
     if has_no_field or not example.has_reference:
@@ -44,21 +43,13 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
         call = calls[index]
         keys = [TOOL_NAME] if difference.kind == "wrong_tool" else sorted(difference.keys)
         if not overrides:
-            found += [
-                WrongField(call.name, key, None if overrides is None else False) for key in keys
-            ]
+            forced = None if overrides is None else False
+            found += [WrongField(call.name, key, forced) for key in keys]
             continue
         schema = example.schemas.get(call.name, {})
         unmasked = _values_by_path(free.output if free else "", call.name, syntax)
-        written = _Written(
-            call,
-            difference,
-            schema,
-            output.output,
-            outlined[index],
-            [*overrides.values()],
-            unmasked,
-        )
+        text, steps = output.output, list(overrides.values())
+        written = _Written(call, difference, schema, text, outlined[index], steps, unmasked)
         found += map(written.blame, keys)
     return found
 
@@ -123,8 +114,7 @@ class _Written:
         return None
 
     def _is_in(self, value: Value, override: Override) -> bool:
-        """Say whether the override changed the value. Other spacing, or what follows it, does
-        not."""
+        """Say whether the override changed the value, and not just the spacing or what follows."""
         first, spacing = self.text[value.start], override.wanted[:1].isspace()
         if override.at == value.end:
             return first not in '"{[' and not spacing and override.wanted[:1] not in ",}]"

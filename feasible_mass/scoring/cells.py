@@ -44,10 +44,8 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> CellScores:
 
 
 def _of_kind(samples: list[Sample]) -> KindRates:
-    right, called = (
-        sum(s.judgement.accurate for s in samples),
-        sum(s.judgement.called for s in samples),
-    )
+    right = sum(sample.judgement.accurate for sample in samples)
+    called = sum(sample.judgement.called for sample in samples)
     return KindRates(**_rates(samples), right=right, called=called)
 
 

@@ -58,8 +58,7 @@ class Diagnosis:
 
     @cached_property
     def token_taxes(self) -> list[list[TokenTax]]:
-        """Each output's tax by token. Empty unless every taxed output is a call, and has its
-        tokens."""
+        """Each output's tax by token. Empty unless all taxed outputs are calls with tokens."""
         taxes = [token_taxes(s.output, self.syntax) for s in self.taxed if not s.example.form]
         return [each for each in taxes if each] if all(taxes) else []
 

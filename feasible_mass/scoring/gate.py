@@ -73,8 +73,7 @@ class Baseline(NamedTuple):
     data: dict[str, DataSummary]  # by the name that each file has now
 
     def record(self, data: list[DataSummary]) -> BaselineRecord:
-        """Return the baseline with the settings that differ now. `score` records none to
-        compare."""
+        """Return the baseline, with the decoding settings that both runs record and differ in."""
         changed = [
             ChangedSetting(data=new.name, setting=key, then=then, now=now)
             for new in data
@@ -117,9 +116,8 @@ class Gate:
 
     def judge(self, scored_sets: list[ScoredSet], scores: Scores) -> GateResult:
         checks: list[ThresholdCheck | ChangeCheck] = []
-        for scored, cell in zip(
-            scored_sets, scores.where(**self.cell._asdict()).cells, strict=True
-        ):
+        cells = scores.where(**self.cell._asdict()).cells
+        for scored, cell in zip(scored_sets, cells, strict=True):
             checks += self._thresholds(cell)
             checks += self._changes(cell.data, by_cell(scored.samples)[self.cell])
         passed = all(check.passed for check in checks)

@@ -45,8 +45,7 @@ def rate_contrast(cells: Floats, signs: Sequence[int], clusters: Sequence[str]) 
 def mean_with_interval(
     values: Floats, clusters: Sequence[str], least: float, most: float, flip_size: float = 1.0
 ) -> Estimate:
-    """Return the mean. `flip_size` is how far one value could well have been off, though none
-    was."""
+    """Return the mean. `flip_size` is how far one value could plausibly have differed."""
     estimate, half = float(values.mean()), _half_width(values, clusters, flip_size)
     return Estimate(
         estimate=estimate, low=max(least, estimate - half), high=min(most, estimate + half)
@@ -66,8 +65,7 @@ def unbounded_mean(
 def log_odds_contrast(
     cells: Floats, signs: Sequence[int], clusters: Sequence[str]
 ) -> Estimate | None:
-    """Return Σ sign · logit(rate), by the delta method. None if a cell is on the floor or the
-    ceiling."""
+    """Return Σ sign · logit(rate) by the delta method, or None at the floor or the ceiling."""
     successes, n = cells.sum(axis=1), cells.shape[1]
     if min(successes.min(), n - successes.max()) < MIN_COUNT:
         return None

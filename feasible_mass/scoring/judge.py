@@ -47,6 +47,6 @@ def _parsed(
         calls = syntax.parse(output.output)
     except ValueError as error:
         return None, Fault("no_parse", f"does not parse: {error}")
-    return (
-        (None, Fault("no_parse", CALL_IN_A_REPLY)) if holds_a_call and not calls else (calls, None)
-    )
+    if holds_a_call and not calls:
+        return None, Fault("no_parse", CALL_IN_A_REPLY)
+    return calls, None

@@ -27,11 +27,8 @@ class ArgumentPath:
             return [self.normalised(item) for item in value]
         if isinstance(value, str) and value.strip() and self._is_in(self.rules.free_text):
             return "any text"
-        return (
-            value.casefold()
-            if isinstance(value, str) and self._is_in(self.rules.caseless)
-            else value
-        )
+        is_caseless = isinstance(value, str) and self._is_in(self.rules.caseless)
+        return value.casefold() if is_caseless else value
 
     def _is_in(self, names: tuple[str, ...]) -> bool:
         paths = (".".join(self.keys[: depth + 1]) for depth in range(len(self.keys)))

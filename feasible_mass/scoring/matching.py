@@ -26,8 +26,7 @@ class Difference(NamedTuple):
 
 
 def mismatch(calls: list[Call], example: Example) -> ErrorKind | None:
-    """Return the worst fault of the best pairing with the reference's calls, or None if all
-    match."""
+    """Return the worst error in the best pairing with the reference's calls, or None."""
     if len(calls) != len(example.answers or example.calls):
         return "call_count"
     kinds = (difference.kind for difference in differences(calls, example).values())

@@ -35,8 +35,7 @@ def routing(taxed: list[Sample]) -> Routing:
 
 
 def auroc_terms(scores: Floats, wrong: NDArray[np.bool_]) -> Floats:
-    """Return a term for each output. Their mean is the AUROC, and their spread DeLong's
-    variance."""
+    """Return a term for each output. Their mean is the AUROC, with DeLong's variance."""
     terms = np.empty(len(scores))
     wins = _share_below(scores[wrong], scores[~wrong])
     losses = 1 - _share_below(scores[~wrong], scores[wrong])

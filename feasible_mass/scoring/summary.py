@@ -79,9 +79,8 @@ def summarise(scored_sets: list[ScoredSet], models: Sequence[ModelRecord] = ()) 
         for pair in _pairs(models, names):
             four = [CellName(model, decoding) for model in pair for decoding in (FREE, CONSTRAINED)]
             if all(referenced := [_referenced(samples.get(name, [])) for name in four]):
-                _add_pair(
-                    scores, referenced, [cells[name] for name in four], _relation(models, *pair)
-                )
+                relation = _relation(models, *pair)
+                _add_pair(scores, referenced, [cells[name] for name in four], relation)
     return scores
 
 
@@ -101,11 +100,8 @@ def _add_pair(
     scores: Scores, samples: list[list[Sample]], cells: list[Cell], relation: Relation
 ) -> None:
     """Add the contrasts of the baseline's two cells and the other model's, on the latest data."""
-    labels: dict[str, Any] = {
-        "data": cells[0].data,
-        "model": cells[2].model,
-        "baseline": cells[0].model,
-    }
+    base, other = cells[0], cells[2]
+    labels: dict[str, Any] = {"data": base.data, "model": other.model, "baseline": base.model}
     due = [[sample for sample in cell if sample.example.kind == "call"] for cell in samples]
     scores.gains.extend(TwoByTwo(samples, labels).gains(relation == "other"))
     scores.interaction.extend(TwoByTwo(samples, labels).interactions())

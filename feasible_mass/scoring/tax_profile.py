@@ -32,16 +32,14 @@ class Override(NamedTuple):
 
 
 def token_starts(output: Output) -> list[int] | None:
-    """Return where each token begins in the text, and the last one ends. None if they are not
-    stored."""
+    """Return where each token begins and the last one ends, or None without stored tokens."""
     if not output.tokens or not "".join(output.tokens).startswith(output.output):
         return None
     return list(accumulate(map(len, output.tokens), initial=0))
 
 
 def placed_overrides(output: Output) -> dict[int, Override] | None:
-    """Return the overrides by step, or None where a grammar may have acted but no trace says
-    how."""
+    """Return the overrides by step, or None for a constrained output without a trace."""
     if output.overrides is None:
         return {} if output.decoding == FREE else None
     starts, tokens, top = token_starts(output), output.tokens, output.top_tokens

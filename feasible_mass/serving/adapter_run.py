@@ -24,12 +24,10 @@ class AdapterRun:
 
 
 def find_adapter_run(adapter: Path, named: Path | None) -> AdapterRun | None:
-    """Return the named run, or else the newest on held-out data under runs/ or beside the
-    adapter."""
+    """Return the named run, or the newest on held-out data under runs/ or beside the adapter."""
     if named:
-        if found := _adapter_run(
-            run_folder_of(named), adapter, file_sha256(adapter / WEIGHTS_FILE)
-        ):
+        weights = file_sha256(adapter / WEIGHTS_FILE)
+        if found := _adapter_run(run_folder_of(named), adapter, weights):
             return found
         raise InputError(
             f"{named} did not score the weights that are in {adapter} now. Run `compare` on them."

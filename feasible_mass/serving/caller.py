@@ -51,9 +51,8 @@ class ToolCaller:
         """Return the assistant's next turn. The two call settings default to the adapter's."""
         if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
             raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
-        rules = RequestedRules(
-            tool_choice, parallel_tool_calls, self._source.settings.call_rules
-        ).resolve()
+        own = self._source.settings.call_rules
+        rules = RequestedRules(tool_choice, parallel_tool_calls, own).resolve()
         with self._lock:
             example = prompt_of(messages, tools)
             self._format.notice_unlearned([example])

@@ -16,7 +16,7 @@ from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool
 from feasible_mass.data import synthetic
 from feasible_mass.data.checks import GrammarGapCheck
-from feasible_mass.data.findings import summary
+from feasible_mass.data.findings import notice_findings
 from feasible_mass.data.synthetic.from_tools import generate_examples
 from feasible_mass.engine.grammars import Grammars, structural_tag
 from feasible_mass.engine.schema_grammar import check_schemas_compile
@@ -44,8 +44,7 @@ TOLERANCE = 1e-3  # of a tax, and at least that many nats: float32 sums in anoth
 def export(
     folder: Path, out: Path, merge: bool, tools: list[Tool], requested: RequestedRules
 ) -> str:
-    """Return the command that serves the export. It works on CPU and in float32, where a merge
-    loses nothing."""
+    """Write the export, on CPU and in float32, and return the command that serves it."""
     source, adapter = find_model(str(folder)), PeftSettings.read(folder / ADAPTER_FILE)
     if not merge:
         vllm.check_can_serve(adapter)
@@ -117,8 +116,7 @@ def _write_grammar(
     staged: Path, example: Example, call_format: CallFormat, rules: CallRules
 ) -> None:
     check_schemas_compile([example])
-    for line in summary(GrammarGapCheck().findings(example)):
-        notice(line)
+    notice_findings(GrammarGapCheck().findings(example))
     tag = structural_tag(call_format.grammar(example, rules))
     write_object(staged / "grammar.json", tag)
     request = vllm.request(example.messages, example.tools, tag, list(call_format.stop_ids))

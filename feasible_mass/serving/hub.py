@@ -30,7 +30,7 @@ class Repository:
 
     @classmethod
     def of(cls, config: Config, adapter: Path) -> Self:
-        """Checks what it can without the network."""
+        """Return the config's repository, checked as far as can be without the network."""
         name = repository_name(config, adapter)
         if not (token := get_token()):
             raise InputError(f"an upload needs a Hub token, and there is none. {_LOG_IN}")
@@ -56,8 +56,7 @@ class Repository:
 
 
 def hub_config(adapter: Path, in_file: Config, flags: Config) -> Config:
-    """Merge the Hub's keys: flags over the config over training's. That one repository may be
-    public opens no other."""
+    """Merge the Hub's keys: flags, config, then training's. "Public" holds for one name only."""
     trained = resolved_config(adapter)
     trained_as = trained.hub_model_id or adapter.resolve().name
     name = flags.hub_model_id or in_file.hub_model_id or trained_as

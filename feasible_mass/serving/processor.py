@@ -81,11 +81,9 @@ class FeasibleMassProcessor(LogitsProcessor):
             else:  # a spare beam, where the grammar allowed fewer tokens than there are beams
                 astray.append(at)
         allowed = allowed_tokens(bitmask.to(scores.device), scores.shape[-1])
-        for at, (row, log_z) in enumerate(
-            zip(rows, log_mass(scores, allowed).tolist(), strict=True)
-        ):
+        for at, log_z in enumerate(log_mass(scores, allowed).tolist()):
             if at not in ended + astray:
-                self._log_z[_key(row)] = log_z
+                self._log_z[_key(rows[at])] = log_z
         # `generate` may not know this stop token as one, so an ended row gets only others.
         allowed[ended] = False
         for token in self._format.stop_ids[1:] or self._format.stop_ids:

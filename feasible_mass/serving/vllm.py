@@ -22,8 +22,7 @@ def check_can_serve(adapter: PeftSettings) -> None:
 def serve_command(
     syntax: Syntax, base: str, revision: str | None, adapter: PeftSettings | None
 ) -> str:
-    """Return the command, to run in the export's folder. With no adapter, that folder is the
-    model."""
+    """Return the command to run in the export's folder. Without `adapter`, it is merged."""
     lines = [["vllm", "serve", ".", "--served-model-name", SERVED_NAME]]
     if adapter:
         limit = next(limit for limit in _RANK_LIMITS if limit >= _rank(adapter))
@@ -40,8 +39,7 @@ def serve_command(
 
 
 def request(messages: list[Message], tools: list[Tool], tag: Json, stop_ids: list[int]) -> Json:
-    """Return a request. `auto` hands the output to the parser, and the grammar decides what it
-    is."""
+    """Return a request. Under `auto` vLLM only parses the output, and our grammar shapes it."""
     return {
         "model": SERVED_NAME,
         "messages": messages,

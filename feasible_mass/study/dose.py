@@ -73,8 +73,7 @@ def run(experiment: Experiment) -> ExperimentResult:
 def _samples(
     experiment: Experiment, runner: Runner, name: str, tasks: list[Task], announced: bool
 ) -> list[list[Sample]]:
-    """Return each dose's samples. All go in one batch, where an example's prompt is computed
-    once."""
+    """Return each dose's samples. They are decoded together, to share their prompts."""
     by_dose = [[_dosed(task, dose, announced) for task in tasks] for dose in DOSES]
     runner.check_fit(name, every := [task for own in by_dose for task in own])
     decoded = runner.decoded(name, every, experiment.stored, "announced" * announced)

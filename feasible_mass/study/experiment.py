@@ -52,7 +52,7 @@ class Experiment:
         return render(runner, self.data, DecodingPlan(self.config.max_new_tokens)).tasks
 
     def compare(self, runner: Runner, **options: Any) -> ScoredSet:
-        """Decode and judge the runner's  `options` are fields of the plan."""
+        """Decode and judge the runner's models. `options` are fields of the plan."""
         plan = DecodingPlan(self.config.max_new_tokens, **options)
         comparison = Comparison(runner, [render(runner, self.data, plan)], plan)
         return comparison.judge(comparison.decode(self.stored))[0]

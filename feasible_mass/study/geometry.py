@@ -42,8 +42,7 @@ class Steps:
     allowed: Tensor
 
     def move(self, at: int, token: int) -> Move:
-        """Return a step's mass on the reference's token, the other allowed ones and the
-        forbidden."""
+        """Return a step's mass on the reference's token, other allowed ones and the forbidden."""
 
         def classes(p: Tensor) -> Tensor:
             kept = p[self.allowed[at]].sum()
@@ -60,11 +59,8 @@ class GeometryFindings(Stored):
 def run(experiment: Experiment) -> ExperimentResult:
     runner = experiment.runner()
     check_one_vocabulary(runner.formats, "a distance needs the same tokens")
-    pairs = [
-        pair
-        for pair in zip(*experiment.tasks(runner).values(), strict=True)
-        if pair[0].job.reference_ids
-    ]
+    tasks = zip(*experiment.tasks(runner).values(), strict=True)
+    pairs = [pair for pair in tasks if pair[0].job.reference_ids]
     readers = [TeacherForcer.of(runner, name) for name in experiment.sources]
     measured, clusters, moves = [], [], list[tuple[Move, Move]]()
     for pair in tqdm(pairs, "geometry"):

@@ -96,11 +96,10 @@ def response(
     reader: TeacherForcer, task: Task, output: Sequence[int], vocabulary: dict[str, int]
 ) -> Response | None:
     call_format = task.call_format
+    pieces = call_format.tokenizer.convert_ids_to_tokens(list(output[:-LAGS]))
     splits = [
         (at, [vocabulary[piece[:cut]], vocabulary[piece[cut:]]])
-        for at, piece in enumerate(
-            call_format.tokenizer.convert_ids_to_tokens(list(output[:-LAGS]))
-        )
+        for at, piece in enumerate(pieces)
         for cut in range(1, len(piece))
         if output[at] not in call_format.control_tokens
         and piece[:cut] in vocabulary

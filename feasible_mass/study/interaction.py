@@ -62,9 +62,8 @@ def run(experiment: Experiment) -> ExperimentResult:
 def _call_settings(experiment: Experiment) -> list[bool]:
     if experiment.data.examples[0].form:
         return [False]
-    return (
-        [True] if any(len(each.calls) > 1 for each in experiment.data.examples) else [False, True]
-    )
+    needs_several = any(len(each.calls) > 1 for each in experiment.data.examples)
+    return [True] if needs_several else [False, True]
 
 
 def _row(scores: Scores, name: str) -> Checkpoint:

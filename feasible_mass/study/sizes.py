@@ -51,14 +51,8 @@ def run(experiment: Experiment) -> ExperimentResult:
         for name, cell in cells.items()
     ]
     contrast_rows: Rows = [
-        [
-            each.model,
-            each.against,
-            points(each.accuracy),
-            estimate(each.tax),
-            estimate(each.reference_tax),
-        ]
-        for each in contrasts
+        [c.model, c.against, points(c.accuracy), estimate(c.tax), estimate(c.reference_tax)]
+        for c in contrasts
     ]
     sides = {"untuned": (small, large), "tuned": (small_tuned, large_tuned)}
     series = [

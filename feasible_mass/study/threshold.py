@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
 from feasible_mass.core.stored import Stored
-from feasible_mass.report.table import Table, estimate, quantity
+from feasible_mass.report.table import Rows, Table, estimate, quantity
 from feasible_mass.scoring.intervals import Estimate, Floats, mean_with_interval
 
 _FOLDS, _RESAMPLES = 5, 1000
@@ -48,25 +48,17 @@ def threshold_test(
 
 
 def threshold_table(tests: dict[str, ThresholdTest]) -> Table:
-    rows = [
-        [
-            *(
-                name,
-                quantity(t.change_point),
-                estimate(t.gain, 1000, "+.1f"),
-                estimate(t.sharpening),
-            ),
-            *("yes" if holds else "no" for holds in (t.holds_at_first, t.threshold)),
-        ]
-        for name, t in tests.items()
-    ]
+    rows: Rows = []
+    for name, t in tests.items():
+        figures = quantity(t.change_point), estimate(t.gain, 1000, "+.1f"), estimate(t.sharpening)
+        answers = ("yes" if holds else "no" for holds in (t.holds_at_first, t.threshold))
+        rows.append([name, *figures, *answers])
     header = ["Test", "Change point", "Its gain, x1000", "Sharpening", "Plateau", "Threshold"]
     return Table(header, rows)
 
 
 def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> Estimate | None:
-    """Return how much lower the change point's squared error is, on examples that neither fit has
-    seen."""
+    """Return how much the change point lowers the cross-validated squared error."""
     folds = np.unique(clusters, return_inverse=True)[1] % _FOLDS
     if not folds.any():
         return None
@@ -120,7 +112,7 @@ def _sharpening(
 
 
 def _relative_width(doses: Floats, means: Floats) -> float:
-    """Return from a quarter of the fall to three quarters, over the dose at half of it.
+    """Return the doses between one and three quarters of the fall, over the dose at half.
 
     Independent risks also make long outputs fail sooner, but they leave this ratio as it is.
     """

@@ -24,8 +24,7 @@ class Precision(NamedTuple):
 
 
 def precision(config: Config) -> Precision:
-    """Return the device and dtypes. TRL turns bfloat16 on even on CPU, and here only a GPU gets
-    it."""
+    """Return the device and dtypes. TRL would turn bfloat16 on even on CPU."""
     device = hardware.best_device(config.use_cpu)
     if device == "cpu" and (key := "bf16" if config.bf16 else "fp16" if config.fp16 else None):
         raise InputError(f"`{key}` needs a GPU. On CPU, pass --{key} false.")

@@ -96,11 +96,8 @@ class TrainingData:
             if row := self._row(example, faults):
                 check_schemas_compile([example])
                 rows.append(row)
-                grammars.append(
-                    self.call_format.grammar(example, rules)
-                    if example.has_structured_reference
-                    else None
-                )
+                is_taxed = example.has_structured_reference
+                grammars.append(self.call_format.grammar(example, rules) if is_taxed else None)
         if not rows:
             last = self.findings[-1]
             raise InputError(
@@ -111,11 +108,8 @@ class TrainingData:
 
     def report(self, shown: int | None) -> list[str]:
         median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
-        held = (
-            f" Another {len(self.development.rows)} are for development."
-            if self.development
-            else ""
-        )
+        dev = self.development
+        held = f" Another {len(dev.rows)} are for development." if dev else ""
         return [
             f"{len(self.rows)} of {self.examples} examples can be trained on.{held}",
             f"Tokens: median {median}, 95th percentile {high}, longest {longest}. "

@@ -66,8 +66,7 @@ class Development:
 
     @torch.no_grad()
     def sums(self, model: torch.nn.Module, device: torch.device, rank: int, ranks: int) -> Tensor:
-        """Return one process's sums: the loss and its tokens; the tax, its tokens and its
-        outputs."""
+        """Return this process's sums: loss, its tokens, tax, its tokens and its outputs."""
         sums = torch.zeros(5, device=device)
         for start in range(0, len(self.rows), ranks):
             # Shards of a model wait for each other, so a process with no row left repeats one.

@@ -17,9 +17,8 @@ class Objective:
     grammars: Grammars
 
     def allowed(self, row: int, target: Tensor, vocab_size: int) -> Tensor:
-        """Return the allowed tokens. `(steps, vocab)`, made anew for each use. A target that is
-        outside its grammar has q = 0, so there every token is allowed, and all of its loss is
-        choice."""
+        """Return the allowed tokens, `(steps, vocab)`. For a target outside its grammar that is
+        every token, so that all of its loss counts as choice."""
         grammar = self.row_grammars[row] if len(target) else None
         bitmask = self.grammars.bitmask_along(grammar, target.tolist()) if grammar else None
         if bitmask is None:

@@ -5,7 +5,6 @@ operation, they never wait for each other, and one's Python overlaps with the ot
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from feasible_mass.engine.selection import has_only_full_attention
+from feasible_mass.models.hardware import lane_pool
 from feasible_mass.training.packs import Group, Pack, Row, plan_groups
 from feasible_mass.training.rows import IGNORED
 
@@ -29,9 +29,7 @@ class PackedStep:
         self._prefixes_alone = not checkpoints_activations
         self._model, threads = model, torch.get_num_threads()
         self._lanes = 2 if threads % 2 == 0 and _can_run_twice_at_once(model) else 1
-        self._pool = ThreadPoolExecutor(
-            self._lanes, initializer=torch.set_num_threads, initargs=(threads // self._lanes,)
-        )
+        self._pool = lane_pool(self._lanes)
 
     def backward(self, rows: list[Row], loss: RowLoss, weights: Tensor) -> Tensor:
         """Return each term's sum over the rows. Adds the gradient of sums · weights to `.grad`.
@@ -73,8 +71,7 @@ class PackedStep:
         return found
 
     def _map(self, run: Callable[[Pack], Result], group: Group) -> Iterator[Result]:
-        """Yield results in the packs' order, so that sums do not depend on which lane ends
-        first."""
+        """Yield results in the packs' order, so that sums do not depend on the lanes' timing."""
         longest = max(len(pack.token_ids) for pack in group.packs)
         side_by_side = self._lanes > 1 and len(group.packs) > 1 and longest <= _MOST_LANE_TOKENS
         return self._pool.map(run, group.packs) if side_by_side else map(run, group.packs)
@@ -111,13 +108,11 @@ def _accumulate(tensors: list[Tensor], gradients: tuple[Tensor | None, ...]) -> 
 
 
 def _can_run_twice_at_once(model: PreTrainedModel) -> bool:
-    """Say whether lanes are safe. Dropout's order would not be seeded, and quantised layers keep
-    state."""
+    """Say whether two lanes are safe: dropout would lose its seed, and quantising has state."""
     rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
     rates += [getattr(module, "attention_dropout", 0) for module in model.modules()]
-    return not any(rate for rate in rates if isinstance(rate, int | float)) and not getattr(
-        model, "is_quantized", False
-    )
+    has_dropout = any(rate for rate in rates if isinstance(rate, int | float))
+    return not (has_dropout or getattr(model, "is_quantized", False))
 
 
 @torch.no_grad()

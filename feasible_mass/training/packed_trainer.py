@@ -30,8 +30,7 @@ class PackedTrainer(SFTTrainer):
 
     @property
     def _runs_unpadded(self) -> bool:
-        """True on CPU, whose matmuls a few hundred tokens fill, so that a batch would add only
-        padding."""
+        """True on CPU, where a few hundred tokens fill a matmul and a batch adds only padding."""
         return self.args.device.type == "cpu"
 
     def get_batch_samples(
@@ -43,8 +42,7 @@ class PackedTrainer(SFTTrainer):
     def training_step(
         self, model: torch.nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None
     ) -> Tensor:
-        """Return a batch's loss. Packed, all the batches of an optimizer step run with its last
-        one."""
+        """Return a batch's loss. When packed, a whole optimizer step runs with its last batch."""
         if not self._packed:
             return super().training_step(model, inputs, num_items_in_batch)
         if inputs is not self._step_batches[-1]:
@@ -56,7 +54,7 @@ class PackedTrainer(SFTTrainer):
         return self._backward(self._packed, rows, sum(len(row.supervised) for row in rows))
 
     def _backward(self, packed: PackedStep, rows: list[Row], tokens: int) -> Tensor:
-        """Return the step's loss for each token, and leaves its gradient in the weights."""
+        """Return the step's mean loss, and leave its gradient in the weights."""
 
         def terms(row: Row, logits: Tensor) -> Tensor:
             return torch.nn.functional.cross_entropy(logits, row.target, reduction="sum")[None]

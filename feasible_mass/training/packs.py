@@ -106,8 +106,7 @@ def _shared(first: Row, second: Row) -> int:
 
 
 def _by_prefix(rows: list[Row]) -> list[tuple[list[Row], int]]:
-    """Return runs of rows, each with the length of its prefix, which holds no supervised
-    position."""
+    """Return runs of rows, each with the length of the unsupervised prefix that they share."""
     runs: list[tuple[list[Row], int]] = []
     for row in rows:
         unsupervised = row.supervised[0]

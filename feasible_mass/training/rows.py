@@ -44,8 +44,7 @@ def unpadded(batch: dict[str, Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
 def logits_padded(
     model: torch.nn.Module, head: torch.nn.Module, batch: dict[str, Tensor]
 ) -> list[tuple[Tensor, Tensor]]:
-    """Return `target_logits` for a padded batch. `logits_to_keep` takes one set of places for
-    all."""
+    """Return `target_logits` for a padded batch, whose rows `logits_to_keep` cannot tell apart."""
     labels = batch["labels"][:, 1:]
     supervised = labels != IGNORED
     with head.register_forward_pre_hook(lambda _, hidden: hidden[0][supervised][None]):

@@ -23,9 +23,8 @@ class TargetTrainer(PackedTrainer):
         self._rows: Dataset = self.train_dataset
         self._balances_itself = self.args.train_sampling_strategy == "batch_rebalance"
         self._round_size = 1
-        if self.args.world_size > 1 and not (
-            self._balances_itself or self.args.dataloader_drop_last
-        ):
+        needs_no_filler = self._balances_itself or self.args.dataloader_drop_last
+        if self.args.world_size > 1 and not needs_no_filler:
             self._round_size = self.args.train_batch_size * self.args.world_size
             filler = Dataset.from_list([FILLER | {NUMBER: -1}])
             self.train_dataset: Dataset = concatenate_datasets(
@@ -68,8 +67,7 @@ class TargetTrainer(PackedTrainer):
         return metrics
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
-        """Write nothing. TRL would write over any README.md with each checkpoint, and `push` has
-        ours."""
+        """Write nothing. TRL would overwrite README.md with each checkpoint."""
 
     def _get_train_sampler(self, _: Dataset | None = None) -> torch.utils.data.Sampler[int]:
         sampler = super()._get_train_sampler(self._rows)

@@ -26,7 +26,7 @@ def compare(flags: list[object], run: Path) -> Timed:
     return Timed(COMPARE, *flags, "--out", run, log=run.with_suffix(".log"))
 
 
-def undrafted(flags: list[object], run: Path) -> Timed:
+def unguessed(flags: list[object], run: Path) -> Timed:
     return Timed("-c", _WITHOUT_LOOKUP, *flags, "--out", run, log=run.with_suffix(".log"))
 
 
@@ -45,9 +45,9 @@ def report_compare(flags: list[object], run: Path) -> None:
     print(f"  share of the matmul rate: {needed / rate / ours.seconds:.0%}")
 
 
-def report_drafts(slower: Timed, ours: Timed) -> None:
+def report_speculation(slower: Timed, ours: Timed) -> None:
     ratio = slower.seconds / ours.seconds
-    print(f"compare with no draft but the reference: {slower.seconds:.1f} s, {ratio:.2f}x ours")
+    print(f"compare, speculating only the reference: {slower.seconds:.1f} s, {ratio:.2f}x ours")
 
 
 def report_generate(baselines: dict[int, Timed], ours: Timed) -> None:
@@ -78,7 +78,7 @@ def report_llama_cpp(peer: Timed, examples: int, ours_an_example: float) -> None
 
 
 def _stages(process: Timed) -> list[Json]:
-    """It prints a JSON line as each stage ends."""
+    """Return the process's stages with their times. It prints a JSON line as each ends."""
     stages = []
     for (start, _), (end, line) in pairwise([(0.0, ""), *process.printed]):
         stage = json.loads(line)
@@ -87,7 +87,7 @@ def _stages(process: Timed) -> list[Json]:
 
 
 def _needed_gflop(work: Workload) -> float:
-    """The weights' products for each distinct token. Attention and wrong drafts do not count."""
+    """Return the cost of the weights' products for each distinct token, without attention."""
     flop = 0
     for name, source in work.sources.items():
         with torch.device("meta"):

@@ -62,19 +62,8 @@ def report_fixed_tools(steps: int, earlier: Path | None, scratch: Path) -> None:
 
 def report_busy(scratch: Path) -> None:
     print("beside one busy process:")
-    runs = [
-        _Run(
-            f"{threads} threads",
-            scratch,
-            _FEW_STEPS,
-            EXAMPLES_A_STEP,
-            "--tool_prompt",
-            "none",
-            turn=3,
-            environment={"OMP_NUM_THREADS": str(threads)},
-        )
-        for threads in (1, 2)
-    ]
+    job = scratch, _FEW_STEPS, EXAMPLES_A_STEP, "--tool_prompt", "none"
+    runs = [_Run(f"{n} threads", *job, turn=3, environment={"OMP_NUM_THREADS": n}) for n in "12"]
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
             run_in_turns(*(run.timed for run in runs))

@@ -39,7 +39,7 @@ def main(run: str, server: str, slots: int) -> None:
 
 
 def _both_cells(work: Workload, model: str, port: int, example: Example, slot: int) -> int:
-    """One after the other in one slot, so that the second finds the prompt cached."""
+    """Return how many of the two cells equal ours. They share a slot, and so its prompt cache."""
     cells = (work.samples[model, decoding, example.id] for decoding in (FREE, CONSTRAINED))
     return sum(_complete(work, example, ours, port, slot) == ours["output"] for ours in cells)
 
@@ -55,7 +55,7 @@ def _complete(work: Workload, example: Example, ours: Json, port: int, slot: int
 
 
 def _gbnf(grammar: Grammar) -> str:
-    """xgrammar's EBNF, less its lookahead hints and with hyphens in the names of rules."""
+    """Return xgrammar's EBNF, less its lookahead hints and with hyphens in the names of rules."""
     ebnf = str(xgrammar.Grammar.from_structural_tag(structural_tag(grammar)))
     ebnf = re.sub(r" \(=.*\)$", "", ebnf, flags=re.MULTILINE)
     literal = r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]'

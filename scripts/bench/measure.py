@@ -44,7 +44,7 @@ class Timed:
         self._unread = b""
 
     def take_turn(self) -> bool:
-        """Whether it needs another."""
+        """Run for one turn, and say whether it needs another."""
         start = time.perf_counter()
         process = self._process = self._process or self._launch()
         assert process.stdout
@@ -88,7 +88,7 @@ class Timed:
 
 
 def run_in_turns(*processes: Timed) -> None:
-    """One at a time has the whole machine. Its speed drifts, and so it does for all alike."""
+    """Run the processes in alternating turns, so that the machine's drift affects all alike."""
     running = list(processes)
     try:
         while running:
@@ -99,7 +99,7 @@ def run_in_turns(*processes: Timed) -> None:
 
 
 def matmul_gflops(size: int = 2048) -> float:
-    """The best of twenty products."""
+    """Return the rate of the fastest of twenty products."""
     matrix, seconds = torch.randn(size, size), []
     for _ in range(20):
         start = time.perf_counter()

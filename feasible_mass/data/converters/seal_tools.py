@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +66,6 @@ def _call(call: Json, tool: Json, query: str) -> Call:
 def _typed(value: Any, declared: str | None) -> Any:
     """Return the value in its declared type. The set often quotes numbers: "63" for an int."""
     if isinstance(value, str) and declared in ("int", "float"):
-        try:
+        with suppress(ValueError):
             return strict_json.loads(value)
-        except ValueError:
-            return value
     return value

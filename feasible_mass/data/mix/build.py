@@ -32,8 +32,7 @@ def read_requests(*names: str) -> list[Request]:
 
 
 def divided(requests: list[Request]) -> tuple[list[Request], list[Request]]:
-    """Return those to train on, and those held out. A tool's name decides, whatever else is
-    read."""
+    """Return the training requests and the held-out ones. Only the tool's name decides."""
     held = [zlib.crc32(request.name.encode()) % _DEV_ONE_IN == 0 for request in requests]
     return list(compress(requests, map(not_, held))), list(compress(requests, held))
 

@@ -83,8 +83,7 @@ class Groups:
         return examples
 
     def _several(self, request: Request) -> Request | None:
-        """Return a request for several calls of the same tool. One that was written as such reads
-        best."""
+        """Return a request for several calls of the same tool, preferably a written one."""
         own = self.neighbours.by_tool[request.name]
         own = [e for e in own if len(e.calls) > 1 and e.tool == request.tool and e != request]
         if own and self._rng.random() < 0.6:

@@ -28,8 +28,7 @@ class Neighbours:
                 self._tools_with[word].append(name)
 
     def other_than(self, requests: list[Request], near: bool) -> Request:
-        """Return a request that none of their tools serves. If `near`, on the first one's
-        subject."""
+        """Return a request that none of their tools serves; if `near`, on a like subject."""
         cosines = [self._cosines(request.name) for request in requests]
         barred = {request.name for request in requests}
         barred |= {name for each in cosines for name in each if each[name] >= _SAME_JOB}

@@ -90,8 +90,7 @@ def requests_in(example: Example) -> Iterator[Request]:
 
 
 def _may_lack_an_argument(request: Request) -> bool:
-    """Say whether the reference may be incomplete. The text has a number that no call uses. Such a
-    reference teaches leaving arguments out."""
+    """Say whether the text has a number that no call uses, while an argument is unset."""
     used = strict_json.dumps(request.calls)
     unused = any(each.replace(",", "") not in used for each in _NUMBER.findall(request.text))
     return unused and len(request.calls[0]) < len(request.properties)

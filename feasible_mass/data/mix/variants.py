@@ -77,10 +77,8 @@ class Variants:
         text = self._listing(request, [slot], calls)
         if is_number(values[0]) and self._rng.random() < 0.4:
             text = f"{request.text[: slot.start]}{values}{request.text[slot.end :]}"
-        tool, call = (
-            request.tool | {"parameters": parameters},
-            _with(calls[0], slot.key, key, values),
-        )
+        tool = request.tool | {"parameters": parameters}
+        call = _with(calls[0], slot.key, key, values)
         return replace(request, tool=tool, text=text, calls=[call])
 
     def repeated(self, request: Request) -> Request | None:

@@ -50,9 +50,7 @@ def _results(observation: Any, calls: int) -> list[Any]:
     """Split an observation into the results of its parallel calls, which it holds as a list."""
     if calls > 1 and isinstance(observation, str):
         with suppress(ValueError):
-            if (
-                isinstance(results := strict_json.loads(observation), list)
-                and len(results) == calls
-            ):
+            results = strict_json.loads(observation)
+            if isinstance(results, list) and len(results) == calls:
                 return results
     return [observation]

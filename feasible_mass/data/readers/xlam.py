@@ -55,8 +55,7 @@ def _type_schema(annotation: str) -> Schema:
 
 
 def _schema(node: ast.expr) -> Schema:
-    """Return a type annotation's schema. One that JSON lacks, such as a Callable, allows
-    anything."""
+    """Return a type annotation's schema. A type that JSON lacks allows anything."""
     match node:
         case ast.Name(name):
             kind = PYTHON_TYPES.get(name.lower(), name.lower())

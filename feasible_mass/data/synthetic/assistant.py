@@ -1,5 +1,4 @@
-"""A corpus on one fixed set of tools. Its splits share the tools, but no phrasing and no text
-value."""
+"""A corpus on one fixed set of tools. Its splits share no phrasing and no text value."""
 
 import random
 from itertools import cycle, islice

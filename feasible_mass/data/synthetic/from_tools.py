@@ -124,8 +124,7 @@ def _request(function: Function, call: Call, rng: random.Random) -> str:
 
 
 def _stated(value: Any, rng: random.Random) -> str:
-    """Return the value in words. Strings and numbers stand as they are, so the model learns to
-    copy."""
+    """Return the value in words. Strings and numbers are verbatim, to teach copying."""
     if isinstance(value, dict) and value:
         clauses = [_clause(key, child, rng) for key, child in value.items()]
         return _listed(rng.sample(clauses, len(clauses)))
