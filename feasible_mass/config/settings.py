@@ -16,6 +16,7 @@ MATCH_KEYS = ("free_text_arguments", "caseless_arguments")
 NO_TOKEN_IN_A_CONFIG = (
     "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
 )
+_REMEDIES = {"int_parsing": "Give a whole number", "string_type": "Give one text, in quotes"}
 _TOOL_PROMPTS = ("full", "short", "none", "auto")
 
 
@@ -121,6 +122,7 @@ class Config(OwnKeys):
         except ValidationError as error:
             first = error.errors()[0]
             key, remedy = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+            remedy = _REMEDIES.get(first["type"], remedy)
             place = "" if key in overrides else f"{file}: "
             raise InputError(printable(f"{place}`{key}` is {first['input']}. {remedy}.")) from None
 

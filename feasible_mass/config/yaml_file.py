@@ -1,6 +1,7 @@
 """Reads a config: one flat YAML file in TRL's keys and this project's own."""
 
 from collections.abc import Collection
+from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -53,5 +54,12 @@ def read_some_keys(
         if values.get("hub_token") and "output_dir" in keys:
             raise InputError(NO_TOKEN_IN_A_CONFIG)
         check_keys((k for k in unknown if get_close_matches(str(k), keys, cutoff=similarity)), keys)
-    in_file = {key: values[key] for key in keys if values.get(key) is not None}
-    return Config.parse(in_file, name, overrides)
+    in_file = {key: values[key] for key in keys if _is_set(key, values.get(key))}
+    dates = {key: str(value) for key, value in in_file.items() if isinstance(value, date)}
+    return Config.parse(in_file | dates, name, overrides)
+
+
+def _is_set(key: str, value: object) -> bool:
+    """Say whether a value is given. An empty one is not, but a switch may be false."""
+    is_switch = Config.model_fields[key].annotation in (bool, bool | None)
+    return bool(value) or (is_switch and value is False)
