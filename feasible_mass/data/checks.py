@@ -26,18 +26,19 @@ class DatasetCheck:
         self._tools = GrammarGapCheck()
 
     def findings(self, example: Example) -> list[Finding]:
+        tools = tools_digest(example.tools)
         with located(example.source):
-            own = [Finding(example.source, example.id, *found) for found in self._found(example)]
-        return own + self._tools.findings(example)
+            own = [Finding(example.source, example.id, *f) for f in self._found(example, tools)]
+        return own + self._tools.findings(example, tools)
 
-    def _found(self, example: Example) -> Iterator[tuple[str, str]]:
+    def _found(self, example: Example, tools: str) -> Iterator[tuple[str, str]]:
         if not example.has_reference:
             yield "no_reference", "it is a prompt alone"
         elif problem := reference_problem(example):
             yield "invalid_reference", problem
         elif example.calls and example.text.strip():
             yield "text_beside_calls", repr(example.text)
-        if (content := _content(example)) in self._seen:
+        if (content := _content(example, tools)) in self._seen:
             yield "duplicate", f"the same as {self._seen[content]}"
         self._seen.setdefault(content, example.source)
         if self._evaluated_queries and (other := self._evaluated_queries.get(_query(example))):
@@ -54,11 +55,12 @@ class GrammarGapCheck:
         self._lists: set[str] = set()
         self._said: set[str] = set()
 
-    def findings(self, example: Example) -> list[Finding]:
+    def findings(self, example: Example, digest: str | None = None) -> list[Finding]:
+        """`digest` is that of the example's tools, where the caller has it already."""
         if example.form:
             found = simplified_value(example.form.json_schema or {}).gaps
             gaps = [f"the answer: `{keyword}` at {path}" for path, keyword in found]
-        elif (tools := tools_digest(example.tools)) in self._lists:
+        elif (tools := digest or tools_digest(example.tools)) in self._lists:
             return []
         else:
             self._lists.add(tools)
@@ -94,8 +96,8 @@ def _query(example: Example) -> str:
     return texts[-1] if texts and len(texts[-1].split()) > _FEW_WORDS else "\n".join(texts)
 
 
-def _content(example: Example) -> bytes:
-    """Return all that a model sees or learns. The ids of calls are not among it."""
+def _content(example: Example, tools: str) -> bytes:
+    """Return a hash of all that a model sees or learns. `tools` is its tools' digest."""
     reference = [example.has_reference, example.text, example.form, *map(vars, example.calls)]
-    text = repr([tools_digest(example.tools), example.turns, reference])
+    text = repr([tools, example.turns, reference])
     return blake2b(text.encode(), digest_size=16).digest()
