@@ -6,7 +6,6 @@ from pathlib import Path
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import check_output_folder
 from feasible_mass.core.notices import notice
-from feasible_mass.runs.folder import PAGE, PAGE_FILES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +17,7 @@ def run(flags: argparse.Namespace) -> None:
     from jinja2 import UndefinedError
 
     from feasible_mass.report.page import is_our_page, write_report
+    from feasible_mass.runs.folder import PAGE, PAGE_FILES
     from feasible_mass.runs.read import read_run, run_folder_of
 
     folder = run_folder_of(flags.run)
