@@ -4,8 +4,6 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Example, Kind
 from feasible_mass.data.checks import user_texts
@@ -21,6 +19,8 @@ class Split:
     By tool, conversations that call the same tool are one group as well."""
 
     def __init__(self, by: str, joins_near_duplicates: bool = False) -> None:
+        from scipy.cluster.hierarchy import DisjointSet  # too slow to load for every command
+
         self._by, self._near_duplicates = by, NearDuplicates() if joins_near_duplicates else None
         self._sets = DisjointSet()
         self._conversations: list[Hashable] = []
