@@ -9,7 +9,7 @@ from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
 from feasible_mass.config.settings import MATCH_KEYS
 
 _KEYS = ["tools", "replace_tools", "tool_choice", "parallel_tool_calls", "max_new_tokens"]
-_KEYS += [*MATCH_KEYS, "decode_batch_size", "decode_batch_tokens"]
+_KEYS += ["key_order", *MATCH_KEYS, "decode_batch_size", "decode_batch_tokens"]
 _KEYS += ["model_name_or_path", "output_dir", "seed"]
 
 

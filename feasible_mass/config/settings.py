@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.errors import InputError, printable
-from feasible_mass.core.records import Json, MatchRules, ToolChoice
+from feasible_mass.core.records import Json, KeyOrder, MatchRules, ToolChoice
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
 MATCH_KEYS = ("free_text_arguments", "caseless_arguments")
@@ -71,6 +71,9 @@ class OwnKeys(BaseModel):
     tool_choice: ToolChoice | None = _key("required", "required, or auto to allow a plain reply")
     parallel_tool_calls: bool | None = _key(
         None, "unset: the adapter's, or else true where a reference has several calls"
+    )
+    key_order: KeyOrder | None = _key(
+        None, "in the grammar: schema, or any. Unset: schema for a model trained here, else any"
     )
     max_new_tokens: Count | None = _key(None, "unset: 128, or more where the references need it")
     decode_batch_size: Count = _key(64, "most prompts decoded at once")

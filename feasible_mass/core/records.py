@@ -10,6 +10,7 @@ Json = dict[str, Any]  # an object of any shape, such as a call's arguments or a
 Schema = dict[str, Any]  # a JSON Schema
 LogP = Annotated[float, Field(le=0, strict=True)]  # checked where a file is read
 ToolChoice = Literal["required", "auto"]
+KeyOrder = Literal["schema", "any"]
 FinishReason = Literal["stop", "length"]
 ErrorKind = Literal[
     "no_parse",

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Json
+from feasible_mass.engine.any_order import AnyOrderMatcher, KeyRules, Matcher, TokenBytes
 from feasible_mass.engine.schema_grammar import simple_ebnf
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
@@ -32,6 +33,8 @@ class Grammars:
         info = xgrammar.TokenizerInfo(texts, vocab_size=vocab_size, stop_token_ids=stop_ids)
         self._compiler = xgrammar.GrammarCompiler(info)
         self._compiled: dict[str, xgrammar.CompiledGrammar] = {}
+        self._key_rules: dict[int, KeyRules] = {}  # by the id of a compiled grammar
+        self._tokens = TokenBytes(texts, stop_ids)
         self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
         self._call_format, self._vocab_size = call_format, vocab_size
 
@@ -46,17 +49,22 @@ class Grammars:
 
     def forget(self) -> None:
         self._compiled.clear()
+        self._key_rules.clear()
         self._compiler.clear_cache()
 
-    def matcher(self, grammar: Grammar) -> xgrammar.GrammarMatcher:
-        return xgrammar.GrammarMatcher(self.compiled(grammar))
+    def matcher(self, grammar: Grammar) -> Matcher:
+        matcher = xgrammar.GrammarMatcher(compiled := self.compiled(grammar))
+        if "any_order" not in grammar:
+            return matcher
+        rules = self._key_rules.setdefault(id(compiled), KeyRules(grammar))
+        return AnyOrderMatcher(matcher, rules, self._tokens)
 
     def full_bitmask(self, rows: int) -> Tensor:
         """Return a bitmask `(rows, words)` that allows every token."""
         return xgrammar.allocate_token_bitmask(rows, self._vocab_size)
 
     def fill_along(
-        self, matcher: xgrammar.GrammarMatcher, tokens: list[int], bitmask: Tensor, rows: list[int]
+        self, matcher: Matcher, tokens: list[int], bitmask: Tensor, rows: list[int]
     ) -> None:
         """Fill `rows` with the matcher's next mask, then the mask after each of `tokens`."""
         for step, row in enumerate(rows):
@@ -67,7 +75,7 @@ class Grammars:
                 self._forbid_tags_in_strings(bitmask[row])
         matcher.rollback(len(tokens))
 
-    def with_forced_text(self, matcher: xgrammar.GrammarMatcher, tokens: list[int]) -> list[int]:
+    def with_forced_text(self, matcher: Matcher, tokens: list[int]) -> list[int]:
         """Return the valid part of `tokens`, then the text that must follow it. A model may split
         that text into other tokens than the tokenizer does."""
         tokens = _accept(matcher, tokens)
@@ -91,14 +99,14 @@ class Grammars:
                 mask[word] ^= torch.ones((), dtype=torch.int32) << bit
 
 
-def accepted_part(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
+def accepted_part(matcher: Matcher, token_ids: list[int]) -> list[int]:
     """Return the tokens up to the first that the grammar rejects. The matcher stays where it is."""
     accepted = _accept(matcher, token_ids)
     matcher.rollback(len(accepted))
     return accepted
 
 
-def _accept(matcher: xgrammar.GrammarMatcher, token_ids: list[int]) -> list[int]:
+def _accept(matcher: Matcher, token_ids: list[int]) -> list[int]:
     return list(
         takewhile(lambda t: not matcher.is_terminated() and matcher.accept_token(t), token_ids)
     )
@@ -120,5 +128,6 @@ def _with_ebnf(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     if node["type"] == "json_value":
-        return {"type": "grammar", "grammar": simple_ebnf(node["simple"], node["bounded"])}
-    return {key: _with_ebnf(child) for key, child in node.items()}
+        ebnf = simple_ebnf(node["simple"], node["bounded"], "any_order" in node)
+        return {"type": "grammar", "grammar": ebnf}
+    return {key: _with_ebnf(child) for key, child in node.items() if key != "any_order"}

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from xgrammar import GrammarMatcher
-
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Trace
+from feasible_mass.engine.any_order import Matcher
 from feasible_mass.engine.interface import Continuation, Prompt
 from feasible_mass.grammar.tags import Grammar
 
@@ -49,7 +48,7 @@ class DecodePath(Continuation):
     """A free path, unless it has a matcher."""
 
     job: Job
-    matcher: GrammarMatcher | None = None
+    matcher: Matcher | None = None
     on_reference: bool = False  # it takes the reference's tokens, whatever the model prefers
     steps: list[Step] = field(default_factory=list)
     overrides: list[int] = field(default_factory=list)

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import xgrammar
@@ -25,9 +25,10 @@ def arguments_ebnf(schema: Schema) -> str:
     return simple_ebnf(simplified(schema).schema)
 
 
-def simple_ebnf(simple: Schema | None, bounded: bool = False) -> str:
-    """Return a simple schema's EBNF, whose whitespace is fixed unless it is `bounded`."""
-    return _ebnf(strict_json.dumps(simple), bounded)
+def simple_ebnf(simple: Schema | None, bounded: bool = False, any_order: bool = False) -> str:
+    """Return a simple schema's EBNF, whose whitespace is fixed unless it is `bounded`. In
+    `any_order` it lets keys repeat or be missing, which `AnyOrderMatcher` then forbids."""
+    return _ebnf(strict_json.dumps(simple), bounded, any_order)
 
 
 def form_ebnf(form: AnswerForm) -> str | None:
@@ -42,8 +43,14 @@ def accepts(schema: Schema, text: str) -> bool:
 
 
 def ebnf_accepts(ebnf: str, text: str) -> bool:
+    matcher = matcher_after(ebnf, text)
+    return matcher is not None and matcher.is_completed()
+
+
+def matcher_after(ebnf: str, text: str | bytes) -> xgrammar.GrammarMatcher | None:
+    """Return a matcher that has taken the text, or None if nothing in the grammar begins so."""
     matcher = xgrammar.GrammarMatcher(_compiled(ebnf))
-    return matcher.accept_string(text) and matcher.is_completed()
+    return matcher if matcher.accept_string(text) else None
 
 
 def check_schemas_compile(examples: Iterable[Example]) -> None:
@@ -69,15 +76,17 @@ def _compiler() -> xgrammar.GrammarCompiler:
 
 
 @lru_cache(maxsize=1024)
-def _ebnf(schema_text: str, bounded: bool) -> str:
+def _ebnf(schema_text: str, bounded: bool, any_order: bool) -> str:
     # No text of the schema's own can hold the schema's hash.
     rules, marker = ValueRules(), strict_json.digest(schema_text)[:16]
-    marked = _marked(json.loads(schema_text), rules, marker)
+    left_out = (*HINTS, "required", "minProperties") if any_order else HINTS
+    marked = _marked(json.loads(schema_text), rules, marker, left_out)
     with explained("its schema cannot become a grammar"):
         grammar = xgrammar.Grammar.from_json_schema(
             strict_json.dumps(marked),
             any_whitespace=bounded,
             max_whitespace_cnt=MOST_WHITESPACE if bounded else None,
+            any_order=any_order,
         )
     # xgrammar prints "°C" as \xb0C, and would read that back as one character.
     ebnf = re.sub(r"\\(?:x(..)|.)", lambda m: rf"\u00{m[1]}" if m[1] else m[0], str(grammar))
@@ -86,22 +95,23 @@ def _ebnf(schema_text: str, bounded: bool) -> str:
     return ebnf + rules.ebnf()
 
 
-def _marked(shape: Any, rules: ValueRules, marker: str) -> Any:
+def _marked(shape: Any, rules: ValueRules, marker: str, left_out: tuple[str, ...]) -> Any:
+    inner = partial(_marked, rules=rules, marker=marker, left_out=left_out)
     if isinstance(shape, list):
-        return [_marked(each, rules, marker) for each in shape]
+        return [inner(each) for each in shape]
     if not isinstance(shape, dict):
         return shape
     if rule := rules.for_value(shape):
         return {"const": marker + rule}
-    marked = {key: value for key, value in shape.items() if key not in HINTS}
+    marked = {key: value for key, value in shape.items() if key not in left_out}
     for key, value in shape.items():
         if key in ("anyOf", "items", "prefixItems", "additionalProperties"):
-            marked[key] = _marked(value, rules, marker)
+            marked[key] = inner(value)
         elif key in ("properties", "$defs"):
-            marked[key] = {name: _marked(each, rules, marker) for name, each in value.items()}
+            marked[key] = {name: inner(each) for name, each in value.items()}
         elif key == "patternProperties":
             ((pattern, child),) = value.items()
-            marked[key] = {marker + rules.for_key(pattern): _marked(child, rules, marker)}
+            marked[key] = {marker + rules.for_key(pattern): inner(child)}
     return marked
 
 

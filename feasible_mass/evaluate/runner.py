@@ -38,7 +38,7 @@ class Runner:
         self.device = hardware.best_device(config.use_cpu)
         self.dtype = hardware.weight_dtype(config.dtype, self.device)
         hardware.take_share_of(self.device)
-        self.formats = load_call_formats(sources)
+        self.formats = load_call_formats(sources, config.key_order)
         self._grammars = cache(Grammars)
         self._loaded: dict[str, Callable[[int, int], Engine]] = {}
 
@@ -88,6 +88,7 @@ class Runner:
                 adapter_sha256=source.adapter_sha256,
                 quantization=source.quantization,
                 tool_prompt=self.formats[name].tool_prompt,
+                key_order=self.formats[name].key_order,
                 merged_from=source.merged_from,
                 call_format=None if (own := self.format_record(name)) == shared else own,
             )

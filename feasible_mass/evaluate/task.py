@@ -48,6 +48,8 @@ class Task:
         job = self.job
         grammar = structural_tag(job.grammar) if job.grammar else {}
         parts = [job.prompt_ids, grammar, job.reference_ids, job.max_new_tokens, vars(self.rules)]
+        if job.grammar and "any_order" in job.grammar:  # its tag does not say what is required
+            parts.append(job.grammar)
         if self.only or self.temperature:
             parts += [self.only, bool(self.example.form), self.temperature, job.noise_seed]
         return strict_json.digest(parts)

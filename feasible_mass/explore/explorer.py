@@ -5,11 +5,11 @@ from functools import lru_cache, partial
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
-from xgrammar import GrammarMatcher
 
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Example, Message
+from feasible_mass.engine.any_order import Matcher
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.schema_grammar import explained
 from feasible_mass.explore.languages import Language, read_language
@@ -140,11 +140,11 @@ class Explorer:
             raise InputError(f"No model is named {name!r}. Load the page again.")
         return name
 
-    def _matcher(self, language: Language) -> GrammarMatcher:
+    def _matcher(self, language: Language) -> Matcher:
         with explained():
             return self._grammars.matcher(language.grammar)
 
-    def _allowed(self, matchers: list[GrammarMatcher]) -> Tensor:
+    def _allowed(self, matchers: list[Matcher]) -> Tensor:
         bitmask = self._grammars.full_bitmask(len(matchers))
         for row, matcher in enumerate(matchers):
             self._grammars.fill_along(matcher, [], bitmask, [row])

@@ -13,7 +13,7 @@ from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import Example, Tool
+from feasible_mass.core.records import Example, KeyOrder, Tool
 from feasible_mass.core.stored import Omitted, Stored
 from feasible_mass.formats.canonical import canonical_arguments, canonical_text
 from feasible_mass.formats.syntax import Syntax
@@ -28,7 +28,7 @@ from feasible_mass.formats.templates import (
 )
 from feasible_mass.formats.token_text import TokenText
 from feasible_mass.formats.turn_grammar import turn_grammar
-from feasible_mass.grammar.tags import Grammar, form_grammar
+from feasible_mass.grammar.tags import Grammar, form_grammar, in_any_order
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
@@ -47,6 +47,7 @@ class CallFormat:
     syntax: Syntax
     stop_ids: tuple[int, ...]  # any of them ends a turn; training ends on the first
     bounded_whitespace: bool = False  # the grammar then allows some, wherever JSON does
+    key_order: KeyOrder = "schema"  # of the grammar. A target always has the schema's
 
     @classmethod
     def of(
@@ -127,8 +128,10 @@ class CallFormat:
 
     def grammar(self, example: Example, rules: CallRules) -> Grammar:
         if example.form:
-            return form_grammar(example.form, self.bounded_whitespace)
-        return turn_grammar(example.schemas, self.syntax, rules, self.bounded_whitespace)
+            grammar = form_grammar(example.form, self.bounded_whitespace)
+        else:
+            grammar = turn_grammar(example.schemas, self.syntax, rules, self.bounded_whitespace)
+        return in_any_order(grammar) if self.key_order == "any" else grammar
 
     def opening(self, example: Example) -> list[int]:
         """Return what every call, or every JSON object, begins with."""

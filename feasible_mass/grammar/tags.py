@@ -21,6 +21,7 @@ class Grammar(TypedDict, total=False):
     excludes: list[str]
     simple: Schema
     bounded: bool
+    any_order: bool
 
 
 MOST_WHITESPACE = 16  # characters in a row, where it is bounded
@@ -29,6 +30,18 @@ WHITESPACE: Grammar = {"type": "regex", "pattern": rf"[ \n\t]{{0,{MOST_WHITESPAC
 
 def json_value(simple: Schema, bounded: bool = False) -> Grammar:
     return {"type": "json_value", "simple": simple, "bounded": bounded}
+
+
+def in_any_order(node: Grammar) -> Grammar:
+    """Return the grammar with the keys of its JSON values in any order. Its root then says so."""
+    freed = node | {"any_order": True}
+    if "content" in node:
+        freed["content"] = in_any_order(node["content"])
+    if "elements" in node:
+        freed["elements"] = list(map(in_any_order, node["elements"]))
+    inner = [freed["content"]] if "content" in node else freed.get("elements", [])
+    holds_json = node["type"] == "json_value" or any("any_order" in each for each in inner)
+    return freed if holds_json else node
 
 
 def literal(value: str) -> Grammar:

@@ -6,6 +6,7 @@ from transformers import AutoTokenizer, GenerationConfig
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located
+from feasible_mass.core.records import KeyOrder
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import FULL, PromptStyle
 from feasible_mass.models.sources import ModelSource, explained_loading, optional_file
@@ -32,19 +33,23 @@ def vocabulary_digest(call_format: CallFormat) -> str:
     return strict_json.digest([vocabulary, sorted(call_format.control_tokens)])
 
 
-def load_call_formats(sources: dict[str, ModelSource]) -> dict[str, CallFormat]:
+def load_call_formats(
+    sources: dict[str, ModelSource], key_order: KeyOrder | None = None
+) -> dict[str, CallFormat]:
     """Return each model's own format, the adapters' first. An adapter has the prompt that it was
     trained on, and a base the full one. Models with one vocabulary stop at the same tokens."""
     ranked = sorted(sources, key=lambda name: sources[name].adapter is None)
     own = {name: load_call_format(sources[name]) for name in ranked}
     vocabularies = {name: vocabulary_digest(call_format) for name, call_format in own.items()}
-    distinct: dict[tuple[str, str], CallFormat] = {}
+    distinct: dict[tuple[str, str, str], CallFormat] = {}
     formats = {}
     for name, call_format in own.items():
         alike = (each for other, each in own.items() if vocabularies[other] == vocabularies[name])
         stop_ids = tuple(dict.fromkeys(token for each in alike for token in each.stop_ids))
-        key = vocabularies[name], call_format.tokenizer.chat_template
-        formats[name] = distinct.setdefault(key, replace(call_format, stop_ids=stop_ids))
+        order = sources[name].settings.key_order(key_order)
+        key = vocabularies[name], call_format.tokenizer.chat_template, order
+        settled = replace(call_format, stop_ids=stop_ids, key_order=order)
+        formats[name] = distinct.setdefault(key, settled)
     return formats
 
 

@@ -20,7 +20,8 @@ def explore(names: list[str], recipe: Recipe, port: int) -> None:
     names = names or ["base", "lora"][: 1 + (config.adapter_folder / ADAPTER_FILE).exists()]
     sources = find_models(names, config, recipe.command_line)
     device = hardware.best_device(config.use_cpu)
-    dtype, formats = hardware.weight_dtype(config.dtype, device), load_call_formats(sources)
+    dtype = hardware.weight_dtype(config.dtype, device)
+    formats = load_call_formats(sources, config.key_order)
     check_one_vocabulary(formats, "the page steps them through the same tokens")
     rules = requested_rules(config, sources).resolve()
     with Server(port) as server:

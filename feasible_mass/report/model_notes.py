@@ -21,10 +21,12 @@ def models_table(models: list[ModelRecord]) -> list[Table]:
             model.base + (f" + adapter {Path(model.adapter).name}" if model.adapter else ""),
             _PROMPTS.get(model.tool_prompt or "", "-")
             + f", {model.shots} shots" * bool(model.shots),
+            model.key_order or "schema",
         ]
         for model in models
     ]
-    return [Table(["Name", "Model", "Tools in the prompt"], rows, 3, "models")] if rows else []
+    header = ["Name", "Model", "Tools in the prompt", "Key order"]
+    return [Table(header, rows, 4, "models")] if rows else []
 
 
 def quantization_note(models: list[ModelRecord]) -> list[str]:

@@ -1,13 +1,14 @@
 """What an adapter's folder records beside its weights."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from feasible_mass.config.settings import Config
 from feasible_mass.config.yaml_file import read_some_keys
 from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import Quantization, ToolChoice
+from feasible_mass.core.records import KeyOrder, Quantization, ToolChoice
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.formats.call_format import CallFormatRecord
 
@@ -59,6 +60,12 @@ class AdapterSettings(CallFormatRecord):
     def of(cls, folder: Path) -> Self:
         """Return the defaults for an adapter that was trained elsewhere."""
         return cls.read(path) if (path := folder / SETTINGS_FILE).is_file() else cls()
+
+    def key_order(self, requested: KeyOrder | None = None) -> KeyOrder:
+        """Return the requested order, or else the schema's for a model that was trained on it."""
+        if requested not in (None, *get_args(KeyOrder)):
+            raise InputError(f"key_order is {requested!r}. Give 'schema' or 'any'.")
+        return requested or ("schema" if self.model_fields_set else "any")
 
     @property
     def call_rules(self) -> CallRules | None:

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from feasible_mass.core import strict_json
@@ -170,6 +171,8 @@ class _Written:
             return f"Make {due} optional: the model wanted to end the call." if due else NO_FIX
         declared = properties_of(self.schema, self.schema, {})
         if other := next((k for k in declared if k != key and _begins(k, wanted)), None):
+            if other in takewhile(key.__ne__, self.call.arguments):
+                return f"None in the schema: the model wanted to give {other} twice."
             return f"Reorder the fields: the model wanted {other} where {key} stands."
         return f"Rename {key}, or add the field that the model began."
 

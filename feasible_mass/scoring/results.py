@@ -3,7 +3,7 @@
 from typing import Literal
 
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.records import ErrorKind, Kind, Quantization, ToolChoice
+from feasible_mass.core.records import ErrorKind, KeyOrder, Kind, Quantization, ToolChoice
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.formats.call_format import CallFormatRecord
 from feasible_mass.scoring.intervals import Estimate, Mean
@@ -63,6 +63,7 @@ class ModelRecord(Stored):
     adapter_sha256: str | None
     quantization: Quantization | None = None
     tool_prompt: Omitted[str] = None
+    key_order: Omitted[KeyOrder] = None  # an older run, which has none, had the schema's
     merged_from: Omitted[str] = None
     call_format: Omitted[CallFormatRecord] = None  # where it is not the run's
     ships: Omitted[CallRules] = None  # what `export` would give it

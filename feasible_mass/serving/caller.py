@@ -8,7 +8,7 @@ from threading import Lock
 
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Json, ToolChoice
+from feasible_mass.core.records import Json, KeyOrder, ToolChoice
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
@@ -24,16 +24,24 @@ class ToolCaller:
     """Decodes greedily under the grammar, as `compare`'s constrained cell does.
 
     `model` is the folder or Hub id of an adapter, a checkpoint, an export or a chat model. An
-    adapter gets the base that it was trained on, in 4 or 8 bits if it was.
+    adapter gets the base that it was trained on, in 4 or 8 bits if it was. `key_order` is
+    "schema" for a model that was trained here, and otherwise "any".
     """
 
     def __init__(
-        self, model: str | os.PathLike[str], *, dtype: str = "float32", use_cpu: bool = False
+        self,
+        model: str | os.PathLike[str],
+        *,
+        dtype: str = "float32",
+        use_cpu: bool = False,
+        key_order: KeyOrder | None = None,
     ) -> None:
         device = hardware.best_device(use_cpu)
         dtype = hardware.weight_dtype(dtype, device)
         self._source = source = find_model(os.fspath(model))
-        self._format = load_call_format(source)
+        self._format = replace(
+            load_call_format(source), key_order=source.settings.key_order(key_order)
+        )
         self._grammars = Grammars(self._format, source.vocab_size)
         self._new_engine = engine_factory(load_for_decoding(source, dtype, device))
         self._engine = self._new_engine(1, 1)

@@ -1,21 +1,24 @@
 """The grammar and Z_t inside someone else's `generate`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import torch
 from torch import Tensor
 from transformers import LogitsProcessor, PreTrainedTokenizerBase
-from xgrammar import GrammarMatcher
 
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import ToolChoice, Trace
+from feasible_mass.core.records import KeyOrder, ToolChoice, Trace
+from feasible_mass.engine.any_order import Matcher
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.mass.log_z import allowed_tokens, log_mass
+from feasible_mass.models.sources import optional_file
+from feasible_mass.runs.adapter_folder import SETTINGS_FILE, AdapterSettings
 from feasible_mass.serving.reply import Reply, ToolOrFunction, prompt_of, reply_of
 
 
@@ -23,7 +26,7 @@ from feasible_mass.serving.reply import Reply, ToolOrFunction, prompt_of, reply_
 class _Follower:
     """A matcher that can move to any output, since beams change places between steps."""
 
-    matcher: GrammarMatcher
+    matcher: Matcher
     taken: list[int] = field(default_factory=list)
 
     def reaches(self, output: list[int]) -> bool:
@@ -42,6 +45,7 @@ class FeasibleMassProcessor(LogitsProcessor):
 
     It serves one `generate` at a time, and all of a batch's rows share the tools. Z is taken from
     the scores as they arrive: after a repetition penalty, but before temperature, top-k and top-p.
+    `key_order` is "schema" for the tokenizer of a model that was trained here, and otherwise "any".
     """
 
     def __init__(
@@ -51,10 +55,12 @@ class FeasibleMassProcessor(LogitsProcessor):
         *,
         tool_choice: ToolChoice = "required",
         parallel_tool_calls: bool = False,
+        key_order: KeyOrder | None = None,
     ) -> None:
         self._rules = RequestedRules(tool_choice, parallel_tool_calls).resolve()
         self._example = prompt_of([{"role": "user", "content": "-"}], tools)
-        self._format = CallFormat.of(deepcopy(tokenizer))
+        order = _settings_beside(tokenizer).key_order(key_order)
+        self._format = replace(CallFormat.of(deepcopy(tokenizer)), key_order=order)
         self._grammar = self._format.grammar(self._example, self._rules)
         self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
         self._prompt_length = 0
@@ -106,6 +112,13 @@ class FeasibleMassProcessor(LogitsProcessor):
             )
         trace = Trace(output, "stop" if stops else "length", [self._log_z[key] for key in keys])
         return reply_of(self._example, trace, self._format, self._rules)
+
+
+def _settings_beside(tokenizer: PreTrainedTokenizerBase) -> AdapterSettings:
+    path = None
+    with suppress(OSError, ValueError):  # a tokenizer that was built in memory has no home
+        path = tokenizer.name_or_path and optional_file(tokenizer.name_or_path, SETTINGS_FILE)
+    return AdapterSettings.read(path) if path else AdapterSettings()
 
 
 def _key(token_ids: list[int]) -> int:

@@ -44,7 +44,7 @@ _FREE_KEYS = (
     *("log", "report_to", "run_name", "disable_tqdm", "save_", "eval_", "dev_", "hub_", "push_"),
     *("output_dir", "resume_", "model_", "dataset_name", "data_credit", "tools", "per_device_"),
     *("gradient_accumulation_", "gradient_checkpointing", "activation_", "dataloader_num_"),
-    *("decode_", "max_new_tokens", *MATCH_KEYS),
+    *("decode_", "max_new_tokens", "key_order", *MATCH_KEYS),
 )
 
 
