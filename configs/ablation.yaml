@@ -20,3 +20,4 @@ logging_steps: 4
 tool_choice: required
 parallel_tool_calls: false
 max_new_tokens: 128
+key_order: schema # one grammar for the base and every arm, so that the loss is all that differs

@@ -18,6 +18,7 @@ eval_data:
   - public/gsm8k-test-reasoning-first.jsonl
   - public/gsm8k-test-answer-first.jsonl
 max_new_tokens: 256
+key_order: schema # the layouts differ in nothing else
 
 lora_r: 16
 lora_alpha: 32

@@ -3,6 +3,7 @@
 The names in `__all__` are the Python interface. Every submodule is internal.
 """
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,11 @@ _HOMES = {
     "ToolCaller": "serving.caller",
     "log_feasible_mass": "mass.log_z",
 }
+
+# On import it asks for a bfloat16 kernel, which is never used here.
+logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(
+    lambda record: "gemm_4bit_forward" not in record.getMessage()
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -48,7 +48,7 @@ def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
     config = arguments.config or DECODING_CONFIG
     flags = ["base", "lora", "--config", config, "--data", arguments.data]
     flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]
-    flags += ["--parallel_tool_calls", "false"]
+    flags += ["--parallel_tool_calls", "false", "--key_order", "schema"]
     run, parts = scratch / "run", arguments.parts
     decoding.report_compare(flags, run)
     work = Workload.of(run)

@@ -142,6 +142,7 @@ def check_commands(folder: Path) -> None:
     taxes = {}
     for dtype in MODEL_DTYPES:
         more = ["--limit", 4, "--max_new_tokens", 24, "--dtype", dtype, "--out", folder / dtype]
+        more += ["--key_order", "schema"]
         command("compare", "base", "lora", *flags, *more)
         cells = read_results(folder / dtype).cells
         base, tuned = taxes[dtype] = [cell.reference_tax or 0 for cell in cells[1::2]]

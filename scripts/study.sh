@@ -12,7 +12,7 @@ for name in "$@"; do
 done
 source "$(dirname "$0")/setup.sh"
 
-# This recipe's prompt is the base's own, so that tuning is all that differs.
+# This recipe's prompt is the base's own, and all models get one key order, so that tuning is all that differs.
 config=configs/public.yaml
 larger=HuggingFaceTB/SmolLM2-360M-Instruct
 
@@ -25,7 +25,7 @@ train() {
 
 study() {
   python eval/study.py "$@" --config $config --data public/bfcl/BFCL_v4_simple_python.json \
-    --tool_choice required --parallel_tool_calls false
+    --tool_choice required --parallel_tool_calls false --key_order schema
 }
 
 run() {

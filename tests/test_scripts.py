@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from bench import generate_baseline
 from bench.measure import Timed, run_in_turns
 from feasible_mass.core.errors import InputError
 from tests.builders import SYNTHETIC
+from tests.training.helpers import training_flags
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
@@ -46,7 +48,7 @@ def test_the_ablations_rows_are_those_of_its_runs(tiny_folder, tmp_path, monkeyp
 
 def test_the_benchmarks_baseline_gives_our_tokens(tiny_folder, tmp_path, run, capsys):
     flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true"]
-    flags += ["--max_new_tokens", 12]
+    flags += ["--max_new_tokens", 12, "--key_order", "schema"]
     run("compare", "base", "--limit", 3, "--out", tmp_path, *flags)
     generate_baseline.main(str(tmp_path), "2")
     _, free, constrained = map(json.loads, capsys.readouterr().out.splitlines())
@@ -62,3 +64,35 @@ def test_processes_that_take_turns_keep_their_own_lines_and_failures(tmp_path):
         assert [line for _, line in done.printed] == [f"{name} {n}" for n in range(3)]
     with pytest.raises(SystemExit, match="ZeroDivisionError"):
         run_in_turns(Timed("-c", "1 / 0", log=tmp_path / "c"))
+
+
+def set_up(tmp_path, **programs):
+    """Sources setup.sh with stand-ins for these programs, and gives what pip was asked."""
+    (folder := tmp_path / "venv" / "bin").mkdir(parents=True)
+    (folder / "activate").write_text(f'PATH="{folder}:$PATH"')
+    programs = {"python": "true", "uname": "echo Linux"} | programs
+    programs["pip"] = 'echo "$*"; [[ $* != *--no-index* ]]'
+    for name, body in programs.items():
+        (folder / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+        (folder / name).chmod(0o755)
+    environment = os.environ | {"FEASIBLE_MASS_VENV": str(folder.parent)}
+    command = ["bash", "-ec", f"source {SCRIPTS / 'setup.sh'}"]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("has_gpu", [True, False])
+def test_set_up_takes_the_cpu_build_without_a_gpu(tmp_path, has_gpu):
+    done = set_up(tmp_path, **{"nvidia-smi": str(has_gpu).lower()})
+    assert done.returncode == 0 and ("/whl/cpu" in done.stdout) != has_gpu
+
+
+def test_set_up_refuses_another_python(tmp_path):
+    done = set_up(tmp_path, python='[ "$1" = --version ] && echo Python 3.9.2')
+    assert (done.returncode, done.stdout) == (2, "") and "is Python 3.9.2" in done.stderr
+
+
+def test_a_good_run_prints_no_warning_of_a_dependency(tiny_folder, tmp_path):
+    flags = [*training_flags(tiny_folder, tmp_path, 2), "--max_steps", "1"]
+    command = [sys.executable, "-m", "feasible_mass", "train", *flags]
+    told = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert not re.search("warn|deprecat|failed|gemm_4bit", told, re.IGNORECASE)

@@ -17,7 +17,7 @@ from feasible_mass.evaluate.runner import Runner
 from feasible_mass.models.sources import find_model
 from feasible_mass.runs.adapter_folder import AdapterSettings
 from feasible_mass.runs.trace_file import TraceFile
-from feasible_mass.serving.export_folder import ExportManifest, check_can_export, publish, staging
+from feasible_mass.serving.export_folder import ExportManifest, check_can_export, staged_export
 from feasible_mass.training.recipe import read_recipe
 from tests.builders import read_lines
 
@@ -72,8 +72,8 @@ def test_a_version_1_export_keeps_its_rules_and_can_be_replaced(tmp_path):
     assert (rules.tool_choice, rules.parallel_tool_calls) == ("required", True)
     (folder / "notes.txt").touch()
     check_can_export(folder, overwrite=True)
-    with staging(folder) as staged:
-        publish(staged, ExportManifest.read(folder / "export.json"))
+    with staged_export(folder, overwrite=True) as staged:
+        ExportManifest.read(folder / "export.json").write(staged / "export.json")
     assert {path.name for path in folder.iterdir()} == {"export.json", "notes.txt"}
 
 

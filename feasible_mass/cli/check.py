@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from feasible_mass.cli.shared import add_config
-from feasible_mass.core.files import check_output_file
-from feasible_mass.data.findings import SHOWN, write_findings
+from feasible_mass.core.staging import check_output_file, staged_files
+from feasible_mass.data.findings import SHOWN
+from feasible_mass.data.outputs import write_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,4 +24,5 @@ def run(flags: argparse.Namespace) -> None:
     data = build_training_data(read_recipe(flags.config, flags.config_flags).config)
     print("\n".join(data.report(SHOWN if flags.out else None)))
     if flags.out:
-        write_findings(flags.out, data.findings)
+        with staged_files([flags.out], flags.overwrite) as (place,):
+            write_data(place, (finding._asdict() for finding in data.findings))

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "2017-06-custom-intent-engines, or CLINC's data_oos_plus.json",
     )
     parser.add_argument("--split", choices=snips.SPLITS, help="of snips or clinc (default: train)")
-    parser.add_argument("--out", type=Path, required=True, help="a JSON Lines file")
+    parser.add_argument("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from feasible_mass.cli.shared import check_above
 from feasible_mass.core.errors import located, some_of
-from feasible_mass.core.files import check_output_file, write_records
 from feasible_mass.core.notices import notice
+from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
+from feasible_mass.data.outputs import write_data
 from feasible_mass.data.synthetic.from_tools import generate_examples
 from feasible_mass.data.synthetic.real_values import read_values
 from feasible_mass.data.tools import read_tools_file
@@ -16,7 +17,7 @@ from feasible_mass.data.tools import read_tools_file
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--tools", required=True, metavar="FILE", help="an OpenAI, Anthropic or MCP list")
-    add("--out", type=Path, required=True, help="a JSON Lines file")
+    add("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
     add("--per_tool", type=int, default=20, metavar="N", help="examples (default: %(default)s)")
     about = "in a prompt (default: %(default)s); all, for a specialist on fixed tools"
     add("--max_tools", type=_count_or_all, default=3, metavar="N", help=about)
@@ -44,5 +45,6 @@ def run(flags: argparse.Namespace) -> None:
         notice(f"Real values are used for {len(pools)} arguments: {some_of(list(pools))}.")
     with located(flags.tools):
         examples = generate_examples(tools, flags.per_tool, flags.max_tools, flags.seed, pools)
-    write_records(flags.out, map(as_record, examples))
+    with staged_files([flags.out], flags.overwrite) as (place,):
+        write_data(place, map(as_record, examples))
     print(f"Wrote {len(examples)} synthetic examples to {flags.out}.")

@@ -28,6 +28,6 @@ def run(flags: argparse.Namespace) -> None:
     from feasible_mass.serving.export import export
 
     requested = RequestedRules(flags.tool_choice, flags.parallel_tool_calls)
-    command = export(folder, out, flags.merge, tools, requested)
+    command = export(folder, out, flags.merge, tools, requested, flags.overwrite)
     notice(f"The export is in {out}. To serve it, from that folder:")
     print(command)

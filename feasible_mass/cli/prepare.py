@@ -12,7 +12,7 @@ from feasible_mass.pipelines.prepare import TEST_SIZE, PrepareOptions, prepare
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a file, a folder, a Hub data set or synthetic:*")
-    add("--out", type=Path, required=True, help="a JSON Lines file")
+    add("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
     add("--tools", metavar="FILE", help=Config.model_fields["tools"].description)
     add_config_flags(parser, ["replace_tools"])
     add("--answer_form", type=Path, metavar="FILE", help="as JSON, for rows that are no tool calls")

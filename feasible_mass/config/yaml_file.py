@@ -3,13 +3,17 @@
 from collections.abc import Collection
 from datetime import date
 from difflib import get_close_matches
+from math import inf
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from feasible_mass.config.settings import NO_TOKEN_IN_A_CONFIG, Config
 from feasible_mass.core.errors import InputError, check_keys, located
 from feasible_mass.core.records import Json
+
+MOST_VALUES = 100_000
 
 
 def find_config(name: str) -> Path:
@@ -23,7 +27,12 @@ def find_config(name: str) -> Path:
 def read_config(name: str) -> Json:
     try:
         raw = find_config(name).read_bytes()
-        values, document = yaml.safe_load(raw), yaml.compose(raw, yaml.SafeLoader)
+        if _size(document := yaml.compose(raw, yaml.SafeLoader), {}) > MOST_VALUES:
+            raise InputError(
+                f"{name}: with its aliases written out, it is past the limit of {MOST_VALUES} "
+                "values. Remove the aliases that nest."
+            )
+        values = yaml.safe_load(raw)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}. Give --config a YAML file.") from None
     except yaml.MarkedYAMLError as error:
@@ -41,6 +50,17 @@ def read_config(name: str) -> Json:
             raise InputError(f"{name}:{line}: `{key.value}` is set twice. Keep one.")
         seen.add(key.value)
     return values
+
+
+def _size(node: Any, sizes: dict[int, float]) -> float:
+    """Count the values as if each alias were a copy. One that holds itself never ends."""
+    if isinstance(node, yaml.ScalarNode) or node is None:
+        return 1
+    if id(node) not in sizes:
+        sizes[id(node)] = inf
+        inner = node if isinstance(node, tuple) else node.value
+        sizes[id(node)] = 1 + sum(_size(each, sizes) for each in inner)
+    return sizes[id(node)]
 
 
 def read_some_keys(

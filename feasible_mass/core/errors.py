@@ -31,6 +31,11 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def abridged(text: str, most: int = 300) -> str:
+    """Cut the middle out of a long text. A validator's message quotes the whole value."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
+
+
 def some_of(items: Sequence[str], shown: int = 3) -> str:
     rest = f" and {len(items) - shown} more" if len(items) > shown else ""
     return ", ".join(items[:shown]) + rest

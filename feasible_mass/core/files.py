@@ -1,17 +1,18 @@
-"""The files that the commands write: whole or not at all, and never over another unasked."""
+"""Writes and reads single files. A command's outputs go through `staging`."""
 
+import gzip
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from hashlib import file_digest
 from pathlib import Path
-from typing import IO
-
-from filelock import FileLock, Timeout
+from typing import IO, Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json
+from feasible_mass.core.staging import refuse_to_overwrite
 
 
 def write_text(path: Path, text: str) -> None:
@@ -45,61 +46,25 @@ def write_records(path: Path, records: Iterable[Mapping[str, object]]) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[IO[str]]:
-    """Yield a file to write. It appears only when the block ends without an error."""
-    made = [folder for folder in path.parents if not folder.exists()]
+    """Yield a file to write, packed if it is a `.gz`. It appears only when the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
+    partial = path.with_name(f"{path.name}.partial")
     try:
-        # A model can write half of a surrogate pair; backslashreplace spells it as JSON does.
-        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            yield file
+        with partial.open("wb") as raw:
+            packed = path.suffix.lower() == ".gz"
+            stream: Any = gzip.GzipFile("", "wb", 6, raw, mtime=0) if packed else raw
+            # A model can write half of a surrogate pair; backslashreplace spells it as JSON does.
+            with io.TextIOWrapper(stream, "utf-8", "backslashreplace", "\n") as file:
+                yield file
         partial.replace(path)
-    except BaseException:
-        with suppress(OSError):
-            partial.unlink(missing_ok=True)
-            for folder in made:
-                folder.rmdir()
-        raise
-
-
-@contextmanager
-def locked(folder: Path, lock_name: str, flag: str) -> Iterator[None]:
-    """Hold the folder's lock. A folder that this made is removed again if it stays empty."""
-    path = folder / lock_name
-    made = [place for place in path.parents if not place.exists()]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"another process is writing to {folder}. Wait for it, or choose another {flag}."
-        ) from None
-    try:
-        yield
     finally:
-        lock.release()
-        with suppress(OSError):
-            path.unlink(missing_ok=True)
-            for place in made:
-                place.rmdir()
-
-
-def _refuse_to_overwrite(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Write somewhere else, or pass --overwrite.")
-
-
-def check_output_file(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    _refuse_to_overwrite(path, overwrite)
+        partial.unlink(missing_ok=True)
 
 
 def check_output_folder(folder: Path, names: Iterable[str], overwrite: bool) -> None:
     """Find out before a long run that it could not write `names` into `folder`."""
     for name in names:
-        _refuse_to_overwrite(folder / name, overwrite)
+        refuse_to_overwrite(folder / name, overwrite)
     existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"{existing} is not a folder that can be written to. Choose another.")

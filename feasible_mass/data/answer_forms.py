@@ -13,6 +13,7 @@ from feasible_mass.core.records import AnswerForm, Example, Json
 from feasible_mass.data.embedded import check_is_text, decoded
 from feasible_mass.data.json_records import read_records
 from feasible_mass.grammar.answer_forms import checked_schema, compiled_regex, recogniser
+from feasible_mass.schema.searching import MOST_SECONDS, too_slow
 
 FORM_KEY = "answer_form"
 NO_ANSWER = object()
@@ -81,7 +82,11 @@ def answer_in(text: str, form: AnswerForm) -> Any:
         return NO_ANSWER
     if not form.answer_pattern:
         return text.strip()
-    if not (found := list(compiled_regex(form.answer_pattern).finditer(text))):
+    try:
+        found = list(compiled_regex(form.answer_pattern).finditer(text, timeout=MOST_SECONDS))
+    except TimeoutError:
+        raise too_slow(form.answer_pattern, text) from None
+    if not found:
         return NO_ANSWER
     return (found[-1][1 if found[-1].re.groups else 0] or "").strip()
 

@@ -1,9 +1,12 @@
 """Reads the rows of a Parquet file, or of an Arrow file that `datasets` saved."""
 
+import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from math import isnan
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -35,9 +38,34 @@ def read_rows(path: Path) -> Iterator[tuple[str, Json]]:
         raise InputError(f"{path}: the file holds no records. Export it again.")
 
 
+def may_be_padded(path: Path) -> bool:
+    """Say whether objects are stored as structs, in which Arrow fills absent keys with null."""
+    with suppress(pa.ArrowException, OSError, StopIteration):  # `read_rows` says what is wrong
+        return any("struct<" in str(kind) for kind in next(_batches(path)).schema.types)
+    return False
+
+
+def write_rows(path: Path, lines: IO[str]) -> None:
+    """Write JSON Lines as a table. What is no string stays JSON, so that no value changes."""
+    is_text: dict[str, bool] = {}
+    for line in lines:
+        for key, value in json.loads(line).items():
+            is_text[key] = is_text.get(key, True) and isinstance(value, str | None)
+    schema = pa.schema({key: pa.string() if text else pa.json_() for key, text in is_text.items()})
+    lines.seek(0)
+    new = pa.ipc.new_stream if path.suffix.lower() == ".arrow" else parquet.ParquetWriter
+    with path.open("wb") as file, new(file, schema) as writer:
+        while rows := list(map(json.loads, islice(lines, _BATCH_ROWS))):
+            columns = {
+                key: [row.get(key) if text else strict_json.dumps(row.get(key)) for row in rows]
+                for key, text in is_text.items()
+            }
+            writer.write_table(pa.table(columns).cast(schema))
+
+
 def _batches(path: Path) -> Iterator[pa.RecordBatch]:
     with path.open("rb") as file:
-        if path.suffix == ".arrow":
+        if path.suffix.lower() == ".arrow":
             yield from pa.ipc.open_stream(file)
         else:
             yield from parquet.ParquetFile(file).iter_batches(_BATCH_ROWS)

@@ -1,6 +1,6 @@
 """A record of `messages` and `tools`, to and from examples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from feasible_mass.core.errors import InputError
@@ -10,16 +10,36 @@ from feasible_mass.data.answer_forms import FORM_KEY, form_record, read_form, wi
 from feasible_mass.data.bfcl import check_answers
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding
-from feasible_mass.data.messages import as_history, assistant_turn, read_messages
+from feasible_mass.data.messages import as_history, assistant_turn, read_messages, without_thought
+from feasible_mass.data.remarks import account_for, remark
+from feasible_mass.data.request_settings import choosable_tools, reply_schema
+from feasible_mass.data.row_keys import KEYS_OF_A_ROW
 from feasible_mass.data.tools import read_tools
 
 
 def read_chat(
-    record: Json, record_id: str, source: str, default_tools: list[Tool], from_arrow: bool
+    record: Json,
+    record_id: str,
+    source: str,
+    offered: Callable[[list[Tool]], list[Tool]],
+    from_arrow: bool,
 ) -> Iterator[Example | Finding]:
     """Yield one example for each assistant turn that `weight: 0` does not switch off. A record that
-    has none, and ends before the assistant's turn, is a prompt without a reference."""
-    weighted, tools = _conversation(record, [] if FORM_KEY in record else default_tools, from_arrow)
+    has none, and ends before the assistant's turn, is a prompt without a reference. `offered`
+    turns the record's own tools into those that it gets."""
+    account_for(record, KEYS_OF_A_ROW, "a row")
+    schema = None if FORM_KEY in record else reply_schema(record)
+    weighted, own, tools = _conversation(
+        record, list if FORM_KEY in record else offered, from_arrow
+    )
+    if schema is not None and "tool_calls" not in weighted[-1]:
+        if any("tool_calls" in each for each in weighted) or own:
+            raise InputError(
+                "a `response_format` shaped its reply, and an example cannot have both that and "
+                "tools. To train on it as an answer, remove its tools."
+            )
+        remark("a `response_format` becomes the `answer_form`", "changed")
+        record, tools = record | {FORM_KEY: {"json_schema": schema}}, []
     messages = list(map(_without_weight, weighted))
     turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
     if turns[:1] == [0]:
@@ -27,8 +47,13 @@ def read_chat(
         yield Finding(
             source, record_id, "skipped", "the assistant's first turn, for lack of a prompt"
         )
+    if turns and any(message["role"] == "user" for message in messages[turns[-1] :]):
+        remark("a user's message that follows the last reference")
+    # The request's settings held for its last turn alone.
+    last_tools = (
+        choosable_tools(record, tools) if turns[-1:] in ([], [len(messages) - 1]) else tools
+    )
     common: dict[str, Any] = {
-        "tools": tools,
         "source": source,
         "match_rules": _match_rules(record.get("marks")),
         "group": None if (group := record.get("group")) is None else str(group),
@@ -39,7 +64,7 @@ def read_chat(
         raise InputError(f"it has tools or calls, and an `{FORM_KEY}`. Keep one.")
     if not turns:
         _check_is_prompt(messages, bool(tools or form))
-        yield Example(record_id, messages, calls=[], has_reference=False, **common)
+        yield Example(record_id, messages, last_tools, calls=[], has_reference=False, **common)
     if not tools and any("tool_calls" in messages[turn] for turn in turns):
         raise InputError("the assistant calls, but no tools are offered. Pass them as --tools.")
     if record.get("answers") is not None:
@@ -48,6 +73,7 @@ def read_chat(
         example = Example(
             id=record_id if len(turns) == 1 else f"{record_id}#{number}",
             messages=messages[:turn],
+            tools=last_tools if turn == turns[-1] else tools,
             calls=[Call(**call["function"]) for call in messages[turn].get("tool_calls", [])],
             text=messages[turn]["content"],
             answers=record.get("answers") if turn == turns[-1] else None,
@@ -58,7 +84,7 @@ def read_chat(
 
 def read_prompt(record: Json, source: str) -> Example:
     """Return the whole conversation, as the prompt of a turn that is yet to come."""
-    weighted, tools = _conversation(record, [], from_arrow=False)
+    weighted, _, tools = _conversation(record, list, from_arrow=False)
     if not tools:
         raise InputError("no tools are offered. Pass at least one.")
     if not weighted or weighted[-1]["role"] not in ("user", "tool"):
@@ -68,19 +94,23 @@ def read_prompt(record: Json, source: str) -> Example:
 
 
 def _conversation(
-    record: Json, default_tools: list[Tool], from_arrow: bool
-) -> tuple[list[Message], list[Tool]]:
+    record: Json, offered: Callable[[list[Tool]], list[Tool]], from_arrow: bool
+) -> tuple[list[Message], list[Tool], list[Tool]]:
+    """Return the messages, the record's own tools, and those that it gets."""
     written = record.get("tools") or record.get("functions")
     messages, in_text = hermes.unpack(read_messages(record["messages"]), bool(written))
+    for message in messages if FORM_KEY not in record else ():  # a form may ask for the thought
+        if message["role"] == "assistant":
+            message["content"] = without_thought(message["content"])
     padded = from_arrow or padding.is_padded(record)
-    tools = read_tools(padding.tools_without_nulls(written) if padded else written)
-    tools = tools or (read_tools(in_text) if in_text else default_tools)
+    own = read_tools(padding.tools_without_nulls(written) if padded else written)
+    tools = offered(own := own or read_tools(in_text))
     if "null" in check_is_text(messages):
         schemas = schemas_of(tools)
         for call in padding.calls_stored_as_objects(record["messages"], messages):
             if call["name"] in schemas:
                 padding.remove_fillers(call["arguments"], schemas[call["name"]], padded)
-    return messages, tools
+    return messages, own, tools
 
 
 def _without_weight(message: Message) -> Message:
@@ -90,7 +120,10 @@ def _without_weight(message: Message) -> Message:
 
 def _check_is_prompt(messages: list[Message], has_a_grammar: bool) -> None:
     if not messages or messages[-1]["role"] not in ("user", "tool"):
-        raise InputError("no assistant turn without `weight: 0` follows a prompt. Add one.")
+        raise InputError(
+            "no assistant turn follows a prompt that is whole, and not switched off as by "
+            "`weight: 0`. Add one."
+        )
     if not has_a_grammar:
         raise InputError("it has no assistant turn and offers no tools. Pass them as --tools.")
 

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
+from feasible_mass.core import strict_json
 from feasible_mass.core.errors import located
 from feasible_mass.core.records import Example, Schema
 from feasible_mass.data.findings import Finding
+from feasible_mass.data.misreadings import misreadings
 from feasible_mass.data.tools import tools_digest
 from feasible_mass.grammar.answer_forms import form_problem
 from feasible_mass.schema.simple import simplified, simplified_value
 from feasible_mass.schema.validity import call_problem
 
+_HUGE = 100_000  # characters
 _FEW_WORDS = 3  # "Yes, please" is the same query only after the same earlier ones
 
 
@@ -38,6 +41,7 @@ class DatasetCheck:
             yield "invalid_reference", problem
         elif example.calls and example.text.strip():
             yield "text_beside_calls", repr(example.text)
+        yield from misreadings(example)
         if (content := _content(example, tools)) in self._seen:
             yield "duplicate", f"the same as {self._seen[content]}"
         self._seen.setdefault(content, example.source)
@@ -88,7 +92,12 @@ def _gaps(name: str, schema: Schema) -> list[str]:
 def user_texts(example: Example) -> list[str]:
     """Return the user's messages, in lower case and with single spaces."""
     users = (message for message in example.messages if message["role"] == "user")
-    return [" ".join(message["content"].casefold().split()) for message in users]
+    return [_folded(message["content"]) for message in users]
+
+
+def _folded(text: str) -> str:
+    """A huge text stands as its hash, since a list of its words would take gigabytes."""
+    return strict_json.digest(text) if len(text) > _HUGE else " ".join(text.casefold().split())
 
 
 def _query(example: Example) -> str:

@@ -3,6 +3,7 @@
 import ast
 import json
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from feasible_mass.core import strict_json
@@ -18,6 +19,21 @@ def decoded(value: Any, key: str) -> Any:
         except ValueError as error:
             raise InputError(f"`{key}` is text but not JSON ({error}). Correct it.") from None
     return value
+
+
+def packed_conversation(text: str) -> Any:
+    """Return the messages or the request that the text spells in JSON, or None."""
+    if text.lstrip().startswith(("[", "{", '"')) and '"role' in text:
+        with suppress(InputError):
+            inner = value = decoded(text, "")
+            if isinstance(value, dict):
+                inner = (
+                    value.get("messages") or value.get("contents") or value.get("input") or [value]
+                )
+            first = inner[0] if isinstance(inner, list) and inner else None
+            if isinstance(first, dict) and "role" in first and first.keys() & {"content", "parts"}:
+                return value
+    return None
 
 
 def json_or_literal(text: str, what: str) -> Any:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
@@ -16,8 +17,9 @@ from feasible_mass.data import synthetic
 from feasible_mass.data.argument_names import check_match_rules
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.checks import GrammarGapCheck, reference_problem
-from feasible_mass.data.findings import Finding, notice_findings
+from feasible_mass.data.findings import WHEN_SCORED, Finding, notice_findings
 from feasible_mass.data.load import Loader
+from feasible_mass.data.misreadings import misreadings
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,15 @@ class EvaluationSet:
     def sha256(self) -> str:
         return strict_json.digest([as_record(example) for example in self.examples])
 
+    def without(self, faults: list[Finding]) -> Self:
+        """Return the set with these examples among the skipped."""
+        ids = {fault.id for fault in faults}
+        if not (examples := [each for each in self.examples if each.id not in ids]):
+            raise InputError(f"{faults[0].source}: {faults[0].reason}")
+        notice_findings(faults, WHEN_SCORED)
+        eligible = [each for each in self.eligible if each.id not in ids]
+        return replace(self, examples=examples, eligible=eligible, skipped=self.skipped + faults)
+
 
 def load_evaluation_sets(
     sources: list[str], config: Config, requested: RequestedRules, limit: int | None = None
@@ -44,39 +55,49 @@ def load_evaluation_sets(
         raise InputError("there is nothing to evaluate on. Pass --data, or set `eval_data`.")
     if len(set(sources)) < len(sources):
         raise InputError("a data file is named twice. Name each once.")
-    sets, match_rules = [], config.match_rules
+    loader = Loader.of(config, "test")
+    sources, sets = loader.without_batch_outputs(sources), []
     for name, source in zip(_names(sources), sources, strict=True):
-        examples = list((loader := Loader.of(config, "test")).examples(source))
-        if any(match_rules):
-            examples = [replace(example, match_rules=match_rules) for example in examples]
-        rules = requested.resolve(examples)
-        if any(example.form for example in examples):
-            _check_all_have_forms(examples)
-            rules = CallRules()
-        eligible = [example for example in examples if rules.allow(example)]
-        set_aside = [example for example in examples if not rules.allow(example)]
-        if set_aside:
-            _report_set_aside(source, set_aside, nothing_left=not eligible)
-        _report_invalid_references(source, eligible)
-        scored, ids = _sample(eligible, limit, config.seed), [each.id for each in examples]
-        gaps = GrammarGapCheck()
-        unenforced = [finding for example in scored for finding in gaps.findings(example)]
-        notice_findings(loader.skipped + unenforced)
-        sets.append(
-            EvaluationSet(
-                name, source, rules, scored, eligible, set_aside, ids, loader.skipped, unenforced
-            )
-        )
-    check_match_rules(match_rules, (example for data in sets for example in data.eligible))
+        before = len(loader.skipped)
+        examples = list(loader.examples(source))
+        skipped = loader.skipped[before:]
+        if any(config.match_rules):
+            examples = [replace(each, match_rules=config.match_rules) for each in examples]
+        notice_findings(_misread(examples), WHEN_SCORED)
+        calls, answers = ([e for e in examples if bool(e.form) == has] for has in (False, True))
+        if calls:
+            rules = requested.resolve(calls)
+            sets.append(_set_of(name, source, calls, rules, skipped, limit, config.seed))
+        if answers:  # they have other columns, so beside calls they get a table of their own
+            name, skipped = (f"{name}-answers", []) if calls else (name, skipped)
+            sets.append(_set_of(name, source, answers, CallRules(), skipped, limit, config.seed))
+    notice_findings(loader.findings)
+    check_match_rules(config.match_rules, (example for data in sets for example in data.eligible))
     return sets
 
 
-def _check_all_have_forms(examples: list[Example]) -> None:
-    if other := next((example for example in examples if not example.form), None):
-        raise InputError(
-            f"{other.source}: it has no `answer_form`, though other records of its file do. "
-            "Give it one, or move it to another file."
-        )
+def _set_of(
+    name: str,
+    source: str,
+    examples: list[Example],
+    rules: CallRules,
+    skipped: list[Finding],
+    limit: int | None,
+    seed: int,
+) -> EvaluationSet:
+    eligible = [example for example in examples if rules.allow(example)]
+    set_aside = [example for example in examples if not rules.allow(example)]
+    if set_aside:
+        _report_set_aside(source, set_aside, nothing_left=not eligible)
+    _report_invalid_references(source, eligible)
+    scored, ids = _sample(eligible, limit, seed), [each.id for each in examples]
+    gaps = GrammarGapCheck()
+    notice_findings(unenforced := [found for each in scored for found in gaps.findings(each)])
+    return EvaluationSet(name, source, rules, scored, eligible, set_aside, ids, skipped, unenforced)
+
+
+def _misread(examples: list[Example]) -> list[Finding]:
+    return [Finding(each.source, each.id, *sign) for each in examples for sign in misreadings(each)]
 
 
 def _names(sources: list[str]) -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Json, Message
 from feasible_mass.data.embedded import json_or_literal
 from feasible_mass.data.messages import read_messages
+from feasible_mass.data.remarks import remark
 
 _OBJECTS = r"""(?=\[?\s*\{\s*["'])"""
 _TOOLS = re.compile(rf"<tools>\s*{_OBJECTS}(.*?)</tools>", re.DOTALL)
@@ -63,7 +63,7 @@ def _tools(text: str) -> list[Any]:
 
 
 def _own_words(system: str) -> str:
-    notice_once("System texts lose their <tools> and the sentences on how to call them.")
+    remark("a system text loses its <tools> and the sentences on how to call them", "changed")
     text = re.sub(r":\s*(?=<tools>|<tool_call>)", " <tools>\n", system)  # a lead-in goes too
     text = _DUMMY_CALL.sub("<tool_call>\n", _TOOLS.sub("\n", text))
     text = _SENTENCE.sub(lambda found: "" if _ON_CALLING.search(found[0]) else found[0], text)

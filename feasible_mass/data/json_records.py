@@ -25,7 +25,7 @@ OnUnreadable = Callable[[str, InputError], None]
 def read_records(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[str, Json]]:
     """Yield ("file:line", object). With `skip`, a line that is not JSON is passed to it."""
     try:
-        opened: Any = gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # noqa: SIM115
+        opened: Any = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
         with opened as raw:
             encoding = json.detect_encoding(raw.peek(4)[:4])
             text = io.TextIOWrapper(raw, encoding, "surrogateescape")

@@ -1,24 +1,59 @@
-"""OpenAI's messages and items and Anthropic's blocks, as the messages that templates take."""
+"""Messages and items as the APIs and trainers write them, as the messages that templates take."""
 
-from itertools import groupby
+import re
+from itertools import groupby, takewhile
 from typing import Any
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Call, FunctionCall, Json, Message, ToolCall
-from feasible_mass.data.embedded import check_is_text, decoded
+from feasible_mass.data.embedded import check_is_text, decoded, json_or_literal
+from feasible_mass.data.endings import ENDING_KEYS, REFUSED, ending_of
+from feasible_mass.data.parts import (
+    HARMLESS,
+    REASONING,
+    Parts,
+    Result,
+    first_of,
+    kind_of,
+    parts_in,
+    remark_on_reasoning,
+    result_in,
+    says_error,
+)
+from feasible_mass.data.remarks import account_for, remark, remarks_of_a_row
 
 _ROLES = {
-    **{role: role for role in ("system", "user", "assistant", "tool")},
-    **{"developer": "system", "function": "tool", "ipython": "tool"},
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "ai", "model"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
+    **dict.fromkeys(("tool_response", "function_response"), "tool"),
+    **dict.fromkeys(("tool_call", "function_call"), "call"),  # its content is the call
 }
-_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_IMAGES = ("image", "image_url", "input_image")
-_REASONING = ("reasoning", "thinking", "redacted_thinking")
+_TRAINS = ("weight", "train", "training", "train_on_turn", "loss", "step_loss_mask")
+_CALL_KEYS = ("tool_calls", "toolCalls", "function_call")
+_REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
+_MEDIA = ("image", "image_url", "input_image", "images", "audio", "file", "input_file", "document")
+_OF_A_MESSAGE = (
+    HARMLESS
+    | ENDING_KEYS
+    | {
+        *("role", "content", "parts", "name", "tool_call_id", "toolCallId", "tool_name", "refusal"),
+        *(*_TRAINS, "masked", *_CALL_KEYS, *_REASONING_KEYS, "is_error"),
+        *("model", "usage", "stop_sequence", "timestamp", "created_at", "phase", "eot"),
+    }
+)
+_ARGUMENT_KEYS = ("arguments", "input", "parameters", "args")
+_OF_A_CALL = HARMLESS | {
+    *("function", "name", "toolName", "namespace", "call_id", "toolCallId", "toolUseId"),
+    *(*_ARGUMENT_KEYS, *_TRAINS),
+}
+_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
+_CALL_TAGS = re.compile(r"\s*<tool_call>(.*)</tool_call>\s*", re.DOTALL)
 
 
 def read_messages(messages: Any) -> list[Message]:
-    """Return the messages in one form. An assistant turn that is no reference keeps `weight: 0`."""
+    """Return the messages in one form. An assistant turn that is no reference has `weight: 0`."""
     if not isinstance(messages, list) or not messages:
         raise InputError('there are no messages. Give a list of {"role", "content"} objects.')
     read: list[Message] = []
@@ -32,7 +67,7 @@ def read_messages(messages: Any) -> list[Message]:
         read += new
     if not read:
         raise InputError("it holds only reasoning. Remove it.")
-    return _results_in_call_order(read)
+    return _results_in_call_order(_with_one_system_message(read))
 
 
 def one_turn(items: list[Any]) -> Message:
@@ -52,109 +87,180 @@ def assistant_turn(calls: list[Call], text: str = "") -> Message:
     return turn | {"tool_calls": [_tool_call(call) for call in calls]} if calls else turn
 
 
+def role_of(item: Any) -> str | None:
+    """Return one of the four roles, or `call`. LangChain writes a role as the `type`."""
+    if kind_of(item) == "function_call":
+        return "call"
+    written = item.get("role") or item.get("type") if isinstance(item, dict) else None
+    return _ROLES.get(str(written).strip().lower())
+
+
 def read_call(call: Any) -> Call:
     """Read a call, flat or under `function`, whose arguments are an object or JSON text."""
     function = (call.get("function") or call) if isinstance(call, dict) else None
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+    name = first_of(function, ("name", "toolName")) if isinstance(function, dict) else None
+    if function is None or not isinstance(name, str):
         raise InputError('a call has no name. Write it as {"name": ..., "arguments": {...}}.')
-    keys = ("arguments", "input", "parameters", "args")
-    arguments = decoded(next((function[k] for k in keys if k in function), None), "arguments")
+    unread = account_for(call | function, _OF_A_CALL, "a call")
+    arguments = decoded(first_of(function, _ARGUMENT_KEYS), "arguments")
+    if arguments is None and unread:
+        raise InputError(f"the call to {name!r} has `{unread[0]}` but no `arguments`. Rename it.")
     if arguments is not None and not isinstance(arguments, dict):
-        raise InputError(f"the arguments of {function['name']!r} must be a JSON object.")
-    return Call(function["name"], arguments or {})
+        raise InputError(f"the arguments of {name!r} must be a JSON object.")
+    return Call(in_namespace(function.get("namespace"), name), arguments or {})
 
 
-def written_calls(message: Any) -> list[Any]:
-    """Return the calls in a message or an item, as they stand."""
-    if not isinstance(message, dict):
-        return []
-    if _kind(message) == "function_call":
-        return [message]
-    calls = decoded(message.get("tool_calls"), "tool_calls") or message.get("function_call") or []
-    return (calls if isinstance(calls, list) else [calls]) + _blocks(message, "tool_use")
+def in_namespace(namespace: Any, name: str) -> str:
+    """Return the one name under which a namespace's tool is offered and called."""
+    return (
+        f"{namespace}{'' if str(namespace).endswith(('_', '.')) else '.'}{name}"
+        if namespace
+        else name
+    )
 
 
-def read_text(item: Any) -> str:
-    """Return what a message or an item says besides its calls, which may be malformed."""
-    if not isinstance(item, dict) or _kind(item) in _REASONING:
-        return ""
-    content = item.get("content") or item.get("refusal")
-    if isinstance(content, list):
-        content = [block for block in content if _kind(block) in _TEXT_KEYS]
-    return _text(content, "assistant")
+def parts_of_item(item: Json) -> Parts:
+    """Return what a message or an item holds. Its calls stand as written, and may be malformed."""
+    if kind_of(item) in REASONING:
+        remark_on_reasoning()
+        return Parts()
+    if kind_of(item) == "function_call":
+        return Parts(calls=[item])
+    content = item.get("content") or item.get("parts") or item.get("refusal")
+    if role_of(item) == "call":
+        return Parts(calls=calls_in_content(content))
+    parts = parts_in(content if isinstance(content, list) else [] if content is None else [content])
+    calls = decoded(next(filter(None, map(item.get, _CALL_KEYS)), None), "tool_calls") or []
+    parts.calls = (calls if isinstance(calls, list) else [calls]) or parts.calls
+    parts.others += filter(item.get, _MEDIA)
+    if any(map(item.get, _REASONING_KEYS)):
+        remark_on_reasoning()
+    return parts
+
+
+def calls_in_content(content: Any) -> list[Any]:
+    """Return the calls of a turn whose whole content is one call, or a list of them."""
+    if isinstance(content, str):
+        tagged = _CALL_TAGS.fullmatch(content := without_thought(content))
+        content = json_or_literal(tagged[1] if tagged else content, "a function_call")
+    return content if isinstance(content, list) else [content]
+
+
+def without_thought(text: str) -> str:
+    if not (thought := _THOUGHT.match(text)):
+        return text
+    remark_on_reasoning()
+    return text[thought.end() :]
+
+
+def account_for_message(item: Json) -> list[str]:
+    return [] if kind_of(item) == "function_call" else account_for(item, _OF_A_MESSAGE, "a message")
 
 
 def _goes_on(turn: Message, item: Json) -> bool:
     """Say whether the item continues the turn. The Responses API splits a turn into items."""
-    is_text = _kind(item) == "message" and item.get("role") == "assistant"
-    return _kind(item) == "function_call" or (is_text and "tool_calls" in turn)
+    is_text = kind_of(item) == "message" and item.get("role") == "assistant"
+    return role_of(item) == "call" or (is_text and "tool_calls" in turn)
 
 
 def _read_item(item: Any) -> list[Message]:
-    kind = _kind(item)
-    if kind in _REASONING:
-        notice_once("Reasoning items and thinking blocks are not part of an example.")
+    kind, role = kind_of(item), role_of(item)
+    if kind in REASONING:
+        remark_on_reasoning()
         return []
     if kind == "function_call_output":
-        return [_result(item.get("output"), item.get("call_id"))]
-    if kind == "function_call":
-        return [_message("assistant", item, None)]
-    role = item.get("role") if isinstance(item, dict) else None
-    if kind and not role:
-        raise InputError(f"an item of the type {kind!r} is no text, call or result. Remove it.")
-    if not isinstance(role, str) or role.strip().lower() not in _ROLES:
-        raise InputError(f"the role is {role!r}. Use system, user, assistant or tool.")
-    role, content = _ROLES[role.strip().lower()], item.get("content") or item.get("refusal")
-    if role == "tool" or not isinstance(content, list):
-        return [_message(role, item, item.get("content") if role == "tool" else content)]
-    for block in content:
-        if _kind(block) in _REASONING:
-            _read_item(block)
-    content = [b for b in content if _kind(b) not in ("tool_use", "tool_result", *_REASONING)]
-    results = [
-        _result(b.get("content"), b.get("tool_use_id")) for b in _blocks(item, "tool_result")
-    ]
-    return results if results and not content else [*results, _message(role, item, content)]
-
-
-def _message(role: str, item: Json, content: Any) -> Message:
-    message: Message = {"role": role, "content": _text(content, role)}
-    for key in ("name", "tool_call_id"):
-        if item.get(key) and _kind(item) != "function_call":
-            message[key] = item[key]
-    if calls := written_calls(item):
-        message["tool_calls"] = [
-            _tool_call(read_call(call), call.get("call_id") or call.get("id")) for call in calls
-        ]
-    if role == "assistant" and item.get("weight") in (0, "0"):
+        return [_result(result_in(item))]
+    if role is None:
+        written = item.get("role") if isinstance(item, dict) else None
+        if kind and not written:
+            raise InputError(f"an item of the type {kind!r} is no text, call or result. Remove it.")
+        raise InputError(f"the role is {written!r}. Use system, user, assistant or tool.")
+    unread = account_for_message(item)
+    if role == "tool":
+        return _results_of(item)
+    if (parts := parts_of_item(item)).others:
+        raise InputError(_more_than_text(parts))
+    message: Message = {
+        "role": "assistant" if role == "call" else role,
+        "content": "\n".join(parts.texts),
+    }
+    if item.get("name") and role != "call":
+        message["name"] = item["name"]
+    if parts.calls:
+        if message["role"] != "assistant":
+            raise InputError(f"a {role} message holds a call. Give it the role `assistant`.")
+        ids = ("call_id", "toolCallId", "toolUseId", "id")
+        message["tool_calls"] = [_tool_call(read_call(c), first_of(c, ids)) for c in parts.calls]
+    elif unread and not (message["content"].strip() or parts.results):
+        raise InputError(
+            f"it is empty but for `{unread[0]}`, which is not read. Put its text under `content`, "
+            "and its calls under `tool_calls`."
+        )
+    if message["role"] == "assistant" and not _is_a_target(item, parts):
         message["weight"] = 0
-    return message
+    results = list(map(_result, parts.results))
+    if results and not (parts.texts or parts.calls):
+        return results
+    return [message, *results] if message["role"] == "assistant" else [*results, message]
 
 
-def _result(content: Any, call_id: Any) -> Message:
-    return _message("tool", {"tool_call_id": call_id}, content)
+def _is_a_target(item: Json, parts: Parts) -> bool:
+    for key in filter(item.__contains__, _TRAINS):
+        if (value := str(item[key]).strip().lower()) in ("0", "0.0", "false", "no"):
+            return False
+        if value not in ("1", "1.0", "true", "yes", "none", ""):
+            remark(f"a `{key}` that is neither 0 nor 1: its turn is trained on like any other")
+    if cause := ending_of(item) or (parts.refuses and REFUSED):
+        remark(f"a turn that {cause} is no reference", "changed")
+    return not (cause or item.get("masked"))
 
 
-def _text(content: Any, role: str) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list):
-        texts = [_kind(p) in _TEXT_KEYS and p.get(_TEXT_KEYS[p["type"]]) for p in content]
-        if all(isinstance(text, str) for text in texts) and (content or role != "tool"):
-            return "\n".join(map(str, texts))
-    holds_an_image = isinstance(content, list) and any(_kind(p) in _IMAGES for p in content)
-    if role == "tool" and not holds_an_image:
-        return check_is_text(content)
-    raise InputError("`content` holds more than text. Give a string, or a list of text parts.")
+def _results_of(item: Json) -> list[Message]:
+    content = item.get("parts") if item.get("content") is None else item["content"]
+    if isinstance(content, list) and content:
+        with remarks_of_a_row():  # a result may be a list of anything
+            are_results = len(parts_in(content).results) == len(content)
+        if are_results:
+            return list(map(_result, parts_in(content).results))
+    call_id = first_of(item, ("tool_call_id", "toolCallId"))
+    return [
+        _result(Result(content, call_id, says_error(item)), first_of(item, ("name", "tool_name")))
+    ]
 
 
-def _kind(item: Any) -> str:
-    return str(item.get("type") or "") if isinstance(item, dict) else ""
+def _result(result: Result, name: Any = None) -> Message:
+    text = "" if result.value is None else result.value
+    if isinstance(text, list) and text and all(map(kind_of, text)):
+        with remarks_of_a_row():
+            parts = parts_in(text)
+        if set(parts.others) & set(_MEDIA):
+            raise InputError(_more_than_text(parts))
+        text = "\n".join(parts.texts) if len(parts.texts) == len(text) else text
+    text = text if isinstance(text, str) else check_is_text(text)
+    if result.is_error:
+        remark('a result marked by `is_error` begins with "Error", and its call is kept', "changed")
+        text = text if text.lower().startswith("error") else f"Error: {text}"
+    message: Message = {"role": "tool", "content": text}
+    if name:
+        message["name"] = name
+    return message | {"tool_call_id": result.call_id} if result.call_id else message
 
 
-def _blocks(message: Json, kind: str) -> list[Json]:
-    content = message.get("content")
-    return [block for block in content if _kind(block) == kind] if isinstance(content, list) else []
+def _more_than_text(parts: Parts) -> str:
+    return (
+        f"`content` holds more than text: a part of the type {parts.others[0]!r}. "
+        "Only text, calls and results are read."
+    )
+
+
+def _with_one_system_message(messages: list[Message]) -> list[Message]:
+    """Join those at the start. Many templates refuse a second, or leave it out."""
+    leading = list(takewhile(lambda message: message["role"] == "system", messages))
+    if len(leading) < 2:
+        return messages
+    remark("several system messages at the start are joined into one", "changed")
+    texts = dict.fromkeys(message["content"] for message in leading if message["content"])
+    return [{"role": "system", "content": "\n\n".join(texts)}, *messages[len(leading) :]]
 
 
 def _tool_call(call: Call, call_id: Any = None) -> ToolCall:

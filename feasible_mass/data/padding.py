@@ -4,7 +4,9 @@ from typing import Any
 
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import FunctionCall, Json, Message, Schema
-from feasible_mass.data.messages import written_calls
+from feasible_mass.data.messages import parts_of_item, role_of
+from feasible_mass.data.remarks import remark
+from feasible_mass.schema.nulls import with_nulls
 from feasible_mass.schema.structure import items_of, properties_of, shapes_of
 from feasible_mass.schema.validity import declares, validator_of
 
@@ -20,7 +22,7 @@ def is_padded(record: Json) -> bool:
 
 def tools_without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        nullable = "null" in str([value.get("type"), value.get("anyOf")])
+        nullable = value.get("nullable") or "null" in str([value.get("type"), value.get("anyOf")])
         meant = ("default",) if nullable else ()
         return {k: tools_without_nulls(v) for k, v in value.items() if v is not None or k in meant}
     return list(map(tools_without_nulls, value)) if isinstance(value, list) else value
@@ -48,10 +50,12 @@ def _remove(value: Any, schema: Any, root: Schema) -> None:
         for key, child in list(value.items()):
             if child is not None:
                 _remove(child, properties.get(key, other), root)
-            elif not validator_of(root).evolve(schema=properties.get(key, other)).is_valid(None):
-                notice_once(
-                    "Forbidden nulls in arguments look like Arrow's, and are read as absent."
-                )
+            elif (
+                not validator_of(root)
+                .evolve(schema=with_nulls(properties.get(key, other)))
+                .is_valid(None)
+            ):
+                remark("forbidden nulls in arguments look like Arrow's, and are absent", "changed")
                 del value[key]
             else:
                 notice_once(
@@ -71,7 +75,8 @@ def _has_null_property(tool: Any) -> bool:
 
 def calls_stored_as_objects(written: list[Any], read: list[Message]) -> list[FunctionCall]:
     """Return the calls whose arguments were objects. Arrow cannot pad those stored as text."""
-    calls = [call for message in written for call in written_calls(message)]
+    turns = (each for each in written if role_of(each) in ("assistant", "call"))
+    calls = [call for turn in turns for call in parts_of_item(turn).calls]
     functions = [call.get("function") or call for call in calls]
     objects = {id(value) for function in functions for value in function.values()}
     parsed = [call["function"] for message in read for call in message.get("tool_calls", [])]

@@ -7,6 +7,7 @@ from pathlib import Path
 from feasible_mass.core.errors import InputError, first_line, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
+from feasible_mass.data.csv_records import CSV_SUFFIXES, read_prompts
 from feasible_mass.data.json_records import OnUnreadable, read_records
 
 _ARROW = (".parquet", ".pq", ".arrow")
@@ -36,8 +37,11 @@ def find_files(name: str, split: str | None, but: Path | None = None) -> dict[st
     found = {p.relative_to(folder).as_posix(): p for p in sorted(folder.rglob("*")) if p.is_file()}
     listed = [k for k, p in found.items() if not (_NOT_DATA.search(k) or p.resolve() == but)]
     files = [key for key in listed if key.lower().endswith(_SUFFIXES)]
-    if not files:
-        raise InputError(f"{place} holds no .json, .jsonl or .parquet file. Name the data itself.")
+    # Beside other data, a table is more often a list of figures than of prompts.
+    if not (files := files or [key for key in listed if key.lower().endswith(CSV_SUFFIXES)]):
+        raise InputError(
+            f"{place} holds no .json, .jsonl, .csv or .parquet file. Name the data itself."
+        )
     if others := [key for key in listed if key not in files]:
         notice(f"{place}: not read, for their file type: {some_of(others)}")
     files = _chosen(place, files, part, split)
@@ -56,7 +60,7 @@ def cached_hub_id(name: str) -> str | None:
 
 
 def _is_hub_id(place: str) -> bool:
-    is_file = Path(place).exists() or place.lower().endswith(_SUFFIXES)
+    is_file = Path(place).exists() or place.lower().endswith((*_SUFFIXES, *CSV_SUFFIXES))
     return bool(_HUB_ID.fullmatch(place)) and not is_file
 
 
@@ -69,7 +73,15 @@ def records_of(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[s
         from feasible_mass.data.arrow_records import read_rows
 
         return read_rows(path)
-    return read_records(path, skip)
+    return read_prompts(path) if path.suffix.lower() in CSV_SUFFIXES else read_records(path, skip)
+
+
+def is_padded_file(path: Path) -> bool:
+    if not is_arrow(path):
+        return False
+    from feasible_mass.data.arrow_records import may_be_padded
+
+    return may_be_padded(path)
 
 
 def _chosen(place: str, files: list[str], part: str | None, split: str | None) -> list[str]:

@@ -34,7 +34,7 @@ class Grammars:
         self._compiler = xgrammar.GrammarCompiler(info)
         self._compiled: dict[str, xgrammar.CompiledGrammar] = {}
         self._key_rules: dict[int, KeyRules] = {}  # by the id of a compiled grammar
-        self._tokens = TokenBytes(texts, stop_ids)
+        self.tokens = TokenBytes(texts, stop_ids)
         self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
         self._call_format, self._vocab_size = call_format, vocab_size
 
@@ -57,7 +57,7 @@ class Grammars:
         if "any_order" not in grammar:
             return matcher
         rules = self._key_rules.setdefault(id(compiled), KeyRules(grammar))
-        return AnyOrderMatcher(matcher, rules, self._tokens)
+        return AnyOrderMatcher(matcher, rules, self.tokens)
 
     def full_bitmask(self, rows: int) -> Tensor:
         """Return a bitmask `(rows, words)` that allows every token."""

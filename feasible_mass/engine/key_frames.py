@@ -154,7 +154,8 @@ class _Value:
         elif not rules or (rules == {"type"} and (byte, self.shape["type"]) == (_QUOTE, "string")):
             yield Reading((_Scalar(byte == _QUOTE), rest))
         elif self.shape.get("type") not in ("object", "array"):
-            if matcher_after(ebnf := simple_ebnf(self.shape), byte):
+            ebnf = simple_ebnf(self.shape)
+            if matcher_after(ebnf, byte):
                 yield Reading((_Scalar(byte == _QUOTE, ebnf, byte), rest))
 
 

@@ -63,5 +63,5 @@ def plan_decoding(
         raise InputError("--decoding times its strategies in one process. Start it with python.")
     files = (shots_from or config.dataset_name) if model_shots or "shots" in plan.options else []
     return replace(
-        plan, shots_from=[e for name in files for e in Loader.of(config, "train").examples(name)]
+        plan, shots_from=Loader.of(config, "train").examples_of_each(files) if files else []
     )

@@ -1,15 +1,19 @@
 """Renders an evaluation set as each model's tasks. It needs tokenizers, but no weights."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from math import ceil
 
+from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Example
 from feasible_mass.data.evaluation_set import EvaluationSet
+from feasible_mass.data.findings import Finding
 from feasible_mass.engine.schema_grammar import check_schemas_compile
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.shots import choose_shots, covering_shots, with_shots
 from feasible_mass.evaluate.task import Task
+from feasible_mass.formats.call_format import rendering_fault
 from feasible_mass.scoring.results import DecodingSettings
 
 MIN_NEW_TOKENS = 128
@@ -22,6 +26,18 @@ class RenderedSet:
     tasks: dict[str, list[Task]]  # by model, with its shots in the prompts if it has any
     shots: list[Example]  # for the strategies that show some
     settings: DecodingSettings
+
+
+def renderable(runner: Runner, data: EvaluationSet) -> EvaluationSet:
+    """Leave out, for all the models alike, each example that one's template refuses."""
+    faults: dict[str, Finding] = {}
+    for call_format, example in product(dict.fromkeys(runner.formats.values()), data.examples):
+        try:
+            call_format.prompt(example)
+        except InputError as error:
+            found = Finding(example.source, example.id, *rendering_fault(example, error))
+            faults.setdefault(example.id, found)
+    return data.without(list(faults.values()))
 
 
 def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedSet:

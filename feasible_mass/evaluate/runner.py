@@ -117,7 +117,8 @@ class Runner:
         distinct, label = _distinct(tasks), f"{name} {label}".strip()
         keys = [task.key for task in distinct]
         fingerprint = strict_json.digest([self.weights[name], self.conditions[name].model_dump()])
-        store, missing = outputs.open(label, fingerprint, set(keys))
+        lengths = {task.key: len(task.job.reference_ids) for task in distinct}
+        store, missing = outputs.open(label, fingerprint, lengths)
         numbers = [number for number, key in enumerate(keys) if key in missing]
         own = [distinct[at] for at in self._queue.scatter(numbers, self._work(name, distinct))]
         if missing:

@@ -29,29 +29,36 @@ class Explorer:
     def __init__(
         self, models: dict[str, PreTrainedModel], formats: dict[str, CallFormat], rules: CallRules
     ) -> None:
-        """The formats differ at most in their prompts."""
+        """The formats differ at most in their prompts and their key order."""
         self._formats, call_format = formats, next(iter(formats.values()))
         self._steppers = {name: Stepper(model) for name, model in models.items()}
         configs = [model.config.get_text_config() for model in models.values()]
         self._format, self._width = call_format, min(config.vocab_size for config in configs)
         self._context = min(getattr(c, "max_position_embeddings", None) or 2**31 for c in configs)
         self._grammars = Grammars(call_format, self._width)
-        self._language = lru_cache(4)(partial(read_language, call_format=call_format, rules=rules))
+        self._read = lru_cache(4)(partial(read_language, rules=rules))
 
     def graph(self, request: PageRequest) -> Payload:
-        language = self._language(request.kind, request.grammar)
-        return {"graph": language.graph and language.graph.drawing(), "gaps": language.gaps}
+        language = self._language(request)
+        drawing = language.graph and language.graph.drawing()
+        order = self._formats[self._model(request)].key_order
+        return {
+            "graph": drawing,
+            "gaps": language.gaps,
+            "warnings": language.warnings,
+            "order": order,
+        }
 
     def step(self, request: PageRequest) -> Payload:
         """Return the state after `request.tokens`, with the next token unless they have ended."""
-        language, tokens = self._language(request.kind, request.grammar), request.tokens
+        language, tokens = self._language(request), request.tokens
         if any(token >= self._width for token in tokens):
             raise InputError("A token is not in the model's vocabulary. Reset the output.")
         prompt, matcher = self._prompt(request, language), self._matcher(language)
         is_inside = all(not matcher.is_terminated() and matcher.accept_token(t) for t in tokens)
         text = self._format.text(tokens).rstrip("\ufffd")  # the first bytes of a character
         state = {
-            "pieces": self._format.token_text.pieces(tokens),
+            "pieces": self._pieces(tokens),
             "is_inside": is_inside,
             "states": language.graph.states_after(text) if language.graph and is_inside else [],
             "ending": self._ending(request, language, tokens),
@@ -63,7 +70,7 @@ class Explorer:
         return state | {"next": self._draw(request, logits, allowed)}
 
     def samples(self, request: PageRequest) -> Payload:
-        language = self._language(request.kind, request.grammar)
+        language = self._language(request)
         batch = self._stepper(request).batch(self._prompt(request, language), request.count)
         matchers = {path: self._matcher(language) for path in batch.paths}
         generator, endings = torch.Generator().manual_seed(request.seed), []
@@ -101,12 +108,27 @@ class Explorer:
             shown.update(best.indices.tolist())
             measured = {"tax": abs(float(log_mass(logits, allowed))), "allowed": count}
         bars = [
-            {"id": token, "text": self._format.token_text.text_of(token)}
+            {"id": token, "text": self._shown(token)}
             | {"before": float(before[token]), "after": float(after[token])}
             | {"allowed": allowed is None or bool(allowed[token])}
             for token in sorted(shown, key=lambda token: -float(before[token]))
         ]
         return measured | {"sampled": sampled, "bars": bars, "vocabulary": self._width}
+
+    def _language(self, request: PageRequest) -> Language:
+        return self._read(request.kind, request.grammar, self._formats[self._model(request)])
+
+    def _shown(self, token: int) -> str:
+        """Return a token's text, with the bytes of an unfinished character as `\\xe2`."""
+        if "\ufffd" not in (text := self._format.token_text.text_of(token)):
+            return text
+        return self._grammars.tokens.texts[token].decode(errors="backslashreplace")
+
+    def _pieces(self, tokens: list[int]) -> list[str]:
+        whole = len(tokens)
+        while whole > len(tokens) - 3 and self._format.text(tokens[:whole]).endswith("\ufffd"):
+            whole -= 1
+        return [*self._format.token_text.pieces(tokens[:whole]), *map(self._shown, tokens[whole:])]
 
     def _ending(
         self, request: PageRequest, language: Language, tokens: list[int]

@@ -57,7 +57,11 @@ class _Condenser:
             case {"type": "sequence" | "or" as kind, "elements": elements}:
                 return (Choice if kind == "or" else Chain)(tuple(map(self.tag, elements)))
             case {"type": "json_value", "simple": simple}:
-                ebnf = re.sub(r'Regex\(".*"\)', r'([^"\\\\] | "\\\\" [^\\n])*', simple_ebnf(simple))
+                ebnf = re.sub(
+                    r'Regex\(".*"\)',
+                    r'([^"\\\\] | "\\\\" [^\\n])*',
+                    simple_ebnf(simple, False, "any_order" in node),
+                )
                 self._schemas += 1
                 self.hidden |= read_ebnf(ebnf, prefix := f"{self._schemas}:")
                 return self._rule(prefix + ROOT, ())
@@ -74,7 +78,8 @@ class _Condenser:
             is_quoted = options[0][:1] == (Text('"'),)
             return Box(boxed[1] or ("string" if is_quoted else "number"), RuleName(name))
         if name in inside:
-            self._titles.setdefault(name, f"$d{len(self._titles)}")
+            number = f" {len(self._titles) + 1}" * bool(self._titles)
+            self._titles.setdefault(name, f"nested value{number}")
         elif name not in self._titles:
             body = self._condensed(body, (*inside, name))
             if name not in self._titles:
@@ -90,6 +95,9 @@ class _Condenser:
                 return self._rule(name, inside)
             case Repeat(body, least, most):
                 return Repeat(part(body), least, most)
+            case Chain((Text("{"), RuleName(item), *_, Text("}"))) if item.endswith("_item"):
+                keys = Choice(tuple(map(part, options_of(self.hidden[item]))))  # in any order
+                return chain(Text("{"), Repeat(keys, 1, inf), Text("}"))
             case Choice(options):
                 first, last = (parts_of(unwrapped(options[at])) for at in (0, -1))
                 if first[1:2] == (_COLON,):  # an option for each key that may come first

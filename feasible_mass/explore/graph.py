@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 from feasible_mass.explore.labels import characters_label, counts_label, shortened
 from feasible_mass.grammar.earley import Recogniser
 from feasible_mass.grammar.expressions import (
@@ -116,7 +118,7 @@ class Graph:
     def _add(self, kind: str, label: str, x: float, y: float) -> State:
         if len(self._states) >= MOST_STATES:
             raise ValueError("too many states")
-        width = _PADDING + _CHARACTER * len(label) if label else 0
+        width = _PADDING + _CHARACTER * cell_len(label) if label else 0
         self._states.append(State(kind, label, round(x, 1), round(y, 1), width))
         return self._states[-1]
 

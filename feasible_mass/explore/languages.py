@@ -1,5 +1,6 @@
 """What the user typed as a grammar: for the decoder, for the graph, and to judge an output by."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,8 +12,9 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Example, Output, Schema, Tool
 from feasible_mass.data.checks import GrammarGapCheck
 from feasible_mass.data.embedded import check_is_text
+from feasible_mass.data.remarks import remarks_of_a_row
 from feasible_mass.data.tools import read_tools, tools_in
-from feasible_mass.engine.schema_grammar import check_schemas_compile, ebnf_accepts, simple_ebnf
+from feasible_mass.engine.schema_grammar import check_schemas_compile, ebnf_accepts
 from feasible_mass.explore.grammar_rules import rules_to_draw
 from feasible_mass.explore.graph import Graph
 from feasible_mass.formats.call_format import CallFormat
@@ -20,9 +22,11 @@ from feasible_mass.grammar import sizes
 from feasible_mass.grammar.answer_forms import checked_schema, json_problem, regex_tree
 from feasible_mass.grammar.ebnf import read_ebnf
 from feasible_mass.grammar.expressions import ROOT, Rules
-from feasible_mass.grammar.tags import Grammar, json_value
+from feasible_mass.grammar.tags import Grammar, in_any_order, json_value
 from feasible_mass.grammar.value_rules import pattern_ebnf
 from feasible_mass.schema.simple import simplified_value
+from feasible_mass.schema.slips import slips_in
+from feasible_mass.schema.structure import parts_with_paths
 from feasible_mass.scoring.judge import judge
 
 LanguageKind = Literal["schema", "tools", "regex", "ebnf"]
@@ -36,6 +40,7 @@ class Language:
     tools: list[Tool] = field(default_factory=list)
     closed_at: Callable[[str], int | None] = lambda _: None  # where a free output is ended
     gaps: list[str] = field(default_factory=list)  # what the grammar does not enforce
+    warnings: list[str] = field(default_factory=list)
 
     @cached_property
     def graph(self) -> Graph | None:
@@ -52,7 +57,9 @@ def read_language(kind: str, text: str, call_format: CallFormat, rules: CallRule
     if kind == "tools":
         return _of_tools(_json(text), call_format, rules)
     if kind == "schema":
-        return _of_schema(checked_schema(_json(text)))
+        return _of_schema(
+            checked_schema(_json(text)), bool(call_format) and call_format.key_order == "any"
+        )
     if kind == "regex":
         tree = regex_tree(text.strip("\r\n"))
         return _of_ebnf(pattern_ebnf(tree), lambda: {ROOT: tree})
@@ -62,13 +69,21 @@ def read_language(kind: str, text: str, call_format: CallFormat, rules: CallRule
 
 def _json(text: str) -> Any:
     try:
-        return strict_json.loads(text.removeprefix("\ufeff"))
-    except ValueError as error:
+        json.loads(text := text.removeprefix("\ufeff"))  # its error has the place as it was typed
+        return strict_json.loads(text)
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").replace("Extra data", "Text follows the end")
+        near = text[error.pos :].partition("\n")[0][:30]
+        place = f"line {error.lineno}, column {error.colno}" + f", at `{near}`" * bool(near)
+        raise InputError(f"The grammar is not JSON. {cause}: {place}. Correct it.") from None
+    except (ValueError, RecursionError) as error:
         raise InputError(f"The grammar is not JSON: {error}. Correct it.") from None
 
 
 def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Language:
-    if not (tools := read_tools(tools_in(written) if isinstance(written, dict) else written)):
+    with remarks_of_a_row() as remarks:
+        tools = read_tools(tools_in(written) if isinstance(written, dict) else written)
+    if not tools:
         raise InputError("There are no tools. Give a list of functions.")
     example = Example("", [], tools, [], source="The tools", has_reference=False)
     for schema in example.schemas.values():
@@ -85,17 +100,25 @@ def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Langua
         problem_of,
         tools,
         (lambda _: None) if rules.parallel_tool_calls else syntax.end_of_first_call,
-        [finding.reason for finding in GrammarGapCheck().findings(example)],
+        [finding.reason for finding in GrammarGapCheck().findings(example)]
+        + [f"tool {n!r}: {gap}" for n, each in example.schemas.items() for gap in _formats(each)],
+        [about if kind == "misspelled" else f"not read: {about}" for kind, about in remarks],
     )
 
 
-def _of_schema(schema: Schema) -> Language:
-    simple = simplified_value(schema)
+def _formats(schema: Schema) -> list[str]:
+    """Name each `format`. It is no rule of validity, so only the page lists it."""
+    return [f"`format` at {path}" for path, part in parts_with_paths(schema) if "format" in part]
+
+
+def _of_schema(schema: Schema, any_order: bool) -> Language:
+    grammar = json_value((simple := simplified_value(schema)).schema or {})
     return Language(
-        {"type": "grammar", "grammar": simple_ebnf(simple.schema)},
-        partial(rules_to_draw, json_value(simple.schema or {})),
+        grammar := in_any_order(grammar) if any_order else grammar,
+        partial(rules_to_draw, grammar),
         partial(json_problem, schema),
-        gaps=[f"`{keyword}` at {path}" for path, keyword in simple.gaps],
+        gaps=[f"`{keyword}` at {path}" for path, keyword in simple.gaps] + _formats(schema),
+        warnings=list(slips_in(schema)),
     )
 
 

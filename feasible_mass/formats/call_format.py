@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 from feasible_mass.core import strict_json
 from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.errors import InputError, LimitError, some_of
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Example, KeyOrder, Tool
 from feasible_mass.core.stored import Omitted, Stored
@@ -32,6 +32,9 @@ from feasible_mass.grammar.tags import Grammar, form_grammar, in_any_order
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
+
+
+MOST_CHARACTERS = 2**20  # a tokenizer takes some hundred bytes of memory for each
 
 
 class CallFormatRecord(Stored):
@@ -101,6 +104,9 @@ class CallFormat:
         return TokenText(self.tokenizer)
 
     def prompt_ids(self, example: Example) -> list[int]:
+        return self.tokenizer.encode(self.prompt(example), add_special_tokens=False)
+
+    def prompt(self, example: Example) -> str:
         try:
             text = self.tokenizer.apply_chat_template(
                 example.messages,
@@ -108,12 +114,24 @@ class CallFormat:
                 add_generation_prompt=True,
                 tokenize=False,
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError) as error:
             raise InputError(
                 f"{example.source}: the model's chat template refuses this conversation "
                 f"({error}). Change or remove the record."
             ) from None
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        for number, message in enumerate(example.messages[1:], 2):
+            if message["role"] == "system" and message["content"].strip() not in text:
+                raise InputError(
+                    f"{example.source}: the model's chat template leaves out message {number}, a "
+                    "system message after the start. Move it there, or give it to the user."
+                )
+        reference = example.text + strict_json.dumps([call.arguments for call in example.calls])
+        if len(text) + len(reference) > MOST_CHARACTERS:
+            raise LimitError(
+                f"{example.source}: its {len(text) + len(reference)} characters are past the limit "
+                f"of {MOST_CHARACTERS} that a tokenizer is given. Shorten or remove the record."
+            )
+        return text
 
     def target_ids(self, example: Example) -> list[int]:
         """Return the reference turn, up to and including the stop token."""
@@ -155,6 +173,10 @@ class CallFormat:
 
     def encode_continuation(self, text: str, **options: bool) -> list[int]:
         """Encode text that goes on from other text. SentencePiece would put a space before it."""
+        if len(text) > MOST_CHARACTERS:
+            raise LimitError(
+                f"a reference is past the limit of {MOST_CHARACTERS} characters. Shorten it."
+            )
         line_break = self.tokenizer.encode("\n", add_special_tokens=False)
         ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
         return ids[len(line_break) :]
@@ -169,3 +191,9 @@ class CallFormat:
                 arguments = arguments.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")
             blocks.append(self.syntax.head(call.name) + arguments + self.syntax.tail)
         return self.syntax.separator.join(blocks)
+
+
+def rendering_fault(example: Example, error: InputError) -> tuple[str, str]:
+    """Return an error of `CallFormat.prompt` as a kind of finding and its reason."""
+    kind = "too_long" if isinstance(error, LimitError) else "refused_by_template"
+    return kind, str(error).removeprefix(f"{example.source}: ")

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+import regex
 from jsonschema.exceptions import best_match
 
 from feasible_mass.core import strict_json
@@ -14,7 +15,9 @@ from feasible_mass.grammar.earley import Recogniser
 from feasible_mass.grammar.ebnf import read_ebnf
 from feasible_mass.grammar.expressions import ROOT, Rules
 from feasible_mass.schema.patterns import Node, as_python, whole_texts
+from feasible_mass.schema.searching import compiled
 from feasible_mass.schema.simple import simplified_value
+from feasible_mass.schema.slips import slips_in
 from feasible_mass.schema.standard import standard_value_schema
 from feasible_mass.schema.validity import validator_of
 
@@ -27,15 +30,17 @@ def checked_schema(written: Any) -> Schema:
         raise InputError(
             'This schema has no rule, so any JSON would fit. Write {"type": "object", '
             '"properties": {...}}, with nothing wrapped around it.'
+            + "".join(f" {slip}." for slip in slips_in(schema))
         )
     return schema
 
 
-def compiled_regex(pattern: str) -> re.Pattern[str]:
+def compiled_regex(pattern: str) -> regex.Pattern:
     sizes.check_text(pattern, has_literals=False)
     try:
-        return re.compile(as_python(pattern))
-    except (re.error, OverflowError) as error:
+        re.compile(as_python(pattern))
+        return compiled(pattern)
+    except (re.error, regex.error, OverflowError) as error:
         raise InputError(f"The regex does not compile: {error}. Correct it.") from None
 
 
@@ -53,9 +58,9 @@ def regex_tree(pattern: str) -> Node:
 
 
 @lru_cache(maxsize=256)
-def recogniser(regex: str | None, ebnf: str | None) -> Recogniser:
+def recogniser(pattern: str | None, ebnf: str | None) -> Recogniser:
     """Return the parser of an EBNF or a regex. `re` could take exponential time."""
-    found = Recogniser({ROOT: regex_tree(regex)} if regex else _rules(ebnf or ""))
+    found = Recogniser({ROOT: regex_tree(pattern)} if pattern else _rules(ebnf or ""))
     if missing := found.undefined():
         raise InputError(f"The EBNF has no rule `{min(missing)}`. Define it.")
     return found

@@ -6,10 +6,18 @@ from math import inf
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Schema
 from feasible_mass.core.strict_json import MAX_DEPTH
-from feasible_mass.schema.patterns import Chain, Choice, Node, Repeat, strings
+from feasible_mass.schema.patterns import (
+    MOST_UNROLLED,
+    Chain,
+    Choice,
+    Node,
+    Repeat,
+    found_in,
+    strings,
+)
 from feasible_mass.schema.structure import children_of
 
-MOST_REPEATS, MOST_UNROLLED = 1000, 2000
+MOST_REPEATS = 1000
 _CLASS_OR_ESCAPE = r"\\.|\[(?:\\.|[^\]\\])*\]"
 _LITERAL = r'(?<!Regex\()"(?:\\.|[^"\\\n])*"'
 
@@ -37,7 +45,7 @@ def check_pattern(tree: Node | None) -> None:
 def check_schema(schema: Schema | bool) -> None:
     if isinstance(schema, dict):
         if isinstance(pattern := schema.get("pattern"), str):
-            check_pattern(strings(pattern, 0, inf)[0])
+            check_pattern(found_in(pattern) or strings(pattern, 0, inf)[0])
         for child in children_of(schema):
             check_schema(child)
 

@@ -9,11 +9,10 @@ from feasible_mass.data.evaluation_set import load_evaluation_sets
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.model_names import find_models, requested_rules
 from feasible_mass.evaluate.plan import DecodingPlan
-from feasible_mass.evaluate.render import render
+from feasible_mass.evaluate.render import render, renderable
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.report.model_notes import shipping_note
-from feasible_mass.report.page import report_run
-from feasible_mass.runs.folder import store_run
+from feasible_mass.report.page import publish_run
 from feasible_mass.runs.gate_options import GateOptions
 from feasible_mass.runs.output_cache import check_can_start, default_folder, in_progress
 from feasible_mass.runs.results import CommandSettings, Provenance, Results, versions_of
@@ -48,6 +47,7 @@ def compare(
         formatter = Runner(find_models([plan.formatter], config, recipe.command_line), config)
 
     # Render
+    sets = [renderable(runner, data) for data in sets]
     comparison = Comparison(runner, [render(runner, data, plan) for data in sets], plan, formatter)
     if processes.rank() > 0:
         comparison.assist()
@@ -68,11 +68,8 @@ def compare(
         scored = comparison.judge(outputs)
         results = Results.of(provenance, scored, gate)
 
-        # Store
-        run = store_run(folder, results, scored)
-
-        # Report
-        report_run(folder, run)
+        # Store and report
+        publish_run(folder, results, scored)
     return results.gate
 
 

@@ -4,14 +4,15 @@ from collections import Counter
 from pathlib import Path
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.files import check_output_file, write_records
+from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.converters import CONVERTERS, WITH_SPLITS
+from feasible_mass.data.outputs import beside, write_data
 from feasible_mass.schema.validity import call_problem
 
 
 def convert(name: str, folder: Path, split: str | None, out: Path, overwrite: bool) -> None:
-    skipped_file = out.with_suffix(".skipped.jsonl")
+    skipped_file = beside(out, "skipped")
     for path in (out, skipped_file):
         check_output_file(path, overwrite)
     if split and name not in WITH_SPLITS:
@@ -33,8 +34,9 @@ def convert(name: str, folder: Path, split: str | None, out: Path, overwrite: bo
             skipped.append({"source": source, "reason": "a call is invalid", "detail": problem})
         else:
             kept.append(as_record(example))
-    write_records(out, kept)
-    write_records(skipped_file, skipped)
+    with staged_files([out, skipped_file], overwrite) as places:
+        write_data(places[0], kept)
+        write_data(places[1], skipped)
     print(f"Wrote {len(kept)} examples to {out}.")
     print(f"Skipped {len(skipped)}, listed in {skipped_file}.")
     for reason, count in Counter(record["reason"] for record in skipped).most_common():

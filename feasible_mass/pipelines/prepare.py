@@ -9,13 +9,14 @@ from pydantic import BaseModel
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.files import check_output_file, writing
 from feasible_mass.core.notices import notice
+from feasible_mass.core.staging import staged_files
 from feasible_mass.data.answer_forms import read_form_file
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.checks import DatasetCheck
 from feasible_mass.data.findings import Finding, notice_findings, write_findings
 from feasible_mass.data.load import Loader
+from feasible_mass.data.outputs import beside, writing_lines
 from feasible_mass.data.split import Split
 from feasible_mass.data.split_counts import count_lines, warnings
 
@@ -38,13 +39,31 @@ class PrepareOptions(BaseModel):
 
 
 def prepare(options: PrepareOptions) -> None:
-    findings_file = options.out.parent / f"{options.out.stem}.findings.jsonl"
-    _check_outputs(options, findings_file)
+    findings_file = beside(options.out, "findings")
+    _check_options(
+        options, outputs := [options.out, *filter(None, [options.test_out]), findings_file]
+    )
+    with staged_files(outputs, options.overwrite) as (*places, findings_place):
+        findings, split, held_out = _write(options, places)
+        if findings:
+            write_findings(findings_place, findings)
+    notice_findings(findings)
+    if findings:
+        notice(f"{findings_file} lists them all.")
+    for path, is_test in zip(outputs[:-1], (False, True), strict=False):
+        print(f"Wrote {held_out.count(is_test)} examples to {path}.")
+    if options.test_out:
+        print("\n".join(count_lines(split.strata, held_out)))
+        for line in warnings(split.strata, held_out, options.split_by == "tool"):
+            notice(line)
+
+
+def _write(options: PrepareOptions, places: list[Path]) -> tuple[list[Finding], Split, list[bool]]:
+    """Return the findings, the split, and whether each example is held out."""
     form = read_form_file(options.answer_form) if options.answer_form else None
     new_loader = partial(Loader, options.tools, form=form, replace_tools=options.replace_tools)
     loader = new_loader(skip_unreadable=options.skip_unreadable)
-    evaluation = (new_loader("test").examples(name) for name in options.eval_data)
-    check = DatasetCheck(example for examples in evaluation for example in examples)
+    check = DatasetCheck(new_loader("test").examples_of_each(options.eval_data))
     split = Split(options.split_by or "conversation", joins_near_duplicates=True)
     findings: list[Finding] = []
 
@@ -56,45 +75,30 @@ def prepare(options: PrepareOptions) -> None:
             yield strict_json.dumps(as_record(example)) + "\n"
 
     if options.test_out:
-        held_out = _write_both(lines(), split, options, options.test_out)
-        counts = {options.out: held_out.count(False), options.test_out: held_out.count(True)}
+        held_out = _write_both(lines(), split, options, *places)
     else:
-        with writing(options.out) as file:
-            counts = {options.out: sum(bool(file.write(line)) for line in lines())}
-    notice_findings(findings := loader.skipped + findings)
-    if findings:
-        write_findings(findings_file, findings)
-        notice(f"{findings_file} lists them all.")
-    else:
-        findings_file.unlink(missing_ok=True)
-    for path, count in counts.items():
-        print(f"Wrote {count} examples to {path}.")
-    if options.test_out:
-        print("\n".join(count_lines(split.strata, held_out)))
-        for line in warnings(split.strata, held_out, options.split_by == "tool"):
-            notice(line)
+        with writing_lines(places[0]) as file:
+            held_out = [not file.write(line) for line in lines()]
+    return loader.findings + findings, split, held_out
 
 
-def _check_outputs(options: PrepareOptions, findings_file: Path) -> None:
+def _check_options(options: PrepareOptions, outputs: list[Path]) -> None:
     if options.test_out is None and (options.test_size is not None or options.split_by):
         raise InputError("a split needs a file for its test set. Pass --test_out.")
     if options.test_size is not None and not 0 < options.test_size < 1:
         raise InputError(f"--test_size is {options.test_size}. Give a share between 0 and 1.")
-    outputs = [path for path in (options.out, options.test_out, findings_file) if path]
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("--out and --test_out name the same file. Give each its own.")
-    for path in outputs:
-        check_output_file(path, options.overwrite)
 
 
 def _write_both(
-    lines: Iterator[str], split: Split, options: PrepareOptions, test_out: Path
+    lines: Iterator[str], split: Split, options: PrepareOptions, out: Path, test_out: Path
 ) -> list[bool]:
     """Write both sides, and return which lines are held out. Meanwhile they wait on disk."""
     with (
-        writing(options.out) as train,
-        writing(test_out) as test,
-        TemporaryFile("w+", encoding="utf-8", newline="\n", dir=options.out.parent) as spool,
+        writing_lines(out) as train,
+        writing_lines(test_out) as test,
+        TemporaryFile("w+", encoding="utf-8", newline="\n", dir=out.parent) as spool,
     ):
         spool.writelines(lines)
         draw = split.held_out if options.split_by == "tool" else split.stratified

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.staging import locked
 from feasible_mass.data.evaluation_set import load_evaluation_sets
 from feasible_mass.formats.syntaxes import SYNTAXES
-from feasible_mass.report.page import report_run
-from feasible_mass.runs.folder import check_run_folder, store_run
+from feasible_mass.report.page import publish_run
+from feasible_mass.runs.folder import check_run_folder
 from feasible_mass.runs.gate_options import GateOptions
 from feasible_mass.runs.results import CommandSettings, Provenance, Results, versions_of
 from feasible_mass.scoring.gate import GateResult
@@ -37,5 +38,7 @@ def score(
         settings=CommandSettings(predictions=predictions, syntax=syntax),
     )
     results = Results.of(provenance, scored, gate_options.gate(sets, has_tax, out))
-    report_run(out, store_run(out, results, scored))
+    with locked(out, "--out"):
+        check_run_folder(out, overwrite)  # another process may have written it meanwhile
+        publish_run(out, results, scored)
     return results.gate

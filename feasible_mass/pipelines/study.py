@@ -5,6 +5,7 @@ from pathlib import Path
 
 from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.staging import locked
 from feasible_mass.data.evaluation_set import load_evaluation_sets
 from feasible_mass.evaluate.model_names import find_models, requested_rules
 from feasible_mass.report.tables import settings_line
@@ -33,12 +34,15 @@ def study(
     if (folder / RESULTS).exists():
         raise InputError(f"{folder} holds a comparison. Choose another --out.")
     if name == "toy" and limit:
-        toy.run(limit, config.seed).write(folder, StudyHeader(experiment=name, seed=config.seed))
+        with locked(folder, "--out"):
+            check_can_start(folder, overwrite)
+            header = StudyHeader(experiment=name, seed=config.seed)
+            toy.run(limit, config.seed).write(folder, header)
         return
 
     sources = find_models(models, config, recipe.command_line)
     files = [file] if file else config.eval_data[:1]
-    (data,) = load_evaluation_sets(files, config, requested_rules(config, sources), limit)
+    data, *_ = load_evaluation_sets(files, config, requested_rules(config, sources), limit)
     if sum(example.has_reference for example in data.examples) < 2:
         raise InputError(f"{data.source} has under two references. Name a file with more.")
     settings = UnfinishedStudy(experiment=name, models=models, data=data.sha256)

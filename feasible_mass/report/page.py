@@ -1,12 +1,12 @@
 """report.html, and its tables and figures as files of their own."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from feasible_mass.core.files import write_text
 from feasible_mass.core.notices import notice
+from feasible_mass.core.staging import Staged, locked, staged_folder
 from feasible_mass.report import diagnosis_tables as diagnosed
 from feasible_mass.report import html
 from feasible_mass.report.browser_data import chunks_of, index_of
@@ -17,10 +17,12 @@ from feasible_mass.report.html import Payload
 from feasible_mass.report.kind_tables import each_argument_table
 from feasible_mass.report.table import Table
 from feasible_mass.report.table_files import as_csv, as_latex
-from feasible_mass.report.tables import section_of, settings_line
-from feasible_mass.runs.folder import PAGE, PAGE_FILES, TABLE
+from feasible_mass.report.tables import UNITS_NOTE, section_of, settings_line
+from feasible_mass.runs.folder import PAGE, PAGE_FILES, TABLE, staged_run, store_run
 from feasible_mass.runs.judged_run import JudgedFile
+from feasible_mass.runs.results import Results
 from feasible_mass.scoring.results import Cell, Verdict
+from feasible_mass.scoring.summary import ScoredSet
 
 _GENERATOR = '<meta name="generator" content="feasible-mass">'
 _TABLE_FORMS = {"md": lambda table: markdown_table(table) + "\n", "csv": as_csv, "tex": as_latex}
@@ -57,41 +59,46 @@ class _View:
     chunks: list[str]
 
 
-def report_run(folder: Path, files: list[JudgedFile]) -> None:
-    """Print a new run's tables, and write them as Markdown and as the page."""
-    results = files[0].results
+def publish_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> None:
+    """Store a new run with its report in the folder, which is locked, and print its tables."""
     sections = [section_of(results, data) for data in results.data]
     sections += [gate_section(results.gate)] if results.gate else []
-    write_text(folder / TABLE, markdown(sections))
+    with staged_run(folder) as staged:
+        files = store_run(staged.path, results, scored_sets)
+        write_text(staged.path / TABLE, markdown(sections))
+        _draw(staged, folder, files)
     print_sections(sections)
-    write_report(folder, files)
     notice(f"\nThe results are in {folder}. Open {folder / PAGE} to look through them.")
 
 
 def write_report(folder: Path, files: list[JudgedFile]) -> None:
+    with locked(folder, "--out"), staged_folder(folder, PAGE) as staged:
+        _draw(staged, folder, files)
+
+
+def _draw(staged: Staged, folder: Path, files: list[JudgedFile]) -> None:
     results, views = files[0].results, list(map(_view, files))
     gate = gate_section(results.gate) if results.gate else None
     scripts = ["ranking.js", "tokens.js", "browser.js", "report.js"]
     page = html.render(
-        __package__, "report", scripts, False, results=results, views=views, gate=gate
+        __package__,
+        "report",
+        scripts,
+        False,
+        results=results,
+        views=views,
+        gate=gate,
+        units=UNITS_NOTE,
     )
-    _remove_earlier_files(folder / PAGE_FILES)
+    staged.stale += (p for p in (folder / PAGE_FILES).glob("*/*") if _OUR_FILE.fullmatch(p.name))
     for view in views:
-        home = folder / PAGE_FILES / view.name
+        home = staged.path / PAGE_FILES / view.name
         for name, table in view.tables.items():
             for suffix, written in _TABLE_FORMS.items() if table.rows else ():
                 write_text(home / f"{name}.{suffix}", written(table))
         for name, figure in view.figures.items():
             write_text(home / f"{name}.svg", figure)
-    write_text(folder / PAGE, page)
-
-
-def _remove_earlier_files(folder: Path) -> None:
-    for path in list(folder.glob("*/*")):
-        if _OUR_FILE.fullmatch(path.name):
-            path.unlink()
-            with suppress(OSError):
-                path.parent.rmdir()
+    write_text(staged.path / PAGE, page)
 
 
 def _view(file: JudgedFile) -> _View:
@@ -118,10 +125,15 @@ def _view(file: JudgedFile) -> _View:
         for name, table_of in _BY_MODEL.items():
             own = tables[f"{name}-{numbers[diagnosis.model]}"] = table_of(diagnosis)
             ranking[name] = vars(own) | {"rows": own.texts}
-        rankings.append(ranking)
+        causes = (wrong.forced for each in diagnosis.wrong_fields.values() for wrong in each)
+        rankings.append(ranking | {"untraced": None in causes})
 
     first_rates = parts.index(tables["rates"])
-    on_top = [*contrasts, *(text for each in file.scores.verdicts for text in each.sentences)]
+    on_top = [
+        *contrasts,
+        UNITS_NOTE,
+        *(text for each in file.scores.verdicts for text in each.sentences),
+    ]
     return _View(
         name=file.data.name,
         settings=settings_line(file.data),

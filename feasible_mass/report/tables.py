@@ -70,6 +70,7 @@ _ANSWER_ERRORS: dict[ErrorKind, str] = {
     "wrong_answer": "Wrong answer",
 }
 _RARE_ERRORS: dict[ErrorKind, str] = {"bad_reply": "Bad reply", "no_prediction": "Absent"}
+UNITS_NOTE = "The rows are in percentage points, except the last, which is in log-odds."
 _CALL_SETTINGS = ["tool_choice", "parallel_tool_calls"]
 _SETTINGS = ["max_new_tokens", "whitespace", "temperature", "sampling_seed"]
 _SETTINGS += ["drafts", "retries", "shots"]
@@ -91,7 +92,8 @@ def section_of(results: Results, data: DataSummary) -> Section:
         parts += [_mass(masked), _mass_note(masked, data)]
     parts += [*costs_table(cells, data), *gains_table(scores.strategies)]
     for each in scores.verdicts:
-        parts += [contrasts_table(each, scores), *each.sentences]
+        parts += [contrasts_table(each, scores), *[UNITS_NOTE] * (each.relation != "other")]
+        parts += each.sentences
     return Section(data.name, parts)
 
 
@@ -173,6 +175,7 @@ def _masked_name(cell: Cell) -> str:
 
 def _mass_note(cells: list[Cell], data: DataSummary) -> str:
     note = "Taxes are in nats an output, and overrides in steps an output."
+    note += " Min Z is the median, over the outputs, of each one's lowest Z."
     if data.tool_choice == "auto":
         counts = ", ".join(f"{_masked_name(cell)}: {cell.tax_n}" for cell in cells)
         note += f" They cover the outputs that call ({counts})."

@@ -8,16 +8,11 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.records import Example
 from feasible_mass.data.evaluation_set import EvaluationSet
-from feasible_mass.data.json_records import read_records
-from feasible_mass.data.load import Loader
-from feasible_mass.runs.folder import EXAMPLES, SAMPLES
-from feasible_mass.runs.read import read_results, run_folder_of
+from feasible_mass.runs.read import read_examples, read_results, read_run, run_folder_of
 from feasible_mass.runs.results import Results
 from feasible_mass.scoring.gate import Baseline, Outcome
 from feasible_mass.scoring.results import DataSummary
 from feasible_mass.scoring.summary import CellName, summarise_data
-
-_SAMPLE_KEYS = {"id", "data", "model", "decoding", "valid", "correct"}
 
 
 def read_baseline(
@@ -30,16 +25,12 @@ def read_baseline(
     results = read_results(folder)
     same = {data.name: _same_data(folder, results, data) for data in sets}
     outcomes: dict[CellName, dict[tuple[str, str], Outcome]] = {}
-    for source, sample in read_records(folder / SAMPLES):
-        if not sample.keys() >= _SAMPLE_KEYS:
-            raise InputError(f"{source}: not a sample of a run. Restore the file.")
-        own = outcomes.setdefault(CellName(sample["model"], sample["decoding"]), {})
-        outcome = Outcome(bool(sample["valid"] and sample["correct"]), bool(sample["valid"]))
-        own[sample["data"], sample["id"]] = outcome
-    wanted = {(same[data.name].name, each.id) for data in sets for each in data.examples}
-    cells = {CellName(each.model, each.decoding) for each in results.cells}
-    if not all(outcomes.get(each, {}).keys() >= wanted for each in cells):
-        raise InputError(f"{folder / SAMPLES} lacks some of the run's samples. Restore the file.")
+    for file in read_run(folder):
+        for name, samples in file.cells.items():
+            outcomes.setdefault(name, {}).update(
+                ((file.data.name, s.example.id), Outcome(s.judgement.accurate, s.judgement.valid))
+                for s in samples
+            )
     alike = [each for each in outcomes if each.decoding == cell.decoding]
     if not alike and len(outcomes) > 1:
         raise InputError(f"{folder} has no {cell.decoding} cell. Name another baseline.")
@@ -57,8 +48,7 @@ def _same_data(folder: Path, results: Results, data: EvaluationSet) -> DataSumma
     for earlier in sorted(results.data, key=lambda each: each.name != data.name):
         name, difference = earlier.name, None
         if earlier.sha256 != now.sha256:
-            stored = Loader().examples(str(folder / EXAMPLES / f"{name}.jsonl"))
-            difference = _difference(list(stored), data.examples)
+            difference = _difference(read_examples(folder, earlier), data.examples)
         for key in (*asdict(data.rules), *MATCH_KEYS):
             if not difference and (then := getattr(earlier, key)) != getattr(now, key):
                 difference = f"its `{key}` was {strict_json.dumps(then)}"

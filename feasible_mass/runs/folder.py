@@ -1,11 +1,13 @@
 """The run folder that `compare` and `score` write."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import check_output_folder, write_records
 from feasible_mass.core.records import Sample
+from feasible_mass.core.staging import Staged, staged_folder
 from feasible_mass.data.chat import as_record
 from feasible_mass.runs.judged_run import JudgedFile
 from feasible_mass.runs.results import Results
@@ -21,20 +23,24 @@ def check_run_folder(folder: Path, overwrite: bool) -> None:
     check_output_folder(folder, names, overwrite)
 
 
+@contextmanager
+def staged_run(folder: Path) -> Iterator[Staged]:
+    """Yield a place for a run and its report, which then replace the earlier ones together."""
+    with staged_folder(folder, RESULTS) as staged:
+        with suppress(InputError, OSError):  # under --overwrite, the earlier run's own examples go
+            earlier = {data.name for data in Results.read(folder / RESULTS).data}
+            staged.stale += (p for p in (folder / EXAMPLES).glob("*.jsonl") if p.stem in earlier)
+        staged.stale.append(folder / UNFINISHED)
+        yield staged
+
+
 def store_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> list[JudgedFile]:
-    """Write the examples, the samples and last the results, which finishes the run."""
-    with suppress(InputError, OSError):  # under --overwrite, the earlier run's own examples go
-        earlier = {data.name for data in Results.read(folder / RESULTS).data}
-        for path in (folder / EXAMPLES).glob("*.jsonl"):
-            if path.stem in earlier:
-                path.unlink()
     for scored in scored_sets:
         examples = map(as_record, scored.data.examples)
         write_records(folder / EXAMPLES / f"{scored.data.name}.jsonl", examples)
     lines = (_line(scored.data.name, sample) for scored in scored_sets for sample in scored.samples)
     write_records(folder / SAMPLES, lines)
     results.write(folder / RESULTS)
-    (folder / UNFINISHED).unlink(missing_ok=True)
     pairs = zip(results.data, scored_sets, strict=True)
     return [JudgedFile(results, data, scored.samples) for data, scored in pairs]
 

@@ -9,9 +9,10 @@ from datetime import datetime
 from pathlib import Path
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.files import locked, write_object
+from feasible_mass.core.files import write_object
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
+from feasible_mass.core.staging import explained_writing, locked
 from feasible_mass.core.stored import Stored
 from feasible_mass.runs.folder import DECODED, RUNS, UNFINISHED, check_run_folder
 from feasible_mass.runs.trace_file import TraceFile
@@ -25,16 +26,19 @@ class OutputCache:
     reuse: bool
     in_use: set[Path] = field(default_factory=set)
 
-    def open(self, model: str, fingerprint: str, keys: set[str]) -> tuple[TraceFile, set[str]]:
-        """Return the model's store, and those of `keys` that no run has decoded yet."""
+    def open(
+        self, model: str, fingerprint: str, keys: dict[str, int]
+    ) -> tuple[TraceFile, set[str]]:
+        """Return the model's store, and those of `keys` that no run has decoded yet. With each key
+        comes the length of its reference."""
         name = f"{DECODED}/{fingerprint}.jsonl"
-        store = TraceFile(self.folder / name)
+        store = TraceFile(self.folder / name, keys)
         self.in_use.add(store.path)
-        missing = keys - {key for key, _ in store.items()}
+        missing = keys.keys() - {key for key, _ in store.items()}
         if done := len(keys) - len(missing):
             notice(f"{model}: {done} of {len(keys)} prompts are already decoded in {self.folder}.")
         for other in sorted(self.folder.resolve().parent.glob(f"*/{name}")) if self.reuse else ():
-            if missing and (taken := store.take_from(TraceFile(other), missing)):
+            if missing and (taken := store.take_from(TraceFile(other, keys), missing)):
                 notice(f"{model}: reusing {len(taken)} of {len(keys)} from {other.parents[1]}.")
                 missing -= taken
         return store, missing
@@ -57,9 +61,9 @@ def in_progress(
     folder: Path, stored: Stored, overwrite: bool, reuse: bool
 ) -> Iterator[OutputCache]:
     """Lock and mark the folder as unfinished. `stored` is all that the outputs depend on."""
-    check_can_start(folder, overwrite)
     settings = stored.model_dump()
-    with locked(folder, f"{DECODED}/lock", "--out"):
+    with locked(folder, "--out"), explained_writing(folder):
+        check_can_start(folder, overwrite)
         earlier = unfinished_settings(folder)
         if earlier not in (None, settings) and not overwrite and _stores(folder):
             differing = [key for key in settings if (earlier or {}).get(key) != settings[key]]
@@ -93,7 +97,7 @@ def unfinished_settings(folder: Path) -> Json | None:
 
 
 def _stores(folder: Path) -> set[Path]:
-    return {path for path in (folder / DECODED).iterdir() if _STORE_NAME.fullmatch(path.name)}
+    return {path for path in (folder / DECODED).glob("*") if _STORE_NAME.fullmatch(path.name)}
 
 
 def _stored_bytes(folder: Path) -> int:

@@ -2,19 +2,25 @@
 
 import re
 from dataclasses import fields
+from math import isclose
 from pathlib import Path
 
+from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.files import read_object
 from feasible_mass.core.records import Example, Judgement, Sample
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
+from feasible_mass.data.remarks import remarks_of_a_row
 from feasible_mass.runs.folder import EXAMPLES, RESULTS, SAMPLES
 from feasible_mass.runs.judged_run import JudgedFile
 from feasible_mass.runs.results import FORMAT_VERSION, Results
 from feasible_mass.scoring.cells import summarise_cell
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.prediction_lines import NO_PREDICTION, read_output
+from feasible_mass.scoring.results import DataSummary
+
+_JUDGED = {each.name for each in fields(Judgement)} - {"error_kind"}
 
 
 def run_folder_of(path: Path) -> Path:
@@ -40,12 +46,14 @@ def read_run(folder: Path) -> list[JudgedFile]:
     data = {each.name: each for each in results.data}
     if not data or not all(re.fullmatch(r"(?!\.\.?$)[\w.-]+", name) for name in data):
         raise InputError(f"{folder / RESULTS}: its `data` is not as a run writes it. Restore it.")
-    examples = {name: _examples(folder / EXAMPLES / f"{name}.jsonl") for name in data}
+    examples = {name: {e.id: e for e in read_examples(folder, each)} for name, each in data.items()}
     samples = {}
     for source, line in read_records(folder / SAMPLES):
-        with located(source):
+        with located(source), remarks_of_a_row():
             output = read_output(line, results.syntax_of())
-        example = examples[name := line["data"]][line["id"]]
+            example = examples.get(name := str(line.get("data")), {}).get(str(line.get("id")))
+            if not example or not line.keys() >= _JUDGED:
+                raise InputError("it is no sample of this run's examples. Restore the file.")
         if "error_kind" not in line:
             found = judge(example, output, results.syntax_of(output.model), data[name].tool_choice)
             is_absent = line["problem"] == NO_PREDICTION
@@ -55,13 +63,25 @@ def read_run(folder: Path) -> list[JudgedFile]:
         samples[key] = Sample(example, output, judgement)
     files = {name: JudgedFile(results, each, []) for name, each in data.items()}
     for at, cell in enumerate(results.cells):
-        own = [samples[cell.data, cell.model, cell.decoding, id_] for id_ in examples[cell.data]]
+        keys = [(cell.data, cell.model, cell.decoding, id_) for id_ in examples[cell.data]]
+        if not all(key in samples for key in keys):
+            raise InputError(f"{folder / SAMPLES} lacks some of the run's samples. Restore it.")
+        own = [samples[key] for key in keys]
         files[cell.data].samples.extend(own)
         anew = summarise_cell(own, data[cell.data].tool_choice == "auto")
+        for metric in ("validity", "accuracy", "tax"):
+            if not isclose(getattr(anew, metric) or 0, getattr(cell, metric) or 0, abs_tol=1e-9):
+                raise InputError(
+                    f"{folder / SAMPLES} does not give the {metric} that {RESULTS} holds for "
+                    f"{cell.model}, {cell.decoding}. Restore both as the run left them."
+                )
         lacking = {key: value for key, value in anew if key not in cell.model_fields_set}
         results.cells[at] = cell.replace(**lacking)
     return list(files.values())
 
 
-def _examples(path: Path) -> dict[str, Example]:
-    return {example.id: example for example in Loader().examples(str(path))}
+def read_examples(folder: Path, data: DataSummary) -> list[Example]:
+    path = folder / EXAMPLES / f"{data.name}.jsonl"
+    if strict_json.digest([record for _, record in read_records(path)]) != data.sha256:
+        raise InputError(f"{path} has changed since the run was scored on it. Restore the file.")
+    return list(Loader().examples(str(path)))

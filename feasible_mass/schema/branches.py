@@ -1,6 +1,5 @@
 """`$ref`, `allOf`, `anyOf` and `oneOf`, multiplied out into alternatives without them."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ from jsonschema import Draft201909Validator, Draft202012Validator
 
 from feasible_mass.core.records import Schema
 from feasible_mass.schema.scalars import Part, ReportGap
+from feasible_mass.schema.searching import matches
 from feasible_mass.schema.structure import BRANCHES, MAX_SHAPES, target_of
 from feasible_mass.schema.validity import dialect_of, validator_of
 
@@ -112,7 +112,7 @@ def schemas_for_key(part: Part, key: str) -> list[Part]:
     found = [
         Part(f"{path}/patternProperties/{_escaped(pattern)}", child)
         for pattern, child in schema.get("patternProperties", {}).items()
-        if re.search(pattern, key)
+        if matches(pattern, key)
     ]
     if key in schema.get("properties", {}):
         return [Part(f"{path}/properties/{_escaped(key)}", schema["properties"][key]), *found]

@@ -1,6 +1,6 @@
 """The strings that a `pattern` and length limits allow, as a small tree.
 
-It starts from `re`'s own parse, so that it means what it means to `jsonschema`.
+It starts from `re`'s own parse, so that it means what it means where validity is judged.
 """
 
 import re
@@ -39,6 +39,18 @@ class Repeat:
 Node = Chars | Chain | Choice | Repeat
 _SURROGATES = (0xD800, 0xDFFF)
 _CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
+_ASCII = {
+    r"\d": "0-9",
+    r"\w": "0-9A-Z_a-z",
+    r"\D": r"\x00-/:-\U0010ffff",
+    r"\W": r"\x00-/:-@\[-\^`{-\U0010ffff",
+}
+_WORD = "[0-9A-Z_a-z]"
+_EDGES = {
+    r"\b": f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))",
+    r"\B": f"(?:(?<={_WORD})(?={_WORD})|(?<!{_WORD})(?!{_WORD}))",
+}
+MOST_UNROLLED = 2000
 _ASSERTIONS = ("AT", "ASSERT", "ASSERT_NOT", "FAILURE")
 
 
@@ -51,6 +63,17 @@ def as_python(pattern: str) -> str:
         return {"[^]": r"[\s\S]", "(?<": "(?P<"}.get(found[0], found[0])
 
     return re.sub(r"\\u\{([0-9a-fA-F]+)\}|\\.|\[\^\](?![^\[]*\])|\(\?<(?=\w)", respelled, pattern)
+
+
+def ascii_classes(pattern: str) -> str:
+    """Spell out `\\d`, `\\w` and `\\b`, which are ASCII in JSON Schema and Unicode in Python."""
+
+    def outside(found: re.Match[str]) -> str:
+        if found[0].startswith("["):
+            return re.sub(r"\\.", lambda escape: _ASCII.get(escape[0], escape[0]), found[0])
+        return f"[{_ASCII[found[0]]}]" if found[0] in _ASCII else _EDGES.get(found[0], found[0])
+
+    return re.sub(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", outside, as_python(pattern))
 
 
 def without(ranges: Ranges, *removed: tuple[int, int]) -> Ranges:
@@ -75,8 +98,10 @@ _ANYTHING = Repeat(ANY_CHARACTER, 0, inf)
 def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[str, ...]]:
     """Return the tree, or None if no string fits, and the keywords that it allows more than."""
     reader = _Reader()
-    tree = reader.read(pattern)
+    tree = reader.read(ascii_classes(pattern))
     loose = () if reader.exact else ("pattern",)
+    if _nested_size(tree) > MOST_UNROLLED:  # its grammar would take minutes
+        tree, loose = _ANYTHING, ("pattern",)
     shortest, longest = _widths(tree)
     if max(least, shortest) > min(most, longest):
         return None, loose
@@ -92,6 +117,25 @@ def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[s
             return Chain(tuple(parts)) if fewest <= utmost else None, loose
     limits = {"minLength": shortest < least, "maxLength": longest > most}
     return tree, (*loose, *(keyword for keyword, broken in limits.items() if broken))
+
+
+def found_in(pattern: str) -> Node | None:
+    """Return the texts in which a schema's pattern is found. None if no tree says that exactly."""
+    tree = (reader := _Reader()).read(ascii_classes(pattern))
+    return tree if reader.exact else None
+
+
+def _nested_size(node: Node, is_inside: bool = False) -> float:
+    """Count the characters of the repeats that stand inside a counted repeat, written out."""
+    match node:
+        case Chain(parts) | Choice(parts):
+            return sum(_nested_size(part, is_inside) for part in parts)
+        case Repeat(body, least, most):
+            count = least + 1 if most == inf else most
+            if all(isinstance(part, Chars) for part in _flat(body)):
+                return is_inside * count * len(_flat(body))
+            return count * _nested_size(body, is_inside or count > 2)
+    return is_inside
 
 
 def whole_texts(pattern: str) -> Node | None:

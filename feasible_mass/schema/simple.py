@@ -20,6 +20,7 @@ from feasible_mass.schema.branches import (
     schemas_for_key,
     types_of,
 )
+from feasible_mass.schema.nulls import with_nulls
 from feasible_mass.schema.patterns import strings
 from feasible_mass.schema.scalars import (
     Part,
@@ -54,13 +55,13 @@ class Simple:
 @cached_by_value(1024)
 def simplified(schema: Schema) -> Simple:
     """Simplify the schema of a tool's arguments."""
-    return _Simplifier(schema).result(of_arguments=True)
+    return _Simplifier(with_nulls(schema)).result(of_arguments=True)
 
 
 @cached_by_value(256)
 def simplified_value(schema: Schema) -> Simple:
     """Simplify the schema of a value of any type."""
-    return _Simplifier(schema).result(of_arguments=False)
+    return _Simplifier(with_nulls(schema)).result(of_arguments=False)
 
 
 def resolved(schema: Schema, root: Schema) -> Schema:

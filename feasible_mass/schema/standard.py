@@ -1,6 +1,5 @@
 """A tool's parameters as people write them, turned into JSON Schema and checked."""
 
-import re
 from typing import Any
 
 import regex
@@ -9,12 +8,14 @@ from jsonschema import SchemaError
 from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Schema
-from feasible_mass.schema.patterns import as_python
+from feasible_mass.schema.patterns import ascii_classes
+from feasible_mass.schema.searching import compiled
 from feasible_mass.schema.structure import (
     BRANCHES,
     HOLD_NAMED_SCHEMAS,
     HOLD_SCHEMAS,
     children_of,
+    parts_with_paths,
     shapes_of,
     target_of,
 )
@@ -25,6 +26,7 @@ PYTHON_TYPES = {
     **{"bool": "boolean", "dict": "object", "float": "number", "int": "integer"},
     **{"str": "string", "none": "null"},
 }
+_COUNTS = {end + what for end in ("min", "max") for what in ("Items", "Length", "Properties")}
 _BOUND_OF = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
@@ -78,6 +80,10 @@ def _standard(schema: Any, names_its_draft: bool) -> Any:
     for key, value in schema.items():
         if value is None and key not in ("default", "const"):  # Arrow's filler for an absent key
             continue
+        if (
+            key in _COUNTS and isinstance(value, str) and value.isdecimal()
+        ):  # as Gemini's API has it
+            value = int(value)
         if key == "type":
             if "any" not in (types := _standard_types(value)):
                 standard[key] = types if isinstance(value, list) else types[0]
@@ -134,7 +140,7 @@ def _check(root: Schema) -> None:
                 _check_keywords(target, root)  # it may lie where the root's check does not look
                 waiting.append(target)
             shapes_of(schema, root)
-            _check_patterns(schema)
+            _check_patterns(schema, root)
             waiting += children_of(schema)
 
 
@@ -148,10 +154,13 @@ def _check_keywords(schema: Any, root: Schema) -> None:
         ) from None
 
 
-def _check_patterns(schema: Schema) -> None:
+def _check_patterns(schema: Schema, root: Schema) -> None:
     try:
-        regex.compile(as_python(schema.get("pattern", "")))
-        for pattern in schema.get("patternProperties", {}):
-            re.compile(pattern)
-    except (regex.error, re.error, OverflowError) as error:
-        raise InputError(f"a pattern is no regular expression ({error}). Correct it.") from None
+        for pattern in (schema.get("pattern", ""), *schema.get("patternProperties", {})):
+            compiled(ascii_classes(pattern))
+    except (regex.error, OverflowError, RecursionError) as error:
+        place = next((path for path, part in parts_with_paths(root) if part is schema), "a $ref")
+        raise InputError(
+            f"the pattern {pattern[:80]!r} at {place} is no regular expression "
+            f"({getattr(error, 'msg', error)}). Correct it."
+        ) from None

@@ -1,6 +1,6 @@
 """Finding one's way in a JSON Schema by its structure: a parameter may be named like a keyword."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from referencing import Registry
@@ -42,6 +42,22 @@ def children_of(schema: Schema) -> Iterator[Any]:
             yield from value.values()
         elif key in HOLD_SCHEMAS:
             yield from value if isinstance(value, list) else [value]
+
+
+def parts_with_paths(schema: Any, path: str = "#") -> Iterator[tuple[str, Schema]]:
+    """Yield the schema and every one inside it, each with its path."""
+    if isinstance(schema, dict):
+        yield path, schema
+        for key, value in schema.items():
+            inner: Iterable[tuple[Any, Any]] = ()
+            if key in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+                inner = ((f"{key}/{name}", each) for name, each in value.items())
+            elif key in HOLD_SCHEMAS and isinstance(value, list):
+                inner = ((f"{key}/{at}", each) for at, each in enumerate(value))
+            elif key in HOLD_SCHEMAS:
+                inner = [(key, value)]
+            for step, each in inner:
+                yield from parts_with_paths(each, f"{path}/{step}")
 
 
 def shapes_of(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> list[Schema]:

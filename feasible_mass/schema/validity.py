@@ -1,11 +1,11 @@
 """Holds calls against their schemas. It owes nothing to the grammar engine."""
 
-import re
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
-import regex
 from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
@@ -16,13 +16,17 @@ from referencing.exceptions import Unresolvable
 from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, ErrorKind, Schema
-from feasible_mass.schema.patterns import as_python
+from feasible_mass.schema.nulls import with_nulls
+from feasible_mass.schema.searching import matches
 from feasible_mass.schema.structure import shapes_of
 
 _KIND_OF_KEYWORD: dict[Any, ErrorKind] = {
     "required": "missing_argument",
     "additionalProperties": "extra_argument",
 }
+
+
+Errors = Iterator[ValidationError]
 
 
 class Fault(NamedTuple):
@@ -37,24 +41,41 @@ def dialect_of(schema: Schema) -> type[Validator]:
 @cached_by_value(256)
 def validator_of(schema: Schema) -> Validator:
     """Return the schema's validator. Use `evolve(schema=part)` for a part that has `$ref`."""
-    body = {key: value for key, value in schema.items() if key != "$schema"}
-    return _with_all_patterns(dialect_of(schema))(body, registry=Registry())  # it never fetches
+    body = with_nulls({key: value for key, value in schema.items() if key != "$schema"})
+    return _extended(dialect_of(schema))(body, registry=Registry())  # it never fetches
 
 
 @cache
-def _with_all_patterns(dialect: type[Validator]) -> type[Validator]:
-    return extend(dialect, {"pattern": _pattern})
+def _extended(dialect: type[Validator]) -> type[Validator]:
+    """Replace the keywords that `jsonschema` checks with Python's regexes, or in binary floats."""
+    keywords = {"pattern": _pattern, "patternProperties": _patterned, "multipleOf": _multiple}
+    return extend(dialect, keywords | {"additionalProperties": _additional})
 
 
-def _pattern(_: Validator, pattern: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """Check `pattern` as `jsonschema` does, and also with what `re` lacks, such as \\p{L}."""
-    if isinstance(value, str):
-        try:
-            found = bool(re.search(as_python(pattern), value))
-        except re.error:
-            found = bool(regex.search(as_python(pattern), value))
-        if not found:
-            yield ValidationError(f"{value!r} does not match {pattern!r}")
+def _pattern(_: Validator, pattern: str, value: Any, schema: Schema) -> Errors:
+    if isinstance(value, str) and not matches(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _patterned(validator: Any, patterns: Schema, value: Any, schema: Schema) -> Errors:
+    for (pattern, child), key in product(
+        patterns.items(), value if isinstance(value, dict) else ()
+    ):
+        if matches(pattern, key):
+            yield from validator.descend(value[key], child, path=key, schema_path=pattern)
+
+
+def _additional(validator: Any, rule: Any, value: Any, schema: Schema) -> Errors:
+    if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
+        value = {k: v for k, v in value.items() if not any(matches(each, k) for each in patterns)}
+    check = Draft202012Validator.VALIDATORS["additionalProperties"]
+    yield from check(validator, rule, value, {"properties": schema.get("properties", {})})
+
+
+def _multiple(validator: Validator, step: float, value: Any, schema: Schema) -> Errors:
+    """Divide the decimals as they are written, in which 19.99 is a multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(repr(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 def call_problem(calls: list[Call], schemas: dict[str, Schema]) -> str | None:
@@ -90,5 +111,5 @@ def declares(schema: Schema, key: str) -> bool:
         key in schema.get("properties", {})
         or key in schema.get("required", [])
         or schema.get("additionalProperties", False) is not False
-        or any(re.search(pattern, key) for pattern in schema.get("patternProperties", {}))
+        or any(matches(pattern, key) for pattern in schema.get("patternProperties", {}))
     )

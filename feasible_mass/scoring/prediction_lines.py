@@ -1,6 +1,6 @@
 """One line of a predictions file, in our forms or as an API's raw response, to an `Output`."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -8,9 +8,12 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import FREE, SPENT, Json, Output
+from feasible_mass.core.records import FREE, SPENT, Json, Judgement, Output
 from feasible_mass.core.stored import first_problem
-from feasible_mass.data.messages import read_call, read_text, written_calls
+from feasible_mass.data.endings import ENDING_KEYS, REFUSED, ending_of
+from feasible_mass.data.messages import account_for_message, parts_of_item, read_call, role_of
+from feasible_mass.data.parts import REASONING, Parts, kind_of
+from feasible_mass.data.remarks import account_for, remark
 from feasible_mass.data.responses import (
     ID_KEYS,
     RESPONSE_KEYS,
@@ -19,8 +22,10 @@ from feasible_mass.data.responses import (
     response_of,
     unwrap_response,
 )
+from feasible_mass.data.row_keys import HARMLESS_KEYS
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import SYNTAXES
+from feasible_mass.scoring.bfcl_results import BFCL_FAILURE, bfcl_result
 
 FROM_RESPONSE = "from_response"
 NO_PREDICTION = "no prediction"
@@ -35,6 +40,15 @@ class _Labels(BaseModel):
 
 
 _OUTPUT = TypeAdapter(Output)
+_CALL_KEYS = ("calls", "tool_calls", "toolCalls", "function_call")
+_KNOWN_KEYS = (
+    HARMLESS_KEYS
+    | ENDING_KEYS
+    | {
+        *(each.name for record in (Output, Judgement) for each in fields(record)),
+        *(*ID_KEYS, *_CALL_KEYS, "data", FROM_RESPONSE),
+    }
+)
 _OURS = {
     "earlier_outputs": Draft202012Validator({"type": "array", "items": {"type": "string"}}),
     "spent": Draft202012Validator(
@@ -43,14 +57,20 @@ _OURS = {
 }
 _SHAPE = (
     'Write {"id", "calls": [{"name", "arguments"}]}, {"id", "output": "text"}, or '
-    '{"id", "response": an API\'s response}.'
+    '{"id", "response": an API\'s response}, or give a result file of BFCL.'
 )
 
 
 def holds_a_response(record: Json) -> bool:
-    if "calls" in record or isinstance(record.get("output"), str):
+    if is_response(record) and not isinstance(record.get("output"), str):
+        return "calls" not in record
+    if any(record.get(key) is not None for key in _CALL_KEYS) or isinstance(
+        record.get("output"), str
+    ):
         return False
-    return is_response(record) or bool(record.keys() & {*RESPONSE_KEYS, "error"} - {"output"})
+    return isinstance(record.get("output"), dict) or bool(
+        record.keys() & {*RESPONSE_KEYS, "error"} - {"output"}
+    )
 
 
 def names_an_example(record: Json) -> bool:
@@ -66,17 +86,44 @@ def from_response(record: Json) -> Json:
     ids = (record[key] for key in ID_KEYS if record.get(key) is not None)
     line = {key: record.get(key) for key in keys} | {"id": next(ids, ""), "output": ""}
     line[FROM_RESPONSE] = True
-    if failure_of(record) or not (response := record if is_bare else response_of(record)):
+    response = record if is_bare else response_of(record)
+    if not is_bare:
+        used = next(filter(record.get, RESPONSE_KEYS), "")
+        account_for(record, _KNOWN_KEYS - {*_CALL_KEYS, "output"} | {used, "error"}, "a prediction")
+    if "result" in record and (bfcl := bfcl_result(record["result"])):
+        return line | bfcl
+    if failure_of(record) or not response or str(response).startswith(BFCL_FAILURE):
         return line | {"problem": NO_PREDICTION}
-    items, ended_by = unwrap_response(response)
-    calls = [call for item in items for call in written_calls(item)]
-    text = "\n".join(filter(None, map(read_text, items)))
-    return line | {"output": text, "calls": calls, "finish_reason": ended_by}
+    items, ending = unwrap_response(response)
+    parts = [_parts(item) for item in items]
+    text = "\n".join(filter(None, (text for each in parts for text in each.texts)))
+    is_cut = (ending := ending or ending_of(record)) and not ending.startswith(REFUSED)
+    calls = [call for each in parts for call in each.calls]
+    return line | {"output": text, "calls": calls, "finish_reason": "length" if is_cut else "stop"}
+
+
+def _parts(item: Any) -> Parts:
+    if not (kind_of(item) or role_of(item)):
+        raise InputError(f"a response's item is no message and no call. {_SHAPE}")
+    if role_of(item) not in ("assistant", "call") and kind_of(item) not in REASONING:
+        remark(f"a response's item of the type {kind_of(item) or role_of(item)!r}")
+        return Parts()
+    parts = parts_of_item(item)
+    for kind in parts.others:
+        remark(f"a content part of the type {kind!r}")
+    if role_of(item):
+        account_for_message(item)
+    return parts
 
 
 def read_output(record: Json, syntax: Syntax) -> Output:
-    if not record.keys() & {"calls", "output"}:
+    if not record.keys() & {*_CALL_KEYS, "output"}:
         raise InputError(f"the prediction has neither `calls` nor `output`. {_SHAPE}")
+    account_for(record, _KNOWN_KEYS, "a prediction")
+    if not record.get("calls") and (
+        calls := parts_of_item({k: record.get(k) for k in _CALL_KEYS}).calls
+    ):
+        record = record | {"calls": calls}
     record = _without_foreign_keys({k: value for k, value in record.items() if value is not None})
     # A run stored without that key judged an empty prediction right only if it made no calls.
     stored_as_right = record.get("correct") is True and "token_ids" not in record
@@ -84,7 +131,7 @@ def read_output(record: Json, syntax: Syntax) -> Output:
     own = SYNTAXES.get(str(record.get("syntax")))
     settled = {
         "text_unknown": is_marked or "output" not in record,
-        "finish_reason": "length" if record.get("finish_reason") == "length" else "stop",
+        "finish_reason": "stop" if (ending_of(record) or REFUSED).startswith(REFUSED) else "length",
         "syntax": own and own.name,
     }
     try:
@@ -93,6 +140,11 @@ def read_output(record: Json, syntax: Syntax) -> Output:
         output = _OUTPUT.validate_python(defaults | record | settled)
     except ValidationError as error:
         raise InputError(f"{first_problem(error)}. {_SHAPE}") from None
+    for values, steps in (("log_z", "token_ids"), ("reference_log_z", "reference_ids")):
+        if values in record and steps in record and len(record[values]) != len(record[steps]):
+            raise InputError(
+                f"`{values}` does not have one value for each of `{steps}`. Restore it."
+            )
     syntax = own or syntax
     if record.get("calls"):
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])

@@ -1,14 +1,22 @@
 """Outputs made elsewhere, or an earlier run's samples, matched to their examples and judged."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located, some_of
 from feasible_mass.core.notices import notice
-from feasible_mass.core.records import Json, Judgement, Output, Sample
+from feasible_mass.core.records import Example, Json, Judgement, Output, Sample
 from feasible_mass.data.evaluation_set import EvaluationSet
+from feasible_mass.data.findings import notice_findings
+from feasible_mass.data.misreadings import looks_like_a_call
+from feasible_mass.data.remarks import RemarkTally, remark, remarks_of_a_row
+from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, records_of
-from feasible_mass.formats.syntax import Syntax
+from feasible_mass.data.streams import is_chunk
+from feasible_mass.formats.syntax import Syntax, find_calls
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.prediction_lines import (
@@ -32,10 +40,11 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
             homes.setdefault(example_id, []).append(data.name)
     skipped = {finding.id for data in sets for finding in data.skipped} - homes.keys()
     outputs: dict[CellName, dict[tuple[str, str], Output]] = {}
-    records = _lines(name, sets)
+    records = _lines(name, sets, tally := RemarkTally())
+    examples = {(data.name, each.id): each for data in sets for each in data.examples}
     spans_files = len({str(record.get("data")) for _, record in records}) > 1
     for source, record in records:
-        with located(source):
+        with located(source), remarks_of_a_row() as remarks:
             output = read_output(record, syntax)
             cell = outputs.setdefault(CellName(output.model, output.decoding), {})
             given = str(record["id"])
@@ -45,12 +54,35 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
             if place in cell:
                 raise InputError(f"a second prediction for {record['id']!r}. Keep one.")
             if record.get("problem") != NO_PREDICTION:  # an earlier run's gap stays a gap
-                cell[place] = output
+                cell[place] = _in_offered_names(output, examples.get(place), syntax)
+        tally.add(remarks, source, given)
+    notice_findings(tally.findings())
     scored = [_score_set(data, outputs, syntax) for data in sets]
     are_responses = all(record.get(FROM_RESPONSE) for _, record in records)
     return [
         replace(s, settings=_self_scoring(s, name, syntax)) if are_responses else s for s in scored
     ]
+
+
+def _in_offered_names(output: Output, example: Example | None, syntax: Syntax) -> Output:
+    """Undo a server's renaming of `a.b` to `a_b`. What was decoded here stays as it is."""
+    if not example or example.form or output.token_ids:
+        return output
+    syntax, names = SYNTAXES.get(output.syntax or "", syntax), example.schemas.keys()
+    for call in find_calls(output.output):
+        meant = [name for name in names if re.sub(r"[^\w-]", "_", name) == call.name]
+        if call.name not in names and len(meant) == 1:
+            remark(f"a call to {call.name!r} counts as one to {meant[0]!r}", "changed")
+            served, offered = map(strict_json.dumps, (call.name, meant[0]))
+            text = output.output.replace(f'{{"name": {served}', f'{{"name": {offered}')
+            output = replace(output, output=text)
+    if (
+        not find_calls(output.output)
+        and not syntax.tries_to_call(output.output)
+        and looks_like_a_call(output.output, names)
+    ):
+        remark(f"a call that is not in the syntax `{syntax.name}`, which counts as a plain reply")
+    return output
 
 
 def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> DecodingSettings:
@@ -62,15 +94,16 @@ def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> DecodingSetti
     return DecodingSettings(self_scored="same_outputs" if pairs and same else None)
 
 
-def _lines(name: str, sets: list[EvaluationSet]) -> list[tuple[str, Json]]:
+def _lines(name: str, sets: list[EvaluationSet], tally: RemarkTally) -> list[tuple[str, Json]]:
     """Return each line with its place. Where no id is an example's, they pair up in order."""
     lines, anonymous = [], True
     for path in find_files(name, None).values():
-        for source, record in records_of(path):
+        for source, record in _with_whole_streams(records_of(path)):
             is_raw = holds_a_response(record)
             anonymous &= is_raw and not names_an_example(record)
-            with located(source):
+            with located(source), remarks_of_a_row() as remarks:
                 lines.append((source, from_response(record) if is_raw else record))
+            tally.add(remarks, source, None)
     ids = [(data.name, example_id) for data in sets for example_id in data.ids]
     if not anonymous or {str(line["id"]) for _, line in lines} & {each for _, each in ids}:
         return lines
@@ -84,6 +117,23 @@ def _lines(name: str, sets: list[EvaluationSet]) -> list[tuple[str, Json]]:
         (source, line | {"data": data, "id": example_id})
         for (source, line), (data, example_id) in zip(lines, ids, strict=True)
     ]
+
+
+def _with_whole_streams(records: Iterable[tuple[str, Json]]) -> list[tuple[str, Json]]:
+    """Join the lines that each hold one chunk of a stream, bare or as a `response`, by their id."""
+    lines: list[tuple[str, Json]] = []
+    streams: dict[str, list[Json]] = {}
+    for source, record in records:
+        if not is_chunk(chunk := record.get("response", record)):
+            lines.append((source, record))
+        elif (name := str([record.get(key) for key in ID_KEYS])) in streams:
+            streams[name].append(chunk)
+        else:
+            streams[name] = [chunk]
+            lines.append(
+                (source, ({} if chunk is record else record) | {"response": streams[name]})
+            )
+    return lines
 
 
 def _home(record: Json, homes: dict[str, list[str]], spans_files: bool) -> str:

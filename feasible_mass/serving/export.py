@@ -14,6 +14,7 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import write_object, write_text
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool
+from feasible_mass.core.staging import explained_writing
 from feasible_mass.data import synthetic
 from feasible_mass.data.checks import GrammarGapCheck
 from feasible_mass.data.findings import notice_findings
@@ -34,7 +35,7 @@ from feasible_mass.runs.adapter_folder import (
 )
 from feasible_mass.serving import vllm
 from feasible_mass.serving.adapter_run import newest_adapter_run
-from feasible_mass.serving.export_folder import ExportManifest, publish, staging
+from feasible_mass.serving.export_folder import MANIFEST, ExportManifest, staged_export
 from feasible_mass.training.rows import target_logits, training_row
 
 PROBES = 4
@@ -42,7 +43,12 @@ TOLERANCE = 1e-3  # of a tax, and at least that many nats: float32 sums in anoth
 
 
 def export(
-    folder: Path, out: Path, merge: bool, tools: list[Tool], requested: RequestedRules
+    folder: Path,
+    out: Path,
+    merge: bool,
+    tools: list[Tool],
+    requested: RequestedRules,
+    overwrite: bool,
 ) -> str:
     """Write the export, on CPU and in float32, and return the command that serves it."""
     source, adapter = find_model(str(folder)), PeftSettings.read(folder / ADAPTER_FILE)
@@ -56,7 +62,7 @@ def export(
     command = vllm.serve_command(
         call_format.syntax, source.base, source.revision, None if merge else adapter
     )
-    with staging(out) as staged:
+    with staged_export(out, overwrite) as staged:
         if tools:
             example = replace(probes[0], tools=tools, source="the tools")
             _write_grammar(staged, example, call_format, rules)
@@ -70,11 +76,15 @@ def export(
             learned_tools=source.settings.learned_tools,
             base=source.base if merge else None,
         ).write(staged / SETTINGS_FILE)
-        call_format.tokenizer.save_pretrained(staged)
+        with explained_writing(out, Exception):
+            call_format.tokenizer.save_pretrained(staged)
 
         expected = _taxes(_unmerged(source), call_format, probes, rules)
         if merge:
-            _write_merged(source, call_format, staged)
+            merged = _merged(source, call_format)
+            with explained_writing(out, Exception):
+                merged.save_pretrained(staged)
+            del merged
         else:
             for name in (ADAPTER_FILE, WEIGHTS_FILE):
                 shutil.copyfile(folder / name, staged / name)
@@ -86,7 +96,7 @@ def export(
             **asdict(rules),
             check=_check(staged, call_format, probes, rules, expected),
         )
-        publish(staged, manifest)
+        manifest.replace(files=sorted(p.name for p in staged.iterdir())).write(staged / MANIFEST)
     if source.quantization and not merge:
         notice(
             f"The adapter was trained on a base in {source.quantization.bits} bits, and vLLM will "
@@ -129,14 +139,14 @@ def _unmerged(source: ModelSource) -> PreTrainedModel:
     return (with_adapter(model, source.adapter) if source.adapter else model).eval()
 
 
-def _write_merged(source: ModelSource, call_format: CallFormat, staged: Path) -> None:
+def _merged(source: ModelSource, call_format: CallFormat) -> PreTrainedModel:
     gc.collect()
     model = load_base(source, "float32")
     if getattr(model, "is_quantized", False):
         model = model.dequantize(torch.float32)  # the adapter has learned these weights' errors
     model = with_adapter(model, str(source.adapter)).merge_and_unload()
     model.generation_config.eos_token_id = list(call_format.stop_ids)
-    model.save_pretrained(staged)
+    return model
 
 
 @torch.no_grad()

@@ -1,16 +1,17 @@
 """An export's folder: it appears whole, and replaces only an earlier export."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.files import check_output_folder, locked
+from feasible_mass.core.files import check_output_folder
 from feasible_mass.core.records import ToolChoice
+from feasible_mass.core.staging import locked, staged_folder
 from feasible_mass.core.stored import Stored
 
-MANIFEST, _STAGING, _LOCK = "export.json", "export.partial", "export.lock"
+MANIFEST = "export.json"
+_LEFT_BY_AN_OLDER_RELEASE = ("export.partial", "export.lock")
 
 
 class ExportManifest(Stored):
@@ -28,31 +29,17 @@ class ExportManifest(Stored):
 def check_can_export(folder: Path, overwrite: bool) -> None:
     check_output_folder(folder, [MANIFEST], overwrite)
     if not (folder / MANIFEST).exists() and any(
-        path.name not in (_STAGING, _LOCK) and not path.name.startswith(".")
+        path.name not in _LEFT_BY_AN_OLDER_RELEASE and not path.name.startswith(".")
         for path in folder.glob("*")
     ):
         raise InputError(f"{folder} holds files that are no export's. Name a new folder.")
 
 
 @contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """Lock the folder, and yield an empty one inside it to write to."""
-    with locked(folder, _LOCK, "--out"):
-        shutil.rmtree(staged := folder / _STAGING, ignore_errors=True)
-        staged.mkdir()
-        try:
-            yield staged
-        finally:
-            shutil.rmtree(staged)
-
-
-def publish(staged: Path, manifest: ExportManifest) -> None:
-    """Put the staged files in the place of the earlier export's."""
-    path, names = staged.with_name(MANIFEST), sorted(each.name for each in staged.iterdir())
-    earlier = ExportManifest.read(path).files if path.exists() else []
-    for each in staged.parent.iterdir():
-        if each.name in earlier:
-            each.unlink()
-    for name in names:
-        (staged / name).replace(staged.with_name(name))
-    manifest.replace(files=names).write(path)
+def staged_export(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Lock the folder, and yield a place for the files that replace the earlier export's."""
+    with locked(folder, "--out"), staged_folder(folder, MANIFEST) as staged:
+        check_can_export(folder, overwrite)
+        earlier = ExportManifest.read(path).files if (path := folder / MANIFEST).exists() else []
+        staged.stale += (each for each in folder.iterdir() if each.name in earlier)
+        yield staged.path

@@ -13,7 +13,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from feasible_mass.config.settings import Config
-from feasible_mass.core.errors import InputError, first_line, printable
+from feasible_mass.core.errors import InputError, printable
 from feasible_mass.core.notices import notice
 from feasible_mass.runs.adapter_folder import resolved_config, shippable_files
 from feasible_mass.serving.adapter_run import AdapterRun
@@ -39,7 +39,7 @@ class Repository:
         return cls(name, config.hub_private_repo, config.hub_revision)
 
     def opened(self) -> Self:
-        """Create the repository, which also shows that the token may write there, and return it."""
+        """Create the repository, check that the token may write there, and return it."""
         hub, private = HfApi(), self.private is not False
         with _talking(f"{self.id} cannot be created", "Check `hub_model_id` and the connection."):
             name = hub.create_repo(self.id, private=private, exist_ok=True).repo_id
@@ -48,6 +48,10 @@ class Repository:
             is_private = private
             with suppress(HfHubHTTPError):
                 is_private = hub.model_info(name).private is not False
+        # `create_repo` passes with a read-only token if the repository exists. This sends no file.
+        with _talking(f"{name} cannot be written to", "Check `hub_model_id`."):
+            probe = CommitOperationAdd("README.md", b"-")
+            hub.preupload_lfs_files(name, [probe], revision=self.revision)
         if self.private and not is_private:
             raise InputError(f"{name} exists and is public. Make it private, or name another.")
         if is_private != private:
@@ -116,7 +120,7 @@ def _talking(failure: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the client passes on the errors of its HTTP and Xet libraries
-        cause = first_line(error)
+        cause = " ".join(str(error).split()) or type(error).__name__  # a card's reason is in line 2
         if isinstance(error, HfHubHTTPError):
             status = error.response.status_code
             cause = f"{status} {error.server_message or error.response.reason_phrase}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from feasible_mass.core.files import write_object, write_text
 from feasible_mass.core.notices import notice
+from feasible_mass.core.staging import staged_folder
 from feasible_mass.core.stored import Stored
 from feasible_mass.report.draw import markdown, print_sections
 from feasible_mass.report.table import Section, Table
@@ -39,10 +40,11 @@ class ExperimentResult:
 
     def write(self, folder: Path, header: StudyHeader) -> None:
         sections = [Section(header.experiment, self.parts)]
-        for name, figure in self.figures.items():
-            write_text(folder / f"{name}.svg", figure)
-        write_text(folder / TABLE, markdown(sections))
-        write_object(folder / STUDY_FILE, header.model_dump() | self.findings.model_dump())
-        (folder / UNFINISHED).unlink(missing_ok=True)
+        with staged_folder(folder, STUDY_FILE) as staged:
+            for name, figure in self.figures.items():
+                write_text(staged.path / f"{name}.svg", figure)
+            write_text(staged.path / TABLE, markdown(sections))
+            write_object(staged.path / STUDY_FILE, header.model_dump() | self.findings.model_dump())
+            staged.stale.append(folder / UNFINISHED)
         print_sections(sections)
         notice(f"\nThe tables and plots are in {folder}.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import inf
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from feasible_mass.engine.schema_grammar import (
     form_ebnf,
 )
 from feasible_mass.evaluate.render import MIN_NEW_TOKENS
-from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.call_format import CallFormat, rendering_fault
 from feasible_mass.formats.canonical import canonical_arguments, canonical_text
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import ModelSource, find_model
@@ -39,7 +40,13 @@ from feasible_mass.training.tool_prompt import (
 )
 
 FINDINGS_FILE = "data.findings.jsonl"
-_LEFT_OUT = ("no_reference", "invalid_reference", "refused_by_template", "too_long")
+_LEFT_OUT = (
+    "no_reference",
+    "invalid_reference",
+    "reply_like_a_call",
+    "refused_by_template",
+    "too_long",
+)
 _REPLY_NEEDS_AUTO = "a plain reply needs `tool_choice: auto`"
 _ROOM = " with room for max_new_tokens"
 
@@ -108,14 +115,18 @@ class TrainingData:
 
     def report(self, shown: int | None) -> list[str]:
         median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
-        dev = self.development
+        dev, context = self.development, ", the model's context" * self._limit_is_the_context
         held = f" Another {len(dev.rows)} are for development." if dev else ""
         return [
             f"{len(self.rows)} of {self.examples} examples can be trained on.{held}",
             f"Tokens: median {median}, 95th percentile {high}, longest {longest}. "
-            f"The limit is {self.max_length}.",
+            f"The limit is {self.max_length}{context}.",
             *summary(self.findings, shown),
         ]
+
+    @property
+    def _limit_is_the_context(self) -> bool:
+        return self.max_length is not None and self.max_length == self.source.context_length
 
     @cached_property
     def _grammars(self) -> Grammars:
@@ -132,12 +143,13 @@ class TrainingData:
                 row = labelled_row(self.call_format.prompt_ids(example), [])
                 room = self.room_to_decode or 0
         except InputError as error:
-            fault = "refused_by_template", str(error).removeprefix(f"{example.source}: ")
+            fault = rendering_fault(example, error)
         else:
             self.lengths.append(length := len(row["input_ids"]) + room)
             if self.max_length is None or length <= self.max_length:
                 return row
-            fault = "too_long", f"{length} tokens{_ROOM * bool(room)}, against {self.max_length}"
+            limit = f"{self._limit_is_the_context * 'a context of '}{self.max_length}"
+            fault = "too_long", f"{length} tokens{_ROOM * bool(room)}, against {limit}"
         self.findings.append(Finding(example.source, example.id, *fault))
         return None
 
@@ -161,7 +173,7 @@ def build_training_data(config: Config) -> TrainingData:
     if not (names := config.dataset_name):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
     loader = Loader.of(config, "train")
-    examples = [example for name in names for example in loader.examples(name)]
+    examples = loader.examples_of_each(names)
     source = find_model(config.model_name_or_path, config.model_revision)
     if source.adapter:
         raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
@@ -182,7 +194,7 @@ def build_training_data(config: Config) -> TrainingData:
     learned = called if prompt == "none" else []
     call_format = load_call_format(source, prompt_style(prompt, learned, config))
     notice_listed(learned, usable)
-    data = TrainingData(source, call_format, limit, loader.skipped, credit, room, prompt, learned)
+    data = TrainingData(source, call_format, limit, loader.findings, credit, room, prompt, learned)
     if learned:  # a specialist is meant to be tested on its own tools
         checked = [(e, [f for f in found if f.kind != "shared_tool"]) for e, found in checked]
     kept = [example for example, findings in checked if data.add(example, findings)]
@@ -198,18 +210,25 @@ def build_training_data(config: Config) -> TrainingData:
 
 
 def _evaluation_examples(config: Config) -> Iterator[Example]:
-    for name in config.eval_data:
+    loader = Loader.of(config, "test")
+    for name in loader.without_batch_outputs(config.eval_data):
         try:
-            yield from Loader.of(config, "test").examples(name)
+            yield from loader.examples(name)
         except InputError as error:
             notice(f"The overlap with the evaluation data is not checked: {error}")
 
 
 def _why_none(data: TrainingData) -> str:
     if data.lengths:
+        remedy = "Raise --max_length, or offer fewer tools."
+        if min(data.lengths) > (context := data.source.context_length or inf):
+            remedy = (
+                f"The model's context is {context}. Shorten them, offer fewer tools, or choose "
+                "another model."
+            )
         return (
             f"The shortest has {min(data.lengths)} tokens and the longest {max(data.lengths)}, "
-            f"against a limit of {data.max_length}. Raise --max_length, or offer fewer tools."
+            f"against a limit of {data.max_length}. {remedy}"
         )
     first = next(finding for finding in data.findings if finding.kind in _LEFT_OUT)
     remedy = "Add references, run `feasible-mass draft`, or pass --label_free."

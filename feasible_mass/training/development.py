@@ -9,6 +9,7 @@ from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located, some_of
 from feasible_mass.core.records import Example
+from feasible_mass.data.findings import notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
 from feasible_mass.engine.grammars import Grammars
@@ -26,7 +27,8 @@ def divide(
     if config.dev_data and config.dev_size:
         raise InputError("`dev_data` and `dev_size` are both set. Keep one.")
     if config.dev_data:
-        held = [e for n in config.dev_data for e in Loader.of(config, "dev").examples(n)]
+        held = (loader := Loader.of(config, "dev")).examples_of_each(config.dev_data)
+        notice_findings(loader.findings)
         _check_apart(held, evaluation, "`eval_data`, which must not steer training")
         _check_apart(held, examples, "the training data")
         return examples, held

@@ -11,17 +11,20 @@ from typing import Any
 
 import torch.distributed
 from accelerate import PartialState
-from transformers import TrainerCallback, TrainerState, TrainingArguments
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import rotate_checkpoints
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.files import check_output_folder, locked, write_object
+from feasible_mass.core.files import check_output_folder, write_object
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
+from feasible_mass.core.staging import explained_writing, follow_umask, locked
 from feasible_mass.runs.adapter_folder import ADAPTER_FILE
 from feasible_mass.runs.folder import UNFINISHED
 from feasible_mass.runs.output_cache import unfinished_settings
+from feasible_mass.training.damage import check_checkpoint
 
+_EARLIER = ".earlier-checkpoints"  # kept until the run that overwrites them has one of its own
 _MODEL_FILES = (ADAPTER_FILE, "config.json")
 # How the keys begin that a checkpoint's weights and optimizer hold, whatever the config says.
 _HELD_KEYS = (
@@ -58,55 +61,96 @@ class Checkpoints(TrainerCallback):
     limit: int | None
     describe: Callable[[Path], None]
     _begun: bool = False
+    _being_saved: Path | None = None
+    _saved_step: int = 0
 
     @contextmanager
     def run(self, arguments: TrainingArguments, overwrite: bool) -> Iterator[Path | None]:
         """Yield the checkpoint to resume from. The run is finished when the block ends."""
         keeper, named = arguments.should_save, arguments.resume_from_checkpoint
-        with locked(self.folder, "lock", "--output_dir") if keeper else nullcontext():
+        with locked(self.folder, "--output_dir") if keeper else nullcontext():
+            if keeper:
+                self._settle_earlier(restore=True)  # after a run that was killed
             resuming = unfinished_settings(self.folder) == self.settings
             if keeper and not resuming:
                 check_output_folder(self.folder, _MODEL_FILES, overwrite)
                 if (found := checkpoints(self.folder)) and not (named or overwrite):
                     raise InputError(self._other_run(found[-1]))
+            start = Path(named) if named else self._latest(resuming, arguments.device)
+            if start:
+                check_checkpoint(start)
             if named:
                 self._check_named(Path(named))
             try:
-                yield Path(named) if named else self._latest(resuming, arguments.device)
-            except BaseException:
+                yield start
+            except BaseException as error:
+                unwritten = (
+                    self._being_saved if self._being_saved and self._being_saved.exists() else None
+                )
+                if unwritten and keeper:
+                    shutil.rmtree(unwritten, ignore_errors=True)
                 if self._begun and (whole := self._whole()):
                     how = "--resume_from_checkpoint" if named else "The same command"
                     notice(f"\n{whole[-1]} is kept. {how} resumes from it.")
                 elif self._begun and keeper:
                     (self.folder / UNFINISHED).unlink(missing_ok=True)
-                raise
+                    self._settle_earlier(restore=True)
+                with explained_writing(
+                    unwritten or self.folder, Exception if unwritten else OSError
+                ):
+                    raise error
             if keeper:
                 (self.folder / UNFINISHED).unlink()
+                self._settle_earlier(restore=False)
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any
     ) -> None:
-        """Clear stale checkpoints and mark the folder, now that the config is certain to train."""
+        """Set stale checkpoints aside and mark the folder, now that the config is sure to train."""
         state.compute_steps(args, state.max_steps)  # a checkpoint brings back its own intervals
-        if args.should_save:
-            for checkpoint in checkpoints(self.folder):
-                if _step(checkpoint) <= state.global_step:
-                    continue
-                if args.resume_from_checkpoint:  # it may be about to be written again
-                    (checkpoint / UNFINISHED).unlink(missing_ok=True)
-                else:
-                    shutil.rmtree(checkpoint)
-            write_object(self.folder / UNFINISHED, self.settings)
-        self._begun = True
+        self._begun, self._saved_step = True, state.global_step
+        if not args.should_save:
+            return
+        stale = [each for each in checkpoints(self.folder) if _step(each) > state.global_step]
+        if args.resume_from_checkpoint:  # they may be about to be written again
+            for checkpoint in stale:
+                (checkpoint / UNFINISHED).unlink(missing_ok=True)
+        elif stale and state.global_step:  # this run's own, which were never finished
+            for checkpoint in stale:
+                shutil.rmtree(checkpoint)
+        elif stale:
+            (self.folder / _EARLIER).mkdir()
+            for path in (*stale, *self.folder.glob(UNFINISHED)):
+                path.rename(self.folder / _EARLIER / path.name)
+        write_object(self.folder / UNFINISHED, self.settings)
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **__: Any
+    ) -> None:
+        if control.should_save and state.global_step != self._saved_step:
+            self._being_saved = self.folder / f"checkpoint-{state.global_step}"
+
+    on_epoch_end = on_step_end
 
     def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         PartialState().wait_for_everyone()  # each process saves its own random state
         if args.should_save:
             self.describe(checkpoint := self.folder / f"checkpoint-{state.global_step}")
+            follow_umask(checkpoint)
             if not args.save_only_model:
                 write_object(checkpoint / UNFINISHED, self.settings)
+        self._being_saved, self._saved_step = None, state.global_step
+        if args.should_save:
             # The trainer's own rotation would remove the last whole checkpoint before this line.
             rotate_checkpoints(str(self.folder), self.limit, state.best_model_checkpoint, True)
+            self._settle_earlier(restore=False)
+
+    def _settle_earlier(self, restore: bool) -> None:
+        """Bring back the checkpoints of the run that is being overwritten, or drop them."""
+        for path in list((self.folder / _EARLIER).glob("*")) if restore else ():
+            shutil.rmtree(self.folder / path.name, ignore_errors=True)
+            path.replace(self.folder / path.name)
+        shutil.rmtree(self.folder / _EARLIER, ignore_errors=True)
 
     def _whole(self) -> list[Path]:
         return [c for c in checkpoints(self.folder) if unfinished_settings(c) == self.settings]

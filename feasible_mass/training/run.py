@@ -17,6 +17,7 @@ from feasible_mass.core.errors import InputError, first_line
 from feasible_mass.core.files import write_text
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
+from feasible_mass.core.staging import STAGING, explained_writing, staged_folder
 from feasible_mass.data.findings import SHOWN, write_findings
 from feasible_mass.models.quantization import check_installed, quantization_of
 from feasible_mass.models.sources import fingerprints
@@ -188,23 +189,21 @@ class Training:
 
     def _save(self, trainer: TargetTrainer) -> None:
         """Write the adapter. An earlier one stays whole until the new one is."""
-        staged = self.folder / "adapter.partial"
         if trainer.is_fsdp_enabled:  # with accelerate's default, the trainer would save nothing
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-        trainer.save_model(str(staged))  # in every process, because FSDP gathers the shards
         if not self._arguments.should_save:
+            trainer.save_model(str(self.folder / STAGING))  # FSDP gathers from every process
             return
-        if not (staged / ADAPTER_FILE).exists():
-            raise InputError(
-                f"the trainer saved no adapter. The checkpoints in {self.folder} stay."
-            )
-        if (self.folder / ADAPTER_FILE).exists():
-            for path in shippable_files(self.folder):
-                path.unlink()
-        write_findings(self.folder / FINDINGS_FILE, self._data.findings)
-        self._describe(self.folder)
-        trainer.save_state()
-        # The adapter's config comes last, because it marks the adapter as finished.
-        for path in sorted(shippable_files(staged), key=lambda path: path.name == ADAPTER_FILE):
-            path.replace(self.folder / path.name)
-        shutil.rmtree(staged)
+        with staged_folder(self.folder, ADAPTER_FILE) as staged:
+            with explained_writing(self.folder, Exception):
+                trainer.save_model(str(staged.path))
+            if not (staged.path / ADAPTER_FILE).exists():
+                raise InputError(
+                    f"the trainer saved no adapter. The checkpoints in {self.folder} stay."
+                )
+            for path in {*staged.path.iterdir()} - {*shippable_files(staged.path)}:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            write_findings(staged.path / FINDINGS_FILE, self._data.findings)
+            self._describe(staged.path)
+            trainer.state.save_to_json(str(staged.path / "trainer_state.json"))
+            staged.stale += shippable_files(self.folder) * (self.folder / ADAPTER_FILE).exists()

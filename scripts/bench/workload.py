@@ -31,6 +31,8 @@ class Workload:
         (data,) = (results := read_results(run)).data
         if any(model.call_format for model in results.models):
             raise InputError("the baselines need models with one prompt. Pass another --config.")
+        if any(model.key_order == "any" for model in results.models):
+            raise InputError("the baselines' grammars need --key_order schema. Compare with that.")
         sources = {
             m.name: find_model(m.adapter) if m.adapter else find_model(m.base, m.revision)
             for m in results.models

@@ -84,10 +84,12 @@ def test_a_faulty_form_is_named_with_its_line(written, cause, tmp_path, refused)
     assert "d.jsonl:1" in message and cause in message
 
 
-def test_answers_and_calls_are_not_pooled_in_one_table(tmp_path, refused):
-    data = write_lines(tmp_path / "d.jsonl", [row("json"), record("call", OSLO)])
-    message = refused("score", "--data", data, "--predictions", data, "--out", tmp_path / "out")
-    assert "d.jsonl:2" in message and "another file" in message
+def test_answers_and_calls_of_one_file_get_a_table_each(tmp_path, run):
+    data = write_lines(tmp_path / "d.jsonl", [row("json") | {"id": "a"}, record("call", OSLO)])
+    given = write_lines(tmp_path / "p.jsonl", [{"id": i, "output": "1"} for i in ("a", "call")])
+    run("score", "--data", data, "--predictions", given, "--out", tmp_path / "out")
+    samples = read_lines(tmp_path / "out" / "samples.jsonl")
+    assert [(each["data"], each["id"]) for each in samples] == [("d", "call"), ("d-answers", "a")]
 
 
 @pytest.mark.parametrize("layout", ["plain", "reasoning-first", "answer-first"])

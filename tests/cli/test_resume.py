@@ -12,6 +12,7 @@ from filelock import FileLock
 from safetensors.torch import load_file, save_file
 
 from feasible_mass.cli import main
+from feasible_mass.core.staging import LOCK
 from feasible_mass.evaluate import runner
 from tests.builders import SYNTHETIC, read_lines
 from tests.tiny import save_tiny
@@ -145,7 +146,7 @@ def test_an_adapter_trained_again_is_decoded_again(compare, run, decoded):
 
 def test_two_processes_cannot_share_a_folder(compare, tmp_path, refused):
     (tmp_path / "out" / "decoded").mkdir(parents=True)
-    with FileLock(tmp_path / "out" / "decoded" / "lock"):
+    with FileLock(tmp_path / "out" / LOCK):
         assert "another process" in refused(*compare, "--out", "out")
 
 

@@ -76,6 +76,70 @@ RECORDS = {
         "messages": [OPENING[1], said("assistant", USES), said("user", BLOCKS), MESSAGES[-1]],
         "tools": [NAMED | {"input_schema": SCHEMA, "cache_control": {"type": "ephemeral"}}],
     },
+    "vercel": {
+        "messages": [
+            *OPENING,
+            said(
+                "assistant",
+                [
+                    {
+                        "type": "tool-call",
+                        "toolCallId": f"c{n}",
+                        "toolName": "sky.get",
+                        "input": VALUES[n],
+                    }
+                    for n in (0, 1)
+                ],
+            ),
+            said(
+                "tool",
+                [
+                    {
+                        "type": "tool-result",
+                        "toolCallId": f"c{n}",
+                        "toolName": "sky.get",
+                        "output": {"type": "text", "value": RESULTS[n]},
+                    }
+                    for n in (1, 0)
+                ],
+            ),
+            MESSAGES[-1],
+        ],
+        "tools": TOOLS,
+    },
+    "ms-swift": {
+        "messages": [
+            *OPENING,
+            said("tool_call", f"<think>\nBoth.\n</think>\n\n{json.dumps(CALLS[0])}"),
+            said("tool_call", json.dumps(CALLS[1])),
+            *(said("tool_response", each) for each in RESULTS),
+            said("assistant", f"<think>So.</think>\n{REPLY}", loss=True),
+        ],
+        "tools": json.dumps(TOOLS),
+    },
+    "gemini": {
+        "systemInstruction": {"parts": [{"text": SYSTEM}]},
+        "contents": [
+            {"parts": [{"text": ASKED}]},
+            {
+                "role": "model",
+                "parts": [
+                    {"text": "Both.", "thought": True},
+                    *({"functionCall": {"name": "sky.get", "args": v}} for v in VALUES),
+                ],
+            },
+            {
+                "role": "user",
+                "parts": [
+                    {"function_response": {"name": "sky.get", "response": each}, "text": None}
+                    for each in (json.loads(RESULTS[0]), RESULTS[1])
+                ],
+            },
+            {"role": "model", "parts": [{"text": REPLY}]},
+        ],
+        "tools": [{"functionDeclarations": [FUNCTION]}, {"googleSearch": {}}],
+        "generationConfig": {"temperature": 0},
+    },
     "sharegpt": {
         "system": SYSTEM,
         "conversations": turns(

@@ -26,7 +26,7 @@ from feasible_mass.grammar.tags import in_any_order, json_value
 from feasible_mass.mass.log_z import allowed_tokens
 from feasible_mass.schema.simple import simplified
 from tests.builders import OSLO, WEATHER, example, read_lines, record, tool, write_lines
-from tests.schema.test_agreement import INTEGER, SCHEMAS, around, is_valid, likely
+from tests.schema.test_agreement import INTEGER, SCHEMAS, around, is_valid, likely, meant
 from tests.tiny import tiny_tokenizer
 
 # Single bytes, and tokens that cross keys, values and objects.
@@ -139,10 +139,11 @@ def test_valid_values_are_taken_in_any_order_and_a_walk_never_gets_stuck(schema,
     while len(text) < 60 and not matcher.is_terminated():
         allowed = mask_of(matcher)
         likelier = [t for t in allowed if t == STOP or set(WORDS[t]) <= set(b'"a1,:}]{ xtype')]
-        assert matcher.accept_token(token := rng.choice(likelier or allowed))
+        token = rng.choice(likelier or allowed)
+        assert matcher.accept_token(token)
         text += b"" if token == STOP else WORDS[token]
     if matcher.is_terminated() and not simple.gaps:
-        assert Draft202012Validator(root).is_valid(strict_json.loads(text.decode()))
+        assert Draft202012Validator(meant(root)).is_valid(strict_json.loads(text.decode()))
 
 
 def test_a_map_takes_no_key_twice_however_it_is_spelled():

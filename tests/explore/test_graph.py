@@ -1,11 +1,13 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import Call
 from feasible_mass.engine.schema_grammar import ebnf_accepts
 from feasible_mass.explore.languages import read_language
 from feasible_mass.formats.call_format import CallFormat
@@ -62,7 +64,7 @@ def test_a_regexs_grammar_and_graph_agree_with_re(pattern, text):
         ("schema", json.dumps(TREE), '{"tag": "y', ['"y"']),
         ("schema", json.dumps(TREE), '{"tag": "y", "si', ['"size":']),
         ("schema", json.dumps(TREE), '{"size": nu', ["null"]),
-        ("schema", json.dumps(TREE), '{"kids": [{}, {"size": 3', ["$d0", "integer"]),
+        ("schema", json.dumps(TREE), '{"kids": [{}, {"size": 3', ["nested value", "integer"]),
         ("schema", '{"type": "array", "items": {"type": "string"}}', '["a", "b]', ["string"]),
     ],
 )
@@ -70,12 +72,29 @@ def test_the_states_that_a_text_lights(kind, grammar, text, labels):
     assert lit(kind, grammar, text) == labels
 
 
-def test_every_beginning_of_a_turn_lights_a_state():
-    text = HERMES.write([OSLO, LIMA])
-    how = CallFormat.of(tiny_tokenizer("smollm2")), CallRules("required", True)
+@pytest.mark.parametrize("order", ["schema", "any"])
+def test_every_beginning_of_a_turn_lights_a_state(order):
+    backwards = Call("weather", {"unit": "°C", "city": "Oslo"})
+    text = HERMES.write([backwards if order == "any" else OSLO, LIMA])
+    call_format = replace(CallFormat.of(tiny_tokenizer("smollm2")), key_order=order)
+    how = call_format, CallRules("required", True)
     reply = json.dumps({"jsonrpc": "2.0", "result": {"tools": [WEATHER]}})
     assert all(lit("tools", reply, text[:end], *how) for end in range(1, len(text) + 1))
     assert lit("tools", reply, text[: text.index("3") + 1], *how) == ["integer"]
+
+
+def test_in_any_order_each_key_is_drawn_once_and_in_its_own_letters():
+    call_format = replace(CallFormat.of(tiny_tokenizer("smollm2")), key_order="any")
+    schema = json.dumps(
+        {"properties": TREE["properties"] | {"é東😀": {"properties": {"a": {"const": "東"}}}}}
+    )
+    states = read_language("schema", schema, call_format, None).graph.drawing()["states"]
+    labels = [state["label"] for state in states]
+    assert (
+        labels.count('"é東😀":') == labels.count('"a":') == labels.count('"東"') == 2
+    )  # and nested
+    text = '{"kids": [{"size": 3, "tag": "y'
+    assert lit("schema", schema, text, call_format) == ["nested value", '"y"']
 
 
 def test_a_grammar_too_large_to_draw_has_no_graph():

@@ -36,6 +36,7 @@ def test_it_opens_on_a_name_and_an_age_and_steps_both_ways(page):
     expect(page.locator("#graph .lit")).to_have_text("start")
     expect(page.locator("#bars .sampled")).to_contain_text("{")
     expect(page.locator("#bars .forbidden").first).to_be_disabled()
+    expect(page.locator("#terms")).to_contain_text("sum of −log Z")
     z = float(page.text_content("#z"))
     do(page, "click", "#step")
     first = output(page)
@@ -65,10 +66,66 @@ def test_without_the_constraint_an_output_can_leave_the_grammar(page):
     do(page, "uncheck", "#constrained")
     do(page, "click", "#bars .forbidden >> nth=0")
     expect(page.locator("#ending")).to_have_text("The output has left the grammar.")
-    do(page, "check", "#constrained")
-    expect(page.locator("#step")).to_be_disabled()
-    do(page, "click", "#back")
-    expect(page.locator("#step")).to_be_enabled()
+
+
+@pytest.mark.parametrize(
+    "switch", [("uncheck", "#constrained"), ("select_option", "#model", "lora")]
+)
+def test_another_model_or_constraint_starts_afresh(page, switch):
+    do(page, "click", "#step")
+    do(page, *switch)
+    assert (output(page), page.text_content("#tax")) == ("", "0.00")
+
+
+def test_the_input_outlasts_a_reload_and_going_back(page):
+    do(page, "click", "[value=regex]")
+    do(page, "fill", "#grammar", "é+")
+    do(page, "fill", "#temperature", "0.5")
+    do(page, "select_option", "#model", "lora")
+    z = page.text_content("#z")
+    for leave in (page.reload, lambda: (page.goto("about:blank"), page.go_back())):
+        leave()
+        settled(page)
+        values = [page.input_value(f"#{name}") for name in ("grammar", "temperature", "model")]
+        assert values == ["é+", "0.5", "lora"] and page.text_content("#z") == z
+        assert "0.5" in page.text_content("#after-title")
+    expect(page.locator("#bars .sampled")).to_contain_text(re.compile(r"\\xc3|é"))
+    do(page, "click", "#step")
+    assert "\ufffd" not in page.text_content("#stepping")
+
+
+def test_a_server_that_stops_costs_no_results(browser, server):
+    page = browser.new_page()
+    page.goto(server.url)
+    settled(page)
+    do(page, "click", "#step")
+    before = output(page), page.text_content("#tax"), page.text_content("#bars")
+    page.route("**/step", lambda route: route.abort())
+    do(page, "click", "#step")
+    expect(page.locator("#message")).to_contain_text("does not answer")
+    assert (output(page), page.text_content("#tax"), page.text_content("#bars")) == before
+    page.unroute("**/step")
+    do(page, "click", "#step")
+    expect(page.locator("#message")).to_be_hidden()
+    assert len(output(page)) > len(before[0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "grammar", "place", "said"),
+    [
+        ("schema", '\n\n{"type": "string"}\n}', "message", "line 4, column 1"),
+        ("schema", '{"properties": {"a": {"pattern": "("}}}', "message", "#/properties/a"),
+        ("tools", '[{"name": "a"}, {"description": "b"}]', "message", "tool 2 "),
+        ("tools", '[{"name": "a", "paramters": {"type": "object"}}]', "warnings", "`parameters`"),
+        ("schema", '{"type": "object", "propertis": {"a": {}}}', "warnings", "`properties`"),
+        ("schema", '{"type": "object", "requierd": ["a"]}', "warnings", "`required`"),
+        ("schema", '{"type": "string", "format": "date"}', "gaps", "`format` at #"),
+    ],
+)
+def test_a_mistake_is_shown_with_its_place(page, kind, grammar, place, said):
+    do(page, "click", f"[value={kind}]")
+    do(page, "fill", "#grammar", grammar)
+    expect(page.locator(f"#{place}")).to_contain_text(said)
 
 
 def test_the_adapter_has_more_mass_than_its_base(page):
@@ -101,6 +158,9 @@ def test_the_graph_pans_and_zooms(page):
     page.locator("#graph").hover(position={"x": 90, "y": 70})
     page.mouse.up()
     assert placement() == pytest.approx([x + 40, y + 20, scale])
+    top = page.evaluate("scrollY")
+    page.mouse.wheel(0, -100)
+    page.wait_for_function(f"() => scrollY < {top}")
     page.click("#zoom-in")
     assert placement()[2] == pytest.approx(1.3 * scale)
     page.click("#fit")
@@ -115,4 +175,5 @@ def test_a_run_of_samples_on_a_phone(page):
     page.click("#sample")
     shares = ["Constraint on: 10 of 10 valid", "Constraint off: 0 of 10 valid"]
     expect(page.locator("#shares h3")).to_have_text(shares)
+    expect(page.locator("#progress")).to_have_text("10 of 10 drawn")
     assert fits_its_width(page)

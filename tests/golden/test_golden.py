@@ -25,7 +25,7 @@ OWN_KEYS = {
     **{"short_prompt": True, "call_syntax": "llama", "choice_weight": 0.5, "mass_weight": 2.0},
     **{"label_free": True, "free_text_arguments": ["a"], "caseless_arguments": ["a", "b"]},
     **{"tool_choice": "auto", "parallel_tool_calls": False, "max_new_tokens": 3},
-    **{"decode_batch_size": 3, "decode_batch_tokens": 3},
+    **{"decode_batch_size": 3, "decode_batch_tokens": 3, "key_order": "any"},
 }
 
 
@@ -93,12 +93,14 @@ def test_decoded_outputs_keep_their_keys(tiny_folder, tmp_path, run):
         "parallel and auto": [mixed],
         "answers": [write_lines(tmp_path / "forms.jsonl", map(row, FORMS))],
         "bounded": [mixed, "--whitespace", "bounded"],
+        "any order": [calls, "--key_order", "any"],
         "sampled": [calls, "--temperature", 0.7, "--sampling_seed", 3],
         **{name: [calls, "--decoding", name] for name in ("free", "retry", "prefill")},
         "dccd": [calls, "--decoding", "dccd", "--drafts", 2],
         "few_shot": [calls, "--decoding", "few_shot", "few_shot_constrained", "--shots", 1],
     }
     flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true", "--no_reuse"]
+    flags += ["--key_order", "schema"]
     found, stores = {}, set()
     for name, case in cases.items():
         out = tmp_path / name

@@ -14,6 +14,7 @@ from tests.builders import WEATHER, example, read_lines
 from tests.training.helpers import training_flags, weights
 
 RELEASE, ROOT = "a08062c", Path(__file__).parents[2]
+ITS_ORDER = ("--key_order", "schema")  # by default a base is now decoded anew, in any order
 RUN_THE_RELEASE = """
 import json, sys
 import feasible_mass
@@ -82,13 +83,13 @@ def assert_holds(new, old):
 
 @pytest.mark.parametrize("out", ["runs/again", "apart/unfinished"])
 def test_a_run_is_reused_and_an_unfinished_one_resumed(home, tiny_folder, run, out, no_model_loads):
-    run("compare", "base", "lora", *flags(home, tiny_folder), "--out", home / out)
+    run("compare", "base", "lora", *flags(home, tiny_folder), *ITS_ORDER, "--out", home / out)
     assert_holds(*(read_lines(home / name / "samples.jsonl") for name in (out, "runs/run")))
 
 
 def test_a_study_is_reused(home, tiny_folder, run, no_model_loads):
     out = home / "studies/again"
-    run("study", "interaction", "base", "lora", *flags(home, tiny_folder), "--out", out)
+    run("study", "interaction", "base", "lora", *flags(home, tiny_folder), *ITS_ORDER, "--out", out)
     new, old = (json.loads((f / "study.json").read_bytes()) for f in (out, out.with_name("study")))
     assert new.keys() == old.keys() and new["data"] == old["data"]
     for name, rows in old["grammars"].items():

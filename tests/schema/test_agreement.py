@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +16,9 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call
 from feasible_mass.engine.schema_grammar import accepts
 from feasible_mass.formats.canonical import canonical_arguments
+from feasible_mass.schema import searching
+from feasible_mass.schema.patterns import found_in
+from feasible_mass.schema.searching import matches
 from feasible_mass.schema.simple import simplified
 from feasible_mass.schema.standard import standard_schema
 from feasible_mass.schema.validity import call_problem
@@ -27,7 +31,21 @@ def around(schema, **root):
 
 
 def is_valid(value, root):
+    root = meant(root)
     return validator_for(root, Draft202012Validator)(root).is_valid({"x": value})
+
+
+def meant(schema):
+    """What `jsonschema` must be told, so that it reads patterns and nulls as their authors do."""
+    if not isinstance(schema, dict):
+        return list(map(meant, schema)) if isinstance(schema, list) else schema
+    told = {k: v if k in ("enum", "const") else meant(v) for k, v in schema.items()}
+    if "pattern" in told:
+        told["pattern"] = "(?a)" + told["pattern"]
+    lists_null = isinstance(told.get("type"), list) and "null" in told["type"]
+    if told.get("nullable") is True or (lists_null and "enum" in told):
+        return {"anyOf": [told, NULL]}
+    return told
 
 
 def is_allowed(value, root):
@@ -87,9 +105,15 @@ CASES = {  # a schema, valid values, invalid values
     "unanchored": (STRING | {"pattern": r"\d"}, ['"a1\n'], ["a"]),
     "long patterns": (
         STRING | {"pattern": r"^[\w-]{2,200}$"},
-        ["é" * 200],
-        ["a", "a" * 201, "a b"],
+        ["a" * 200],
+        ["a", "a" * 201, "a b", "éé"],
     ),
+    "nullable": (INTEGER | {"nullable": True}, [None, 1], ["a"]),
+    "nullable enum": (STRING | {"enum": ["a"], "nullable": True}, [None, "a"], ["b"]),
+    "nullable $ref": ({"allOf": [{"$ref": "#/$defs/n"}], "nullable": True}, [None, 1], ["a"]),
+    "not nullable": (INTEGER | {"nullable": False}, [1], [None]),
+    "null beside an enum": ({"type": ["string", "null"], "enum": ["a"]}, [None, "a"], ["b"]),
+    "ASCII classes": (STRING | {"pattern": r"^\d\w\D[\W]$"}, ["1_٣é"], ["٣a--", "1é--"]),
     "format": (STRING | {"format": "date"}, ["tomorrow"], [1]),
     "no properties": (obj(), [{"a": {"b": 1}}], [[]]),
     "a map": ({"type": "object", "additionalProperties": INTEGER}, [{"a": 1.0}], [{"a": ""}]),
@@ -187,7 +211,23 @@ def test_a_bounded_number_is_allowed_exactly_where_it_is_valid(bounds, values):
 
 
 ATOMS = st.sampled_from(
-    ["a", "b", ".", r"\d", r"\s", '[^a"]', r"[\\b]", '"', "(a|b1)", "(ab*)", "(a*)", "é"]
+    [
+        "a",
+        "b",
+        ".",
+        r"\d",
+        r"\w",
+        r"[^\W1]",
+        r"\D",
+        r"\s",
+        '[^a"]',
+        r"[\\b]",
+        '"',
+        "(a|b1)",
+        "(ab*)",
+        "(a*)",
+        "é",
+    ]
 )
 PIECES = st.tuples(ATOMS, st.sampled_from(["", "", "*", "+", "?", "{1,2}"])).map("".join)
 PATTERNS = st.tuples(
@@ -195,7 +235,7 @@ PATTERNS = st.tuples(
     st.lists(PIECES, max_size=3).map("".join),
     st.sampled_from(["", "$"]),
 ).map("".join)
-TEXTS = st.text('ab1 "\\\té', max_size=4)
+TEXTS = st.text('ab1 "\\\té٣', max_size=4)
 
 
 @settings(max_examples=100)
@@ -206,7 +246,48 @@ TEXTS = st.text('ab1 "\\\té', max_size=4)
 def test_a_pattern_means_what_it_means_to_re(pattern, texts):
     root = around(STRING | {"pattern": pattern})
     for text in texts:
-        assert is_allowed(text, root) == bool(re.search(pattern, text)), text
+        found = bool(re.search(pattern, text, re.ASCII))
+        assert is_allowed(text, root) == matches(pattern, text) == found, text
+        assert searching._fits(found_in(pattern), text) == found, text
+
+
+@given(st.integers(-(10**9), 10**9), st.sampled_from(["0.01", "0.1", "0.05", "0.001", "2.5"]))
+def test_a_decimal_multiple_is_valid_and_allowed(count, step):
+    root = around({"type": "number", "multipleOf": float(step)})
+    multiple, between = (float(Decimal(step) * (count + off)) for off in (0, Decimal("0.5")))
+    assert is_allowed(multiple, root) and not call_problem(
+        [Call("t", {"x": multiple})], {"t": root}
+    )
+    assert "not a multiple" in call_problem([Call("t", {"x": between})], {"t": root})
+
+
+SENTENCE = "The printer on the second floor is jammed again this morning"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "valid", "invalid"),
+    [
+        (r"^(\w+\s?)+$", SENTENCE, SENTENCE + "."),
+        (r"^(a|a|aa)*$", "a" * 90, "a" * 90 + "!"),
+        (r"^(\w{1,100} ?){1,100}$", SENTENCE, SENTENCE + "."),
+        ("^/{id}$", "/{id}", "/"),
+    ],
+)
+def test_a_pattern_that_backtracks_gets_its_answer(pattern, valid, invalid):
+    as_a_key = obj() | {"patternProperties": {pattern: NULL}, "additionalProperties": False}
+    for schema, value_of in ((STRING | {"pattern": pattern}, str), (as_a_key, lambda k: {k: None})):
+        calls = ([Call("t", {"x": value_of(text)})] for text in (valid, invalid))
+        assert [not call_problem(each, {"t": around(schema)}) for each in calls] == [True, False]
+    assert is_allowed(valid, around(STRING | {"pattern": pattern}))
+
+
+def test_a_pattern_that_no_bounded_search_can_answer_is_refused(monkeypatch):
+    monkeypatch.setattr(searching, "MOST_SECONDS", 0.05)
+    with pytest.raises(InputError, match="takes over"):
+        matches(r"^(?=a)(a|a|aa)*\1$", "a" * 90 + "!")
+    for pattern in ("^((a{1000}){1000}){1000}$", r"((\p{L}{1000}){1000}){1000}"):
+        with pytest.raises(InputError, match="past the limit"):
+            around(STRING | {"pattern": pattern})
 
 
 KEYS, SMALL = st.sampled_from(["a", "type", "é"]), st.integers(0, 3)
@@ -241,10 +322,10 @@ def composites(inner):
 
 
 SCHEMAS = st.recursive(
-    typed("string", minLength=SMALL, maxLength=SMALL, pattern=PATTERNS)
+    typed("string", minLength=SMALL, maxLength=SMALL, pattern=PATTERNS, nullable=st.booleans())
     | typed("integer", minimum=SMALL, exclusiveMaximum=SMALL, multipleOf=st.integers(1, 3))
     | typed(["number", "null", "boolean"], minimum=SMALL, enum=st.lists(VALUES))
-    | st.fixed_dictionaries({"enum": st.lists(VALUES)})
+    | st.fixed_dictionaries({"enum": st.lists(VALUES)}, optional={"nullable": st.booleans()})
     | st.just({"$ref": "#/$defs/n"}),
     composites,
     max_leaves=5,

@@ -14,6 +14,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.private, self.files, self.commits_fail = {}, {}, False
+        self.read_only, self.card_error = False, None
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -21,6 +22,10 @@ class _Handler(BaseHTTPRequestHandler):
         hub, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
         if (given := self.headers["Authorization"]) != f"Bearer {TOKEN}":
             return self._send(401, {"error": f"Invalid credentials: {given}"})
+        if hub.read_only:
+            return self._send(403, {"error": "You need a write token"})
+        if self.path == "/api/validate-yaml" and hub.card_error:
+            return self._send(400, {"errors": [{"message": hub.card_error}]})
         if self.path == "/api/repos/create":
             asked = json.loads(body)
             name = f"{asked['organization'] or 'me'}/{asked['name']}"

@@ -72,10 +72,7 @@ def test_the_grammar_is_for_the_users_tools_and_rules(adapter, tmp_path, run):
 
 
 def test_a_merge_that_changes_the_model_is_caught(adapter, tmp_path, refused, monkeypatch):
-    def unmerged(source, _, staged):
-        load_base(source, "float32").save_pretrained(staged)
-
-    monkeypatch.setattr(export, "_write_merged", unmerged)
+    monkeypatch.setattr(export, "_merged", lambda source, _: load_base(source, "float32"))
     assert "not the adapter's" in refused("export", adapter, "--merge", "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 

@@ -162,3 +162,14 @@ def test_the_card_names_the_base_and_takes_no_other_weights_figures(
     card = ModelCard(run("push", copy, "--dry_run").out)
     assert card.data.base_model == "a/b" and "Not evaluated" in card.text
     assert "holds no adapter_config.json" in refused("push", tmp_path)
+
+
+def test_a_read_only_token_stops_training_before_it_starts(hub, train, tmp_path, refused):
+    hub.private["me/adapter"], hub.read_only = True, True
+    assert "a token that may write" in refused(*train, "--hub_model_id", "me/adapter")
+    assert not (tmp_path / "adapter").exists()
+
+
+def test_a_cards_error_keeps_its_reason(hub, adapter, refused):
+    hub.card_error = "base_model is not a model id"
+    assert hub.card_error in refused("push", adapter)

@@ -10,6 +10,7 @@ import torch
 from filelock import FileLock
 
 from feasible_mass.cli import main
+from feasible_mass.core.staging import LOCK
 from feasible_mass.training.trainer import TargetTrainer
 from tests.builders import write_lines
 from tests.training.helpers import distinct_records, logged, training_flags, weights
@@ -80,7 +81,7 @@ def test_an_unfinished_run_refuses_other_settings_but_not_a_smaller_batch(
     assert "(learning_rate;" in refused(*train, "--learning_rate", 0.5)
     other = write_lines(tmp_path / "other.jsonl", distinct_records(5, start=1))
     assert "(training rows;" in refused(*train, "--dataset_name", other)
-    with FileLock(tmp_path / "adapter" / "lock"):
+    with FileLock(tmp_path / "adapter" / LOCK):
         assert "another process" in refused(*train)
     assert "Resuming" in run(*train, "--logging_steps", 1).err
     run(*train, "--output_dir", tmp_path / "whole")

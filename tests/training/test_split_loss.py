@@ -75,7 +75,7 @@ def test_the_update_is_linear_in_the_weights(train):
 def test_the_mass_term_is_the_reference_tax_that_compare_measures(train, constrained, parallel):
     rules = ["--parallel_tool_calls", parallel]
     folder = train("mass", "--choice_weight", 0, *rules)
-    tax = per_token(constrained("base", *rules), "reference_log_z")
+    tax = per_token(constrained("base", *rules, "--key_order", "schema"), "reference_log_z")
     assert logged(folder, "mass_loss")[1] == pytest.approx(tax, rel=1e-5)
     assert logged(folder, "loss")[1] == pytest.approx(tax, rel=1e-4)
 
@@ -136,7 +136,8 @@ def test_label_free_resumes_to_the_same_weights(train):
         (["--choice_weight", "nan"], "Give 0"),
         (["--mass_weight", 0, "--choice_weight", 0], "both 0"),
         (["--label_free", "--mass_weight", 0], "Raise `mass_weight`"),
-        (["--label_free", "--max_new_tokens", 4000], "Raise --max_length"),
+        (["--label_free", "--max_new_tokens", 4000], "The model's context is 4096. Shorten"),
+        (["--max_length", 20], "Raise --max_length"),
     ],
 )
 def test_settings_that_cannot_train_are_refused(flags, refused, given, message):

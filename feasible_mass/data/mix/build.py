@@ -8,8 +8,9 @@ from itertools import compress, count, islice
 from operator import not_
 from pathlib import Path
 
-from feasible_mass.core.files import check_output_file, write_records
+from feasible_mass.core.files import write_records
 from feasible_mass.core.records import Example
+from feasible_mass.core.staging import staged_files
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.load import Loader
 from feasible_mass.data.mix.groups import GROUP_SIZE, Groups, near_miss
@@ -80,11 +81,11 @@ def build_mix(data: list[str], out: Path, size: int, turns: int, overwrite: bool
     groups = training(public + read_requests("synthetic:train"), written, turns)
     files["train"] = [example for group in islice(groups, size) for example in group]
     paths = {name: out / f"{name}.jsonl" for name in files}
-    for path in paths.values():
-        check_output_file(path, overwrite)
+    with staged_files(list(paths.values()), overwrite) as places:
+        for place, examples in zip(places, files.values(), strict=True):
+            write_records(place, map(as_record, examples))
     print(f"Drew on {len(public)} public requests and {len(written)} model-written ones.")
     for name, examples in files.items():
-        write_records(paths[name], map(as_record, examples))
         calls = Counter(min(len(example.calls), 2) for example in examples)
         print(
             f"{paths[name]}: {calls[1]} with one call, {calls[2]} with more, {calls[0]} with none"

@@ -22,8 +22,9 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> Json:
-    system, tools = _tools_apart(_INTRODUCTION.sub("", str(record.get("system", ""))))
-    before, *parts = _SPEAKER.split(record["chat"])
+    record = dict(record)
+    system, tools = _tools_apart(_INTRODUCTION.sub("", str(record.pop("system", ""))))
+    before, *parts = _SPEAKER.split(record.pop("chat"))
     if before.strip() or not parts:
         raise InputError("`chat` does not start with USER: or ASSISTANT:. Name each speaker.")
     messages: list[Json] = [{"role": "system", "content": system}] if system else []

@@ -6,15 +6,9 @@ from typing import Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json
-from feasible_mass.data.embedded import decoded, json_or_literal
+from feasible_mass.data.embedded import decoded
+from feasible_mass.data.messages import calls_in_content, role_of
 from feasible_mass.data.readers import request
-
-_ROLES = {
-    "human": "user",
-    "gpt": "assistant",
-    **dict.fromkeys(("observation", "function_response", "tool_response"), "tool"),
-}
-_CALLERS = ("function_call", "tool_call")
 
 
 def matches(record: Json) -> bool:
@@ -22,28 +16,29 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> Json:
-    turns = decoded(record.get("conversations", record.get("conversation")), "conversations")
+    record = dict(record)
+    turns = decoded(
+        record.pop("conversations", None) or record.pop("conversation", None), "conversations"
+    )
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise InputError('`conversations` is not a list of {"from", "value"} objects. Make it so.')
+    if record.pop("kto_tag", None) is False:
+        raise InputError("its `kto_tag` is false, which marks a bad reply. Remove it.")
+    if isinstance(record.get("chosen"), dict):
+        record["chosen"] = _message(record["chosen"])
     messages: list[Json] = []
     open_calls = 0
-    for turn in turns:
-        speaker = str(turn.get("from") or turn.get("role"))
-        value, role = turn.get("value", turn.get("content")), _ROLES.get(speaker, speaker)
-        if speaker in _CALLERS:
-            calls = json_or_literal(value, "a function_call") if isinstance(value, str) else value
-            for call in calls if isinstance(calls, list) else [calls]:
-                open_calls += 1
-                messages.append({"type": "function_call", "function": call} | _weight(turn))
-        else:
-            contents = _results(value, open_calls) if role == "tool" else [value]
-            messages += [turn | {"role": role, "content": content} for content in contents]
-            open_calls = 0
+    for message in map(_message, turns):
+        role, value = role_of(message), message.get("content")
+        contents = _results(value, open_calls) if role == "tool" else [value]
+        messages += [message | {"content": content} for content in contents]
+        open_calls = open_calls + len(calls_in_content(value)) if role == "call" else 0
     return request.read(record | {"messages": messages})
 
 
-def _weight(turn: Json) -> Json:
-    return {"weight": turn["weight"]} if "weight" in turn else {}
+def _message(turn: Json) -> Json:
+    names = {"from": "role", "value": "content"}
+    return {names.get(key, key): value for key, value in turn.items() if value is not None}
 
 
 def _results(observation: Any, calls: int) -> list[Any]:

@@ -18,14 +18,15 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> Json:
-    messages: list[Json] = [{"role": "user", "content": record["query"]}]
+    record = dict(record)
+    messages: list[Json] = [{"role": "user", "content": record.pop("query")}]
     if "answers" in record:
-        messages.append({"role": "assistant", "tool_calls": record["answers"]})
+        messages.append({"role": "assistant", "tool_calls": record.pop("answers")})
     elif record.keys() & {"answer", "calls", "tool_calls", "response", "output"}:
         raise InputError("a `query` needs its calls under `answers`. Move them there.")
     tools = decoded(record.get("tools"), "tools")
     tools = list(map(_tool, tools)) if isinstance(tools, list) else tools
-    return record | {"messages": messages, "tools": tools, "answers": None}
+    return record | {"messages": messages, "tools": tools}
 
 
 def _tool(tool: Any) -> Any:

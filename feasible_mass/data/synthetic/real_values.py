@@ -1,6 +1,5 @@
 """The user's own values for `draft` to use, from a list of them or from their logs."""
 
-import csv
 from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,6 +9,7 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Schema, Tool
+from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.synthetic.schema_values import ValuePools, words_of
@@ -54,7 +54,7 @@ def read_values(
 
 
 def _listed(path: Path) -> ValuePools:
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in CSV_SUFFIXES:
         return _columns(path)
     listed: ValuePools = {}
     for source, record in read_records(path):
@@ -66,23 +66,10 @@ def _listed(path: Path) -> ValuePools:
 
 
 def _columns(path: Path) -> ValuePools:
-    """Return a table's values by column. The header shows which separator the file uses."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").lstrip().splitlines(keepends=True)
-        separator = next((each for each in "\t;," if each in "".join(lines[:1])), None)
-        header, *rows = list(csv.reader(lines, delimiter=separator or ",", strict=True)) or [[]]
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}: not a table in UTF-8 ({error}). Save it as CSV UTF-8.") from None
     columns: ValuePools = {}
-    for number, row in enumerate(rows, 2):
-        for at, cell in enumerate(row):
-            if cell.strip() and not "".join(header[at : at + 1]).strip():
-                raise InputError(
-                    f"{path}:{number}: {cell!r} stands under no heading. Put the arguments' names "
-                    "in the first line, and quote a value that holds a comma."
-                )
-            if cell.strip():
-                columns.setdefault(header[at].strip(), []).append(cell.strip())
+    for _, row in read_table(path, any, "the arguments' names"):
+        for heading, cell in row.items():
+            columns.setdefault(heading, []).append(cell)
     return columns
 
 

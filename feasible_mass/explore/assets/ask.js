@@ -22,7 +22,7 @@ async function ask(route, values) {
   try {
     return await (await fetch(route, { method: "POST", headers: { "Content-Type": "application/json" }, body })).json();
   } catch {
-    return { error: "The server does not answer. Start `explore` again." };
+    return { error: "The server does not answer. Start `explore` again, and then press Step.", isDown: true };
   }
 }
 

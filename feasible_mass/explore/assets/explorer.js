@@ -9,9 +9,25 @@ if (byId("grammar").dataset.tools) {
   drafts.tools = { prompt: "What can you do?", grammar: byId("grammar").dataset.tools };
 }
 
+// The input lasts as long as the tab, through a reload or a visit to another page.
+const STORE = `explorer ${byId("grammar").dataset.tools}`;
+const PLAIN_FIELDS = ["model", "temperature", "count", "length"];
+const saved = JSON.parse(sessionStorage.getItem(STORE) ?? "{}");
+Object.assign(drafts, saved.drafts);
+for (const [id, value] of Object.entries(saved.fields ?? {})) byId(id).value = value;
+if (!byId("model").value) byId("model").selectedIndex = 0;
+byId("constrained").checked = saved.constrained ?? true;
+
+function save() {
+  const fields = Object.fromEntries(PLAIN_FIELDS.map((id) => [id, byId(id).value]));
+  const { kind, constrained } = settings();
+  sessionStorage.setItem(STORE, JSON.stringify({ drafts, fields, kind, constrained }));
+}
+
 function forgetSamples() {
   stopSampling();
   byId("shares").replaceChildren();
+  byId("progress").textContent = "";
 }
 
 for (const id of ["prompt", "grammar"]) {
@@ -23,13 +39,18 @@ for (const id of ["prompt", "grammar"]) {
     typing = setTimeout(() => steps.restart(), TYPING_PAUSE_MS);
   });
 }
+
 for (const id of ["model", "temperature", "constrained"]) {
   byId(id).addEventListener("input", () => {
     byId("degrees").value = byId("temperature").value;
     if (id !== "constrained") forgetSamples();
-    steps.refresh();
+    if (id === "temperature") steps.refresh();
+    else steps.restart();
   });
 }
+
+addEventListener("input", save);
+
 const clicks = {
   step: () => steps.take(),
   back: () => steps.back(),
@@ -47,10 +68,12 @@ byId("sample").form.addEventListener("submit", (event) => {
 });
 
 byId("degrees").value = byId("temperature").value;
-switchBetween(byId("kinds"), 0, (chosen) => {
-  const draft = drafts[byId("kinds").children[chosen].value];
+const kinds = [...byId("kinds").children].map((button) => button.value);
+switchBetween(byId("kinds"), Math.max(0, kinds.indexOf(saved.kind)), (chosen) => {
+  const draft = drafts[kinds[chosen]];
   byId("prompt").value = draft.prompt;
   byId("grammar").value = draft.grammar;
+  save();
   forgetSamples();
   steps.restart();
 });

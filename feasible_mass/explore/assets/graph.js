@@ -17,6 +17,7 @@ class GraphView {
     svg.addEventListener("pointerdown", (event) => svg.setPointerCapture(event.pointerId));
     svg.addEventListener("pointermove", (event) => event.buttons && this.pan(event.movementX, event.movementY));
     svg.addEventListener("wheel", (event) => {
+      if (!event.ctrlKey && !event.metaKey) return; // the wheel alone scrolls the page
       const box = svg.getBoundingClientRect();
       event.preventDefault();
       this.zoom(Math.exp(-event.deltaY / 500), event.clientX - box.left, event.clientY - box.top);

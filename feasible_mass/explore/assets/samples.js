@@ -28,17 +28,19 @@ async function runSamples() {
   const tallies = new Map([[true, []], [false, []]]);
   const show = () => {
     const open = [...byId("shares").querySelectorAll("details")].map((each) => each.open);
+    byId("progress").textContent = `${Math.min(...[...tallies.values()].map((each) => each.length))} of ${total} drawn`;
     byId("shares").replaceChildren(...[...tallies].map((tally, at) => tallyView(...tally, open[at] ?? false)));
   };
   byId("sample").textContent = "Stop";
-  show();
+  byId("progress").textContent = `0 of ${total} drawn`;
+  byId("shares").querySelector("[role=alert]")?.remove();
   for (let done = 0; done < total; done += LIMITS.samples) {
     for (const [constrained, samples] of tallies) {
       const count = Math.min(LIMITS.samples, total - done);
       const answer = await ask("samples", { ...values, constrained, count, seed: newSeed() });
       if (sampling !== run) return;
       if (answer.error) {
-        byId("shares").replaceChildren(element("p", { class: "wrong", role: "alert" }, answer.error));
+        byId("shares").append(element("p", { class: "wrong", role: "alert" }, answer.error));
         return stopSampling();
       }
       samples.push(...answer.samples);

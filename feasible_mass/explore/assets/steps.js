@@ -38,7 +38,7 @@ class Steps {
   }
 
   async take(id = this.next?.sampled) {
-    if (!this.next) return;
+    if (!this.next) return this.isDown && this.refresh();
     const { bars, tax } = this.next;
     const masked = byId("constrained").checked;
     this.taken.push({ id, tax: masked ? tax : null, overridden: masked && !bars[0].allowed });
@@ -61,27 +61,41 @@ class Steps {
     if (this.isAsking) return;
     this.isAsking = true;
     byId("stepping").setAttribute("aria-busy", true);
-    let answer;
+    let answer, values;
     while (this.isStale) {
       this.isStale = false;
-      answer = await this.askForStep(settings());
+      answer = await this.askForStep((values = settings()));
     }
     this.isAsking = false;
+    this.isDown = answer.isDown;
+    const asked = JSON.stringify(values);
+    if (answer.isDown) {
+      this.play(false);
+      if (this.latest?.asked === asked) {
+        this.taken = [...this.latest.taken];
+        answer = { ...this.latest.answer, error: answer.error };
+      }
+    } else {
+      this.latest = { asked, answer, taken: [...this.taken] };
+    }
     this.show(answer);
     byId("stepping").setAttribute("aria-busy", false);
   }
 
   async askForStep(values) {
-    const grammar = `${values.kind} ${values.grammar}`;
+    const grammar = `${values.model} ${values.kind} ${values.grammar}`;
     if (this.drawn !== grammar) {
-      const { graph, gaps, error } = await ask("graph", values);
+      const { graph, gaps, warnings, order, error, isDown } = await ask("graph", values);
       this.drawn = null;
       this.graph.draw(graph);
       byId("gaps").textContent = gaps?.length ? `Not enforced: ${gaps.join("; ")}` : "";
+      byId("warnings").textContent = warnings?.length ? `Warning: ${warnings.join("; ")}.` : "";
+      const keys = order === "any" ? "Keys may come in any order, each once." : "Keys come in the schema's order.";
+      const ofJson = ["schema", "tools"].includes(values.kind);
       byId("graph-note").textContent = graph
-        ? "Drag to pan, and scroll to zoom. The lit state is where the output stands."
+        ? `Drag to pan, and scroll with Ctrl to zoom. The lit state is where the output stands. ${ofJson ? keys : ""}`
         : error ? "" : "This grammar is too large to draw, or uses a macro. It can still be stepped through.";
-      if (error) return { error };
+      if (error) return { error, isDown };
       this.drawn = grammar;
     }
     return ask("step", { ...values, seed: this.seed, tokens: this.taken.map(({ id }) => id) });
@@ -92,8 +106,11 @@ class Steps {
     if (!next) this.play(false);
     byId("message").hidden = !error;
     byId("message").textContent = error ?? "";
-    byId("step").disabled = byId("play").disabled = !next;
+    const focused = document.activeElement;
+    byId("step").disabled = !next && !this.isDown;
+    byId("play").disabled = !next;
     byId("back").disabled = !this.taken.length;
+    if (focused.disabled) byId("reset").focus({ preventScroll: true });
     const end = this.graph.states.findIndex(({ kind }) => kind === "end");
     this.graph.light(!isInside ? [] : ending && !ending.problem ? [end] : pieces.length ? states : [0]);
 
@@ -102,8 +119,8 @@ class Steps {
       ...pieces.map((text, at) => shadedToken(text, this.taken[at].tax, this.taken[at].overridden)),
       sampled ? element("span", { class: "pending" }, visible(sampled.text)) : "",
     );
-    const left = `The output has left the grammar.${next ? "" : " Go back, or switch the constraint off."}`;
-    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : "✓ Valid");
+    const left = "The output has left the grammar.";
+    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : `✓ Valid${byId("warnings").textContent && ", but see the warning"}`);
     byId("ending").textContent = judged || (isInside === false ? left : "");
     byId("ending").className = ending && !ending.problem ? "right" : "wrong";
     byId("z").textContent = next?.allowed ? formatZ(next.tax) : "–";

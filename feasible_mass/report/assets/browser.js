@@ -20,7 +20,7 @@ async function unpacked(base64) {
 
 function blameNote({ key, forced, wanted, fix }) {
   const causes = { true: `forced by the grammar. The model wanted ${wanted}`, false: "the model's own choice" };
-  const cause = `: ${causes[forced] ?? "wrong"}`;
+  const cause = `: ${causes[forced] ?? "wrong, and with no trace its cause is not known"}`;
   return element("p", { class: "note", title: fix || null }, element("code", {}, key), cause);
 }
 
@@ -37,20 +37,19 @@ function cellView([model, decoding], row, index, cell) {
       element("details", { class: "note" }, element("summary", {}, "Written before"), cell.earlier.map((text) => element("pre", {}, text))),
     shadedOutput(cell),
     facts.length > 0 && element("p", { class: "note" }, facts.join(" · ")),
-    cell.problem && element("p", { class: "note" }, cell.problem),
+    Boolean(cell.problem) && element("p", { class: "note" }, cell.problem),
     cell.fields.map(blameNote),
   );
 }
 
-function exampleView(cells, row, details) {
+function exampleView(cells, row, details, link) {
   const lines = (texts) => texts.map((text) => element("pre", {}, text));
-  const request = details.messages.findLast(([role]) => role === "user")?.[1] ?? "";
   const reference = row.referenced ? details.reference.join("\n") || "no call" : "none";
   return element(
     "div",
     { class: "card example" },
-    element("h3", {}, row.id),
-    element("p", {}, request),
+    element("h3", {}, element("a", { href: link, title: "A link to this example" }, row.id)),
+    element("p", {}, details.request),
     element("p", { class: "note" }, "Reference: ", element("code", {}, reference)),
     element(
       "details",
@@ -66,22 +65,24 @@ function exampleView(cells, row, details) {
 class Browser {
   constructor(article, index) {
     this.index = index;
+    this.name = article.dataset.name;
     this.section = article.querySelector(".browser");
     this.form = this.section.querySelector("form");
-    this.packed = article.querySelectorAll(".chunk");
+    this.packed = article.querySelectorAll(".chunk"); // the last holds what the examples share
     this.chunks = new Map();
-    this.tools = [...new Set(index.rows.flatMap((row) => row.tools))].sort();
+    this.tools = [...new Set(index.tools.flat())].sort();
+    this.fields = [...new Set(index.fields.map(([, , tool, key]) => `${tool}: ${key}`))].sort();
     this.offer("cell", index.cells.map((cell, at) => [at, cell.join(", ")]));
     this.offer("tool", [["", "any"], ...this.tools.map((tool, at) => [at, tool])]);
+    this.offer("field", [["", "any"], ...this.fields.map((field, at) => [at, field])]);
     this.offer("error", [["", "any"], ["right", "right"], ["wrong", "any error"], ...Object.entries(ERRORS)]);
     this.offer("effect", [["", "any effect"], ["rescued", "rescued it"], ["broken", "broke it"]]);
     this.offer("order", [["", "as in the file"], ["tax", "highest tax first"]]);
-    this.form.elements.cell.value = index.cells.length - 1;
-    this.form.addEventListener("input", () => this.filter());
+    this.form.addEventListener("input", () => this.replace(0));
     this.form.addEventListener("submit", (event) => event.preventDefault());
-    this.button("previous").addEventListener("click", () => this.show(this.start - PAGE_SIZE));
-    this.button("next").addEventListener("click", () => this.show(this.start + PAGE_SIZE));
-    this.filter();
+    this.button("previous").addEventListener("click", () => this.replace(this.start - PAGE_SIZE));
+    this.button("next").addEventListener("click", () => this.replace(this.start + PAGE_SIZE));
+    this.button("all").addEventListener("click", () => this.open({}));
   }
 
   offer(name, options) {
@@ -92,51 +93,98 @@ class Browser {
     return this.section.querySelector(`button[name=${name}]`);
   }
 
-  // What a click on a tool in a ranking does. Null for a tool that no example asks for.
-  opener(tool, cell) {
-    const at = this.tools.indexOf(tool);
-    return at < 0 ? null : () => {
-      this.form.reset();
-      this.form.elements.cell.value = this.index.cells.findIndex(([m, d]) => m === cell[0] && d === cell[1]);
-      this.form.elements.tool.value = at;
-      this.filter();
-      this.section.scrollIntoView();
-    };
+  address(values) {
+    return `#${new URLSearchParams({ data: this.name, ...values })}`;
   }
 
-  filter() {
-    const { cell, tool, error, effect, order, search } = Object.fromEntries(new FormData(this.form));
-    const { rows } = this.index;
+  replace(start) {
+    const filters = [...new FormData(this.form)].filter(([, value]) => value);
+    history.replaceState(null, "", this.address({ ...Object.fromEntries(filters), start }));
+    this.show(start);
+  }
+
+  open(values) {
+    location.hash = this.address(values);
+    this.section.querySelector("h2").focus();
+    this.section.scrollIntoView();
+  }
+
+  restore(state) {
+    for (const field of this.form.querySelectorAll("select, input")) {
+      field.value = state.get(field.name) ?? "";
+      if (field.selectedIndex < 0) field.selectedIndex = field.name === "cell" ? field.length - 1 : 0;
+    }
+    const shown = this.show(Math.max(0, Number(state.get("start")) || 0), state.get("example"));
+    if (state.has("example")) shown.then(() => this.section.querySelector("h2").focus());
+  }
+
+  // What a click on a ranking's row does: it opens the examples with that wrong field, or else that tool.
+  opener([model, decoding], tool, key) {
+    const cell = this.index.cells.findIndex((each) => each[0] === model && each[1] === decoding);
+    const isWrong = this.index.fields.some((each) => `${each}` === `${[model, decoding, tool, key]}`);
+    if (isWrong) return () => this.open({ cell, field: this.fields.indexOf(`${tool}: ${key}`) });
+    return this.tools.includes(tool) && (() => this.open({ cell, tool: this.tools.indexOf(tool) }));
+  }
+
+  async fitting(only) {
+    const { cell, tool, field, error, effect, order, search } = Object.fromEntries(new FormData(this.form));
+    const { rows, cells, tools, fields } = this.index;
     const hasOutcome = (kind) => ({ "": true, right: !kind, wrong: Boolean(kind) })[error] ?? kind === error;
+    const isTheField = ([model, decoding, name, key]) =>
+      `${[model, decoding]}` === `${cells[cell]}` && `${name}: ${key}` === this.fields[field];
     const fits = (row) =>
-      (!tool || row.tools.includes(this.tools[tool])) &&
+      (only === null || row.id === only) &&
+      (!tool || tools[row.tools].includes(this.tools[tool])) &&
+      (!field || row.fields.some((at) => isTheField(fields[at]))) &&
       hasOutcome(row.errors[cell]) &&
-      (!effect || row.effects[cell] === effect) &&
-      `${row.id} ${row.query}`.toLowerCase().includes(search.toLowerCase());
-    this.places = [...rows.keys()].filter((at) => fits(rows[at]));
-    if (order) this.places.sort((a, b) => rows[b].taxes[cell] - rows[a].taxes[cell]);
-    this.show(0);
+      (!effect || row.effects[cell] === effect);
+    let places = [...rows.keys()].filter((at) => fits(rows[at]));
+    if (search) {
+      const texts = await (this.texts ??= Promise.all(rows.map((_, at) => this.searchedText(at))));
+      places = places.filter((at) => texts[at].includes(search.toLowerCase()));
+    }
+    return order ? places.sort((a, b) => rows[b].taxes[cell] - rows[a].taxes[cell]) : places;
+  }
+
+  async searchedText(at) {
+    const [row, { request, reference, cells }] = [this.index.rows[at], await this.details(at)];
+    const outputs = cells.map(({ text }) => text);
+    return [row.id, request, ...this.index.tools[row.tools], ...reference, ...outputs].join("\n").toLowerCase();
+  }
+
+  chunk(number) {
+    if (!this.chunks.has(number)) this.chunks.set(number, unpacked(this.packed[number].textContent));
+    return this.chunks.get(number);
   }
 
   async details(at) {
-    const number = Math.floor(at / this.index.chunk);
-    if (!this.chunks.has(number)) this.chunks.set(number, unpacked(this.packed[number].textContent));
-    return (await this.chunks.get(number))[at % this.index.chunk];
+    const [chunk, shared] = await Promise.all([Math.floor(at / this.index.chunk), this.packed.length - 1].map((n) => this.chunk(n)));
+    const own = chunk[at % this.index.chunk];
+    const messages = own.messages.map(([role, text]) => [role, typeof text === "number" ? shared[text] : text]);
+    const request = messages.findLast(([role]) => role === "user")?.[1] ?? "";
+    return { ...own, messages, request, tools: shared[own.tools].map((tool) => shared[tool]) };
   }
 
-  async show(start) {
-    const places = (this.shown = this.places.slice(start, start + PAGE_SIZE));
-    this.start = start;
-    this.button("previous").disabled = start === 0;
-    this.button("next").disabled = start + PAGE_SIZE >= this.places.length;
+  async show(start, only = null) {
+    const turn = (this.turn = Symbol());
+    this.start = Math.max(0, start);
+    const fitting = await this.fitting(only);
+    start = Math.min(this.start, Math.max(0, PAGE_SIZE * (Math.ceil(fitting.length / PAGE_SIZE) - 1)));
+    const places = fitting.slice(start, start + PAGE_SIZE);
     const details = await Promise.all(places.map((at) => this.details(at)));
-    if (places !== this.shown) return; // a later choice overtook this one
-    const { cells, rows } = this.index;
+    if (turn !== this.turn) return; // a later choice overtook this one
+    const [previous, next, focused] = [this.button("previous"), this.button("next"), document.activeElement];
+    this.start = start;
+    previous.disabled = start === 0;
+    next.disabled = start + PAGE_SIZE >= fitting.length;
+    if (focused.disabled) (focused === next ? previous : next).focus({ preventScroll: true });
+    this.button("all").hidden = only === null;
     hideTip();
     this.section.querySelector("[role=status]").textContent = places.length
-      ? `${start + 1}–${start + places.length} of ${this.places.length}`
+      ? `${start + 1}–${start + places.length} of ${fitting.length}`
       : "No example fits these filters.";
-    const views = places.map((at, n) => exampleView(cells, rows[at], details[n]));
+    const { cells, rows } = this.index;
+    const views = places.map((at, n) => exampleView(cells, rows[at], details[n], this.address({ example: rows[at].id })));
     this.section.querySelector(".examples").replaceChildren(...views);
   }
 }

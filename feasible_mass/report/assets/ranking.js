@@ -2,7 +2,7 @@
 const FIRST_ROWS = 10;
 
 // A table that sorts by any of its figures. Its first column names a tool.
-function rankedTable({ header, rows, label_columns: labels }, onTool) {
+function rankedTable({ header, rows, label_columns: labels }, onRow, ifEmpty) {
   const holder = element("div");
   let column = Math.max(header.indexOf("Errors"), labels);
   let shown = FIRST_ROWS;
@@ -17,13 +17,17 @@ function rankedTable({ header, rows, label_columns: labels }, onTool) {
     const attributes = { class: kind(index), "aria-sort": index === column && "descending" };
     return element("th", attributes, index < labels ? text : element("button", { onclick: sort }, text));
   };
-  const cell = (text, index) => {
-    const onclick = index === 0 && onTool(text);
-    return element("td", { class: kind(index) }, onclick ? element("button", { onclick }, text) : text);
+  const cell = (text, index, row) => {
+    const onclick = index === 0 && onRow(row);
+    return element("td", { class: kind(index), "data-label": header[index] }, onclick ? element("button", { onclick }, text) : text);
   };
   const showMore = () => {
+    const first = shown;
     shown *= 5;
     draw();
+    const row = holder.querySelectorAll("tbody tr")[first];
+    row.tabIndex = -1;
+    row.focus();
   };
   function draw() {
     const ranked = [...rows].sort((a, b) => figure(b) - figure(a)).slice(0, shown);
@@ -38,7 +42,7 @@ function rankedTable({ header, rows, label_columns: labels }, onTool) {
       holder.append(element("button", { onclick: showMore }, `Show more of ${rows.length}`));
     }
   }
-  if (!rows.length) return element("p", { class: "note" }, "None.");
+  if (!rows.length) return element("p", { class: "note" }, ifEmpty);
   draw();
   return holder;
 }

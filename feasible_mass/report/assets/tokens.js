@@ -13,7 +13,7 @@ function candidatesAt(cell, step) {
   const k = cell.top.length / cell.tokens.length;
   const places = Array.from({ length: k }, (_, rank) => step * k + rank);
   const isAllowed = (at) => !cell.top_allowed || cell.top_allowed[at] === 1;
-  const taken = places.find(isAllowed); // decoding is greedy
+  const taken = places[cell.taken[step]];
   const rows = places.map((at) =>
     candidate(cell.top[at], Math.exp(cell.top_log_p[at]), isAllowed(at), at === taken),
   );

@@ -1,0 +1,155 @@
+"""How every command writes: under a lock, into a temporary folder, and then by renaming.
+
+Until all that it writes is whole, nothing is replaced. A rename that fails undoes the others.
+"""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from feasible_mass.core.errors import InputError, first_line
+
+LOCK, STAGING = ".feasible-mass.lock", ".feasible-mass.partial"
+Moves = list[tuple[Path | None, Path]]  # a new file, or None to remove one, and its place
+
+
+@dataclass
+class Staged:
+    path: Path  # what is written here goes to the same place in the folder
+    stale: list[Path] = field(default_factory=list)  # the earlier files that are to go
+
+
+@contextmanager
+def locked(folder: Path, flag: str, name: str = "") -> Iterator[None]:
+    """Hold the lock of the folder, or of its file `name`. A new folder that stays empty goes."""
+    path = folder / (f".{name}.lock" if name else LOCK)
+    with _parents_of(path):
+        lock = FileLock(path)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"another process is writing to {folder / name}. Wait for it, or choose another "
+                f"{flag}."
+            ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # before the release, or it might be the next holder's
+                path.unlink()
+            lock.release()
+
+
+@contextmanager
+def staged_folder(folder: Path, last: str) -> Iterator[Staged]:
+    """Yield a place for some files of a folder that is locked. The file `last` marks them whole."""
+    with _temporary(folder / STAGING) as temporary, explained_writing(folder):
+        (staged := Staged(temporary / "new")).path.mkdir()
+        yield staged
+        follow_umask(staged.path)
+        new = [path for path in sorted(staged.path.rglob("*")) if path.is_file()]
+        moves: Moves = [(None, path) for path in staged.stale]
+        moves += [(path, folder / path.relative_to(staged.path)) for path in new]
+        _move(sorted(moves, key=lambda move: move[1] == folder / last), temporary)
+
+
+@contextmanager
+def staged_files(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
+    """Lock the files, and yield a place for each. One that is not written there is removed."""
+    with ExitStack() as stack:
+        homes = []
+        for path in paths:
+            stack.enter_context(locked(path.parent, "--out", path.name))
+            check_output_file(path, overwrite)
+            homes.append(stack.enter_context(_temporary(path.with_name(f".{path.name}.partial"))))
+        places = [home / path.name for home, path in zip(homes, paths, strict=True)]
+        with explained_writing(paths[0]):
+            yield places
+            pairs = zip(places, paths, strict=True)
+            _move([(new if new.exists() else None, path) for new, path in pairs][::-1], homes[0])
+
+
+@contextmanager
+def explained_writing(place: Path, kind: type[Exception] = OSError) -> Iterator[None]:
+    """Name the place in an error of the disk. Libraries that save weights have their own."""
+    try:
+        yield
+    except kind as error:
+        if isinstance(error, InputError):
+            raise
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise InputError(
+            f"{place} could not be written ({cause}). What was there is kept. Check the free "
+            "space and the permissions, and repeat the command."
+        ) from None
+
+
+def follow_umask(folder: Path) -> None:
+    """Give the files of a new folder the usual mode. `safetensors` makes its own private."""
+    mode = folder.stat().st_mode & 0o666
+    for path in folder.rglob("*"):
+        with suppress(PermissionError):  # a file system without modes
+            path.chmod(path.stat().st_mode | mode)
+
+
+def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Write somewhere else, or pass --overwrite.")
+
+
+def check_output_file(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise InputError(f"{path}: a table cannot hold this. Name a .jsonl, .jsonl.gz or .parquet.")
+    refuse_to_overwrite(path, overwrite)
+
+
+def _move(moves: Moves, temporary: Path) -> None:
+    """Take the earlier files away, the marker first, and put the new ones in, the marker last."""
+    done: list[tuple[Path, Path]] = []
+    places = dict.fromkeys(place for _, place in reversed(moves) if place.is_file())
+    steps = [(place, temporary / f"earlier-{number}") for number, place in enumerate(places)]
+    try:
+        for source, target in [*steps, *((new, place) for new, place in moves if new)]:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.is_dir():
+                raise InputError(f"{target} is a folder, where a file belongs. Move it away.")
+            shutil.move(source, target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            shutil.move(target, source)
+        raise
+    finally:
+        for folder in {place.parent for _, place in moves}:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def _temporary(folder: Path) -> Iterator[Path]:
+    shutil.rmtree(folder, ignore_errors=True)  # left by a process that was killed
+    with explained_writing(folder.parent):
+        folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _parents_of(path: Path) -> Iterator[None]:
+    made = [folder for folder in path.parents if not folder.exists()]
+    with explained_writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
