@@ -96,7 +96,9 @@ class _Condenser:
             case Repeat(body, least, most):
                 return Repeat(part(body), least, most)
             case Chain((Text("{"), RuleName(item), *_, Text("}"))) if item.endswith("_item"):
-                keys = Choice(tuple(map(part, options_of(self.hidden[item]))))  # in any order
+                keys = Choice(
+                    tuple(map(part, options_of(unwrapped(self.hidden[item]))))
+                )  # in any order
                 return chain(Text("{"), Repeat(keys, 1, inf), Text("}"))
             case Choice(options):
                 first, last = (parts_of(unwrapped(options[at])) for at in (0, -1))
