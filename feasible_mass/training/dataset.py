@@ -232,6 +232,7 @@ def _why_none(data: TrainingData) -> str:
         )
     first = next(finding for finding in data.findings if finding.kind in _LEFT_OUT)
     remedy = "Add references, run `feasible-mass draft`, or pass --label_free."
-    return f"{first.source}: {first.reason}. " + (
-        remedy if first.kind == "no_reference" else "Correct that."
-    )
+    if first.reason.endswith("."):  # it has its remedy
+        return f"{first.source}: {first.reason}"
+    remedy = remedy if first.kind == "no_reference" else "Correct that."
+    return f"{first.source}: {first.reason}. {remedy}"

@@ -60,8 +60,9 @@ def read_recipe(file: str, flags: list[str]) -> Recipe:
     defaults, known = library_defaults | _DEFAULTS, {*library_defaults, *OwnKeys.model_fields}
     add_config_flags(parser, OwnKeys.model_fields)
     parser.add_argument("--max_steps", "--max-steps", type=_steps)
+    written = read_config(file)
     with located(file):
-        in_file = _file_values(parser, read_config(file), known)
+        in_file = _file_values(parser, written, known)
     flagged = _flag_values(parser, flags, known)
     values = defaults | in_file | flagged
 

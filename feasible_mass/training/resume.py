@@ -32,9 +32,11 @@ _HELD_KEYS = (
     *("learning_rate", "optim", "adam_", "weight_decay"),
 )
 
-# The trainer warns that a checkpoint's intervals override the config's. Here they do not.
+# The trainer warns that a checkpoint's intervals override the config's, which here they do not, and
+# of checkpoints that were saved within a second.
+_NO_NEWS = re.compile("do not match the ones in the `trainer_state.json`|mtime may not be reliable")
 logging.getLogger("transformers.trainer_utils").addFilter(
-    lambda record: "do not match the ones in the `trainer_state.json`" not in record.getMessage()
+    lambda record: not _NO_NEWS.search(record.getMessage())
 )
 
 
