@@ -48,10 +48,10 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
         try:
             if (cells := next(rows, None)) is None:
                 return
-        except csv.Error as error:
+        except csv.Error:
             raise InputError(
-                f"{source}: its quotes do not pair up ({error}). Put the whole cell in quotes, and "
-                "double each quote inside it."
+                f"{source}: its quotes do not pair up. Put the whole cell in quotes, and double "
+                "each quote inside it."
             ) from None
         row = dict(zip(header, map(str.strip, cells), strict=False))
         stray = (c for name, c in zip_longest(header, cells) if c and c.strip() and not name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -102,4 +103,6 @@ def _equal(a: Any, b: Any, schema: Any, root: Schema, place: ArgumentPath) -> bo
         return len(a) == len(b) and all(
             _equal(x, y, items, root, place) for x, y in zip(a, b, strict=True)
         )
+    if isinstance(a, str) and isinstance(b, str):  # an accent may be a character of its own
+        a, b = normalize("NFC", a), normalize("NFC", b)
     return isinstance(a, bool) == isinstance(b, bool) and place.normalised(a) == place.normalised(b)

@@ -65,6 +65,7 @@ REAL = {"city": {"Tromsø", "St. John's, NL"}, "days": {7, 14}}
     [
         ("v.json", '{"weather.city": ["Tromsø", "St. John\'s, NL"], "days": [7, 14, "soon"]}'),
         ("v.csv", 'city,days\nTromsø,7\n"St. John\'s, NL",14\n,soon\n'),
+        ("v.csv", 'Our values\n\ncity,days\nTromsø,7.0\n"St. John\'s, NL",1.4E+01\n,soon\n'),
         (
             "v.csv",
             "\ufeffCITY; Days;Remarks\r\nTromsø; 7;ok\r\n;\r\nSt. John's, NL;14\r\n;soon\r\n",
@@ -77,6 +78,7 @@ def test_the_users_values_are_drawn_and_unfit_ones_named(tmp_path, run, name, te
     assert "'soon'" in run("draft", *flags, "--values", tmp_path / name, "--per_tool", 40).err
     calls = [c.arguments for e in load_examples(str(tmp_path / "out")) for c in e.calls]
     assert {key: {each[key] for each in calls if key in each} for key in REAL} == REAL
+    assert all(type(each.get("days", 1)) is int for each in calls)
 
 
 def test_values_come_from_a_log_and_every_draft_can_offer_all_tools(tmp_path, run, refused):

@@ -84,6 +84,7 @@ def test_an_undeclared_argument_is_valid_only_where_the_schema_says_so():
         (weather(days=2), weather(), False),
         (weather(margin=None), weather(), False),
         (weather(city="oslo"), weather(), False),
+        (weather(city="Zu\u0308rich"), weather(city="Zürich"), True),
         (weather(margin=[1, 2]), weather(margin=[2, 1]), False),
     ],
 )

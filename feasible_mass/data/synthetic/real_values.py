@@ -1,6 +1,6 @@
 """The user's own values for `draft` to use, from a list of them or from their logs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ def read_values(
     names = [(each, f"{t}.{path}") for t, path in places for each in (path, f"{t}.{path}")]
     given: ValuePools = {}
     for name in files:
-        for argument, values in _listed(Path(name).expanduser()).items():
+        for argument, values in _listed(Path(name).expanduser(), dict(names)).items():
             meant = [key for spelling, key in names if spelling == argument]
             meant = meant or [key for each, key in names if words_of(each) == words_of(argument)]
             if not meant and (near := get_close_matches(argument, dict(names), n=1, cutoff=0.8)):
@@ -53,9 +53,9 @@ def read_values(
     return pools
 
 
-def _listed(path: Path) -> ValuePools:
+def _listed(path: Path, names: Collection[str]) -> ValuePools:
     if path.suffix.lower() in CSV_SUFFIXES:
-        return _columns(path)
+        return _columns(path, names)
     listed: ValuePools = {}
     for source, record in read_records(path):
         if "messages" in record or "request" in record:
@@ -65,9 +65,13 @@ def _listed(path: Path) -> ValuePools:
     return listed
 
 
-def _columns(path: Path) -> ValuePools:
+def _columns(path: Path, names: Collection[str]) -> ValuePools:
+    def is_header(cells: list[str]) -> bool:
+        known = list(map(words_of, names))
+        return any(words_of(c) in known or get_close_matches(c, names, 1, 0.8) for c in cells)
+
     columns: ValuePools = {}
-    for _, row in read_table(path, any, "the arguments' names"):
+    for _, row in read_table(path, is_header, "the arguments' names"):
         for heading, cell in row.items():
             columns.setdefault(heading, []).append(cell)
     return columns
@@ -106,7 +110,8 @@ def _fitting(key: str, given: ValuePools, shape: Schema, root: Schema) -> list[A
     fitting, unfit = [], []
     for value in {strict_json.dumps(each): each for each in given.get(key, [])}.values():
         if readings := list(filter(is_valid, _readings(value))):
-            fitting.append(readings[0])
+            is_whole = shape.get("type") == "integer"  # a spreadsheet may write 12 as 1.2E+01
+            fitting.append(int(readings[0]) if is_whole else readings[0])
         else:
             unfit.append(repr(value))
     if unfit:
