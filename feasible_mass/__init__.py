@@ -8,15 +8,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from feasible_mass.core.catalog import Catalog
     from feasible_mass.core.errors import InputError
     from feasible_mass.mass.log_z import log_feasible_mass
     from feasible_mass.serving.caller import ToolCaller
     from feasible_mass.serving.processor import FeasibleMassProcessor
     from feasible_mass.serving.reply import Reply
 
-__all__ = ["FeasibleMassProcessor", "InputError", "Reply", "ToolCaller", "log_feasible_mass"]
+__all__ = [
+    "Catalog",
+    "FeasibleMassProcessor",
+    "InputError",
+    "Reply",
+    "ToolCaller",
+    "log_feasible_mass",
+]
 
 _HOMES = {
+    "Catalog": "core.catalog",
     "FeasibleMassProcessor": "serving.processor",
     "InputError": "core.errors",
     "Reply": "serving.reply",

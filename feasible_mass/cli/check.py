@@ -4,9 +4,11 @@ import argparse
 from pathlib import Path
 
 from feasible_mass.cli.shared import add_config
+from feasible_mass.core.errors import printable
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.findings import SHOWN
 from feasible_mass.data.outputs import write_data
+from feasible_mass.grounding.span_support import span_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +23,10 @@ def run(flags: argparse.Namespace) -> None:
 
     if flags.out:
         check_output_file(flags.out, flags.overwrite)
-    data = build_training_data(read_recipe(flags.config, flags.config_flags).config)
+    data = build_training_data(config := read_recipe(flags.config, flags.config_flags).config)
     print("\n".join(data.report(SHOWN if flags.out else None)))
+    for line in span_report(data.referenced, config.copy_arguments):
+        print(printable(line))
     if flags.out:
         with staged_files([flags.out], flags.overwrite) as (place,):
             write_data(place, (finding._asdict() for finding in data.findings))

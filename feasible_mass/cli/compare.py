@@ -6,11 +6,11 @@ from pathlib import Path
 from feasible_mass.cli import decoding_flags, gate_flags
 from feasible_mass.cli.shared import add_config, check_above
 from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
-from feasible_mass.config.settings import MATCH_KEYS
+from feasible_mass.config.settings import GROUNDING_KEYS, MATCH_KEYS
 
 _KEYS = ["tools", "replace_tools", "tool_choice", "parallel_tool_calls", "max_new_tokens"]
 _KEYS += ["key_order", *MATCH_KEYS, "decode_batch_size", "decode_batch_tokens"]
-_KEYS += ["model_name_or_path", "output_dir", "seed"]
+_KEYS += [*GROUNDING_KEYS, "dev_data", "model_name_or_path", "output_dir", "seed"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

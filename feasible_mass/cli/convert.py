@@ -13,9 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "folder",
         type=Path,
         help="Seal-Tools_Dataset, data_all/data_en, one of GSM8K's files, SNIPS's "
-        "2017-06-custom-intent-engines, or CLINC's data_oos_plus.json",
+        "2017-06-custom-intent-engines, CLINC's data_oos_plus.json, or home-llm's "
+        "data/piles/english",
     )
-    parser.add_argument("--split", choices=snips.SPLITS, help="of snips or clinc (default: train)")
+    parser.add_argument(
+        "--split", choices=snips.SPLITS, help="of snips, clinc or home-llm (default: train)"
+    )
     parser.add_argument("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
 
 

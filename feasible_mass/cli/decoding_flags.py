@@ -5,6 +5,7 @@ import math
 from typing import TYPE_CHECKING
 
 from feasible_mass.cli.shared import number_or_nan
+from feasible_mass.config.settings import Config
 from feasible_mass.evaluate.strategies import STRATEGIES
 
 if TYPE_CHECKING:
@@ -53,5 +54,6 @@ def given(flags: argparse.Namespace) -> "DecodingSettings":
 
     decodings = list(dict.fromkeys(flags.decoding or ())) or None
     return DecodingSettings.model_validate(
-        vars(flags) | {"decodings": decodings, "max_new_tokens": None}
+        {key: value for key, value in vars(flags).items() if key not in Config.model_fields}
+        | {"decodings": decodings}
     )

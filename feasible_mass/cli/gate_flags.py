@@ -26,7 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--baseline", type=Path, metavar="DIR", help="an earlier run on the same data")
     add("--max_drop", "--max-drop", type=_rate, metavar="RATE", help="below it (default: 0)")
     add("--gate_model", "--gate-model", metavar="MODEL", help="default: the last")
-    add("--gate_decoding", "--gate-decoding", metavar="DECODING", help="default: constrained")
+    add(
+        "--gate_decoding",
+        "--gate-decoding",
+        metavar="DECODING",
+        help="default: grounded, or else constrained",
+    )
 
 
 def _rate(text: str) -> float:

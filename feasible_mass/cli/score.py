@@ -10,7 +10,7 @@ from feasible_mass.config.settings import MATCH_KEYS
 from feasible_mass.config.yaml_file import read_some_keys
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
-_KEYS = ("tools", "replace_tools", *MATCH_KEYS)
+_KEYS = ("tools", "replace_tools", "catalogs", *MATCH_KEYS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,9 +1,10 @@
 """The config's keys with their types, defaults and help. Flags and validation derive from these."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -13,6 +14,8 @@ from feasible_mass.core.records import Json, KeyOrder, MatchRules, ToolChoice
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
 MATCH_KEYS = ("free_text_arguments", "caseless_arguments")
+GROUNDING_KEYS = ("catalogs", "copy_arguments", "beams", "max_value_tax", "max_span_tax")
+BEAMS, MOST_BEAMS = 4, 64
 NO_TOKEN_IN_A_CONFIG = (
     "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
 )
@@ -33,10 +36,34 @@ def _key(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
+def _files_by_argument(given: Any) -> dict[str, str]:
+    listed = given if isinstance(given, list) else [given]
+    files: dict[str, str] = {}
+    for each in listed:
+        pairs = each.items() if isinstance(each, dict) else [str(each).partition("=")[::2]]
+        for argument, file in pairs:
+            if not (argument and file and isinstance(file, str)):
+                raise ValueError("Give each as ARGUMENT=FILE, or in a config as `ARGUMENT: FILE`")
+            if files.setdefault(str(argument), file) != file:
+                raise ValueError(f"Give `{argument}` one file")
+    return files
+
+
+def _threshold(given: Any) -> float | str | None:
+    if given is None or (given := str(given).lower()) == "auto":
+        return given
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return float(given)
+    raise ValueError("Give a number of nats, 0 or above, or auto")
+
+
 _ABOVE_0 = _only(lambda value: value > 0, "Give a number above 0")
 Count = Annotated[int, _ABOVE_0]
 Weight = Annotated[float, _only(lambda value: 0 <= value < inf, "Give 0, or a number above it")]
-Names = Annotated[list[str], BeforeValidator(lambda one: one if isinstance(one, list) else [one])]
+Names = Annotated[list[str], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])]
+FilesByArgument = Annotated[dict[str, str], BeforeValidator(_files_by_argument)]
+Threshold = Annotated[float | Literal["auto"] | None, BeforeValidator(_threshold)]
 ToolPrompt = Annotated[
     str,
     AfterValidator(str.lower),
@@ -68,6 +95,13 @@ class OwnKeys(BaseModel):
     label_free: bool = _key(False, "train along the model's own output, with no references")
     free_text_arguments: Names = _key([], "where any text is right, as tool.argument")
     caseless_arguments: Names = _key([], "where case does not count, as tool.argument")
+    catalogs: FilesByArgument = _key({}, "the lists that values come from, as ARGUMENT=FILE")
+    copy_arguments: Names = _key([], "whose values are spans of the conversation, or '*' for all")
+    beams: Annotated[int, _only(lambda n: 0 < n <= MOST_BEAMS, f"Give 1 to {MOST_BEAMS}")] = _key(
+        BEAMS, "of the search within a grounded value; 1 is the greedy mask"
+    )
+    max_value_tax: Threshold = _key(None, "above which no entry is called, or auto from dev_data")
+    max_span_tax: Threshold = _key(None, "above which a span gives way to the free value, or auto")
     tool_choice: ToolChoice | None = _key("required", "required, or auto to allow a plain reply")
     parallel_tool_calls: bool | None = _key(
         None, "unset: the adapter's, or else true where a reference has several calls"

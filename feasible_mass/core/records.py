@@ -1,10 +1,12 @@
 """What flows through the pipeline: Example -> Trace -> Sample."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from pydantic import Field
+
+from feasible_mass.core.catalog import Catalog
 
 Json = dict[str, Any]  # an object of any shape, such as a call's arguments or a row of a log
 Schema = dict[str, Any]  # a JSON Schema
@@ -23,11 +25,13 @@ ErrorKind = Literal[
     "no_prediction",
     "wrong_answer",
     "bad_reply",
+    "abstained",
 ]
 Kind = Literal["call", "no_call", "after_result"]
 
 FREE = "free"
 CONSTRAINED = "constrained"
+GROUNDED, SNAP = "grounded", "snap"
 SPENT = ("prompt_tokens", "new_tokens", "seconds")
 
 
@@ -62,6 +66,11 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
     weight: NotRequired[int]  # 0 marks an assistant turn that is no reference
+
+
+def main_decoding(decodings: Collection[str]) -> str | None:
+    """Return the one of a model's decodings that stands for the grammar."""
+    return next((each for each in (GROUNDED, CONSTRAINED) if each in decodings), None)
 
 
 def schemas_of(tools: Iterable[Tool]) -> dict[str, Schema]:
@@ -109,6 +118,8 @@ class Example:
     match_rules: MatchRules = field(default_factory=MatchRules)
     synthetic: bool = False
     form: AnswerForm | None = None  # with one, there are no tools and `text` is the reference
+    catalogs: dict[str, Catalog] = field(default_factory=dict, compare=False)  # by `tool.path`
+    absent: list[Call] = field(default_factory=list)  # a reference that a catalogue cannot serve
 
     @property
     def has_structured_reference(self) -> bool:
@@ -170,6 +181,29 @@ class Decoded:
     constrained: Trace
     reference_log_z: Sequence[float] | None  # None without a reference that the grammar accepts
     seconds: float = field(default=0.0, compare=False)  # its share of the passes that it was in
+    candidates: list[dict[str, LogP]] | None = None  # for each value that was searched for
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What a value might have been, with the model's own probability of writing it."""
+
+    value: str | int
+    probability: float
+
+
+@dataclass(frozen=True)
+class GroundedValue:
+    """A value that comes from a catalogue, or is a span of the conversation."""
+
+    argument: str  # as `tool.path`
+    written: str
+    source: Literal["catalog", "span"]
+    matches: tuple[str | int, ...]  # the values that it stands for. Several, if it is ambiguous
+    tax: float | None = None  # of its tokens, through the closing quote
+    log_p: float | None = None
+    candidates: tuple[Candidate, ...] = ()  # what the search found, the most probable first
+    distance: float | None = None  # under `snap`, to the nearest name
 
 
 @dataclass(frozen=True)
@@ -195,6 +229,8 @@ class Output:
     spent: dict[str, int | float] | None = None  # by the names in `SPENT`, if it was timed
     syntax: str | None = None  # of its calls, where the run's models may differ in it
     text_unknown: bool = False  # a prediction that says "no calls", and gives no text
+    values: Sequence[GroundedValue] | None = None
+    abstained: bool = False  # a value's tax was too high, so no call is made
 
     @property
     def tax(self) -> float | None:

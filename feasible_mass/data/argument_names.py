@@ -1,19 +1,29 @@
-"""Checks that the arguments which the match rules name exist in the data's tools."""
+"""Checks that the arguments which a config or a row names exist in the tools."""
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
+from feasible_mass.config.settings import Config
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice
-from feasible_mass.core.records import Example, MatchRules, Schema
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import Example, Schema
 from feasible_mass.data.tools import tools_digest
+from feasible_mass.grounding.sources import EVERY_ARGUMENT
 from feasible_mass.schema.structure import items_of, properties_of
 
 
-def check_match_rules(rules: MatchRules, examples: Iterable[Example]) -> None:
-    offers = {tools_digest(example.tools): example for example in examples} if any(rules) else {}
-    for name in (*rules.free_text, *rules.caseless):
+def check_argument_names(config: Config, examples: list[Example]) -> None:
+    rules = config.match_rules
+    check_names([*rules.free_text, *rules.caseless, *config.copy_arguments], examples)
+
+
+def check_names(marked: Iterable[str], examples: list[Example]) -> None:
+    """Check these names, and those of the examples' catalogues."""
+    names = dict.fromkeys([*marked, *(name for each in examples for name in each.catalogs)])
+    names.pop(EVERY_ARGUMENT, None)
+    offers = {tools_digest(example.tools): example for example in examples} if names else {}
+    for name in names:
         known = {
             spelling
             for example in offers.values()
@@ -27,7 +37,7 @@ def check_match_rules(rules: MatchRules, examples: Iterable[Example]) -> None:
         siblings = sorted(each for each in known if each.rpartition(".")[0] == parent)
         if near := get_close_matches(name, siblings, n=1, cutoff=0.8):
             raise InputError(f"no tool has the marked argument `{name}`. Did you mean `{near[0]}`?")
-        notice(f"No tool here has the marked argument `{name}`. Write it as `tool.argument`.")
+        notice_once(f"No tool here has the marked argument `{name}`. Write it as `tool.argument`.")
 
 
 def _paths(schema: Any, root: Schema, depth: int) -> Iterator[str]:

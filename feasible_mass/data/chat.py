@@ -1,6 +1,7 @@
 """A record of `messages` and `tools`, to and from examples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from feasible_mass.core.errors import InputError
@@ -8,6 +9,7 @@ from feasible_mass.core.records import Call, Example, Json, MatchRules, Message,
 from feasible_mass.data import hermes, padding
 from feasible_mass.data.answer_forms import FORM_KEY, form_record, read_form, with_form
 from feasible_mass.data.bfcl import check_answers
+from feasible_mass.data.catalogs import CATALOGS_KEY, each_listed_once
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding
 from feasible_mass.data.messages import as_history, assistant_turn, read_messages, without_thought
@@ -136,7 +138,8 @@ def _match_rules(written: Any) -> MatchRules:
 
 def as_record(example: Example) -> Json:
     """Return TRL's conversational form. Reading it gives this one example back."""
-    reference = [assistant_turn(example.calls, example.text)] if example.has_reference else []
+    turn = assistant_turn(example.calls or example.absent, example.text)
+    reference = [turn] if example.has_reference or example.absent else []
     record = {
         "id": example.id,
         "messages": as_history(example.messages) + reference,
@@ -146,5 +149,11 @@ def as_record(example: Example) -> Json:
         "marks": example.match_rules._asdict() if any(example.match_rules) else None,
         "synthetic": example.synthetic or None,
         FORM_KEY: example.form and form_record(example.form),
+        CATALOGS_KEY: {name: each.entries() for name, each in example.catalogs.items()} or None,
     }
     return {key: value for key, value in record.items() if value is not None}
+
+
+def stored_records(examples: Iterable[Example]) -> Iterator[Json]:
+    """Return the examples as a run folder holds them."""
+    return each_listed_once((as_record(replace(e, catalogs={})), e.catalogs) for e in examples)

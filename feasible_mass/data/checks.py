@@ -10,6 +10,7 @@ from feasible_mass.data.findings import Finding
 from feasible_mass.data.misreadings import misreadings
 from feasible_mass.data.tools import tools_digest
 from feasible_mass.grammar.answer_forms import form_problem
+from feasible_mass.grounding.names import catalog_problem
 from feasible_mass.schema.simple import simplified, simplified_value
 from feasible_mass.schema.validity import call_problem
 
@@ -35,7 +36,9 @@ class DatasetCheck:
         return own + self._tools.findings(example, tools)
 
     def _found(self, example: Example, tools: str) -> Iterator[tuple[str, str]]:
-        if not example.has_reference:
+        if example.absent:
+            yield from absence(example)
+        elif not example.has_reference:
             yield "no_reference", "it is a prompt alone"
         elif problem := reference_problem(example):
             yield "invalid_reference", problem
@@ -78,7 +81,13 @@ class GrammarGapCheck:
 def reference_problem(example: Example) -> str | None:
     if example.form and example.has_reference:
         return form_problem(example.form, example.text)
-    return call_problem(example.calls, example.schemas)
+    problem = catalog_problem(example.calls, example, are_ids=True)
+    return problem or call_problem(example.calls, example.schemas)
+
+
+def absence(example: Example) -> Iterator[tuple[str, str]]:
+    if problem := catalog_problem(example.absent, example, are_ids=True):
+        yield "absent", problem
 
 
 def _gaps(name: str, schema: Schema) -> list[str]:
@@ -107,6 +116,11 @@ def _query(example: Example) -> str:
 
 def _content(example: Example, tools: str) -> bytes:
     """Return a hash of all that a model sees or learns. `tools` is its tools' digest."""
-    reference = [example.has_reference, example.text, example.form, *map(vars, example.calls)]
+    reference = [
+        example.has_reference,
+        example.text,
+        example.form,
+        *map(vars, example.calls + example.absent),
+    ]
     text = repr([tools, example.turns, reference])
     return blake2b(text.encode(), digest_size=16).digest()

@@ -36,6 +36,11 @@ _KNOWN = (
         r"clinc-\w+-\d+",
         "CLINC, https://github.com/clinc/oos-eval (CC BY 3.0; Larson et al., 2019).",
     ),
+    _Known(
+        r"home-llm",
+        r"home-(train|dev|test)-\d+-\w+",
+        "home-llm, https://github.com/acon96/home-llm (MIT).",
+    ),
     _Known(r"glaive", None, "Glaive AI's function-calling data (Apache-2.0)."),
 )
 

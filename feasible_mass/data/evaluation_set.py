@@ -14,9 +14,9 @@ from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example
 from feasible_mass.data import synthetic
-from feasible_mass.data.argument_names import check_match_rules
-from feasible_mass.data.chat import as_record
-from feasible_mass.data.checks import GrammarGapCheck, reference_problem
+from feasible_mass.data.argument_names import check_argument_names
+from feasible_mass.data.chat import stored_records
+from feasible_mass.data.checks import GrammarGapCheck, absence, reference_problem, user_texts
 from feasible_mass.data.findings import WHEN_SCORED, Finding, notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.misreadings import misreadings
@@ -36,7 +36,7 @@ class EvaluationSet:
 
     @cached_property
     def sha256(self) -> str:
-        return strict_json.digest([as_record(example) for example in self.examples])
+        return strict_json.digest(list(stored_records(self.examples)))
 
     def without(self, faults: list[Finding]) -> Self:
         """Return the set with these examples among the skipped."""
@@ -72,7 +72,24 @@ def load_evaluation_sets(
             name, skipped = (f"{name}-answers", []) if calls else (name, skipped)
             sets.append(_set_of(name, source, answers, CallRules(), skipped, limit, config.seed))
     notice_findings(loader.findings)
-    check_match_rules(config.match_rules, (example for data in sets for example in data.eligible))
+    check_argument_names(config, [example for data in sets for example in data.eligible])
+    return sets
+
+
+def load_development_sets(
+    config: Config, requested: RequestedRules, evaluated: list[EvaluationSet]
+) -> list[EvaluationSet]:
+    """Return the sets on which thresholds are chosen, which must not be those that are scored."""
+    if not config.dev_data:
+        raise InputError("a threshold of `auto` is chosen on other examples. Pass --dev_data.")
+    sets = load_evaluation_sets(config.dev_data, config, requested)
+    seen = {tuple(user_texts(each)) for data in sets for each in data.examples}
+    for data in evaluated:
+        if 2 * sum(tuple(user_texts(each)) in seen for each in data.examples) > len(data.examples):
+            raise InputError(
+                f"most of {data.source} is also in `dev_data`, so its figures would flatter the "
+                "threshold. Choose that on other examples, or give it as a number."
+            )
     return sets
 
 
@@ -97,7 +114,8 @@ def _set_of(
 
 
 def _misread(examples: list[Example]) -> list[Finding]:
-    return [Finding(each.source, each.id, *sign) for each in examples for sign in misreadings(each)]
+    signs = ((each, sign) for each in examples for sign in (*misreadings(each), *absence(each)))
+    return [Finding(each.source, each.id, *sign) for each, sign in signs]
 
 
 def _names(sources: list[str]) -> list[str]:

@@ -17,6 +17,7 @@ KINDS = {
     "misspelled": "Read as written, but perhaps misspelled",
     "no_reference": "Left out of training, for lack of a reference",
     "invalid_reference": "Left out of training, because the reference is invalid",
+    "absent": "Left out of training, because the reference is not in its catalogue",
     "reply_like_a_call": "Left out of training, because the reply looks like a call",
     "refused_by_template": "Left out of training, because the chat template refuses it",
     "too_long": "Left out of training, because it is too long",
@@ -32,6 +33,7 @@ KINDS = {
     "unenforced": "Rules that the grammar cannot enforce",
 }
 WHEN_SCORED = KINDS | {
+    "absent": "Scored apart, as a request for something that the catalogue lacks",
     "reply_like_a_call": "Scored as a plain reply, though the reference looks like a call",
     "refused_by_template": "Not scored, because a model's chat template refuses it",
     "too_long": "Not scored, because it is too long for any model",

@@ -13,6 +13,8 @@ from feasible_mass.core.records import Example, Json, Tool
 from feasible_mass.data import bfcl, readers, synthetic
 from feasible_mass.data.answer_forms import FORM_KEY
 from feasible_mass.data.batches import BatchOutputs, is_batch_output
+from feasible_mass.data.catalog_files import read_catalog
+from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding, notice_findings
@@ -20,6 +22,7 @@ from feasible_mass.data.remarks import RemarkTally, account_for, remarks_of_a_ro
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_padded_file, records_of
 from feasible_mass.data.tools import read_tools_file
+from feasible_mass.grounding.names import with_catalogs
 
 
 @dataclass
@@ -32,15 +35,20 @@ class Loader:
     skipped: list[Finding] = field(default_factory=list)
     form: Json | None = None  # for the rows that have none
     replace_tools: bool = False  # the file's tools are then for every row
+    catalog_files: dict[str, str] = field(default_factory=dict)  # a row's own catalogues come first
 
     @classmethod
     def of(cls, config: Config, split: str | None) -> Self:
-        return cls(config.tools, split, replace_tools=config.replace_tools)
+        return cls(
+            config.tools, split, replace_tools=config.replace_tools, catalog_files=config.catalogs
+        )
 
     def __post_init__(self) -> None:
         if self.replace_tools and not self.tools_file:
             raise InputError("`replace_tools` has no tools to put in. Pass them as --tools.")
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
+        self._catalogs = {key: read_catalog(name, key) for key, name in self.catalog_files.items()}
+        self._row_catalogs = RowCatalogs()
         self._remarks, self._batches = RemarkTally(), BatchOutputs()
         self._with_other_tools, self._has_other_tools = 0, False
 
@@ -88,6 +96,7 @@ class Loader:
                 raise InputError(f"{first.source}: {first.reason}{rest}")
 
     def _with_our_tools(self, example: Example) -> Example:
+        example = with_catalogs(example, self._catalogs)
         if not self._tools or example.form or example.tools == self._tools:
             return example
         if self.replace_tools:
@@ -145,6 +154,7 @@ class Loader:
             reader, may_skip = readers.reader_for(record), True
             form = record.get(FORM_KEY, self.form)
             chat = reader(record) | ({} if form is None else {FORM_KEY: form})
+            catalogs = self._catalogs | self._row_catalogs.read(chat.get(CATALOGS_KEY))
             read = list(read_chat(chat, record_id, source, self._offered, from_arrow))
         except InputError as error:
             if isinstance(error, LimitError) or not may_skip:
@@ -152,7 +162,7 @@ class Loader:
             self._skip(source, error, record_id)
             return []
         self.skipped += [each for each in read if isinstance(each, Finding)]
-        examples = [each for each in read if isinstance(each, Example)]
+        examples = [with_catalogs(each, catalogs) for each in read if isinstance(each, Example)]
         if self._tools and not self.replace_tools:
             self._with_other_tools += sum(self._has_other_tools and not e.form for e in examples)
         return examples

@@ -1,6 +1,7 @@
 """The keys of a row that no reader takes out: those that an example keeps, and harmless ones."""
 
 from feasible_mass.data.answer_forms import FORM_KEY
+from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.endings import ENDING_KEYS
 from feasible_mass.data.request_settings import SETTING_KEYS
 from feasible_mass.data.responses import ID_KEYS
@@ -21,6 +22,7 @@ KEYS_OF_A_ROW = (
     | ENDING_KEYS
     | {
         *("messages", "tools", "functions", "group", "answers", "marks", "synthetic", FORM_KEY),
+        CATALOGS_KEY,
         *ID_KEYS,
         *SETTING_KEYS,
     }

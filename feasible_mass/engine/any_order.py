@@ -85,8 +85,6 @@ class TokenBytes:
 
 
 class AnyOrderMatcher:
-    """It has those methods of xgrammar's matcher that decoding uses."""
-
     def __init__(self, matcher: GrammarMatcher, rules: KeyRules, tokens: TokenBytes) -> None:
         self._matcher, self._rules, self._tokens = matcher, rules, tokens
         self._states = [rules.start()]  # one more for each token taken
@@ -127,6 +125,3 @@ class AnyOrderMatcher:
 
     def find_jump_forward_string(self) -> str:
         return self._matcher.find_jump_forward_string()
-
-
-Matcher = GrammarMatcher | AnyOrderMatcher

@@ -8,11 +8,16 @@ import xgrammar
 from torch import Tensor
 
 from feasible_mass.core import strict_json
+from feasible_mass.core.catalog import spelled
 from feasible_mass.core.records import Json
-from feasible_mass.engine.any_order import AnyOrderMatcher, KeyRules, Matcher, TokenBytes
+from feasible_mass.engine.any_order import AnyOrderMatcher, KeyRules, TokenBytes
+from feasible_mass.engine.grounded import GroundedMatcher, Vocabulary
+from feasible_mass.engine.matcher import Matcher
 from feasible_mass.engine.schema_grammar import simple_ebnf
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
+from feasible_mass.grounding.cursor import Cursor
+from feasible_mass.grounding.sources import Grounding
 from feasible_mass.mass.log_z import BITS_PER_WORD
 
 CACHE_GRAMMARS, CACHE_BYTES = 128, 64 * 2**20
@@ -35,6 +40,7 @@ class Grammars:
         self._compiled: dict[str, xgrammar.CompiledGrammar] = {}
         self._key_rules: dict[int, KeyRules] = {}  # by the id of a compiled grammar
         self.tokens = TokenBytes(texts, stop_ids)
+        self._vocabulary = Vocabulary(self.tokens)
         self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
         self._call_format, self._vocab_size = call_format, vocab_size
 
@@ -52,12 +58,23 @@ class Grammars:
         self._key_rules.clear()
         self._compiler.clear_cache()
 
-    def matcher(self, grammar: Grammar) -> Matcher:
+    def matcher(self, grammar: Grammar, grounding: Grounding | None = None) -> Matcher:
+        if grounding:
+            return GroundedMatcher(self.matcher(grammar), self.cursor(grounding), self._vocabulary)
         matcher = xgrammar.GrammarMatcher(compiled := self.compiled(grammar))
         if "any_order" not in grammar:
             return matcher
         rules = self._key_rules.setdefault(id(compiled), KeyRules(grammar))
         return AnyOrderMatcher(matcher, rules, self.tokens)
+
+    def cursor(self, grounding: Grounding) -> Cursor:
+        return Cursor.start(grounding, self._call_format.syntax.open_tag)
+
+    def tokens_of_value(self, text: str) -> list[int]:
+        """Return the tokens that follow a value's opening quote, less its closing one."""
+        return self._call_format.encode_continuation(
+            spelled(text).decode(), split_special_tokens=True
+        )
 
     def full_bitmask(self, rows: int) -> Tensor:
         """Return a bitmask `(rows, words)` that allows every token."""

@@ -9,15 +9,16 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Prompt:
-    """The two lengths say how much cache its continuations may need."""
+    """The numbers say how much cache its continuations may need."""
 
     token_ids: Sequence[int]
     max_new_tokens: int = 0
     reference_length: int = 0
+    paths: int = 2  # that may each write `max_new_tokens` at once
 
     @property
     def most_tokens(self) -> int:
-        return len(self.token_ids) + 2 * self.max_new_tokens + self.reference_length
+        return len(self.token_ids) + self.paths * self.max_new_tokens + self.reference_length
 
 
 @dataclass(eq=False)
@@ -40,4 +41,5 @@ class Engine(Protocol):
 
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:
         """Return logits `(rows, vocab)`, and for each path its rows: after its tokens, and after
-        each speculated one. Paths of one prompt share rows for as long as they agree."""
+        each speculated one. Paths of one prompt share rows for as long as they agree. What a
+        path's tokens lack in the cache is computed again."""

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Trace
-from feasible_mass.engine.any_order import Matcher
+from feasible_mass.engine.grounded import GroundedMatcher
 from feasible_mass.engine.interface import Continuation, Prompt
+from feasible_mass.engine.matcher import Matcher
 from feasible_mass.grammar.tags import Grammar
+from feasible_mass.grounding.sources import Grounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +27,21 @@ class Job:
     with_free_path: bool = True
     temperature: float = 0.0
     noise_seed: int = 0
+    grounding: Grounding | None = None
+    beams: int = 1  # above 1, each grounded value is searched for
 
     @cached_property
     def prompt(self) -> Prompt:
-        return Prompt(self.prompt_ids, self.max_new_tokens, len(self.reference_ids))
+        return Prompt(
+            self.prompt_ids, self.max_new_tokens, len(self.reference_ids), max(2, self.beams)
+        )
+
+
+def no_allowed_token() -> InputError:
+    return InputError(
+        "the model gives no allowed token a probability. Its logits may have overflowed: check "
+        "that training converged, and use float32."
+    )
 
 
 class Step(NamedTuple):
@@ -53,6 +66,12 @@ class DecodePath(Continuation):
     steps: list[Step] = field(default_factory=list)
     overrides: list[int] = field(default_factory=list)
     stopped: bool = False
+    candidates: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def awaits_a_search(self) -> bool:
+        is_grounded = self.job.beams > 1 and isinstance(self.matcher, GroundedMatcher)
+        return is_grounded and self.matcher.cursor.texts is not None and self.room > 0  # type: ignore[union-attr]
 
     @property
     def room(self) -> int:
@@ -63,8 +82,8 @@ class DecodePath(Continuation):
     def advance(self, steps: Iterable[Step]) -> None:
         """Take the steps for as long as they agree with the speculated tokens that they follow."""
         for step, guess in zip(steps, [*self.speculated, None], strict=True):
-            self._take(step)
-            if self.token_ids[-1] != guess or not self.room:
+            self.take(step)
+            if self.token_ids[-1] != guess or not self.room or self.awaits_a_search:
                 return
 
     def trace(self) -> Trace:
@@ -80,7 +99,7 @@ class DecodePath(Continuation):
             None if is_free else [allowed for step in steps for allowed in step.top_allowed],
         )
 
-    def _take(self, step: Step) -> None:
+    def take(self, step: Step) -> None:
         self.steps.append(step)
         if self.matcher is None:
             self.token_ids.append(step.free)
@@ -89,10 +108,7 @@ class DecodePath(Continuation):
             at = len(self.token_ids)
             token = self.job.reference_ids[at] if self.on_reference else step.constrained
             if not (step.log_z > float("-inf") and self.matcher.accept_token(token)):
-                raise InputError(
-                    "the model gives no allowed token a probability. Its logits may have "
-                    "overflowed: check that training converged, and use float32."
-                )
+                raise no_allowed_token()
             if step.is_override:
                 self.overrides.append(at)
             self.token_ids.append(token)

@@ -12,9 +12,10 @@ from feasible_mass.engine.grammars import Grammars, accepted_part
 from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.job import DecodePath, Job, Step
 from feasible_mass.engine.sampling import with_noise
+from feasible_mass.engine.search import BRANCHES, Probe, ValueSearch
 from feasible_mass.engine.speculation import speculate
 from feasible_mass.mass.choice import choose
-from feasible_mass.mass.top_k import top_k
+from feasible_mass.mass.top_k import allowed_top_k, top_k
 
 
 def decode(
@@ -23,6 +24,7 @@ def decode(
     """Yield each job as it ends. One that exceeds the engine's budget runs alone."""
     waiting = deque(sorted(jobs, key=lambda job: engine.order(job.prompt)))
     live: dict[Job, list[DecodePath]] = {}
+    searches: dict[DecodePath, ValueSearch] = {}
     seconds: dict[Job, float] = defaultdict(float)
     while waiting or live:
         start = time.perf_counter()
@@ -31,27 +33,49 @@ def decode(
         ):
             job = waiting.popleft()
             live[job] = _paths(job, grammars)
+        in_pass = []
         for paths in live.values():
+            probes = _probes(paths[1], searches, grammars, engine.lookahead)
+            own = [path for path in paths if path.room and not (probes and path is paths[1])]
             speculate(paths, grammars, engine.lookahead)
-        _step([path for paths in live.values() for path in paths if path.room], engine, grammars)
+            in_pass += [*own, *probes]
+        if in_pass:
+            _step(in_pass, engine, grammars)
         share = (time.perf_counter() - start) / len(live)
         for job in live:
             seconds[job] += share
         for job in [job for job, paths in live.items() if not any(path.room for path in paths)]:
+            candidates = live[job][1].candidates or None
             free, constrained, *reference = (path.trace() for path in live.pop(job))
             reference_log_z = reference[0].log_z if reference else None
-            yield job, Decoded(free, constrained, reference_log_z, round(seconds.pop(job), 6))
+            yield (
+                job,
+                Decoded(free, constrained, reference_log_z, round(seconds.pop(job), 6), candidates),
+            )
 
 
 def _paths(job: Job, grammars: Grammars) -> list[DecodePath]:
     path = partial(DecodePath, job.prompt, job=job)
     if not job.grammar:
         return [path(), path(stopped=True)]
-    matcher, reference = grammars.matcher(job.grammar), list(job.reference_ids)
+    matcher, reference = grammars.matcher(job.grammar, job.grounding), list(job.reference_ids)
     paths = [path(stopped=not job.with_free_path), path(matcher=matcher)]
     if reference and accepted_part(matcher, reference) == reference:
         paths.append(path(matcher=matcher.fork(), on_reference=True))
     return paths
+
+
+def _probes(
+    path: DecodePath, searches: dict[DecodePath, ValueSearch], grammars: Grammars, lookahead: int
+) -> list[Probe]:
+    """Return what stands in for the path in this pass, while it is inside a grounded value."""
+    while path.awaits_a_search:
+        if path not in searches:
+            searches[path] = ValueSearch(path, grammars, lookahead)
+        if probes := searches[path].probes():
+            return probes
+        del searches[path]
+    return []
 
 
 @torch.inference_mode()
@@ -72,4 +96,9 @@ def _step(paths: list[DecodePath], engine: Engine, grammars: Grammars) -> None:
     columns += [top_ids, top_log_p, top_allowed]
     steps = list(map(Step, *(column.tolist() for column in columns)))
     for path, rows in zip(paths, path_rows, strict=True):
-        path.advance(steps[row] for row in rows)
+        if isinstance(path, Probe):
+            count = max(BRANCHES, 2 * path.job.beams)
+            options = allowed_top_k(logits[rows], bitmask[rows], count, path.script)
+            path.search.take(path, [steps[row] for row in rows], options)
+        else:
+            path.advance(steps[row] for row in rows)

@@ -36,20 +36,20 @@ class PackedEngine:
         prompts = {prompt: list(own) for prompt, own in groupby(paths, lambda path: path.prompt)}
         self._caches = {each: self._caches.get(each) or self._open(each) for each in prompts}
         queries: list[Query] = []
-        read: set[int] = set()  # the queries whose logits are wanted
-        path_rows = []
+        wanted = []  # for each path, the queries whose logits it gets
         for prompt, cache in self._caches.items():
             queries += cache.prefill()
-            row_of_slot: dict[int, int] = {}
-            for placed in cache.place(prompts[prompt]):
+            query_of_slot: dict[int, int] = {}
+            for path, placed in zip(prompts[prompt], cache.place(prompts[prompt]), strict=True):
                 for query in placed:
-                    if query.slots[-1] not in row_of_slot:
-                        row_of_slot[query.slots[-1]] = len(read)
-                        read.add(len(queries))
+                    if query_of_slot.setdefault(query.slots[-1], len(queries)) == len(queries):
                         queries.append(query)
-                path_rows.append([row_of_slot[query.slots[-1]] for query in placed])
+                last = placed[len(placed) - 1 - len(path.speculated) :]
+                wanted.append([query_of_slot[query.slots[-1]] for query in last])
 
-        logits = self._passes.logits(queries, read)
+        row_of = {at: row for row, at in enumerate(sorted({at for own in wanted for at in own}))}
+        logits = self._passes.logits(queries, set(row_of))
+        path_rows = [[row_of[at] for at in own] for own in wanted]
         for cache in self._caches.values():
             cache.release_prefix_source()
         return logits, path_rows

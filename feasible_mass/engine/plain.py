@@ -26,17 +26,19 @@ class PlainEngine:
         if any(each is live[0] for each, _ in self._rows):
             return False  # the batch has started
         longest = max(max(each.max_new_tokens, each.reference_length) for each in (prompt, *live))
-        forked = 3 * (len(live[0].token_ids) + longest)  # each path takes a copy of the prompt
+        forked = (1 + prompt.paths) * (
+            len(live[0].token_ids) + longest
+        )  # each path takes a copy of the prompt
         return len(live) < min(self._batch_size, self._batch_tokens // forked)
 
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:
         keys = [(path.prompt, tuple(path.token_ids)) for path in paths]
         rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
-        if paths[0].token_ids:
+        if all(tokens and (prompt, tokens[:-1]) in self._rows for prompt, tokens in rows):
             self._follow([self._rows[prompt, tokens[:-1]] for prompt, tokens in rows])
             inputs = [[tokens[-1]] for _, tokens in rows]
-        else:
-            inputs = self._start([list(prompt.token_ids) for prompt, _ in rows])
+        else:  # a new batch, or a search that goes back to an earlier token
+            inputs = self._start([[*prompt.token_ids, *tokens] for prompt, tokens in rows])
         positions = (self._mask.cumsum(-1) - 1).clamp(min=0)
         prepared = self._model.prepare_inputs_for_generation(
             self._tensor(inputs),

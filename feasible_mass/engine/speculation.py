@@ -14,13 +14,15 @@ LONGEST_MATCH = 16
 def speculate(paths: list[DecodePath], grammars: Grammars, lookahead: int) -> None:
     """Set the speculated tokens of one job's paths: free, constrained and the reference's."""
     for path in paths:
-        path.speculated = _speculated(path, grammars, lookahead) if path.room and lookahead else []
+        path.speculated = speculated(path, grammars, lookahead)
     free, constrained = paths[:2]
     if free.token_ids == constrained.token_ids and constrained.room:
         free.speculated = constrained.speculated  # so that they go on sharing their rows
 
 
-def _speculated(path: DecodePath, grammars: Grammars, lookahead: int) -> list[int]:
+def speculated(path: DecodePath, grammars: Grammars, lookahead: int) -> list[int]:
+    if not (path.room and lookahead):
+        return []
     done, reference = path.token_ids, list(path.job.reference_ids)
     # As a first guess the reference costs nothing: its tax needs those steps anyway.
     scripted = path.on_reference or (reference and not done)

@@ -39,7 +39,8 @@ class TreeCache:
         return [Query(self, self.token_ids[at], slots[: at + 1]) for at in range(start, self._root)]
 
     def place(self, paths: Sequence[Continuation]) -> list[list[Query]]:
-        """Return queries for each path's last and speculated tokens, and free other slots."""
+        """Return queries for each path's last and speculated tokens, and before those for its
+        tokens that the cache no longer holds. Other slots are freed."""
         chains = [[*path.token_ids, *path.speculated] for path in paths]
         kept = {}
         for chain in chains:
@@ -53,13 +54,13 @@ class TreeCache:
 
         placed = []
         for path, chain in zip(paths, chains, strict=True):
-            own = [self._root]
+            own, first = [self._root], len(path.token_ids)
             for token in chain:
                 if (edge := (own[-1], token)) not in kept:
-                    kept[edge] = next(free)
+                    kept[edge], first = next(free), min(first, len(own))
                 own.append(kept[edge])
             slots, tokens = np.append(np.arange(self._root), own), [self.token_ids[-1], *chain]
-            steps = range(len(path.token_ids), len(tokens))
+            steps = range(first, len(tokens))
             placed.append([Query(self, tokens[t], slots[: self._root + t + 1]) for t in steps])
         return placed
 

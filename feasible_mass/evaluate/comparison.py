@@ -1,6 +1,6 @@
 """Decodes the cells of models side by side, on the same examples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -14,6 +14,7 @@ from feasible_mass.evaluate.strategies import strategy_named
 from feasible_mass.evaluate.task import Task
 from feasible_mass.runs.output_cache import OutputCache
 from feasible_mass.runs.unfinished import UnfinishedComparison
+from feasible_mass.scoring.results import DecodingSettings
 from feasible_mass.scoring.summary import CellName, ScoredSet
 
 Outputs = dict[str, list[list[Output]]]  # by data file: for each cell, an output for each example
@@ -26,13 +27,19 @@ class Comparison:
         sets: list[RenderedSet],
         plan: DecodingPlan,
         formatter: Runner | None = None,
+        development: Sequence[RenderedSet] = (),
     ) -> None:
         """`formatter` runs the plan's, where that is not among the models compared."""
         self._runner, self._sets, self._plan = runner, sets, plan
         self._runners = {name: own for own in (runner, formatter) if own for name in own.sources}
         self._strategies = {
             (name, each.data.name, decoding): strategy_named(decoding)(
-                name, tasks, each.shots, plan, self._runners
+                name,
+                tasks,
+                each.shots,
+                plan,
+                self._runners,
+                [task for own in development for task in own.tasks[name]],
             )
             for each in sets
             for name, tasks in each.tasks.items()
@@ -61,7 +68,7 @@ class Comparison:
             self._runner.assist(name, self._tasks(name))
 
     def judge(self, outputs: Outputs) -> list[ScoredSet]:
-        scored = [ScoredSet(each.data, [], each.settings) for each in self._sets]
+        scored = [ScoredSet(each.data, [], self._with_thresholds(each)) for each in self._sets]
         for own, rendered in zip(scored, self._sets, strict=True):
             for cell in outputs[own.data.name]:
                 tasks = rendered.tasks[cell[0].model]
@@ -86,6 +93,10 @@ class Comparison:
             decoding=self._plan.settings(),
             no_reuse=no_reuse,
         )
+
+    def _with_thresholds(self, rendered: RenderedSet) -> DecodingSettings:
+        own = ((m, s) for (m, data, _), s in self._strategies.items() if data == rendered.data.name)
+        return rendered.settings.replace(thresholds={m: s.chosen for m, s in own if s.chosen})
 
     def _tasks(self, name: str) -> list[Task]:
         return [task for each in self._sets for task in each.tasks[name]]

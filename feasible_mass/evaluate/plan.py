@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from feasible_mass.config.settings import Config
+from feasible_mass.config.settings import BEAMS, Config
 from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Example
+from feasible_mass.core.records import CONSTRAINED, FREE, GROUNDED, SNAP, Example
 from feasible_mass.data.load import Loader
 from feasible_mass.evaluate.model_names import without_shots
 from feasible_mass.evaluate.strategies import STRATEGIES, strategy_named
@@ -26,6 +27,32 @@ class DecodingPlan:
     shots: int = 3
     shots_from: Sequence[Example] = ()
     model_shots: dict[str, int] = field(default_factory=dict)  # in all the cells of these models
+    copy_arguments: list[str] = field(default_factory=list)
+    beams: int = BEAMS
+    max_value_tax: float | Literal["auto"] | None = None
+    max_span_tax: float | Literal["auto"] | None = None
+
+    def for_examples(self, examples: list[Example]) -> "DecodingPlan":
+        """Return the plan, which by default grounds the values where something can ground them."""
+        has_catalogs, decodings = any(each.catalogs for each in examples), self.decodings
+        if not decodings and (has_catalogs or self.copy_arguments):
+            decodings = [FREE, CONSTRAINED, *[SNAP] * has_catalogs, GROUNDED]
+            if processes.count() > 1:
+                raise InputError(
+                    "grounded values are decoded in one process. Start it with python."
+                )
+        needs_one = [each for each in decodings if each in (SNAP, "listed", "retrieved")]
+        needs_one += [GROUNDED] * (GROUNDED in decodings and not self.copy_arguments)
+        needs_one += ["max_value_tax"] * (self.max_value_tax is not None)
+        if needs_one and not has_catalogs:
+            raise InputError(f"`{needs_one[0]}` has no catalogue. Pass --catalogs ARGUMENT=FILE.")
+        if self.max_span_tax is not None and not self.copy_arguments:
+            raise InputError("`max_span_tax` has no span to judge. Pass --copy_arguments.")
+        return replace(self, decodings=decodings)
+
+    @property
+    def needs_development(self) -> bool:
+        return GROUNDED in self.decodings and "auto" in (self.max_value_tax, self.max_span_tax)
 
     @property
     def options(self) -> set[str]:
@@ -49,6 +76,7 @@ def plan_decoding(
     """Fill in the defaults, refuse an option that would have no effect, and read the shots."""
     model_shots = {name: count for name in models if (count := without_shots(name)[1])}
     plan = DecodingPlan(config.max_new_tokens, model_shots=model_shots, **given.model_dump())
+    plan = replace(plan, **{key: getattr(config, key) for key in strategy_named(GROUNDED).options})
     if model_shots and "shots" in plan.options:
         raise InputError(f"{next(iter(model_shots))} has shots already. Leave few_shot out.")
     unused = given.model_dump().keys() - plan.options

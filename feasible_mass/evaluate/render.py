@@ -14,6 +14,7 @@ from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.shots import choose_shots, covering_shots, with_shots
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import rendering_fault
+from feasible_mass.grounding.sources import Grounding
 from feasible_mass.scoring.results import DecodingSettings
 
 MIN_NEW_TOKENS = 128
@@ -50,7 +51,17 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
         limit = max(MIN_NEW_TOKENS, ceil(HEADROOM * longest))
     sampling = plan.temperature, str(plan.sampling_seed)
     by_format = {
-        own: [Task(example, call_format, data.rules, limit, *sampling) for example in data.examples]
+        own: [
+            Task(
+                each,
+                call_format,
+                data.rules,
+                limit,
+                *sampling,
+                grounding=Grounding(each, plan.copy_arguments),
+            )
+            for each in data.examples
+        ]
         for own, call_format in formats.items()
     }
     tasks, shot_ids = {name: by_format[runner.formats[name]] for name in runner.sources}, {}

@@ -11,6 +11,7 @@ from feasible_mass.core.records import Example, Message
 from feasible_mass.data.checks import reference_problem, user_texts
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.messages import assistant_turn
+from feasible_mass.grounding.names import with_names
 
 
 def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
@@ -81,4 +82,4 @@ def _turns(shot: Example, example: Example) -> list[Message]:
     *system, last = shot.messages
     lines += [message["content"] for message in system if message not in example.messages]
     request = Message(role="user", content="\n".join([*lines, last["content"]]))
-    return [request, assistant_turn(shot.calls, "" if shot.calls else shot.text)]
+    return [request, assistant_turn(with_names(shot.calls, shot), "" if shot.calls else shot.text)]

@@ -1,7 +1,7 @@
 """An example as a job for the decoder, and what comes back as its cells' outputs."""
 
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from feasible_mass.core import strict_json
@@ -11,6 +11,9 @@ from feasible_mass.engine.grammars import structural_tag
 from feasible_mass.engine.job import Job
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
+from feasible_mass.grounding.cursor import Cursor
+from feasible_mass.grounding.sources import Grounding
+from feasible_mass.grounding.values import values_along
 from feasible_mass.scoring.judge import judge
 
 
@@ -25,6 +28,8 @@ class Task:
     only: str | None = None  # the one path to decode, which then gets no help from the reference
     prefilled: bool = False  # the prompt ends with the output's opening
     grammar: Grammar | None = None  # in place of the example's own
+    grounding: Grounding | None = None  # where its values would come from
+    beams: int = 0  # above 0, the constrained path is grounded
 
     @cached_property
     def job(self) -> Job:
@@ -40,6 +45,8 @@ class Task:
             self.only != CONSTRAINED,
             self.temperature,
             int(strict_json.digest([self.seed, example.id]), 16) if self.temperature else 0,
+            self.grounding if self.beams and not example.form else None,
+            1 if self.temperature else self.beams or 1,
         )
 
     @cached_property
@@ -50,6 +57,8 @@ class Task:
         parts = [job.prompt_ids, grammar, job.reference_ids, job.max_new_tokens, vars(self.rules)]
         if job.grammar and "any_order" in job.grammar:  # its tag does not say what is required
             parts.append(job.grammar)
+        if job.grounding:
+            parts += [job.grounding.digest, job.beams]
         if self.only or self.temperature:
             parts += [self.only, bool(self.example.form), self.temperature, job.noise_seed]
         return strict_json.digest(parts)
@@ -68,6 +77,10 @@ class Task:
         token_text = self.call_format.token_text
         pieces, first = token_text.pieces(token_ids), len(self._opening) + 1
         spent = len(self.job.prompt_ids), len(trace.token_ids), decoded.seconds
+        values = None
+        if decoding == CONSTRAINED and self.job.grounding:
+            start = Cursor.start(self.job.grounding, self.call_format.syntax.open_tag)
+            values = values_along(start, pieces, trace, decoded.candidates or ())
         return Output(
             model,
             decoding,
@@ -86,6 +99,7 @@ class Task:
             trace.top_allowed,
             spent=dict(zip(SPENT, spent, strict=True)) if self.only else None,
             syntax=self.call_format.syntax.name,
+            values=values,
         )
 
     @cached_property
@@ -100,3 +114,9 @@ class Task:
         if self.rules.parallel_tool_calls or self.example.form:
             return None
         return self.call_format.syntax.end_of_first_call(text)
+
+
+def with_history(final: Output, earlier: list[Output], paid: list[Output]) -> Output:
+    """Return the final output with the texts that led to it, and the cost of all in `paid`."""
+    spent = {key: sum((each.spent or {})[key] for each in paid) for key in SPENT}
+    return replace(final, earlier_outputs=[each.output for each in earlier], spent=spent)

@@ -1,21 +1,27 @@
 """Answers the page: a grammar's graph, the next step of an output, and runs of many samples."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Example, Message
-from feasible_mass.engine.any_order import Matcher
 from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.matcher import Matcher
 from feasible_mass.engine.schema_grammar import explained
 from feasible_mass.explore.languages import Language, read_language
 from feasible_mass.explore.request import MOST_PROMPT_TOKENS, PageRequest
 from feasible_mass.explore.stepper import Stepper, sampling_distribution
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.syntax import find_calls
+from feasible_mass.grounding.names import with_ids
+from feasible_mass.grounding.sources import Grounding
 from feasible_mass.mass.log_z import allowed_tokens, log_mass
 from feasible_mass.report.html import Payload
 
@@ -27,7 +33,12 @@ class Explorer:
     """One request at a time."""
 
     def __init__(
-        self, models: dict[str, PreTrainedModel], formats: dict[str, CallFormat], rules: CallRules
+        self,
+        models: dict[str, PreTrainedModel],
+        formats: dict[str, CallFormat],
+        rules: CallRules,
+        catalogs: dict[str, Catalog] | None = None,
+        copy_arguments: Sequence[str] = (),
     ) -> None:
         """The formats differ at most in their prompts and their key order."""
         self._formats, call_format = formats, next(iter(formats.values()))
@@ -36,7 +47,8 @@ class Explorer:
         self._format, self._width = call_format, min(config.vocab_size for config in configs)
         self._context = min(getattr(c, "max_position_embeddings", None) or 2**31 for c in configs)
         self._grammars = Grammars(call_format, self._width)
-        self._read = lru_cache(4)(partial(read_language, rules=rules))
+        self._read = lru_cache(4)(partial(read_language, rules=rules, catalogs=catalogs))
+        self._catalogs, self._copy_arguments = catalogs or {}, copy_arguments
 
     def graph(self, request: PageRequest) -> Payload:
         language = self._language(request)
@@ -47,6 +59,7 @@ class Explorer:
             "gaps": language.gaps,
             "warnings": language.warnings,
             "order": order,
+            "grounded": self._grounded_note(language),
         }
 
     def step(self, request: PageRequest) -> Payload:
@@ -54,7 +67,7 @@ class Explorer:
         language, tokens = self._language(request), request.tokens
         if any(token >= self._width for token in tokens):
             raise InputError("A token is not in the model's vocabulary. Reset the output.")
-        prompt, matcher = self._prompt(request, language), self._matcher(language)
+        prompt, matcher = self._prompt(request, language), self._matcher(request, language)
         is_inside = all(not matcher.is_terminated() and matcher.accept_token(t) for t in tokens)
         text = self._format.text(tokens).rstrip("\ufffd")  # the first bytes of a character
         state = {
@@ -72,7 +85,7 @@ class Explorer:
     def samples(self, request: PageRequest) -> Payload:
         language = self._language(request)
         batch = self._stepper(request).batch(self._prompt(request, language), request.count)
-        matchers = {path: self._matcher(language) for path in batch.paths}
+        matchers = {path: self._matcher(request, language) for path in batch.paths}
         generator, endings = torch.Generator().manual_seed(request.seed), []
         while paths := batch.paths:
             allowed = self._allowed([matchers[p] for p in paths]) if request.constrained else None
@@ -136,15 +149,16 @@ class Explorer:
         text = self._format.text(tokens)
         closed_at = None if request.constrained else language.closed_at(text)
         if closed_at is not None or (tokens and tokens[-1] in self._format.stop_ids):
-            return {"text": text[:closed_at], "problem": language.problem_of(text[:closed_at])}
+            problem = language.problem_of(text := text[:closed_at])
+            return {"text": text, "problem": problem} | (
+                {} if problem else self._ids_in(text, request, language)
+            )
         if len(tokens) >= request.max_new_tokens:
             return {"text": text, "problem": f"cut at {request.max_new_tokens} tokens"}
         return None
 
     def _prompt(self, request: PageRequest, language: Language) -> list[int]:
-        messages = [Message(role="user", content=request.prompt)]
-        example = Example("", messages, language.tools, [], source="The prompt")
-        name = self._model(request)
+        example, name = self._example(request, language), self._model(request)
         self._formats[name].notice_unlearned([example], name)
         prompt = self._formats[name].prompt_ids(example)
         if len(prompt) > (most := min(MOST_PROMPT_TOKENS, self._context - request.max_new_tokens)):
@@ -162,9 +176,29 @@ class Explorer:
             raise InputError(f"No model is named {name!r}. Load the page again.")
         return name
 
-    def _matcher(self, language: Language) -> Matcher:
+    def _example(self, request: PageRequest, language: Language) -> Example:
+        messages = [Message(role="user", content=request.prompt)]
+        return Example(
+            "", messages, language.tools, [], source="The prompt", catalogs=self._catalogs
+        )
+
+    def _matcher(self, request: PageRequest, language: Language) -> Matcher:
+        grounding = Grounding(self._example(request, language), self._copy_arguments)
         with explained():
-            return self._grammars.matcher(language.grammar)
+            return self._grammars.matcher(
+                language.grammar, grounding if self._grounded_note(language) else None
+            )
+
+    def _grounded_note(self, language: Language) -> str:
+        notes = [f"{name} is one of {len(own)} entries" for name, own in self._catalogs.items()]
+        notes += [f"{name} is a span of the prompt" for name in self._copy_arguments]
+        return "; ".join(notes) if language.tools else ""
+
+    def _ids_in(self, text: str, request: PageRequest, language: Language) -> Payload:
+        """Return the calls with the values that their names stand for, if those differ."""
+        calls = find_calls(text) if language.tools else []
+        resolved = with_ids(calls, self._example(request, language))
+        return {"calls": strict_json.dumps(list(map(vars, resolved)))} if resolved != calls else {}
 
     def _allowed(self, matchers: list[Matcher]) -> Tensor:
         bitmask = self._grammars.full_bitmask(len(matchers))

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Example, Output, Schema, Tool
 from feasible_mass.data.checks import GrammarGapCheck
@@ -50,12 +51,18 @@ class Language:
             return None
 
 
-def read_language(kind: str, text: str, call_format: CallFormat, rules: CallRules) -> Language:
+def read_language(
+    kind: str,
+    text: str,
+    call_format: CallFormat,
+    rules: CallRules,
+    catalogs: dict[str, Catalog] | None = None,
+) -> Language:
     check_is_text(text)
     if not text.strip():
         raise InputError("The grammar is empty. Write one, or choose another kind.")
     if kind == "tools":
-        return _of_tools(_json(text), call_format, rules)
+        return _of_tools(_json(text), call_format, rules, catalogs)
     if kind == "schema":
         return _of_schema(
             checked_schema(_json(text)), bool(call_format) and call_format.key_order == "any"
@@ -80,12 +87,19 @@ def _json(text: str) -> Any:
         raise InputError(f"The grammar is not JSON: {error}. Correct it.") from None
 
 
-def _of_tools(written: Any, call_format: CallFormat, rules: CallRules) -> Language:
+def _of_tools(
+    written: Any,
+    call_format: CallFormat,
+    rules: CallRules,
+    catalogs: dict[str, Catalog] | None = None,
+) -> Language:
     with remarks_of_a_row() as remarks:
         tools = read_tools(tools_in(written) if isinstance(written, dict) else written)
     if not tools:
         raise InputError("There are no tools. Give a list of functions.")
-    example = Example("", [], tools, [], source="The tools", has_reference=False)
+    example = Example(
+        "", [], tools, [], source="The tools", has_reference=False, catalogs=catalogs or {}
+    )
     for schema in example.schemas.values():
         sizes.check_schema(schema)
     check_schemas_compile([example])

@@ -13,7 +13,7 @@ from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, LimitError, some_of
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import Example, KeyOrder, Tool
+from feasible_mass.core.records import Call, Example, KeyOrder, Tool
 from feasible_mass.core.stored import Omitted, Stored
 from feasible_mass.formats.canonical import canonical_arguments, canonical_text
 from feasible_mass.formats.syntax import Syntax
@@ -29,6 +29,7 @@ from feasible_mass.formats.templates import (
 from feasible_mass.formats.token_text import TokenText
 from feasible_mass.formats.turn_grammar import turn_grammar
 from feasible_mass.grammar.tags import Grammar, form_grammar, in_any_order
+from feasible_mass.grounding.names import with_names
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
@@ -148,7 +149,9 @@ class CallFormat:
         if example.form:
             grammar = form_grammar(example.form, self.bounded_whitespace)
         else:
-            grammar = turn_grammar(example.schemas, self.syntax, rules, self.bounded_whitespace)
+            grammar = turn_grammar(
+                example.schemas, self.syntax, rules, self.bounded_whitespace, example.catalogs
+            )
         return in_any_order(grammar) if self.key_order == "any" else grammar
 
     def opening(self, example: Example) -> list[int]:
@@ -182,10 +185,13 @@ class CallFormat:
         return ids[len(line_break) :]
 
     def _written_calls(self, example: Example) -> str:
-        blocks = []
-        for call in example.calls:
-            schema = example.schemas.get(call.name, {})
-            arguments = strict_json.dumps(canonical_arguments(call.arguments, schema))
+        blocks, schemas = [], example.schemas
+        calls = [
+            Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
+            for c in example.calls
+        ]
+        for call in with_names(calls, example):
+            arguments = strict_json.dumps(call.arguments)
             for control in self.control_tokens.values():
                 # Escaped, a value that quotes a control token stays text.
                 arguments = arguments.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")

@@ -5,7 +5,7 @@ from pathlib import Path
 from feasible_mass.config.settings import Config
 from feasible_mass.core import processes
 from feasible_mass.core.notices import notice
-from feasible_mass.data.evaluation_set import load_evaluation_sets
+from feasible_mass.data.evaluation_set import load_development_sets, load_evaluation_sets
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.model_names import find_models, requested_rules
 from feasible_mass.evaluate.plan import DecodingPlan
@@ -42,13 +42,17 @@ def compare(
     sources = find_models(names, config, recipe.command_line, takes_shots=True)
     rules = requested_rules(config, sources)
     sets = load_evaluation_sets(files or config.eval_data, config, rules, limit)
+    plan = plan.for_examples([example for data in sets for example in data.examples])
+    held = load_development_sets(config, rules, sets) if plan.needs_development else []
     runner, formatter = Runner(sources, config), None
     if plan.formatter and plan.formatter not in names:
         formatter = Runner(find_models([plan.formatter], config, recipe.command_line), config)
 
     # Render
     sets = [renderable(runner, data) for data in sets]
-    comparison = Comparison(runner, [render(runner, data, plan) for data in sets], plan, formatter)
+    rendered = [render(runner, data, plan) for data in sets]
+    development = [render(runner, renderable(runner, data), plan) for data in held]
+    comparison = Comparison(runner, rendered, plan, formatter, development)
     if processes.rank() > 0:
         comparison.assist()
         return None

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from feasible_mass.core.notices import notice
+from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.tools import read_tools_file
 from feasible_mass.evaluate.model_names import find_models, requested_rules
 from feasible_mass.explore.explorer import Explorer
@@ -17,6 +18,7 @@ from feasible_mass.training.recipe import Recipe
 def explore(names: list[str], recipe: Recipe, port: int) -> None:
     config = recipe.config
     tools = read_tools_file(config.tools) if config.tools else []
+    catalogs = {key: read_catalog(file, key) for key, file in config.catalogs.items()}
     names = names or ["base", "lora"][: 1 + (config.adapter_folder / ADAPTER_FILE).exists()]
     sources = find_models(names, config, recipe.command_line)
     device = hardware.best_device(config.use_cpu)
@@ -28,7 +30,9 @@ def explore(names: list[str], recipe: Recipe, port: int) -> None:
         loaded = {
             name: load_for_decoding(source, dtype, device) for name, source in sources.items()
         }
-        server.offer(Explorer(loaded, formats, rules), names, tools)
+        server.offer(
+            Explorer(loaded, formats, rules, catalogs, config.copy_arguments), names, tools
+        )
         notice(f"The explorer is at {server.url} until you press Ctrl-C.")
         with suppress(KeyboardInterrupt):
             server.serve_forever()

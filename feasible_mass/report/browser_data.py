@@ -8,7 +8,15 @@ from math import exp
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import abridged
-from feasible_mass.core.records import CONSTRAINED, FREE, Example, Message, Output, Sample
+from feasible_mass.core.records import (
+    FREE,
+    Example,
+    GroundedValue,
+    Message,
+    Output,
+    Sample,
+    main_decoding,
+)
 from feasible_mass.report.html import Payload
 from feasible_mass.report.references import reference_lines
 from feasible_mass.runs.judged_run import JudgedFile
@@ -29,9 +37,9 @@ class _Shared(dict[Hashable, int]):
 def index_of(file: JudgedFile) -> Payload:
     cells = file.cells
     pairs = {
-        model: (cells[CellName(model, FREE)], cells[CellName(model, CONSTRAINED)])
+        CellName(model, main): (cells[CellName(model, FREE)], cells[CellName(model, main)])
         for model, decoding in cells
-        if decoding == FREE and (model, CONSTRAINED) in cells
+        if decoding == FREE and (main := main_decoding([d for m, d in cells if m == model]))
     }
     tools, fields = _Shared(), _Shared()
     rows = [
@@ -45,7 +53,7 @@ def index_of(file: JudgedFile) -> Payload:
             ],
             "errors": [cell[at].judgement.error_kind for cell in cells.values()],
             "taxes": [_short(cell[at].output.tax) for cell in cells.values()],
-            "effects": [_effect(*(c[at] for c in pairs.get(model, ()))) for model, _ in cells],
+            "effects": [_effect(*(c[at] for c in pairs.get(cell, ()))) for cell in cells],
             "referenced": example.has_reference,
         }
         for at, example in enumerate(file.examples)
@@ -106,6 +114,7 @@ def _output(sample: Sample) -> Payload:
     return {
         "text": output.output,
         "earlier": output.earlier_outputs,
+        "values": [_value_line(each) for each in output.values or ()],
         "problem": abridged(sample.judgement.problem or "", 600),
         "tokens": output.tokens,
         "tax": output.log_z and [_short(-log_z) for log_z in output.log_z],
@@ -116,6 +125,18 @@ def _output(sample: Sample) -> Payload:
         "top_allowed": output.top_allowed,
         "taken": [_rank_taken(output, step) for step in range(len(output.tokens or ()))],
     }
+
+
+def _value_line(value: GroundedValue) -> str:
+    meant = (
+        " or ".join(map(strict_json.dumps, value.matches))
+        if value.source == "catalog"
+        else "a span"
+    )
+    line = f"{value.argument}: {strict_json.dumps(value.written)} is {meant}"
+    line += "" if value.tax is None else f", at a tax of {value.tax:.2f}"
+    found = ", ".join(f"{each.value} {each.probability:.2g}" for each in value.candidates)
+    return line + f". Probabilities: {found}" * (len(value.candidates) > 1)
 
 
 def _rank_taken(output: Output, step: int) -> int | None:

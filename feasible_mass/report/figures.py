@@ -18,10 +18,14 @@ _TAX_CLASSES = [
 ]
 
 
+def _arms(verdict: Verdict) -> list[str]:
+    return [FREE, verdict.decoding or CONSTRAINED]
+
+
 def square_of(file: JudgedFile, verdict: Verdict) -> list[list[Cell]]:
     """Return the baseline's cells, free and constrained, and then the other model's."""
     return [
-        [file.scores.where(model=model, decoding=each).cells[0] for each in (FREE, CONSTRAINED)]
+        [file.scores.where(model=model, decoding=each).cells[0] for each in _arms(verdict)]
         for model in (verdict.baseline, verdict.model)
     ]
 
@@ -46,7 +50,7 @@ def interaction_figure(file: JudgedFile, verdict: Verdict) -> str:
     added_up = [tuned.values[0], tuned.values[0] + base.values[1] - base.values[0]]
     series = [base, tuned, Series("if the gains added up", None, added_up)]
     title = "Accuracy with and without the grammar, against the additive prediction"
-    return Plot(title, series, "Decoding", "Accuracy, %").lines_over([FREE, CONSTRAINED])
+    return Plot(title, series, "Decoding", "Accuracy, %").lines_over(_arms(verdict))
 
 
 def tax_figures(file: JudgedFile) -> dict[str, str]:

@@ -33,7 +33,7 @@ _BY_MODEL = {
 }
 _OUR_FILE = re.compile(
     r"(rates|calls|errors|mass|strategies|strategy-gains|routing|tax-by-part|tax-spread|z-by-step"
-    r"|models|kinds|arguments|each-argument"
+    r"|models|kinds|absence|arguments|each-argument"
     r"|(contrasts|interaction|tools|fields|forced)(-\d+)+)\.(md|csv|tex|svg)"
 )
 

@@ -10,10 +10,13 @@ from feasible_mass.data.bfcl import OMITTED
 def reference_lines(example: Example) -> list[str]:
     if example.form:
         return [example.text]
-    answers = example.answers or [{call.name: call.arguments} for call in example.calls]
+    answers = example.answers or [
+        {call.name: call.arguments} for call in example.calls + example.absent
+    ]
     written = _any_of if example.answers else strict_json.dumps
     return [
         f"{name}({', '.join(f'{key}={written(value)}' for key, value in arguments.items())})"
+        + ", which the catalogue lacks" * bool(example.absent)
         for answer in answers
         for name, arguments in answer.items()
     ]

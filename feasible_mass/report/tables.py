@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from feasible_mass.core.records import CONSTRAINED, ErrorKind
+from feasible_mass.report.absence_table import absence_table
 from feasible_mass.report.kind_tables import arguments_table, kinds_table
 from feasible_mass.report.model_notes import (
     models_table,
@@ -70,10 +71,11 @@ _ANSWER_ERRORS: dict[ErrorKind, str] = {
     "wrong_answer": "Wrong answer",
 }
 _RARE_ERRORS: dict[ErrorKind, str] = {"bad_reply": "Bad reply", "no_prediction": "Absent"}
+_RARE_ERRORS |= {"abstained": "Abstained"}
 UNITS_NOTE = "The rows are in percentage points, except the last, which is in log-odds."
 _CALL_SETTINGS = ["tool_choice", "parallel_tool_calls"]
 _SETTINGS = ["max_new_tokens", "whitespace", "temperature", "sampling_seed"]
-_SETTINGS += ["drafts", "retries", "shots"]
+_SETTINGS += ["drafts", "retries", "shots", "beams", "max_value_tax", "max_span_tax"]
 
 
 def section_of(results: Results, data: DataSummary) -> Section:
@@ -87,10 +89,11 @@ def section_of(results: Results, data: DataSummary) -> Section:
     parts += [_rates(cells, _RATES, "rates"), *arguments_table(cells)]
     if data.tool_choice == "auto":
         parts.append(_rates(cells, _CALL_RATES, "calls"))
-    parts += [*_reference_note(cells[0]), _errors(cells, data)]
+    parts += [*_reference_note(cells[0], data), _errors(cells, data)]
     if masked := [cell for cell in cells if cell.tax_n or cell.rescued is not None]:
         parts += [_mass(masked), _mass_note(masked, data)]
     parts += [*costs_table(cells, data), *gains_table(scores.strategies)]
+    parts += absence_table(cells, data)
     for each in scores.verdicts:
         parts += [contrasts_table(each, scores), *[UNITS_NOTE] * (each.relation != "other")]
         parts += each.sentences
@@ -108,6 +111,7 @@ def settings_line(data: DataSummary) -> str:
     sentences = [size, settings, "Brackets hold 95% intervals"]
     sentences += ["The data is synthetic"] * data.synthetic
     matched = {"Free text": data.free_text_arguments, "Caseless": data.caseless_arguments}
+    matched["Spans"] = data.copy_arguments
     sentences += [f"{title}: {', '.join(names)}" for title, names in matched.items() if names]
     return " ".join(f"{each}." for each in sentences if each)
 
@@ -147,9 +151,14 @@ def _rates(cells: list[Cell], columns: dict[RateName, str], name: str) -> Table:
     return Table(["Model", "Decoding", *columns.values()], rows, 2, name)
 
 
-def _reference_note(cell: Cell) -> list[str]:
+def _reference_note(cell: Cell, data: DataSummary) -> list[str]:
     if (referenced := cell.n_referenced) == cell.n:
         return []
+    if data.absent:
+        return [
+            f"Accuracy and the contrasts cover the {referenced} examples whose reference is in its "
+            f"catalogue. Another {data.absent} ask for an entry that is absent."
+        ]
     if not referenced:
         return ["No example has a reference, so accuracy is not measured."]
     return [f"Accuracy and the contrasts cover the {referenced} examples that have a reference."]

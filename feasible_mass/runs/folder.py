@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import check_output_folder, write_records
 from feasible_mass.core.records import Sample
 from feasible_mass.core.staging import Staged, staged_folder
-from feasible_mass.data.chat import as_record
+from feasible_mass.data.chat import stored_records
 from feasible_mass.runs.judged_run import JudgedFile
 from feasible_mass.runs.results import Results
 from feasible_mass.scoring.summary import ScoredSet
@@ -16,6 +17,7 @@ from feasible_mass.scoring.summary import ScoredSet
 RUNS = Path("runs")
 RESULTS, SAMPLES, TABLE, EXAMPLES = "results.json", "samples.jsonl", "table.md", "examples"
 DECODED, UNFINISHED, PAGE, PAGE_FILES = "decoded", "unfinished.json", "report.html", "report_files"
+_ONLY_IF_SET = ("text_unknown", "values", "abstained")
 
 
 def check_run_folder(folder: Path, overwrite: bool) -> None:
@@ -36,7 +38,7 @@ def staged_run(folder: Path) -> Iterator[Staged]:
 
 def store_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> list[JudgedFile]:
     for scored in scored_sets:
-        examples = map(as_record, scored.data.examples)
+        examples = stored_records(scored.data.examples)
         write_records(folder / EXAMPLES / f"{scored.data.name}.jsonl", examples)
     lines = (_line(scored.data.name, sample) for scored in scored_sets for sample in scored.samples)
     write_records(folder / SAMPLES, lines)
@@ -46,5 +48,7 @@ def store_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> l
 
 
 def _line(data: str, sample: Sample) -> dict[str, object]:
-    output = {k: v for k, v in vars(sample.output).items() if v or k != "text_unknown"}
+    output = {k: v for k, v in vars(sample.output).items() if v or k not in _ONLY_IF_SET}
+    if sample.output.values:
+        output["values"] = list(map(asdict, sample.output.values))
     return {"id": sample.example.id, "data": data} | vars(sample.judgement) | output

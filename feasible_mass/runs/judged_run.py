@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from feasible_mass.core.records import CONSTRAINED, FREE, Example, Sample
+from feasible_mass.core.records import FREE, Example, Sample, main_decoding
 from feasible_mass.runs.results import Results
 from feasible_mass.scoring.diagnosis import Diagnosis
 from feasible_mass.scoring.results import DataSummary, Scores
@@ -38,7 +38,8 @@ class JudgedFile:
         for model in dict.fromkeys(model for model, _ in self.cells):
             first = next(samples for cell, samples in self.cells.items() if cell[0] == model)
             free = {s.example.id: s.output for s in self.cells.get(CellName(model, FREE), [])}
-            samples = self.cells.get(CellName(model, CONSTRAINED), first)
+            main = main_decoding([cell.decoding for cell in self.cells if cell.model == model])
+            samples = self.cells[CellName(model, main)] if main else first
             replies_allowed = self.data.tool_choice == "auto"
             found.append(Diagnosis(samples, free, self.results.syntax_of(model), replies_allowed))
         return found

@@ -66,7 +66,9 @@ class TraceFile:
 
 
 def as_line(key: str, decoded: Decoded) -> str:
-    return strict_json.dumps({"key": key} | asdict(decoded))
+    return strict_json.dumps(
+        {"key": key} | {k: v for k, v in asdict(decoded).items() if v or k != "candidates"}
+    )
 
 
 def _is_whole(decoded: Decoded, reference_length: int | None) -> bool:
@@ -86,6 +88,8 @@ def _is_whole(decoded: Decoded, reference_length: int | None) -> bool:
 
 def _compact(record: Any) -> Any:
     """Turn lists into arrays. They take a fifth of the memory, and a report holds every sample."""
-    lists = {k: array(_ARRAYS[k], v) for k, v in vars(record).items() if isinstance(v, list)}
+    lists = {
+        k: array(_ARRAYS[k], v) for k, v in vars(record).items() if k in _ARRAYS and v is not None
+    }
     traces = {k: _compact(v) for k, v in vars(record).items() if isinstance(v, Trace)}
     return replace(record, **lists, **traces)

@@ -26,7 +26,8 @@ def argument_scores(samples: list[Sample]) -> AllArguments:
 
 
 def _outcomes(sample: Sample) -> Iterator[tuple[str, set[str], str]]:
-    calls = [] if sample.judgement.error_kind in _UNPARSED else find_calls(sample.output.output)
+    is_void = sample.judgement.error_kind in _UNPARSED or sample.output.abstained
+    calls = [] if is_void else find_calls(sample.output.output)
     given = {at: (call.name, set(call.arguments)) for at, call in enumerate(calls)}
     due = dict(enumerate(_due(sample.example)))
     for call, reference, difference in pairing(calls, sample.example):

@@ -32,7 +32,7 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
     """Return each wrong field with its cause. The `free` output may show what was wanted."""
     example, output = sample.example, sample.output
     has_no_field = sample.judgement.error_kind in (None, "cut", "no_parse", "wrong_answer")
-    if has_no_field or not example.has_reference:
+    if has_no_field or output.abstained or not example.has_reference:
         return []
     try:
         calls = syntax.parse(output.output)

@@ -6,10 +6,13 @@ from statistics import fmean, median
 from typing import Any, get_args
 
 from feasible_mass.core.records import SPENT, ErrorKind, Judgement, Kind, Sample
+from feasible_mass.scoring.absence import absence_scores
 from feasible_mass.scoring.arguments import argument_scores
 from feasible_mass.scoring.intervals import wilson
 from feasible_mass.scoring.judge import CALL_IN_A_REPLY
 from feasible_mass.scoring.results import CellScores, KindRates, RateName
+
+_RARE = ("bad_reply", "abstained")
 
 
 def summarise_cell(samples: list[Sample], replies_allowed: bool) -> CellScores:
@@ -37,9 +40,10 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> CellScores:
         reference_tax_n=len(references),
         reference_tax=_mean(references),
         spent={key: fmean(each[key] for each in spent) for key in SPENT} if spent else None,
-        errors={k: kinds.count(k) for k in get_args(ErrorKind) if k != "bad_reply" or k in kinds},
+        errors={k: kinds.count(k) for k in get_args(ErrorKind) if k not in _RARE or k in kinds},
         by_kind={k: _of_kind([s for s in turns if s.example.kind == k]) for k in get_args(Kind)},
         arguments=argument_scores(turns),
+        absence=absence_scores(samples),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import CONSTRAINED, ErrorKind, Sample
+from feasible_mass.core.records import CONSTRAINED, ErrorKind, Sample, main_decoding
 from feasible_mass.core.stored import Stored
 from feasible_mass.scoring.intervals import Estimate, rate_contrast
 from feasible_mass.scoring.results import Cell, DataSummary, Scores
@@ -90,7 +90,7 @@ def gated_cell(cells: list[CellName], model: str | None, decoding: str | None) -
     own = [cell.decoding for cell in cells if cell.model == model]
     if decoding and decoding not in own and (respelled := decoding.replace("-", "_")) in own:
         decoding = respelled
-    cell = CellName(model, decoding or (CONSTRAINED if CONSTRAINED in own or not own else own[-1]))
+    cell = CellName(model, decoding or main_decoding(own) or [CONSTRAINED, *own][-1])
     if cell not in cells:
         listed = ", ".join(" ".join(each) for each in cells)
         raise InputError(f"there is no cell {' '.join(cell)} to gate. Name one of: {listed}.")

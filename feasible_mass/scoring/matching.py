@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from feasible_mass.core.records import Call, ErrorKind, Example, Json, MatchRules, Schema
+from feasible_mass.grounding.names import with_ids
 from feasible_mass.schema.structure import items_of, properties_of, shapes_of
 from feasible_mass.scoring.bfcl_rules import keys_unlike_answer
 from feasible_mass.scoring.match_rules import ArgumentPath
@@ -43,6 +44,7 @@ def pairing(calls: list[Call], example: Example) -> list[tuple[int, int, Differe
     """Return the best pairs, each as a call's index, a reference call's, and their difference."""
     if not (calls and (example.answers or example.calls)):
         return []
+    calls = with_ids(calls, example)
     if example.answers:
         table = [[_against_answer(c, each, example) for each in example.answers] for c in calls]
     else:

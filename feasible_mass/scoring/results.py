@@ -28,6 +28,11 @@ class DecodingSettings(Stored):
     shots: Omitted[int] = None
     shot_ids: IfAny[list[str]] = []
     model_shot_ids: IfAny[dict[str, list[str]]] = {}
+    copy_arguments: IfAny[list[str]] = []
+    beams: Omitted[int] = None
+    max_value_tax: Omitted[float | Literal["auto"]] = None
+    max_span_tax: Omitted[float | Literal["auto"]] = None
+    thresholds: IfAny[dict[str, dict[str, float | None]]] = {}  # by model, those that were `auto`
     self_scored: Omitted[Literal["same_file", "same_outputs"]] = None
 
 
@@ -47,6 +52,7 @@ class _Data(Stored):
     tool_choice: ToolChoice
     parallel_tool_calls: bool
     has_answer_forms: IfAny[bool] = False
+    absent: IfAny[int] = 0  # examples whose reference is not in its catalogue
 
 
 class DataSummary(DecodingSettings, _Data):
@@ -107,6 +113,16 @@ class AllArguments(ArgumentScores):
     by_argument: list[ArgumentScores] = []
 
 
+class Absence(Stored):
+    """Requests that no entry serves, beside those that one does."""
+
+    absent: int
+    absent_called: int  # with a valid call, which is a wrong one
+    present: int
+    present_abstained: int
+    auroc: dict[str, Estimate]  # of each signal that the cell's values have
+
+
 class CellScores(Rates):
     n_referenced: int = 0
     cut: float
@@ -126,6 +142,7 @@ class CellScores(Rates):
     errors: dict[ErrorKind, int] = {}
     by_kind: dict[Kind, KindRates] = {}
     arguments: AllArguments = AllArguments()
+    absence: Omitted[Absence] = None
 
     def call_errors(self) -> dict[str, tuple[int, int]]:
         """Return the missed and the false calls, each as a count and the most that it could be."""
@@ -179,6 +196,7 @@ class Interaction(_OfPair):
 class Verdict(_OfPair):
     relation: Relation = "tuned"
     sentences: list[str]
+    decoding: Omitted[str] = None  # the 2×2's arm with a grammar, if it is not `constrained`
 
 
 class StrategyContrast(_OfCell):
@@ -196,6 +214,7 @@ class Scores(Stored):
     strategies: list[StrategyContrast] = []
     call_gains: list[Gain] = []  # these two cover the turns where a call is due, if those are some
     call_interaction: list[Interaction] = []
+    snap_interaction: IfAny[list[Interaction]] = []  # with `snap` in place of the free cells
 
     def where(self, **labels: str) -> "Scores":
         """Return the entries that have these labels, such as `data="test"`."""

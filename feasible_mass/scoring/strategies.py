@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from feasible_mass.core.records import CONSTRAINED, Sample
+from feasible_mass.core.records import Sample, main_decoding
 from feasible_mass.scoring.cells import taxed_samples
 from feasible_mass.scoring.intervals import Mean, rate_contrast, unbounded_mean
 from feasible_mass.scoring.results import DataSummary, StrategyContrast
 
 
 def strategy_contrasts(cells: dict[str, list[Sample]], data: DataSummary) -> list[StrategyContrast]:
-    """Set each of one model's decodings against its constrained one, or else its first."""
-    against = CONSTRAINED if CONSTRAINED in cells else next(iter(cells))
+    """Set each of one model's decodings against the grammar's, or else against its first."""
+    against = main_decoding(cells) or next(iter(cells))
     return [
         StrategyContrast(
             data=data.name,

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
-from feasible_mass.core.records import CONSTRAINED, FREE, Sample
+from feasible_mass.core.records import CONSTRAINED, FREE, GROUNDED, SNAP, Sample
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.synthetic import PREFIX
 from feasible_mass.scoring.cells import summarise_cell
@@ -58,6 +59,7 @@ def summarise_data(data: EvaluationSet) -> DataSummary:
         caseless_arguments=sorted({n for each in examples for n in each.match_rules.caseless}),
         **asdict(data.rules),
         has_answer_forms=bool(examples[0].form),
+        absent=sum(bool(each.absent) for each in examples),
     )
 
 
@@ -77,10 +79,19 @@ def summarise(scored_sets: list[ScoredSet], models: Sequence[ModelRecord] = ()) 
             if own.keys() - {FREE, CONSTRAINED} or data.decodings:
                 scores.strategies.extend(strategy_contrasts(own, data))
         for pair in _pairs(models, names):
-            four = [CellName(model, decoding) for model in pair for decoding in (FREE, CONSTRAINED)]
-            if all(referenced := [_referenced(samples.get(name, [])) for name in four]):
+            arm = GROUNDED if all((model, GROUNDED) in samples for model in pair) else CONSTRAINED
+            four, snapped = (
+                list(starmap(CellName, product(pair, (own, arm)))) for own in (FREE, SNAP)
+            )
+            referenced, control = (
+                [_referenced(samples.get(n, [])) for n in own] for own in (four, snapped)
+            )
+            if all(referenced):
                 relation = _relation(models, *pair)
-                _add_pair(scores, referenced, [cells[name] for name in four], relation)
+                control = (
+                    control if arm == GROUNDED and all(control) and relation != "other" else []
+                )
+                _add_pair(scores, referenced, control, [cells[name] for name in four], relation)
     return scores
 
 
@@ -90,16 +101,21 @@ def _referenced(samples: list[Sample]) -> list[Sample]:
 
 def _cell(name: CellName, samples: dict[CellName, list[Sample]], data: DataSummary) -> Cell:
     rescued, broken, free = None, None, _referenced(samples.get(CellName(name.model, FREE), []))
-    if name.decoding == CONSTRAINED and free:
+    if name.decoding in (CONSTRAINED, GROUNDED) and free:
         rescued, broken = grammar_effect(free, _referenced(samples[name]))
     found = summarise_cell(samples[name], data.tool_choice == "auto")
     return Cell(data=data.name, **name._asdict(), **dict(found), rescued=rescued, broken=broken)
 
 
 def _add_pair(
-    scores: Scores, samples: list[list[Sample]], cells: list[Cell], relation: Relation
+    scores: Scores,
+    samples: list[list[Sample]],
+    control: list[list[Sample]],
+    cells: list[Cell],
+    relation: Relation,
 ) -> None:
-    """Add the contrasts of the baseline's two cells and the other model's, on the latest data."""
+    """Add the contrasts of the baseline's two cells and the other model's, on the latest data.
+    `control` holds the same four with `snap` in place of the free ones, if there is such."""
     base, other = cells[0], cells[2]
     labels: dict[str, Any] = {"data": base.data, "model": other.model, "baseline": base.model}
     due = [[sample for sample in cell if sample.example.kind == "call"] for cell in samples]
@@ -108,8 +124,11 @@ def _add_pair(
     if 0 < len(due[0]) < len(samples[0]):
         scores.call_gains.extend(TwoByTwo(due, labels).gains(relation == "other"))
         scores.call_interaction.extend(TwoByTwo(due, labels).interactions())
+    if control:
+        scores.snap_interaction.extend(TwoByTwo(control, labels).interactions()[:2])
     sentences = verdict(cells, scores.where(**labels), scores.data[-1], relation)
-    scores.verdicts.append(Verdict(**labels, relation=relation, sentences=sentences))
+    arm = None if cells[1].decoding == CONSTRAINED else cells[1].decoding
+    scores.verdicts.append(Verdict(**labels, relation=relation, sentences=sentences, decoding=arm))
 
 
 def _pairs(models: Sequence[ModelRecord], names: list[str]) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """A 2×2 in plain sentences: what to run, whether the gains add up, and what distorts that."""
 
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import GROUNDED
 from feasible_mass.scoring.intervals import MIN_CLUSTERS, MIN_COUNT, Estimate
 from feasible_mass.scoring.results import Cell, DataSummary, Gain, Interaction, Relation, Scores
 
@@ -48,6 +49,8 @@ def verdict(cells: list[Cell], pair: Scores, data: DataSummary, relation: Relati
     if relation != "other":
         sentences.append(_additivity(in_points["accuracy"]))
         sentences += _floors(cells, in_points["lenient_accuracy"])
+    if cells[1].decoding == GROUNDED:
+        sentences.append(_grounded(pair.snap_interaction))
     sentences += _cut_outputs(cells, rules, relation)
     if data.clusters < MIN_CLUSTERS:
         sentences.append(
@@ -125,6 +128,16 @@ def _additivity(interaction: Interaction) -> str:
         "inconclusive": "these examples do not tell the joint gain from the sum of the two",
     }[interaction.verdict]
     return f"The interaction is {interaction.verdict}, {_in_points(interaction.found)}: {meaning}."
+
+
+def _grounded(against_snap: list[Interaction]) -> str:
+    text = "The grammar here is `grounded`, which holds the catalogues and the spans."
+    for each in against_snap[:1]:
+        text += (
+            " With `snap` in place of the free cells, which know no catalogue, the interaction is "
+            f"{each.verdict}, {_in_points(each.found)}."
+        )
+    return text
 
 
 def _floors(cells: list[Cell], lenient: Interaction) -> list[str]:

@@ -6,18 +6,29 @@ from dataclasses import replace
 from numbers import Integral
 from threading import Lock
 
+from feasible_mass.config.settings import BEAMS, Config
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Json, KeyOrder, ToolChoice
+from feasible_mass.core.records import CONSTRAINED, Json, KeyOrder, Output, ToolChoice
+from feasible_mass.data.argument_names import check_names
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
 from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.thresholds import Thresholds
+from feasible_mass.grounding.sources import Grounding
 from feasible_mass.models import hardware
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import find_model
 from feasible_mass.models.weights import load_for_decoding
-from feasible_mass.serving.reply import Reply, ToolOrFunction, prompt_of, reply_of
+from feasible_mass.serving.reply import (
+    Catalogs,
+    Reply,
+    ToolOrFunction,
+    catalogs_of,
+    prompt_of,
+    reply_of,
+)
 
 
 class ToolCaller:
@@ -25,7 +36,8 @@ class ToolCaller:
 
     `model` is the folder or Hub id of an adapter, a checkpoint, an export or a chat model. An
     adapter gets the base that it was trained on, in 4 or 8 bits if it was. `key_order` is
-    "schema" for a model that was trained here, and otherwise "any".
+    "schema" for a model that was trained here, and otherwise "any". The other arguments are those
+    of `compare`'s grounded cell.
     """
 
     def __init__(
@@ -35,7 +47,23 @@ class ToolCaller:
         dtype: str = "float32",
         use_cpu: bool = False,
         key_order: KeyOrder | None = None,
+        catalogs: Catalogs | None = None,
+        copy_arguments: Sequence[str] = (),
+        beams: int = BEAMS,
+        max_value_tax: float | None = None,
+        max_span_tax: float | None = None,
     ) -> None:
+        if (
+            "auto"
+            in (limits := {"max_value_tax": max_value_tax, "max_span_tax": max_span_tax}).values()
+        ):
+            raise InputError("`auto` is chosen by `compare`. Give the number that it printed.")
+        config = Config.parse({}, None, {"copy_arguments": copy_arguments, "beams": beams} | limits)
+        self._catalogs, self._copy_arguments = catalogs_of(catalogs), config.copy_arguments
+        self._beams, self._thresholds = (
+            config.beams,
+            Thresholds(**config.model_dump(include={*limits})),
+        )
         device = hardware.best_device(use_cpu)
         dtype = hardware.weight_dtype(dtype, device)
         self._source = source = find_model(os.fspath(model))
@@ -55,27 +83,36 @@ class ToolCaller:
         tool_choice: ToolChoice | None = None,
         parallel_tool_calls: bool | None = None,
         max_new_tokens: int = 256,
+        catalogs: Catalogs | None = None,
     ) -> Reply:
-        """Return the assistant's next turn. The two call settings default to the adapter's."""
+        """Return the assistant's next turn. The two call settings default to the adapter's.
+        `catalogs` take the place of the caller's own, argument by argument."""
         if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
             raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
         own = self._source.settings.call_rules
         rules = RequestedRules(tool_choice, parallel_tool_calls, own).resolve()
         with self._lock:
-            example = prompt_of(messages, tools)
+            example = prompt_of(messages, tools, self._catalogs | catalogs_of(catalogs))
+            check_names(self._copy_arguments, [example])
             self._format.notice_unlearned([example])
-            job = Task(example, self._format, rules, max_new_tokens).job
-            context = self._source.context_length
-            if context and len(job.prompt_ids) + max_new_tokens > context:
-                raise InputError(
-                    f"a prompt of {len(job.prompt_ids)} tokens and {max_new_tokens} new ones "
-                    f"exceed the model's context, {context}. Shorten it, or lower "
-                    "max_new_tokens."
+            task = Task(example, self._format, rules, max_new_tokens, only=CONSTRAINED)
+            if example.catalogs or self._copy_arguments:
+                task = replace(
+                    task, grounding=Grounding(example, self._copy_arguments), beams=self._beams
                 )
-            jobs = [replace(job, with_free_path=False)]
-            try:
-                ((_, decoded),) = decode(jobs, self._engine, self._grammars)
-            except BaseException:  # its cache is half written
-                self._engine = self._new_engine(1, 1)
-                raise
-            return reply_of(example, decoded.constrained, self._format, rules)
+            context, length = self._source.context_length, len(task.job.prompt_ids)
+            if context and length + max_new_tokens > context:
+                raise InputError(
+                    f"a prompt of {length} tokens and {max_new_tokens} new ones exceed the "
+                    f"model's context, {context}. Shorten it, or lower max_new_tokens."
+                )
+            (output,) = self._thresholds.outputs([task], self._decode)
+            return reply_of(example, output, self._format, rules)
+
+    def _decode(self, tasks: list[Task]) -> list[Output]:
+        try:
+            decoded = dict(decode([task.job for task in tasks], self._engine, self._grammars))
+        except BaseException:  # its cache is half written
+            self._engine = self._new_engine(1, 1)
+            raise
+        return [task.output("", CONSTRAINED, decoded[task.job]) for task in tasks]

@@ -10,16 +10,28 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, PreTrainedTokenizerBase
 
+from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import KeyOrder, ToolChoice, Trace
-from feasible_mass.engine.any_order import Matcher
+from feasible_mass.core.records import CONSTRAINED, Json, KeyOrder, Output, ToolChoice, Trace
+from feasible_mass.data.argument_names import check_names
 from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.matcher import Matcher
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grounding.cursor import Cursor
+from feasible_mass.grounding.sources import Grounding
+from feasible_mass.grounding.values import values_along
 from feasible_mass.mass.log_z import allowed_tokens, log_mass
 from feasible_mass.models.sources import optional_file
 from feasible_mass.runs.adapter_folder import SETTINGS_FILE, AdapterSettings
-from feasible_mass.serving.reply import Reply, ToolOrFunction, prompt_of, reply_of
+from feasible_mass.serving.reply import (
+    Catalogs,
+    Reply,
+    ToolOrFunction,
+    catalogs_of,
+    prompt_of,
+    reply_of,
+)
 
 
 @dataclass
@@ -46,6 +58,7 @@ class FeasibleMassProcessor(LogitsProcessor):
     It serves one `generate` at a time, and all of a batch's rows share the tools. Z is taken from
     the scores as they arrive: after a repetition penalty, but before temperature, top-k and top-p.
     `key_order` is "schema" for the tokenizer of a model that was trained here, and otherwise "any".
+    `catalogs` and `copy_arguments` ground the values, and spans are those of `messages`.
     """
 
     def __init__(
@@ -56,9 +69,18 @@ class FeasibleMassProcessor(LogitsProcessor):
         tool_choice: ToolChoice = "required",
         parallel_tool_calls: bool = False,
         key_order: KeyOrder | None = None,
+        catalogs: Catalogs | None = None,
+        copy_arguments: Sequence[str] = (),
+        messages: Sequence[Json] | None = None,
     ) -> None:
         self._rules = RequestedRules(tool_choice, parallel_tool_calls).resolve()
-        self._example = prompt_of([{"role": "user", "content": "-"}], tools)
+        copied = Config.parse({}, None, {"copy_arguments": copy_arguments}).copy_arguments
+        if copied and not messages:
+            raise InputError("`copy_arguments` has nothing to copy from. Pass the `messages`.")
+        messages = messages or [{"role": "user", "content": "-"}]
+        self._example = example = prompt_of(messages, tools, catalogs_of(catalogs))
+        check_names(copied, [example])
+        self._grounding = Grounding(example, copied) if example.catalogs or copied else None
         order = _settings_beside(tokenizer).key_order(key_order)
         self._format = replace(CallFormat.of(deepcopy(tokenizer)), key_order=order)
         self._grammar = self._format.grammar(self._example, self._rules)
@@ -74,7 +96,7 @@ class FeasibleMassProcessor(LogitsProcessor):
             self._prompt_length, self._log_z, self._followers = len(rows[0]), {}, []
             self._seen = set()
         while len(self._followers) < len(rows):
-            self._followers.append(_Follower(grammars.matcher(self._grammar)))
+            self._followers.append(_Follower(grammars.matcher(self._grammar, self._grounding)))
         self._seen.update(map(_key, rows))
 
         bitmask, ended, astray = grammars.full_bitmask(len(rows)), [], []
@@ -111,7 +133,15 @@ class FeasibleMassProcessor(LogitsProcessor):
                 "`replies` what `generate` returned, with the prompts."
             )
         trace = Trace(output, "stop" if stops else "length", [self._log_z[key] for key in keys])
-        return reply_of(self._example, trace, self._format, self._rules)
+        values = None
+        if self._grounding:
+            start = Cursor.start(self._grounding, self._format.syntax.open_tag)
+            values = values_along(start, self._format.token_text.pieces(output), trace)
+        text, ending = self._format.text(output), trace.finish_reason
+        written = Output(
+            "", CONSTRAINED, text, ending, token_ids=output, log_z=trace.log_z, values=values
+        )
+        return reply_of(self._example, written, self._format, self._rules)
 
 
 def _settings_beside(tokenizer: PreTrainedTokenizerBase) -> AdapterSettings:

@@ -7,12 +7,13 @@ from math import inf
 
 import numpy as np
 
-from feasible_mass.config.settings import Config
+from feasible_mass.config.settings import MATCH_KEYS, Config
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool
+from feasible_mass.data.argument_names import check_argument_names
 from feasible_mass.data.checks import DatasetCheck
 from feasible_mass.data.credit import credit_for
 from feasible_mass.data.findings import Finding, summary
@@ -43,6 +44,7 @@ FINDINGS_FILE = "data.findings.jsonl"
 _LEFT_OUT = (
     "no_reference",
     "invalid_reference",
+    "absent",
     "reply_like_a_call",
     "refused_by_template",
     "too_long",
@@ -69,12 +71,15 @@ class TrainingData:
     has_answers_alone: bool = True
     development: Development | None = None
     objective: Objective | None = None
+    referenced: list[Example] = field(default_factory=list)
 
     def add(self, example: Example, findings: list[Finding]) -> bool:
         """Say whether it became a row."""
         self.examples += 1
         if self.room_to_decode:
-            findings = [finding for finding in findings if finding.kind != "no_reference"]
+            findings = [
+                finding for finding in findings if finding.kind not in ("no_reference", "absent")
+            ]
         self.findings += findings
         if row := self._row(example, findings):
             self.rows.append(row)
@@ -174,6 +179,7 @@ def build_training_data(config: Config) -> TrainingData:
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
     loader = Loader.of(config, "train")
     examples = loader.examples_of_each(names)
+    check_argument_names(config.model_copy(update=dict.fromkeys(MATCH_KEYS, ())), examples)
     source = find_model(config.model_name_or_path, config.model_revision)
     if source.adapter:
         raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
@@ -198,6 +204,7 @@ def build_training_data(config: Config) -> TrainingData:
     if learned:  # a specialist is meant to be tested on its own tools
         checked = [(e, [f for f in found if f.kind != "shared_tool"]) for e, found in checked]
     kept = [example for example, findings in checked if data.add(example, findings)]
+    data.referenced = usable
     if not data.rows:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
     data.requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)

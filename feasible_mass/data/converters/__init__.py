@@ -6,7 +6,7 @@ from functools import partial
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Example
-from feasible_mass.data.converters import acebench, clinc, gsm8k, seal_tools, snips
+from feasible_mass.data.converters import acebench, clinc, gsm8k, home_llm, seal_tools, snips
 
 Converter = Callable[..., Iterator[tuple[str, Example | InputError]]]
 CONVERTERS: dict[str, Converter] = {
@@ -15,5 +15,6 @@ CONVERTERS: dict[str, Converter] = {
     **{f"gsm8k-{layout}": partial(gsm8k.convert, layout=layout) for layout in gsm8k.LAYOUTS},
     "snips": snips.convert,
     "clinc": clinc.convert,
+    "home-llm": home_llm.convert,
 }
-WITH_SPLITS = ("snips", "clinc")
+WITH_SPLITS = ("snips", "clinc", "home-llm")

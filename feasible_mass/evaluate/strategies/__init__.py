@@ -14,6 +14,10 @@ STRATEGIES = {
     "few_shot": "few_shot:FewShot",
     "few_shot_constrained": "few_shot:FewShotConstrained",
     "prefill": "one_pass:Prefill",
+    "grounded": "grounded:Grounded",
+    "snap": "snap:Snap",
+    "listed": "snap:Listed",
+    "retrieved": "snap:Retrieved",
 }
 
 

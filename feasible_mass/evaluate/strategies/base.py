@@ -1,10 +1,10 @@
 """What a decoding strategy is. Each is decoded apart and sees no reference, so it can be timed."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from feasible_mass.core.records import SPENT, Example, Message, Output
+from feasible_mass.core.records import Example, Message, Output
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.task import Task
 
@@ -29,6 +29,8 @@ class Strategy(ABC):
     shots: list[Example]
     plan: "DecodingPlan"
     runners: dict[str, Runner]  # by the name of a model, or of the formatter
+    development: list[Task] = field(default_factory=list)  # to choose thresholds on
+    chosen: dict[str, float | None] = field(default_factory=dict)  # those that it chose
 
     def check(self) -> None:  # noqa: B027
         """Refuse what cannot work. It is called before any weights load."""
@@ -49,9 +51,3 @@ def follow_up(task: Task, said: str, request: str) -> Task:
 
 def reseeded(task: Task, name: str, temperature: float) -> Task:
     return replace(task, temperature=temperature, seed=f"{task.seed} {name}")
-
-
-def with_history(final: Output, earlier: list[Output], paid: list[Output]) -> Output:
-    """Return the final output with the texts that led to it, and the cost of all in `paid`."""
-    spent = {key: sum((each.spent or {})[key] for each in paid) for key in SPENT}
-    return replace(final, earlier_outputs=[each.output for each in earlier], spent=spent)

@@ -10,9 +10,8 @@ from feasible_mass.evaluate.strategies.base import (
     Strategy,
     follow_up,
     reseeded,
-    with_history,
 )
-from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.task import Task, with_history
 
 DRAFT_TEMPERATURE = 0.8  # of the drafts after the first, which would otherwise equal it
 _MOST_FRAME_TOKENS = 64  # around a draft in the prompt

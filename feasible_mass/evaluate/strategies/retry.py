@@ -6,9 +6,8 @@ from feasible_mass.evaluate.strategies.base import (
     Strategy,
     follow_up,
     reseeded,
-    with_history,
 )
-from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.task import Task, with_history
 
 _MOST_PROBLEM_CHARACTERS = 300  # a validator's message quotes the whole value
 

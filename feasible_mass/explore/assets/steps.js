@@ -85,10 +85,11 @@ class Steps {
   async askForStep(values) {
     const grammar = `${values.model} ${values.kind} ${values.grammar}`;
     if (this.drawn !== grammar) {
-      const { graph, gaps, warnings, order, error, isDown } = await ask("graph", values);
+      const { graph, gaps, warnings, order, grounded, error, isDown } = await ask("graph", values);
       this.drawn = null;
       this.graph.draw(graph);
       byId("gaps").textContent = gaps?.length ? `Not enforced: ${gaps.join("; ")}` : "";
+      byId("grounded").textContent = grounded ? `Grounded: ${grounded}.` : "";
       byId("warnings").textContent = warnings?.length ? `Warning: ${warnings.join("; ")}.` : "";
       const keys = order === "any" ? "Keys may come in any order, each once." : "Keys come in the schema's order.";
       const ofJson = ["schema", "tools"].includes(values.kind);
@@ -120,7 +121,7 @@ class Steps {
       sampled ? element("span", { class: "pending" }, visible(sampled.text)) : "",
     );
     const left = "The output has left the grammar.";
-    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : `✓ Valid${byId("warnings").textContent && ", but see the warning"}`);
+    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : `✓ Valid${ending.calls ? `, and calls ${ending.calls}` : ""}${byId("warnings").textContent && ", but see the warning"}`);
     byId("ending").textContent = judged || (isInside === false ? left : "");
     byId("ending").className = ending && !ending.problem ? "right" : "wrong";
     byId("z").textContent = next?.allowed ? formatZ(next.tax) : "–";

@@ -3,6 +3,7 @@ const PAGE_SIZE = 5;
 const ERRORS = {
   no_parse: "no parse",
   cut: "cut",
+  abstained: "abstained",
   wrong_tool: "wrong tool",
   call_count: "wrong call count",
   missing_argument: "missing argument",
@@ -27,7 +28,7 @@ function blameNote({ key, forced, wanted, fix }) {
 function cellView([model, decoding], row, index, cell) {
   const error = row.errors[index];
   const outcome = error ? `✕ ${ERRORS[error]}` : `✓ ${row.referenced ? "right" : "valid"}`;
-  const effect = decoding === "constrained" && row.effects[index];
+  const effect = row.effects[index];
   const facts = [row.taxes[index] !== null && `tax ${row.taxes[index].toFixed(2)}`, effect].filter(Boolean);
   return element(
     "div",
@@ -37,6 +38,7 @@ function cellView([model, decoding], row, index, cell) {
       element("details", { class: "note" }, element("summary", {}, "Written before"), cell.earlier.map((text) => element("pre", {}, text))),
     shadedOutput(cell),
     facts.length > 0 && element("p", { class: "note" }, facts.join(" · ")),
+    cell.values.map((line) => element("p", { class: "note" }, line)),
     Boolean(cell.problem) && element("p", { class: "note" }, cell.problem),
     cell.fields.map(blameNote),
   );

@@ -1,0 +1,19 @@
+"""What decoding asks of a grammar's matcher. xgrammar's own fits, and ours wrap it."""
+
+from typing import Protocol, Self
+
+from torch import Tensor
+
+
+class Matcher(Protocol):
+    def accept_token(self, token: int, /) -> bool: ...
+
+    def fill_next_token_bitmask(self, bitmask: Tensor, row: int, /) -> object: ...
+
+    def rollback(self, count: int, /) -> None: ...
+
+    def fork(self) -> Self: ...
+
+    def is_terminated(self) -> bool: ...
+
+    def find_jump_forward_string(self) -> str: ...

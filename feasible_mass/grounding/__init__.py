@@ -1,0 +1,1 @@
+"""Values that come from a catalogue, or from the conversation."""

@@ -1,0 +1,74 @@
+"""The entries of a catalogue that are nearest to a text, by the cosine of their letter triples."""
+
+import re
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feasible_mass.core.catalog import Catalog, folded
+
+_NO_WORD = re.compile(r"[^\w\n]+|_")
+_BITS = 20  # of the hash of a triple
+
+
+class Near(NamedTuple):
+    value: str
+    name: str
+    distance: float  # from 0 to 1
+
+
+def nearest(catalog: Catalog, text: str, count: int = 1) -> list[Near]:
+    """Return `count` entries, each by its nearest name. The order of words does not count."""
+    return _index(catalog).nearest(text, count)
+
+
+def nearest_of(names: list[str], text: str) -> str:
+    return _Index([(name, name) for name in names]).nearest(text, 1)[0].name
+
+
+class _Index:
+    def __init__(self, names: list[tuple[str, str]]) -> None:
+        self._names, size = names, len(names)
+        pairs = np.sort(_triples([name for _, name in names]))
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        self._triples, self._owners = (each.astype(np.int32) for each in np.divmod(pairs, size))
+        self._unseen = np.log(size + 1) + 1  # a rare triple weighs more
+        counts = np.bincount(self._triples)[self._triples]
+        squares = (self._unseen - np.log(counts + 1)) ** 2
+        self._norms = np.sqrt(np.bincount(self._owners, squares, size)) + 1e-12
+
+    def nearest(self, text: str, count: int) -> list[Near]:
+        triples = np.unique(_triples([text])).astype(np.int32)
+        starts, ends = (self._triples.searchsorted(triples, side) for side in ("left", "right"))
+        squares = (self._unseen - np.log(ends - starts + 1)) ** 2
+        cosines = np.zeros(len(self._names))
+        for start, end, square in zip(starts, ends, squares, strict=True):
+            cosines[self._owners[start:end]] += square
+        cosines /= self._norms * (np.sqrt(squares.sum()) + 1e-12)
+        found: dict[str, Near] = {}
+        for at in np.argsort(-cosines, kind="stable"):
+            value, name = self._names[at]
+            found.setdefault(value, Near(value, name, max(0.0, round(1 - float(cosines[at]), 6))))
+            if len(found) == count:
+                break
+        return list(found.values())
+
+
+_INDEXES: WeakKeyDictionary[Catalog, _Index] = WeakKeyDictionary()
+
+
+def _index(catalog: Catalog) -> _Index:
+    if catalog not in _INDEXES:  # aliases come first, so that they win a tie with their own value
+        _INDEXES[catalog] = _Index(sorted(catalog.names(), key=lambda pair: pair[0] == pair[1]))
+    return _INDEXES[catalog]
+
+
+def _triples(texts: list[str]) -> NDArray[np.int64]:
+    """Return each triple inside a word and its two spaces, as `hash * len(texts) + its text`."""
+    joined = _NO_WORD.sub(" ", " " + " \n ".join(map(folded, texts)) + "  ")
+    codes = np.frombuffer(joined.encode("utf-32-le", "replace"), np.uint32).astype(np.int64)
+    first, middle, last = codes[:-2], codes[1:-1], codes[2:]
+    hashes = (first * 2654435761 + middle * 2246822519 + last * 3266489917) >> 11 & 2**_BITS - 1
+    return (hashes * len(texts) + np.cumsum(middle == ord("\n")))[middle > ord(" ")]

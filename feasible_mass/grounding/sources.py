@@ -1,0 +1,61 @@
+"""Where each value of one example's calls must come from."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.records import Call, Example
+from feasible_mass.grounding.arguments import Place, shapes_at, takes_any_text, values_of
+from feasible_mass.grounding.texts import Names, Spans, Texts
+
+EVERY_ARGUMENT = "*"
+
+
+@dataclass(frozen=True, eq=False)
+class Grounding:
+    example: Example  # as the user wrote it, with no shots
+    copy_arguments: Collection[str] = ()
+    freed: frozenset[str] = frozenset()  # the places whose spans the gate has lifted
+
+    def texts_at(self, place: Place) -> Texts | None:
+        """Return the texts that a string may be here, or None for any."""
+        if place not in self._known:
+            catalog = place.entry_in(self.example.catalogs)
+            is_span = not catalog and self.is_copied(place) and str(place) not in self.freed
+            self._known[place] = Names(catalog) if catalog else self.spans if is_span else None
+        return self._known[place]
+
+    def is_copied(self, place: Place) -> bool:
+        """A schema's own rule on a string comes first, since the two together may allow nothing."""
+        return (
+            is_named(place, self.copy_arguments)
+            and bool(self.spans.texts)
+            and takes_any_text(shapes_at(place, self.example.schemas))
+        )
+
+    @cached_property
+    def spans(self) -> Spans:
+        texts = [message["content"] for message in self.example.messages]
+        for message in self.example.messages:
+            calls = [Call(**each["function"]) for each in message.get("tool_calls", [])]
+            texts += [value for _, value in values_of(calls) if isinstance(value, str)]
+        return Spans(tuple(text for text in texts if text.strip()))
+
+    @cached_property
+    def digest(self) -> str:
+        catalogs = {name: each.digest for name, each in self.example.catalogs.items()}
+        return strict_json.digest(
+            [catalogs, sorted(self.copy_arguments), sorted(self.freed), self.example.turns]
+        )
+
+    @cached_property
+    def _known(self) -> dict[Place, Texts | None]:
+        return {}
+
+
+def is_named(place: Place, names: Collection[str]) -> bool:
+    """Say whether the place, or an object that holds it, is among the names."""
+    named = dict.fromkeys(names, True)
+    holders = (Place(place.tool, place.keys[: depth + 1]) for depth in range(len(place.keys)))
+    return EVERY_ARGUMENT in named or any(each.entry_in(named) for each in holders)
