@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import decoding
+from bench.catalog import report_catalog
 from bench.fixed_tools import report_busy, report_fixed_tools
 from bench.grammar_times import report_grammars
 from bench.measure import Timed, run_in_turns
@@ -21,7 +22,16 @@ from feasible_mass.core.errors import InputError
 
 DECODING_CONFIG = "configs/synthetic.yaml"  # its adapter must have been trained
 DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")
-PARTS = (*DECODING_PARTS, "training", "fixed-tools", "busy", "scale", "prepare", "report")
+PARTS = (
+    *DECODING_PARTS,
+    "training",
+    "fixed-tools",
+    "busy",
+    "scale",
+    "prepare",
+    "report",
+    "catalog",
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -41,6 +51,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--prepare_rows", type=int, default=100_000)
     add("--report_run", type=Path, help="a run folder, whose examples fill the report")
     add("--report_size", type=int, default=4000)
+    add("--catalog_model", default="runs/home", help="an adapter that writes names")
+    add("--catalog_data", default="public/home-dev.jsonl", help="its rows carry one catalogue")
+    add("--catalog_size", type=int, default=100_000)
     return parser.parse_args()
 
 
@@ -105,6 +118,12 @@ def main() -> None:
             report_scale(arguments.scale_sizes, Path(folder))
         if "prepare" in arguments.parts:
             report_prepare(arguments.prepare_rows, Path(folder))
+        if "catalog" in arguments.parts:
+            if Path(model := arguments.catalog_model).exists():
+                data, size = arguments.catalog_data, arguments.catalog_size
+                report_catalog(model, data, size, arguments.limit, Path(folder))
+            else:
+                print(f"catalog: not run, because {model} has not been trained")
         if "report" in arguments.parts:
             if (run := arguments.report_run or Path(folder, "run")).exists():
                 report_page(run, arguments.report_size, Path(folder))

@@ -13,6 +13,7 @@ from feasible_mass.core.errors import InputError
 
 Entry = str | int | Mapping[str, Any]
 MOST_NAME_CHARACTERS = 1000
+_TEXT_TYPES, _LIST_TYPES = (str, int), (list, tuple)
 _SHAPE = 'Write each as a string, or as {"value": ..., "aliases": [...]}.'
 
 
@@ -34,9 +35,11 @@ class Catalog:
         if not self._aliases:
             raise InputError("the catalogue has no entry. Add one, or do not offer its tool.")
         self._values: dict[str, tuple[str, ...]] = {}  # by a folded name
+        self.spellings: list[bytes] = []  # of the names in JSON, sorted, for the mask to walk
         for value, name in self.names():
             self._link(value, name)
-        self.spellings = sorted(each for _, name in self.names() for each in _spellings(name))
+            self.spellings += _spellings(name)
+        self.spellings.sort()
 
     def __len__(self) -> int:
         return len(self._aliases)
@@ -145,12 +148,12 @@ def _read(entry: Entry) -> tuple[str, tuple[str, ...]]:
         keys = ", ".join(map(str, entry))
         raise InputError(f"it has the keys ({keys[:200]}). {_SHAPE}")
     aliases = entry.get("aliases") or ()
-    aliases = aliases if isinstance(aliases, list | tuple) else [aliases]
+    aliases = aliases if isinstance(aliases, _LIST_TYPES) else [aliases]
     return _text(entry["value"]), tuple([" ".join(_text(each).split()) for each in aliases])
 
 
 def _text(name: object) -> str:
-    if isinstance(name, bool) or not isinstance(name, str | int) or not (text := str(name)).strip():
+    if type(name) is bool or not isinstance(name, _TEXT_TYPES) or not (text := str(name)).strip():
         raise InputError(f"{name!r:.80} is no name. {_SHAPE}")
     if len(text) > MOST_NAME_CHARACTERS:
         raise InputError(f"a name is past the limit of {MOST_NAME_CHARACTERS} characters. Cut it.")

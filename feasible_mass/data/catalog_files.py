@@ -97,7 +97,7 @@ def _columns(path: Path, headings: dict[str, str], own: str) -> tuple[str, list[
     aliases = [each for each in matching(f"{_ALIASES}|{own}") if each != value] or others[:1] * (
         len(others) == 1
     )
-    if {headings[each] for each in (value, *others)} - {"value", "aliases"}:
+    if {headings[each] for each in (value, *others)} - {"value", "alias", "aliases"}:
         unread = [repr(each) for each in others if each not in aliases]
         notice_once(
             f"{path}: the values are under {value!r}."

@@ -43,8 +43,9 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
         raise InputError(f"{path}:{titles}: two columns are headed {twice!r}. Rename one.")
     csv.field_size_limit(MAX_RECORD)
     rows = csv.reader(lines, delimiter=separator, strict=separator != "\t", skipinitialspace=True)
+    file, repeated = str(path), {name: name for name in header if name}
     while True:
-        source = f"{path}:{titles + rows.line_num + 1}"
+        source = f"{file}:{titles + rows.line_num + 1}"
         try:
             if (cells := next(rows, None)) is None:
                 return
@@ -53,15 +54,20 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
                 f"{source}: its quotes do not pair up. Put the whole cell in quotes, and double "
                 "each quote inside it."
             ) from None
-        row = dict(zip(header, map(str.strip, cells), strict=False))
-        stray = (c for name, c in zip_longest(header, cells) if c and c.strip() and not name)
-        if cell := next((c for c in stray if not (c == cells[0] and c.isdecimal())), None):
-            raise InputError(
-                f"{source}: {cell!r} stands under no heading. Head its column, or quote a value "
-                f"that holds {separator!r}."
-            )
-        if list(row.values()) != header and (row := {k: v for k, v in row.items() if k and v}):
+        if len(cells) > len(header) or len(repeated) < len(header):
+            _refuse_stray_cells(source, header, cells, separator)
+        row = {k: v for k, v in zip(header, map(str.strip, cells), strict=False) if k and v}
+        if row and row != repeated:
             yield source, row
+
+
+def _refuse_stray_cells(source: str, header: list[str], cells: list[str], separator: str) -> None:
+    stray = (c for name, c in zip_longest(header, cells) if c and c.strip() and not name)
+    if cell := next((c for c in stray if not (c == cells[0] and c.isdecimal())), None):
+        raise InputError(
+            f"{source}: {cell!r} stands under no heading. Head its column, or quote a value that "
+            f"holds {separator!r}."
+        )
 
 
 def _cells(line: str, separator: str) -> list[str]:

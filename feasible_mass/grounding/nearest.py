@@ -1,15 +1,14 @@
 """The entries of a catalogue that are nearest to a text, by the cosine of their letter triples."""
 
-import re
 from typing import NamedTuple
+from unicodedata import category, normalize
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feasible_mass.core.catalog import Catalog, folded
+from feasible_mass.core.catalog import Catalog
 
-_NO_WORD = re.compile(r"[^\w\n]+|_")
 _BITS = 20  # of the hash of a triple
 
 
@@ -33,14 +32,13 @@ class _Index:
         self._names, size = names, len(names)
         pairs = np.sort(_triples([name for _, name in names]))
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-        self._triples, self._owners = (each.astype(np.int32) for each in np.divmod(pairs, size))
+        self._triples, self._owners = (pairs >> 32).astype(np.int32), pairs.astype(np.int32)
         self._unseen = np.log(size + 1) + 1  # a rare triple weighs more
-        counts = np.bincount(self._triples)[self._triples]
-        squares = (self._unseen - np.log(counts + 1)) ** 2
-        self._norms = np.sqrt(np.bincount(self._owners, squares, size)) + 1e-12
+        squares = (self._unseen - np.log(np.bincount(self._triples) + 1)) ** 2
+        self._norms = np.sqrt(np.bincount(self._owners, squares[self._triples], size)) + 1e-12
 
     def nearest(self, text: str, count: int) -> list[Near]:
-        triples = np.unique(_triples([text])).astype(np.int32)
+        triples = np.unique(_triples([text]) >> 32).astype(np.int32)
         starts, ends = (self._triples.searchsorted(triples, side) for side in ("left", "right"))
         squares = (self._unseen - np.log(ends - starts + 1)) ** 2
         cosines = np.zeros(len(self._names))
@@ -66,9 +64,19 @@ def _index(catalog: Catalog) -> _Index:
 
 
 def _triples(texts: list[str]) -> NDArray[np.int64]:
-    """Return each triple inside a word and its two spaces, as `hash * len(texts) + its text`."""
-    joined = _NO_WORD.sub(" ", " " + " \n ".join(map(folded, texts)) + "  ")
-    codes = np.frombuffer(joined.encode("utf-32-le", "replace"), np.uint32).astype(np.int64)
+    """Return each triple inside a word and its two spaces: its hash, then in the low 32 bits the
+    number of its text."""
+    joined = " \n ".join([text.replace("\n", " ") for text in texts])
+    joined = normalize("NFC", f" {joined}  ").casefold()
+    codes = np.frombuffer(joined.encode("utf-32-le", "replace"), np.uint32)
+    kept = np.arange(codes.max() + 1, dtype=np.uint32)
+    kept[[at for at in np.flatnonzero(np.bincount(codes)) if _parts_words(chr(at))]] = ord(" ")
+    codes = kept[codes]
     first, middle, last = codes[:-2], codes[1:-1], codes[2:]
-    hashes = (first * 2654435761 + middle * 2246822519 + last * 3266489917) >> 11 & 2**_BITS - 1
-    return (hashes * len(texts) + np.cumsum(middle == ord("\n")))[middle > ord(" ")]
+    hashes = (first * 2654435761 + middle * 2246822519 + last * 3266489917) >> 32 - _BITS
+    in_a_word = middle > ord(" ")
+    return hashes[in_a_word].astype(np.int64) << 32 | np.cumsum(middle == ord("\n"))[in_a_word]
+
+
+def _parts_words(character: str) -> bool:
+    return character != "\n" and category(character)[0] not in "LMN"

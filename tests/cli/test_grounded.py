@@ -2,6 +2,7 @@
 
 import json
 
+import over_seeds
 import pytest
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
@@ -10,6 +11,7 @@ from feasible_mass import Catalog, FeasibleMassProcessor, InputError, ToolCaller
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
+from feasible_mass.runs.read import read_run
 from tests.builders import SYNTHETIC, read_lines, tool, write_lines
 
 ON = tool("on", {"device": {"type": "integer"}}, ["device"])
@@ -136,6 +138,9 @@ def test_compare_grounds_by_default_and_its_run_is_scored_and_drawn_again(home, 
     run("score", *stored, "--out", tmp_path / "again")
     assert json.loads((tmp_path / "again/results.json").read_text())["cells"] == results["cells"]
     run("report", out)
+    rates, contrasts = over_seeds.section_of(*read_run(out)).parts
+    assert rates.texts[2][:3:2] == ["snap", "100.0 (100.0 to 100.0)"]
+    assert contrasts.rows[2][3].value == pytest.approx(results["snap_interaction"][0]["estimate"])
 
 
 def test_thresholds_are_chosen_on_development_data_and_the_controls_see_the_names(

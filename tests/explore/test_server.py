@@ -5,9 +5,12 @@ from http.client import HTTPConnection
 import pytest
 import torch
 
-from feasible_mass.explore.request import MOST_BYTES
+from feasible_mass import Catalog
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.explore.explorer import Explorer
+from feasible_mass.explore.request import MOST_BYTES, PageRequest
 from feasible_mass.explore.server import Server
-from tests.builders import WEATHER, write_lines
+from tests.builders import LIMA, OSLO, WEATHER, example, write_lines
 
 DIGITS = {"prompt": "A number?", "kind": "regex", "grammar": "[0-9]{3}"}
 
@@ -44,6 +47,21 @@ def test_each_step_is_that_of_a_brute_force_sum_forwards_and_back(server, loaded
             assert bar["allowed"] == (bar["id"] in allowed)
             assert bar["before"] == pytest.approx(p[bar["id"]].item(), rel=1e-3)
             assert bar["after"] == pytest.approx(after.item(), rel=1e-3)
+
+
+def test_a_catalogue_grounds_the_tools_and_a_finished_call_shows_its_ids(loaded):
+    models, call_format = loaded
+    catalogs = {"city": Catalog([{"value": "city-1", "aliases": ["Lima"]}])}
+    explorer = Explorer(models, dict.fromkeys(models, call_format), CallRules(), catalogs)
+    request = PageRequest(prompt="Weather?", kind="tools", grammar=json.dumps([WEATHER]))
+    assert explorer.graph(request)["grounded"] == "city is one of 1 entries"
+    found = [
+        explorer.step(request.model_copy(update={"tokens": call_format.target_ids(example(call))}))
+        for call in (OSLO, LIMA)
+    ]
+    assert [each["is_inside"] for each in found] == [False, True]
+    assert "not in the catalogue" in found[0]["ending"]["problem"]
+    assert json.loads(found[1]["ending"]["calls"])[0]["arguments"] == {"city": "city-1", "days": 3}
 
 
 def test_samples_are_valid_only_with_the_constraint(server):

@@ -29,11 +29,13 @@ ENTRIES = [
         ("c.csv", "id,aliases\nlight.k1,\"['Kitchen Light', 'Küchenlampe']\"\nlock.007,Front door"),
         (
             "c.tsv",
-            "Friendly Name\tRoom\tEntity ID\tAlias 2\nKitchen Light\tK\tlight.k1\tKüchenlampe\nFront door\tHall\tlock.007\t\n",
+            "Friendly Name\tRoom\tEntity ID\tAlias 2\n"
+            "Kitchen Light\tK\tlight.k1\tKüchenlampe\nFront door\tHall\tlock.007\t\n",
         ),
         (
             "c.CSV",
-            "\ufeffOur home\r\n\r\ndevice_name;description\r\nlight.k1;Kitchen  Light\r\nlock.007;Front door\r\nlight.k1;Küchenlampe\r\n;\r\n",
+            "\ufeffOur home\r\n\r\ndevice_name;description\r\nlight.k1;Kitchen  Light\r\n"
+            "lock.007;Front door\r\nlight.k1;Küchenlampe\r\n;\r\n",
         ),
     ],
 )

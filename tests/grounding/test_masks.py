@@ -240,9 +240,8 @@ def test_z_and_the_tax_of_a_value_are_those_of_a_float64_sum_in_both_engines(bea
                 for at, text in enumerate(texts)
                 if text and any(e.startswith(done + text) for e in language)
             ]
-            assert output.log_z[step] == pytest.approx(
-                log_z := float(log_ps[step, allowed].logsumexp(0)), abs=1e-4
-            )
+            log_z = float(log_ps[step, allowed].logsumexp(0))
+            assert output.log_z[step] == pytest.approx(log_z, abs=1e-4)
             assert output.log_p[step] == pytest.approx(float(log_ps[step, token]), abs=1e-4)
             tax -= log_z * (start <= len(done) <= start + len(output.values[0].written))
             done += texts[token]

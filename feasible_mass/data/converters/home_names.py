@@ -82,7 +82,7 @@ def said_as(name: str, style: str, draw: random.Random) -> str | None:
 def recombined(devices: list[Device], draw: random.Random) -> list[Device]:
     """Return as many new devices, each with one's first word and the rest of another's name. A
     model that sees the same names in every home learns them by heart."""
-    made = {}
+    made: dict[frozenset[str], Device] = {}
     for device in devices:
         other = draw.choice([each for each in devices if each.kind == device.kind])
         words = [other.name.split()[0], *device.name.split()[1:]]
