@@ -17,7 +17,7 @@ lora_alpha: 128
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 150 # 1,200 of the 2,400 examples
+max_steps: 175 # one epoch
 per_device_train_batch_size: 8
 gradient_accumulation_steps: 1
 learning_rate: 1.0e-3

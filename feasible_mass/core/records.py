@@ -200,7 +200,7 @@ class GroundedValue:
     written: str
     source: Literal["catalog", "span"]
     matches: tuple[str | int, ...]  # the values that it stands for. Several, if it is ambiguous
-    tax: float | None = None  # of its tokens, through the closing quote
+    tax: float | None = None  # −log Z of the whole value
     log_p: float | None = None
     candidates: tuple[Candidate, ...] = ()  # what the search found, the most probable first
     distance: float | None = None  # under `snap`, to the nearest name

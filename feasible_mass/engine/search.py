@@ -21,9 +21,9 @@ from feasible_mass.grounding.names import as_written, request_of
 from feasible_mass.grounding.nearest import nearest
 from feasible_mass.grounding.texts import Names
 
-RIVAL = log(100)  # a branch is dropped once it is this much less probable than the best value
+RIVAL = log(20)  # a branch is dropped once it is this much less probable than the best value
 BRANCHES = 8  # the fewest tokens that are tried at a step
-MOST_ROUNDS, CANDIDATES = 12, 5
+MOST_ROUNDS, CANDIDATES = 6, 5
 Tokens = tuple[int, ...]
 
 

@@ -1,8 +1,10 @@
 """An output's grounded values, each with what it stands for and what it cost."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import exp
+
+import numpy as np
 
 from feasible_mass.core.records import Candidate, Example, GroundedValue, Trace
 from feasible_mass.grounding.arguments import Place
@@ -29,7 +31,7 @@ def values_along(
                 text,
                 "catalog" if place.entry_in(example.catalogs) else "span",
                 matches(text, place, example),
-                abs(sum((trace.log_z or ())[step] for step in steps[at])),
+                _tax(found.values() or [sum((trace.log_z or ())[step] for step in steps[at])]),
                 sum(trace.log_p[step] for step in steps[at]) if trace.log_p else None,
                 tuple(
                     Candidate(value, exp(log_p))
@@ -39,6 +41,12 @@ def values_along(
             )
         )
     return values
+
+
+def _tax(log_masses: Iterable[float]) -> float:
+    """A search projects whole values, so its Z is the probability of all the allowed ones. The
+    steps' own would miss an absent entry: some other one may be allowed at every step."""
+    return abs(min(0.0, float(np.logaddexp.reduce(list(log_masses)))))
 
 
 def matches(text: str, place: Place, example: Example) -> tuple[str | int, ...]:

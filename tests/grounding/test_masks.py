@@ -216,8 +216,9 @@ def test_the_search_finds_the_most_probable_entry_where_the_greedy_mask_does_not
         )
         assert value.candidates[0].probability == pytest.approx(truth[best], rel=0.05)
         assert all(each.probability <= truth[each.value] * 1.001 for each in value.candidates)
-        rivals = sorted((name for name in truth if truth[name] > truth[best] / 20), key=truth.get)
+        rivals = sorted((name for name in truth if truth[name] > truth[best] / 10), key=truth.get)
         assert set(rivals[-4:]) <= {each.value for each in value.candidates}
+        assert exp(-value.tax) == pytest.approx(sum(truth.values()), rel=0.2)
         missed += greedy.values[0].matches != (best,)
     assert missed
 
@@ -245,7 +246,8 @@ def test_z_and_the_tax_of_a_value_are_those_of_a_float64_sum_in_both_engines(bea
             assert output.log_p[step] == pytest.approx(float(log_ps[step, token]), abs=1e-4)
             tax -= log_z * (start <= len(done) <= start + len(output.values[0].written))
             done += texts[token]
-        assert output.values[0].tax == pytest.approx(tax, abs=1e-3)
+        if beams == 1:
+            assert output.values[0].tax == pytest.approx(tax, abs=1e-3)
 
 
 def test_an_output_that_runs_out_of_tokens_inside_a_value_is_cut():

@@ -7,9 +7,12 @@ import csv
 import random
 import re
 from collections.abc import Iterator
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
+
+import yaml
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, Example, Function, Json, Tool
@@ -41,7 +44,7 @@ _TOOLS = {  # each with its description, and the services of home-llm that it st
     "get_status": ("Answer a question about a device's state.", "status"),
 }
 _COLOURS = ["red", "green", "blue", "yellow", "orange", "purple", "pink", "white"]
-_SIZES = {"train": 2400, "dev": 150, "test": 250}
+_SIZES = {"train": 1400, "dev": 150, "test": 250}
 _ABSENT_EVERY, _RETRIEVED_EVERY, _ROWS_A_HOME = 5, 4, 100
 _STATUS_SHARE, _DEVICES_ABSENT = 0.12, 0.15
 
@@ -150,7 +153,7 @@ def _templates(folder: Path) -> dict[str, list[_Template]]:
             phrase = row["phrase"].strip().strip('"')
             slots = set(re.findall(r"<(\w+)>", phrase)) - {"brightness", "color"}
             if slots == {"device_name"} and (tool := tool_of.get(row.get("service", "status"))):
-                words = " ".join(re.findall(r"\w+", phrase.lower().replace("the ", "")))
+                words = _wording(phrase)
                 by_tool.setdefault(tool, {}).setdefault(words, []).append(
                     _Template(row["device_type"], tool, phrase)
                 )
@@ -158,7 +161,23 @@ def _templates(folder: Path) -> dict[str, list[_Template]]:
     for alike in by_tool.values():
         for rank, words in enumerate(sorted(alike, key=lambda words: crc32(words.encode()))):
             splits["test" if rank % 4 == 0 else "dev" if rank % 8 == 3 else "train"] += alike[words]
+    held_out = {_wording(each.phrase) for each in splits["test"] + splits["dev"]}
+    splits["train"] += [each for each in _written() if _wording(each.phrase) not in held_out]
     return splits
+
+
+def _written() -> Iterator[_Template]:
+    """home-llm has two or three templates for most tools, too few to learn their verbs from."""
+    written = yaml.safe_load((files(__package__) / "home_phrasings.yaml").read_bytes())
+    for tool, by_kinds in written.items():
+        for kinds, phrases in by_kinds.items():
+            for at, phrase in enumerate(phrases):
+                kind = kinds.split()[at % len(kinds.split())]
+                yield _Template(kind, tool, phrase.replace("X", "<device_name>"))
+
+
+def _wording(phrase: str) -> str:
+    return " ".join(re.findall(r"\w+", phrase.lower().replace("the ", "")))
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
