@@ -18,8 +18,8 @@ def check_argument_names(config: Config, examples: list[Example]) -> None:
     check_names([*rules.free_text, *rules.caseless, *config.copy_arguments], examples)
 
 
-def check_names(marked: Iterable[str], examples: list[Example]) -> None:
-    """Check these names, and those of the examples' catalogues."""
+def check_names(marked: Iterable[str], examples: list[Example], refuses: bool = True) -> None:
+    """Check these names, and those of the examples' catalogues. A likely slip is refused."""
     names = dict.fromkeys([*marked, *(name for each in examples for name in each.catalogs)])
     names.pop(EVERY_ARGUMENT, None)
     offers = {tools_digest(example.tools): example for example in examples} if names else {}
@@ -35,7 +35,7 @@ def check_names(marked: Iterable[str], examples: list[Example]) -> None:
             continue
         parent = name.rpartition(".")[0]  # another tool may just be absent from this data
         siblings = sorted(each for each in known if each.rpartition(".")[0] == parent)
-        if near := get_close_matches(name, siblings, n=1, cutoff=0.8):
+        if refuses and (near := get_close_matches(name, siblings, n=1, cutoff=0.8)):
             raise InputError(f"no tool has the marked argument `{name}`. Did you mean `{near[0]}`?")
         notice_once(f"No tool here has the marked argument `{name}`. Write it as `tool.argument`.")
 

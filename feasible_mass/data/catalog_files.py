@@ -4,19 +4,25 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.catalog import Catalog, Entry
 from feasible_mass.core.errors import InputError, located, some_of
 from feasible_mass.core.notices import notice_once
-from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table
+from feasible_mass.data.csv_records import CSV_SUFFIXES, Row, read_table
 from feasible_mass.data.embedded import json_or_literal
 from feasible_mass.data.json_records import MAX_RECORD, read_records
 
-_VALUE = ("values?|ids?", r".+_id|sku|code|key")  # the first that some heading matches
-_ALIASES = r"(.+_)?(alias|synonym|name|label|title)(e?s)?(_?\d+)?"
+_VALUE, _SOME_ID = "values?|ids?", r"(.*_|uu|gu|user|item)id|sku|code|key"
+_NUMBERED = r"(e?s)?(_?\d+)?"
+_NAME = f"(name|label|title){_NUMBERED}"
+_ALIASES = f"(.+_)?(alias|synonym){_NUMBERED}|((friendly|display|full|short)_|nick)?{_NAME}"
+_SOME_NAME = f".+_{_NAME}"
 _SEVERAL = r"(.+_)?(aliases|synonyms|names)"
+_FULL_NAME = ("(first|given)_?name", "(last|family|sur)_?name")
 
 
 def read_catalog(name: str, argument: str = "") -> Catalog:
@@ -55,56 +61,75 @@ def _listed(path: Path) -> list[Entry]:
 
 
 def _rows(path: Path, argument: str) -> Iterator[Entry]:
-    own, headings = re.escape(_key(argument.rpartition(".")[2])) + "s?", {}
-
-    def is_header(cells: list[str]) -> bool:
-        nonlocal headings
-        headings = {cell: _key(cell) for cell in cells if cell}
-        known = "|".join((*_VALUE, _ALIASES, own))
-        return any(re.fullmatch(known, key) for key in headings.values())
-
-    rows = list(read_table(path, is_header, 'a heading such as "value" or "id"'))
-    value, aliases = _columns(path, headings, own)
+    own = re.escape(_key(argument.rpartition(".")[2]))
+    headings, rows = _table(path, f"{_VALUE}|{_SOME_ID}|{_ALIASES}|{_SOME_NAME}|{own}s?")
+    value, aliases, full_name = _columns(path, headings, own)
     splitters = {
-        h: _splitter(path, h, [row.get(h, "") for _, row in rows])
-        for h in aliases
-        if re.fullmatch(_SEVERAL, headings[h])
+        heading: _splitter(path, heading, [row.get(heading, "") for _, row in rows])
+        for heading in aliases
+        if re.fullmatch(_SEVERAL, headings[heading])
     }
+    single = [heading for heading in aliases if heading not in splitters]
     for source, row in rows:
         if value not in row:
             raise InputError(f"{source}: its {value!r} is empty. Fill it in, or remove the row.")
-        names = [row[each] for each in aliases if each in row and each not in splitters]
+        names = [row[each] for each in single if each in row]
+        if full_name and all(map(row.get, full_name)):
+            names.insert(0, " ".join(map(row.__getitem__, full_name)))
         for heading, splitter in splitters.items():
             names += _several(row.get(heading, ""), splitter)
         yield {"value": row[value], "aliases": names}
 
 
-def _columns(path: Path, headings: dict[str, str], own: str) -> tuple[str, list[str]]:
-    """Return the heading of the values, and those of the aliases."""
+def _table(path: Path, known: str) -> tuple[dict[str, str], list[Row]]:
+    """Return the headings with their keys, and the rows. One cell alone may be a title or an
+    entry, so it is the header only on the first line, and where no wider line is."""
+    headings: dict[str, str] = {}
+    lines = count()
+
+    def is_header(is_wide: bool, cells: list[str]) -> bool:
+        keys = {cell: _key(cell) for cell in cells if cell}
+        fits = len(keys) > 1 if is_wide else not next(lines) or "value" in keys.values()
+        if fits and any(re.fullmatch(known, key) for key in keys.values()):
+            headings.update(keys)
+        return bool(headings)
+
+    wanted = 'a heading such as "value" or "id"'
+    try:
+        return headings, list(read_table(path, partial(is_header, True), wanted))
+    except InputError:
+        if headings:
+            raise
+    return headings, list(read_table(path, partial(is_header, False), wanted))
+
+
+def _columns(path: Path, headings: dict[str, str], own: str) -> tuple[str, list[str], list[str]]:
+    """Return the heading of the values, those of the aliases, and the two of a person's name."""
 
     def matching(pattern: str) -> list[str]:
         return [heading for heading, key in headings.items() if re.fullmatch(pattern, key)]
 
-    value, *rivals = next(
-        filter(None, map(matching, (*_VALUE[:1], own + "_id", _VALUE[1], own))), list(headings)[:1]
-    )
+    ranked = _VALUE, own if own.endswith("id") else f"{own}_?id", f"{_SOME_ID}|{own}s?"
+    value, *rivals = next(filter(None, map(matching, ranked)), list(headings)[:1])
     if rivals:
         raise InputError(
             f"{path}: either {value!r} or {rivals[0]!r} may hold the values. Head only that one "
             '"value".'
         )
     others = [each for each in headings if each != value]
-    aliases = [each for each in matching(f"{_ALIASES}|{own}") if each != value] or others[:1] * (
-        len(others) == 1
-    )
+    full_name = [each for part in _FULL_NAME for each in matching(part)[:1]]
+    likely = f"{_ALIASES}|{own}(s|_name)?", _SOME_NAME, ".*" if len(others) == 1 else ""
+    found = ([each for each in matching(pattern) if each != value] for pattern in likely)
+    aliases = next(filter(None, found), [])
     if {headings[each] for each in (value, *others)} - {"value", "alias", "aliases"}:
-        unread = [repr(each) for each in others if each not in aliases]
+        read = [repr(each) for each in others if each in aliases + full_name]
+        unread = [repr(each) for each in others if repr(each) not in read]
         notice_once(
             f"{path}: the values are under {value!r}."
-            + f" Their aliases are under {some_of(list(map(repr, aliases)))}." * bool(aliases)
+            + f" Their aliases are under {some_of(read)}." * bool(read)
             + f' Not read: {some_of(unread)}. To read one, head it "alias".' * bool(unread)
         )
-    return value, aliases
+    return value, aliases, full_name
 
 
 def _splitter(path: Path, heading: str, cells: list[str]) -> re.Pattern[str]:

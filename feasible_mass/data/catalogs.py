@@ -29,6 +29,12 @@ def read_catalogs(written: Any) -> dict[str, Catalog]:
     return catalogs
 
 
+def merged(standing: dict[str, Catalog], own: dict[str, Catalog]) -> dict[str, Catalog]:
+    """A row's or a request's own `path` also takes the place of a standing `tool.path`."""
+    endings = tuple(f".{name}" for name in own)
+    return {name: each for name, each in standing.items() if not name.endswith(endings)} | own
+
+
 @cached_by_value(64)
 def _catalog_of(entries: list[Any]) -> Catalog:
     return Catalog(entries)

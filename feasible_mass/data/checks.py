@@ -10,7 +10,7 @@ from feasible_mass.data.findings import Finding
 from feasible_mass.data.misreadings import misreadings
 from feasible_mass.data.tools import tools_digest
 from feasible_mass.grammar.answer_forms import form_problem
-from feasible_mass.grounding.names import catalog_problem
+from feasible_mass.grounding.names import naming_problem
 from feasible_mass.schema.simple import simplified, simplified_value
 from feasible_mass.schema.validity import call_problem
 
@@ -81,12 +81,12 @@ class GrammarGapCheck:
 def reference_problem(example: Example) -> str | None:
     if example.form and example.has_reference:
         return form_problem(example.form, example.text)
-    problem = catalog_problem(example.calls, example, are_ids=True)
+    problem = naming_problem(example.calls, example)
     return problem or call_problem(example.calls, example.schemas)
 
 
 def absence(example: Example) -> Iterator[tuple[str, str]]:
-    if problem := catalog_problem(example.absent, example, are_ids=True):
+    if problem := naming_problem(example.absent, example):
         yield "absent", problem
 
 

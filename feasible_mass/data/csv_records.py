@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json
@@ -42,7 +43,13 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise InputError(f"{path}:{titles}: two columns are headed {twice!r}. Rename one.")
     csv.field_size_limit(MAX_RECORD)
-    rows = csv.reader(lines, delimiter=separator, strict=separator != "\t", skipinitialspace=True)
+    body = list(lines)
+    quoting: Any = (
+        csv.QUOTE_NONE if separator == "\t" and not _is_quoted(body) else csv.QUOTE_MINIMAL
+    )
+    rows = csv.reader(
+        body, delimiter=separator, strict=True, skipinitialspace=True, quoting=quoting
+    )
     file, repeated = str(path), {name: name for name in header if name}
     while True:
         source = f"{file}:{titles + rows.line_num + 1}"
@@ -59,6 +66,14 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
         row = {k: v for k, v in zip(header, map(str.strip, cells), strict=False) if k and v}
         if row and row != repeated:
             yield source, row
+
+
+def _is_quoted(tab_separated: list[str]) -> bool:
+    """Spreadsheets quote a TSV's cells, and other programs leave a quote as it is."""
+    try:
+        return all(True for _ in csv.reader(tab_separated, delimiter="\t", strict=True))
+    except csv.Error:
+        return False
 
 
 def _refuse_stray_cells(source: str, header: list[str], cells: list[str], separator: str) -> None:

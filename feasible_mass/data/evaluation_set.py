@@ -20,6 +20,7 @@ from feasible_mass.data.checks import GrammarGapCheck, absence, reference_proble
 from feasible_mass.data.findings import WHEN_SCORED, Finding, notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.misreadings import misreadings
+from feasible_mass.grounding.names import catalogued
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,12 @@ def load_development_sets(
     if not config.dev_data:
         raise InputError("a threshold of `auto` is chosen on other examples. Pass --dev_data.")
     sets = load_evaluation_sets(config.dev_data, config, requested)
+    grounded = (catalogued(e.calls, e) for data in sets for e in data.examples)
+    if config.max_value_tax == "auto" and not any(grounded):
+        raise InputError(
+            "no reference of `dev_data` has a value from a catalogue, so no threshold can be "
+            "chosen. Give its rows their `catalogs`, or pass --catalogs."
+        )
     seen = {tuple(user_texts(each)) for data in sets for each in data.examples}
     for data in evaluated:
         if 2 * sum(tuple(user_texts(each)) in seen for each in data.examples) > len(data.examples):

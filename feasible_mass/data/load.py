@@ -14,7 +14,7 @@ from feasible_mass.data import bfcl, readers, synthetic
 from feasible_mass.data.answer_forms import FORM_KEY
 from feasible_mass.data.batches import BatchOutputs, is_batch_output
 from feasible_mass.data.catalog_files import read_catalog
-from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs
+from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs, merged
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding, notice_findings
@@ -154,7 +154,7 @@ class Loader:
             reader, may_skip = readers.reader_for(record), True
             form = record.get(FORM_KEY, self.form)
             chat = reader(record) | ({} if form is None else {FORM_KEY: form})
-            catalogs = self._catalogs | self._row_catalogs.read(chat.get(CATALOGS_KEY))
+            catalogs = merged(self._catalogs, self._row_catalogs.read(chat.get(CATALOGS_KEY)))
             read = list(read_chat(chat, record_id, source, self._offered, from_arrow))
         except InputError as error:
             if isinstance(error, LimitError) or not may_skip:

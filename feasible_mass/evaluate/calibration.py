@@ -1,16 +1,17 @@
 """Chooses the thresholds of grounded decoding on development data."""
 
 from dataclasses import replace
-from functools import cache
+from functools import reduce
 
 import numpy as np
 
 from feasible_mass.core.catalog import Catalog
-from feasible_mass.core.errors import InputError
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import DecodeTasks, Thresholds
 from feasible_mass.grounding.names import catalogued, with_catalogs
 from feasible_mass.scoring.absence import highest, should_abstain
+
+_MOST_REMOVED = 0.05  # of a catalogue at once
 
 
 def span_threshold(tasks: list[Task], decode: DecodeTasks) -> float | None:
@@ -48,30 +49,27 @@ def best_cut(scores: list[float], gains: list[float]) -> float | None:
 
 
 def _made_absent(tasks: list[Task]) -> list[Task]:
-    """Return these requests with their entries taken out of the catalogues."""
-    tasks = [task for task in tasks if catalogued(task.example.calls, task.example)]
-    asked = {text for task in tasks for _, text, _ in catalogued(task.example.calls, task.example)}
-
-    @cache
-    def reduced(catalog: Catalog) -> Catalog:
-        entries = [
-            e for e in catalog.entries() if (e["value"] if isinstance(e, dict) else e) not in asked
-        ]
-        if not entries:
-            raise InputError(
-                "`dev_data` asks for every entry, and for none that is absent. Add requests for "
-                "absent ones, or give --max_value_tax a number."
-            )
-        return Catalog(entries)
-
+    """Return these requests, each with its first entry taken out of that catalogue. They share
+    the smaller catalogues, of which each lacks a few entries."""
+    firsts = [
+        (t, *found[0][1:]) for t in tasks if (found := catalogued(t.example.calls, t.example))
+    ]
+    asked: dict[Catalog, list[str]] = {}
+    for _, value, catalog in firsts:
+        if value in catalog and len(catalog) > 1 and value not in asked.setdefault(catalog, []):
+            asked[catalog].append(value)
+    without: dict[tuple[Catalog, str], Catalog] = {}
+    for catalog, values in asked.items():
+        size = max(1, int(_MOST_REMOVED * len(catalog)))
+        for group in (values[at : at + size] for at in range(0, len(values), size)):
+            smaller = reduce(Catalog.without, group, catalog)
+            without |= {(catalog, value): smaller for value in group}
     made = []
-    for task in tasks:
-        assert task.grounding
-        catalogs = {name: reduced(each) for name, each in task.example.catalogs.items()}
-        example, asked_as = (
-            with_catalogs(each, catalogs) for each in (task.example, task.grounding.example)
-        )
-        made.append(
-            replace(task, example=example, grounding=replace(task.grounding, example=asked_as))
-        )
+    for task, value, catalog in firsts:
+        if (smaller_own := without.get((catalog, value))) and task.grounding:
+            own = {k: smaller_own if v is catalog else v for k, v in task.example.catalogs.items()}
+            shown, bare = (with_catalogs(e, own) for e in (task.example, task.grounding.example))
+            made.append(
+                replace(task, example=shown, grounding=replace(task.grounding, example=bare))
+            )
     return made

@@ -7,6 +7,7 @@ from typing import Literal
 from feasible_mass.config.settings import BEAMS, Config
 from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, FREE, GROUNDED, SNAP, Example
 from feasible_mass.data.load import Loader
 from feasible_mass.evaluate.model_names import without_shots
@@ -48,6 +49,8 @@ class DecodingPlan:
             raise InputError(f"`{needs_one[0]}` has no catalogue. Pass --catalogs ARGUMENT=FILE.")
         if self.max_span_tax is not None and not self.copy_arguments:
             raise InputError("`max_span_tax` has no span to judge. Pass --copy_arguments.")
+        if GROUNDED not in decodings and {self.max_value_tax, self.max_span_tax} != {None}:
+            notice("A threshold on the tax has no effect here. Add --decoding grounded.")
         return replace(self, decodings=decodings)
 
     @property

@@ -73,6 +73,7 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
         shot_ids[name] = [shot.id for shot in shots]
     for name in tasks:
         runner.formats[name].notice_unlearned(data.examples, name)
+        runner.sources[name].settings.notice_ungrounded(data.examples, name)
         runner.check_fit(name, tasks[name])
     shots = choose_shots(plan.shots_from, data, plan.shots) if "shots" in plan.options else []
     settings = plan.settings().replace(max_new_tokens=limit, model_shot_ids=shot_ids)

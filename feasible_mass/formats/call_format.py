@@ -145,12 +145,14 @@ class CallFormat:
             ids = self.encode_continuation(example.text.strip(), split_special_tokens=True)
         return [*ids, self.stop_ids[0]]
 
-    def grammar(self, example: Example, rules: CallRules) -> Grammar:
+    def grammar(self, example: Example, rules: CallRules, named: Iterable[str] = ()) -> Grammar:
+        """The arguments that are `named` take any text, as those with a catalogue do."""
+        names = dict.fromkeys([*example.catalogs, *named], True)
         if example.form:
             grammar = form_grammar(example.form, self.bounded_whitespace)
         else:
             grammar = turn_grammar(
-                example.schemas, self.syntax, rules, self.bounded_whitespace, example.catalogs
+                example.schemas, self.syntax, rules, self.bounded_whitespace, names
             )
         return in_any_order(grammar) if self.key_order == "any" else grammar
 

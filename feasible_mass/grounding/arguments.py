@@ -108,7 +108,13 @@ def with_text_at(keys: tuple[str, ...], simple: Schema) -> Schema:
         if shape.get("type") == "object" or (listed := shape.get("enum", [])) == [None]:
             return shape
         if any(isinstance(each, list) for each in listed):  # how a small set is simplified
-            return {"type": "array", "items": _STRING}
+            sizes = [len(each) for each in listed if isinstance(each, list)]
+            return {
+                "type": "array",
+                "items": _STRING,
+                "minItems": min(sizes),
+                "maxItems": max(sizes),
+            }
         return {"anyOf": [_STRING, {"enum": [None]}]} if None in listed else _STRING
 
     return opened(simple, keys)
@@ -127,3 +133,8 @@ def declared_places(tool: str, simple: Schema, names: Mapping[str, object]) -> I
                     yield from inside(inner, child)
 
     return inside(Place(tool), simple)
+
+
+def declared_places_in(schemas: dict[str, Schema], names: Mapping[str, object]) -> Iterator[Place]:
+    for tool, schema in schemas.items():
+        yield from declared_places(tool, simplified(schema).schema or {}, names)

@@ -20,12 +20,16 @@ def with_ids(calls: list[Call], example: Example) -> list[Call]:
     def resolved(place: Place, written: Any) -> Any:
         if not (catalog := place.entry_in(example.catalogs)):
             return written
-        values = catalog.values_named(text := str(written))
+        values = catalog.values_named(text := text_of(written))
         if text not in catalog and len(values) != 1:
             return written
         return typed(text if text in catalog else values[0], place, example)
 
     return [with_values(call, resolved) for call in calls] if example.catalogs else calls
+
+
+def text_of(value: Any) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def typed(value: str, place: Place, example: Example) -> str | int:
@@ -35,20 +39,27 @@ def typed(value: str, place: Place, example: Example) -> str | int:
     return value
 
 
-def catalog_problem(calls: list[Call], example: Example, are_ids: bool = False) -> str | None:
+def catalog_problem(calls: list[Call], example: Example) -> str | None:
     """Return why a value of the calls stands for no one entry, or None."""
     for place, written, catalog in catalogued(calls, example):
         if not (values := catalog.values_named(written)):
             return f"{place}: {written!r} is not in the catalogue"
-        if len(values) > 1 and not (are_ids and written in catalog):
+        if len(values) > 1:
             return f"{place}: {written!r} is ambiguous, and may be {some_of(list(values))}"
     return None
+
+
+def naming_problem(calls: list[Call], example: Example) -> str | None:
+    """Return why a reference's value has no name of its own, or None."""
+    return catalog_problem(calls, example) and catalog_problem(with_names(calls, example), example)
 
 
 def catalogued(calls: list[Call], example: Example) -> list[tuple[Place, str, Catalog]]:
     """Return each value of the calls that has a catalogue."""
     found = values_of(calls) if example.catalogs else []
-    return [(at, str(value), own) for at, value in found if (own := at.entry_in(example.catalogs))]
+    return [
+        (at, text_of(value), own) for at, value in found if (own := at.entry_in(example.catalogs))
+    ]
 
 
 def with_catalogs(example: Example, catalogs: dict[str, Catalog]) -> Example:
@@ -69,14 +80,14 @@ def with_names(calls: list[Call], example: Example) -> list[Call]:
     def named(place: Place, value: Any) -> Any:
         if (
             not (catalog := place.entry_in(example.catalogs))
-            or (value := str(value)) not in catalog
+            or (value := text_of(value)) not in catalog
         ):
             return value
         aliases = catalog.aliases_of(value)
         if not (own := [each for each in aliases if len(catalog.values_named(each)) == 1]):
             return value
-        longest_first = sorted([*own, value], key=len, reverse=True)
-        name = next(_said(longest_first, said), None) or nearest_of(own, said)
+        longest_first = sorted(own, key=len, reverse=True)
+        name = next(_said([*longest_first, value], said), None) or nearest_of(own, said)
         return as_written(name, said, catalog)
 
     return [with_values(call, named) for call in calls] if example.catalogs else calls
@@ -116,7 +127,7 @@ def snapped(calls: list[Call], example: Example) -> list[Call]:
 
     def snap(place: Place, written: Any) -> Any:
         catalog = place.entry_in(example.catalogs)
-        if not catalog or catalog.values_named(str(written)):
+        if not catalog or catalog.values_named(text_of(written)):
             return written
         return nearest(catalog, str(written))[0].name
 

@@ -1,16 +1,18 @@
 """What an adapter's folder records beside its weights."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, get_args
 
 from feasible_mass.config.settings import Config
 from feasible_mass.config.yaml_file import read_some_keys
 from feasible_mass.core.call_rules import CallRules, RequestedRules
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import KeyOrder, Quantization, ToolChoice
+from feasible_mass.core.records import Example, KeyOrder, Quantization, ToolChoice
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.formats.call_format import CallFormatRecord
+from feasible_mass.grounding.arguments import declared_places_in
 
 ADAPTER_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 SETTINGS_FILE, RESOLVED_CONFIG_FILE = "call_format.json", "resolved_config.yaml"
@@ -54,12 +56,32 @@ class AdapterSettings(CallFormatRecord):
     quantization: Quantization | None = None
     tool_prompt: Omitted[str] = None
     learned_tools: IfAny[list[Any]] = []
+    named_arguments: IfAny[list[str]] = []  # where it writes a catalogue's aliases, and no ids
     base: Omitted[str] = None  # of a merged export
 
     @classmethod
     def of(cls, folder: Path) -> Self:
         """Return the defaults for an adapter that was trained elsewhere."""
         return cls.read(path) if (path := folder / SETTINGS_FILE).is_file() else cls()
+
+    def notice_ungrounded(self, examples: Iterable[Example], model: str = "The adapter") -> None:
+        """Name the offered arguments for which it writes names that nothing turns into ids."""
+        offers = (
+            {(*each.schemas, "", *each.catalogs): each for each in examples}
+            if self.named_arguments
+            else {}
+        )
+        bare = {
+            str(place)
+            for each in offers.values()
+            for place in declared_places_in(each.schemas, dict.fromkeys(self.named_arguments, True))
+            if not place.entry_in(each.catalogs)
+        }
+        if bare:
+            notice_once(
+                f"{model} writes names for {some_of(sorted(bare))}, and no catalogue turns them "
+                "into ids here. Give it `catalogs`, or look the names up yourself."
+            )
 
     def key_order(self, requested: KeyOrder | None = None) -> KeyOrder:
         """Return the requested order, or else the schema's for a model that was trained on it."""

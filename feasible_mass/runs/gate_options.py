@@ -36,7 +36,12 @@ class GateOptions:
         for data in sets:
             if "accuracy" in self.limits and not any(each.has_reference for each in data.examples):
                 raise InputError(f"{data.source} has no references. Leave --min_accuracy out.")
-        turns = (e for data in sets for e in data.examples if e.has_reference and not e.form)
+        turns = (
+            e
+            for data in sets
+            for e in data.examples
+            if (e.has_reference or e.absent) and not e.form
+        )
         due = {"a call" if each.kind == "call" else "a reply" for each in turns}
         for metric, kind in (("missed_calls", "a call"), ("false_calls", "a reply")):
             if metric in self.limits and kind not in due:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,12 @@ from feasible_mass.scoring.summary import CellName, ScoredSet, by_cell
 
 UPPER_LIMITS = ("tax", "missed_calls", "false_calls")
 _ROUNDING = 1e-12
-_DECODING_DEFAULTS = {"max_new_tokens": None, "temperature": 0, "whitespace": "fixed"}
+_DECODING_DEFAULTS: dict[str, Any] = {
+    "max_new_tokens": None,
+    "temperature": 0,
+    "whitespace": "fixed",
+}
+_DECODING_DEFAULTS |= dict.fromkeys(("beams", "max_value_tax", "max_span_tax"), "none")
 
 
 class ThresholdCheck(Stored):
@@ -101,6 +106,8 @@ def _figures(cell: Cell, metric: str) -> dict[str, float | None]:
     """Return what a limit applies to. Right replies must not make up for wrong calls."""
     if metric in (errors := cell.call_errors()):
         count, most = errors[metric]
+        if metric == "false_calls" and cell.absence and cell.absence.absent > most:
+            count, most = cell.absence.absent_called, cell.absence.absent
         return {metric: count / most} if most else {}
     if metric == "accuracy" and 0 < (due := cell.by_kind["call"]).n < cell.n_referenced:
         return {"call_accuracy": due.accuracy, metric: cell.accuracy}

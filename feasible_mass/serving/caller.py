@@ -11,6 +11,7 @@ from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Json, KeyOrder, Output, ToolChoice
 from feasible_mass.data.argument_names import check_names
+from feasible_mass.data.catalogs import merged
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
@@ -91,9 +92,12 @@ class ToolCaller:
             raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
         own = self._source.settings.call_rules
         rules = RequestedRules(tool_choice, parallel_tool_calls, own).resolve()
+        own_catalogs = catalogs_of(catalogs)
         with self._lock:
-            example = prompt_of(messages, tools, self._catalogs | catalogs_of(catalogs))
-            check_names(self._copy_arguments, [example])
+            example = prompt_of(messages, tools, merged(self._catalogs, own_catalogs))
+            check_names([], [replace(example, catalogs=own_catalogs)])
+            check_names(self._copy_arguments, [example], refuses=False)  # its tools may be a few
+            self._source.settings.notice_ungrounded([example])
             self._format.notice_unlearned([example])
             task = Task(example, self._format, rules, max_new_tokens, only=CONSTRAINED)
             if example.catalogs or self._copy_arguments:

@@ -49,6 +49,10 @@ _SPECIALIST = (
     "It has learned these tools, whose schemas are in `call_format.json`: {}. The template leaves "
     "them out of the prompt, and lists any other tool that is offered."
 )
+_NAMES = (
+    "It writes names, and no ids, for these arguments: {}. Look each one up in your own catalogue, "
+    "as `feasible_mass.ToolCaller(catalogs=...)` does. A `grounded` output is held to one."
+)
 _ANSWER_REQUEST = 'messages = [{"role": "user", "content": "Your question, worded as in training"}]'
 _SETTINGS = {"n", "tool_choice", "parallel_tool_calls", "whitespace", "temperature"}
 _ABOUT_TABLES = (
@@ -90,6 +94,11 @@ def model_card(
         + (f"The base had {quantization.bits} bits in training. " if quantization else "")
         + "Use it with the chat template in this repository. The base model's licence applies.",
         *([_SPECIALIST.format(escaped(", ".join(learned)))] if learned else []),
+        *(
+            [_NAMES.format(escaped(", ".join(named)))]
+            if (named := settings.named_arguments)
+            else []
+        ),
         "## Usage",
         _USAGE.format(
             name=name,

@@ -65,7 +65,8 @@ def export(
     with staged_export(out, overwrite) as staged:
         if tools:
             example = replace(probes[0], tools=tools, source="the tools")
-            _write_grammar(staged, example, call_format, rules)
+            source.settings.notice_ungrounded([example])
+            _write_grammar(staged, example, call_format, rules, source.settings.named_arguments)
         write_text(staged / "serve.sh", f'#!/bin/sh\ncd "$(dirname "$0")" && exec {command} "$@"\n')
         (staged / "serve.sh").chmod(0o755)
         AdapterSettings(
@@ -74,6 +75,7 @@ def export(
             quantization=None if merge else source.settings.quantization,
             tool_prompt=source.settings.tool_prompt,
             learned_tools=source.settings.learned_tools,
+            named_arguments=source.settings.named_arguments,
             base=source.base if merge else None,
         ).write(staged / SETTINGS_FILE)
         with explained_writing(out, Exception):
@@ -123,11 +125,11 @@ def _probes(tools: list[Tool]) -> list[Example]:
 
 
 def _write_grammar(
-    staged: Path, example: Example, call_format: CallFormat, rules: CallRules
+    staged: Path, example: Example, call_format: CallFormat, rules: CallRules, named: list[str]
 ) -> None:
     check_schemas_compile([example])
     notice_findings(GrammarGapCheck().findings(example))
-    tag = structural_tag(call_format.grammar(example, rules))
+    tag = structural_tag(call_format.grammar(example, rules, named))
     write_object(staged / "grammar.json", tag)
     request = vllm.request(example.messages, example.tools, tag, list(call_format.stop_ids))
     write_object(staged / "request.json", request)

@@ -28,6 +28,7 @@ from feasible_mass.engine.schema_grammar import (
 from feasible_mass.evaluate.render import MIN_NEW_TOKENS
 from feasible_mass.formats.call_format import CallFormat, rendering_fault
 from feasible_mass.formats.canonical import canonical_arguments, canonical_text
+from feasible_mass.grounding.names import catalogued
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import ModelSource, find_model
 from feasible_mass.training.development import Development, divide
@@ -69,6 +70,7 @@ class TrainingData:
     lengths: list[int] = field(default_factory=list)  # the overlong ones too
     has_parallel_calls: bool = False
     has_answers_alone: bool = True
+    named_arguments: set[str] = field(default_factory=set)
     development: Development | None = None
     objective: Objective | None = None
     referenced: list[Example] = field(default_factory=list)
@@ -85,6 +87,10 @@ class TrainingData:
             self.rows.append(row)
             self.has_parallel_calls |= len(example.calls) > 1
             self.has_answers_alone &= bool(example.form)
+            own = catalogued(example.calls, example)
+            self.named_arguments.update(
+                str(at) for at, value, known in own if value in known and known.aliases_of(value)
+            )
             self.findings += _outside_grammar(example)
         return bool(row)
 

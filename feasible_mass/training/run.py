@@ -12,7 +12,7 @@ import yaml
 from datasets import Dataset
 from trl import ModelConfig, get_peft_config
 
-from feasible_mass.config.settings import MATCH_KEYS
+from feasible_mass.config.settings import GROUNDING_KEYS, MATCH_KEYS
 from feasible_mass.core.errors import InputError, first_line
 from feasible_mass.core.files import write_text
 from feasible_mass.core.notices import notice
@@ -45,7 +45,7 @@ _FREE_KEYS = (
     *("log", "report_to", "run_name", "disable_tqdm", "save_", "eval_", "dev_", "hub_", "push_"),
     *("output_dir", "resume_", "model_", "dataset_name", "data_credit", "tools", "per_device_"),
     *("gradient_accumulation_", "gradient_checkpointing", "activation_", "dataloader_num_"),
-    *("decode_", "max_new_tokens", "key_order", *MATCH_KEYS),
+    *("decode_", "max_new_tokens", "key_order", *MATCH_KEYS, *GROUNDING_KEYS),
 )
 
 
@@ -182,6 +182,7 @@ class Training:
             quantization=self._source.quantization,
             tool_prompt=self._data.call_format.tool_prompt,
             learned_tools=self._data.learned_tools,
+            named_arguments=sorted(self._data.named_arguments),
         ).write(folder / SETTINGS_FILE)
         write_text(
             folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(self._resolved, allow_unicode=True)

@@ -4,6 +4,7 @@ import json
 
 import over_seeds
 import pytest
+import xgrammar
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
@@ -11,6 +12,8 @@ from feasible_mass import Catalog, FeasibleMassProcessor, InputError, ToolCaller
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
+from feasible_mass.engine.schema_grammar import ebnf_accepts
+from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.runs.read import read_run
 from tests.builders import SYNTHETIC, read_lines, tool, write_lines
 
@@ -63,7 +66,7 @@ def test_the_caller_gives_the_ids_of_a_catalogue_that_it_never_saw(home):
     ask = ToolCaller(
         home[0] / "adapter",
         use_cpu=True,
-        catalogs={"device": home[0] / "home.csv"},
+        catalogs={"on.device": home[0] / "home.csv"},
         max_value_tax=3,
     )
     assert ask(ASKED, [ON, NOTE]).calls == [on(7)]
@@ -82,6 +85,16 @@ def test_the_caller_gives_the_ids_of_a_catalogue_that_it_never_saw(home):
     assert absent.values[0].tax > 3 > value.tax
     with pytest.raises(InputError, match="Did you mean `device`"):
         ask(ASKED, [ON, NOTE], catalogs={"devcie": OTHER_HOME})
+
+
+def test_names_that_nothing_turns_into_ids_are_warned_of(home, run, caplog, tmp_path):
+    ToolCaller(home[0] / "adapter", use_cpu=True)(ASKED, [ON], max_new_tokens=1)
+    assert "writes names for on.device" in caplog.text
+    tools = write_lines(tmp_path / "tools.json", [ON])
+    printed = run("export", home[0] / "adapter", "--tools", tools, "--out", tmp_path / "out")
+    assert "writes names" in printed.err
+    grammar = xgrammar.Grammar.from_structural_tag((tmp_path / "out/grammar.json").read_text())
+    assert ebnf_accepts(str(grammar), HERMES.write([on("big lamp")]))
 
 
 def test_the_processor_grounds_someone_elses_generate(home):
@@ -137,6 +150,8 @@ def test_compare_grounds_by_default_and_its_run_is_scored_and_drawn_again(home, 
     stored = ["--data", out / "examples/test.jsonl", "--predictions", out / "samples.jsonl"]
     run("score", *stored, "--out", tmp_path / "again")
     assert json.loads((tmp_path / "again/results.json").read_text())["cells"] == results["cells"]
+    gated = ["score", *stored, "--out", tmp_path / "gate", "--max_false_calls", 0.5]
+    assert main(list(map(str, gated))) == 3
     run("report", out)
     rates, contrasts = over_seeds.section_of(*read_run(out)).parts
     assert rates.texts[2][:3:2] == ["snap", "100.0 (100.0 to 100.0)"]
@@ -151,7 +166,12 @@ def test_thresholds_are_chosen_on_development_data_and_the_controls_see_the_name
     flags += ["--decoding", "grounded", "listed", "retrieved", "--out", (out := tmp_path / "run")]
     assert "--dev_data" in refused("compare", *flags)
     assert "would flatter" in refused("compare", *flags, "--dev_data", test)
-    run("compare", *flags, "--dev_data", write_lines(tmp_path / "dev.jsonl", [row("b", on(7))]))
+    run(
+        "compare",
+        *flags,
+        "--dev_data",
+        write_lines(tmp_path / "dev.jsonl", [row(f"b{at}", on(7 + at // 2)) for at in range(4)]),
+    )
     assert (
         json.loads((out / "results.json").read_text())["data"][0]["thresholds"]["lora"][
             "max_value_tax"

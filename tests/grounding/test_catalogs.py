@@ -56,6 +56,8 @@ def test_a_catalogue_is_read_as_it_is_saved(tmp_path, name, text):
         ("c.csv", "light.k1\nlock.007\n", 'a heading such as "value"'),
         ("c.csv", "id,name\n1,a\n,b\n", "c.csv:3: its 'id' is empty"),
         ("c.csv", "room_id,entity_id\n1,2\n", "either 'room_id' or 'entity_id'"),
+        ("c.csv", "device,name,area_id\n1,a,2\n", "either 'device' or 'area_id'"),
+        ("c.csv", "apple\nkey\nlamp\n", 'a heading such as "value"'),
         ("c.csv", None, "No such file"),
     ],
 )
@@ -65,6 +67,21 @@ def test_a_bad_catalogue_is_named_with_its_cause(tmp_path, name, text, message):
     with pytest.raises(InputError) as refusal:
         read_catalog(str(tmp_path / name), "device")
     assert name in str(refusal.value) and message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "aliases"),
+    [
+        ("c.csv", "Devices\nname,uuid,room_name\nLamp,1,Den\nTV,2,Den", ["Lamp"]),
+        ("c.csv", "id,First Name,Last Name\n1,Ann,Lee\n2,Bo,", ["Ann Lee", "Ann", "Lee"]),
+        ("c.tsv", 'id\tname\n1\t"12 inch fan\n2\tDoor\n', ['"12 inch fan']),
+        ("c.csv", "Devices\n1\n2\n", []),
+    ],
+)
+def test_the_columns_of_a_table_are_told_apart(tmp_path, name, text, aliases):
+    (tmp_path / name).write_text(text)
+    catalog = read_catalog(str(tmp_path / name), "device")
+    assert (list(catalog.aliases_of("1")), len(catalog)) == (aliases, 2)
 
 
 def test_case_counts_only_between_two_values():
@@ -114,6 +131,7 @@ def asked(said):
         ("Put the KITCHEN light on", "light.k1", "KITCHEN light"),
         ("Die Lampe in der Küche", "light.k1", "küchenlampe"),
         ("Unlock lock.007", "lock.007", "lock.007"),
+        ("The front door, lock.007", "lock.007", "front door"),
         ("The lamp", "light.k3", "upstairs hall lamp"),  # the other alias is ambiguous
         ("The lamp", "light.k2", "light.k2"),
         ("Plain", "plain", "plain"),
