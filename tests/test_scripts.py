@@ -95,4 +95,6 @@ def test_a_good_run_prints_no_warning_of_a_dependency(tiny_folder, tmp_path):
     flags = [*training_flags(tiny_folder, tmp_path, 2), "--max_steps", "1"]
     command = [sys.executable, "-m", "feasible_mass", "train", *flags]
     told = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert not re.search("warn|deprecat|failed|gemm_4bit", told, re.IGNORECASE)
+    assert not re.search(
+        "warn|deprecat|failed|gemm_4bit", told.replace(str(tmp_path), ""), re.IGNORECASE
+    )

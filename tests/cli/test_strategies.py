@@ -8,10 +8,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from feasible_mass.core.records import Call
 from feasible_mass.evaluate.shots import with_shots
-from feasible_mass.evaluate.strategies import STRATEGIES
 from tests.builders import LIMA, OSLO, example, read_lines, record, tool, write_lines
 
 LIMIT = 64
+STRATEGIES = ("free", "constrained", "dccd", "retry", "few_shot", "few_shot_constrained", "prefill")
 
 
 def asking(record_id, text, call):
