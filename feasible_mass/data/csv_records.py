@@ -43,7 +43,7 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise InputError(f"{path}:{titles}: two columns are headed {twice!r}. Rename one.")
     csv.field_size_limit(MAX_RECORD)
-    body = list(lines)
+    body = ["\n" if line.strip() == "```" else line for line in lines]  # as copied from a chat
     quoting: Any = (
         csv.QUOTE_NONE if separator == "\t" and not _is_quoted(body) else csv.QUOTE_MINIMAL
     )

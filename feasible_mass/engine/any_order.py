@@ -7,7 +7,6 @@ an automaton whose states are built as they are reached, and those that it rejec
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from torch import Tensor
 from xgrammar import GrammarMatcher
 
 from feasible_mass.engine.key_frames import REPLY, Key, Reading, Tag, after
+from feasible_mass.engine.matcher import Narrowed
 from feasible_mass.grammar.tags import Grammar
 
 _MOST_STATES = 20_000  # of one grammar. Past it they are built anew
@@ -84,19 +84,13 @@ class TokenBytes:
         return np.flatnonzero([len(t.translate(None, b'",}')) < len(t) for t in self.texts])
 
 
-class AnyOrderMatcher:
+class AnyOrderMatcher(Narrowed[_State]):
     def __init__(self, matcher: GrammarMatcher, rules: KeyRules, tokens: TokenBytes) -> None:
-        self._matcher, self._rules, self._tokens = matcher, rules, tokens
-        self._states = [rules.start()]  # one more for each token taken
+        super().__init__(matcher, rules.start())
+        self._rules, self._tokens = rules, tokens
 
-    def accept_token(self, token: int) -> bool:
-        if not self._matcher.accept_token(token):
-            return False
-        if state := self._rules.after(self._states[-1], self._tokens.texts[token]):
-            self._states.append(state)
-        else:
-            self._matcher.rollback(1)
-        return state is not None
+    def _after(self, token: int) -> _State | None:
+        return self._rules.after(self._states[-1], self._tokens.texts[token])
 
     def fill_next_token_bitmask(self, bitmask: Tensor, row: int) -> None:
         self._matcher.fill_next_token_bitmask(bitmask, row)
@@ -110,18 +104,3 @@ class AnyOrderMatcher:
         for token in judged[words[judged // 32] >> judged % 32 & 1 == 1].tolist():
             if not self._rules.after(state, texts[token]):
                 words[token // 32] ^= np.int32(1) << token % 32
-
-    def rollback(self, count: int) -> None:
-        self._matcher.rollback(count)
-        del self._states[len(self._states) - count :]
-
-    def fork(self) -> Self:
-        fork = type(self)(self._matcher.fork(), self._rules, self._tokens)
-        fork._states = list(self._states)
-        return fork
-
-    def is_terminated(self) -> bool:
-        return self._matcher.is_terminated()
-
-    def find_jump_forward_string(self) -> str:
-        return self._matcher.find_jump_forward_string()

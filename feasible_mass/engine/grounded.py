@@ -6,7 +6,6 @@ and a mask is the walk that the vocabulary shares with them from the value's beg
 
 from collections.abc import Hashable
 from functools import cached_property, lru_cache
-from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.engine.any_order import TokenBytes
-from feasible_mass.engine.matcher import Matcher
+from feasible_mass.engine.matcher import Matcher, Narrowed
 from feasible_mass.grounding.cursor import Cursor
 from feasible_mass.grounding.texts import Names, Texts
 
@@ -74,23 +73,17 @@ class Vocabulary:
         return by_text
 
 
-class GroundedMatcher:
+class GroundedMatcher(Narrowed[Cursor]):
     def __init__(self, matcher: Matcher, cursor: Cursor, vocabulary: Vocabulary) -> None:
-        self._matcher, self._vocabulary = matcher, vocabulary
-        self._cursors = [cursor]  # one more for each token taken
+        super().__init__(matcher, cursor)
+        self._vocabulary = vocabulary
 
     @property
     def cursor(self) -> Cursor:
-        return self._cursors[-1]
+        return self._states[-1]
 
-    def accept_token(self, token: int) -> bool:
-        if not self._matcher.accept_token(token):
-            return False
-        if cursor := self.cursor.after(self._vocabulary.texts[token]):
-            self._cursors.append(cursor)
-        else:
-            self._matcher.rollback(1)
-        return cursor is not None
+    def _after(self, token: int) -> Cursor | None:
+        return self.cursor.after(self._vocabulary.texts[token])
 
     def fill_next_token_bitmask(self, bitmask: Tensor, row: int) -> None:
         self._matcher.fill_next_token_bitmask(bitmask, row)
@@ -106,21 +99,6 @@ class GroundedMatcher:
             words &= _packed(np.concatenate([inside, judged[fits]]), words)
         elif not fits.all():
             words &= ~_packed(judged[~fits], words)
-
-    def rollback(self, count: int) -> None:
-        self._matcher.rollback(count)
-        del self._cursors[len(self._cursors) - count :]
-
-    def fork(self) -> Self:
-        fork = type(self)(self._matcher.fork(), self.cursor, self._vocabulary)
-        fork._cursors = list(self._cursors)
-        return fork
-
-    def is_terminated(self) -> bool:
-        return self._matcher.is_terminated()
-
-    def find_jump_forward_string(self) -> str:
-        return "" if self.cursor.texts else self._matcher.find_jump_forward_string()
 
 
 def _packed(tokens: Ids, like: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -55,6 +55,7 @@ def index_of(file: JudgedFile) -> Payload:
             "taxes": [_short(cell[at].output.tax) for cell in cells.values()],
             "effects": [_effect(*(c[at] for c in pairs.get(cell, ()))) for cell in cells],
             "referenced": example.has_reference,
+            "absent": bool(example.absent),
         }
         for at, example in enumerate(file.examples)
     ]
@@ -113,6 +114,7 @@ def _output(sample: Sample) -> Payload:
     output = sample.output
     return {
         "text": output.output,
+        "is_false_call": bool(sample.example.absent) and sample.judgement.called,
         "earlier": output.earlier_outputs,
         "values": [_value_line(each) for each in output.values or ()],
         "problem": abridged(sample.judgement.problem or "", 600),

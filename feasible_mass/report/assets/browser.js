@@ -26,8 +26,8 @@ function blameNote({ key, forced, wanted, fix }) {
 }
 
 function cellView([model, decoding], row, index, cell) {
-  const error = row.errors[index];
-  const outcome = error ? `✕ ${ERRORS[error]}` : `✓ ${row.referenced ? "right" : "valid"}`;
+  const error = ERRORS[row.errors[index]] ?? (cell.is_false_call && "calls another entry");
+  const outcome = error ? `✕ ${error}` : `✓ ${row.referenced ? "right" : "valid"}`;
   const effect = row.effects[index];
   const facts = [row.taxes[index] !== null && `tax ${row.taxes[index].toFixed(2)}`, effect].filter(Boolean);
   return element(
@@ -46,7 +46,7 @@ function cellView([model, decoding], row, index, cell) {
 
 function exampleView(cells, row, details, link) {
   const lines = (texts) => texts.map((text) => element("pre", {}, text));
-  const reference = row.referenced ? details.reference.join("\n") || "no call" : "none";
+  const reference = row.referenced || row.absent ? details.reference.join("\n") || "no call" : "none";
   return element(
     "div",
     { class: "card example" },
