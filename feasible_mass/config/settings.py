@@ -14,7 +14,14 @@ from feasible_mass.core.records import Json, KeyOrder, MatchRules, ToolChoice
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
 MATCH_KEYS = ("free_text_arguments", "caseless_arguments")
-GROUNDING_KEYS = ("catalogs", "copy_arguments", "beams", "max_value_tax", "max_span_tax")
+GROUNDING_KEYS = (
+    "catalogs",
+    "copy_arguments",
+    "beams",
+    "nearness",
+    "max_value_tax",
+    "max_span_tax",
+)
 BEAMS, MOST_BEAMS = 4, 64
 NO_TOKEN_IN_A_CONFIG = (
     "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
@@ -100,6 +107,7 @@ class OwnKeys(BaseModel):
     beams: Annotated[int, _only(lambda n: 0 < n <= MOST_BEAMS, f"Give 1 to {MOST_BEAMS}")] = _key(
         BEAMS, "of the search within a grounded value; 1 is the greedy mask"
     )
+    nearness: Weight = _key(0.0, "nats that the search gives an entry for resembling the request")
     max_value_tax: Threshold = _key(None, "above which no entry is called, or auto from dev_data")
     max_span_tax: Threshold = _key(None, "above which a span gives way to the free value, or auto")
     tool_choice: ToolChoice | None = _key("required", "required, or auto to allow a plain reply")

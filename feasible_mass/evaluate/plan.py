@@ -30,6 +30,7 @@ class DecodingPlan:
     model_shots: dict[str, int] = field(default_factory=dict)  # in all the cells of these models
     copy_arguments: list[str] = field(default_factory=list)
     beams: int = BEAMS
+    nearness: float = 0.0
     max_value_tax: float | Literal["auto"] | None = None
     max_span_tax: float | Literal["auto"] | None = None
 

@@ -58,7 +58,7 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
                 data.rules,
                 limit,
                 *sampling,
-                grounding=Grounding(each, plan.copy_arguments),
+                grounding=Grounding(each, plan.copy_arguments, plan.nearness),
             )
             for each in data.examples
         ]

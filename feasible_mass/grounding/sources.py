@@ -16,6 +16,7 @@ EVERY_ARGUMENT = "*"
 class Grounding:
     example: Example  # as the user wrote it, with no shots
     copy_arguments: Collection[str] = ()
+    nearness: float = 0.0  # in the search, the nats for a name that is the request itself
     freed: frozenset[str] = frozenset()  # the places whose spans the gate has lifted
 
     def texts_at(self, place: Place) -> Texts | None:
@@ -45,9 +46,8 @@ class Grounding:
     @cached_property
     def digest(self) -> str:
         catalogs = {name: each.digest for name, each in self.example.catalogs.items()}
-        return strict_json.digest(
-            [catalogs, sorted(self.copy_arguments), sorted(self.freed), self.example.turns]
-        )
+        settings = [sorted(self.copy_arguments), sorted(self.freed), self.nearness]
+        return strict_json.digest([catalogs, *settings, self.example.turns])
 
     @cached_property
     def _known(self) -> dict[Place, Texts | None]:

@@ -75,7 +75,7 @@ _RARE_ERRORS |= {"abstained": "Abstained"}
 UNITS_NOTE = "The rows are in percentage points, except the last, which is in log-odds."
 _CALL_SETTINGS = ["tool_choice", "parallel_tool_calls"]
 _SETTINGS = ["max_new_tokens", "whitespace", "temperature", "sampling_seed"]
-_SETTINGS += ["drafts", "retries", "shots", "beams", "max_value_tax", "max_span_tax"]
+_SETTINGS += ["drafts", "retries", "shots", "beams", "nearness", "max_value_tax", "max_span_tax"]
 
 
 def section_of(results: Results, data: DataSummary) -> Section:

@@ -20,7 +20,7 @@ _DECODING_DEFAULTS: dict[str, Any] = {
     "temperature": 0,
     "whitespace": "fixed",
 }
-_DECODING_DEFAULTS |= dict.fromkeys(("beams", "max_value_tax", "max_span_tax"), "none")
+_DECODING_DEFAULTS |= dict.fromkeys(("beams", "nearness", "max_value_tax", "max_span_tax"), "none")
 
 
 class ThresholdCheck(Stored):

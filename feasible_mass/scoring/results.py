@@ -30,6 +30,7 @@ class DecodingSettings(Stored):
     model_shot_ids: IfAny[dict[str, list[str]]] = {}
     copy_arguments: IfAny[list[str]] = []
     beams: Omitted[int] = None
+    nearness: Omitted[float] = None
     max_value_tax: Omitted[float | Literal["auto"]] = None
     max_span_tax: Omitted[float | Literal["auto"]] = None
     thresholds: IfAny[dict[str, dict[str, float | None]]] = {}  # by model, those that were `auto`

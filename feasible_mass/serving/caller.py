@@ -51,20 +51,19 @@ class ToolCaller:
         catalogs: Catalogs | None = None,
         copy_arguments: Sequence[str] = (),
         beams: int = BEAMS,
+        nearness: float = 0.0,
         max_value_tax: float | None = None,
         max_span_tax: float | None = None,
     ) -> None:
-        if (
-            "auto"
-            in (limits := {"max_value_tax": max_value_tax, "max_span_tax": max_span_tax}).values()
-        ):
+        limits = {"max_value_tax": max_value_tax, "max_span_tax": max_span_tax}
+        if "auto" in limits.values():
             raise InputError("`auto` is chosen by `compare`. Give the number that it printed.")
-        config = Config.parse({}, None, {"copy_arguments": copy_arguments, "beams": beams} | limits)
-        self._catalogs, self._copy_arguments = catalogs_of(catalogs), config.copy_arguments
-        self._beams, self._thresholds = (
-            config.beams,
-            Thresholds(**config.model_dump(include={*limits})),
+        search = {"copy_arguments": copy_arguments, "beams": beams, "nearness": nearness}
+        self._config, self._catalogs = (
+            Config.parse({}, None, search | limits),
+            catalogs_of(catalogs),
         )
+        self._thresholds = Thresholds(**self._config.model_dump(include={*limits}))
         device = hardware.best_device(use_cpu)
         dtype = hardware.weight_dtype(dtype, device)
         self._source = source = find_model(os.fspath(model))
@@ -92,18 +91,17 @@ class ToolCaller:
             raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
         own = self._source.settings.call_rules
         rules = RequestedRules(tool_choice, parallel_tool_calls, own).resolve()
-        own_catalogs = catalogs_of(catalogs)
+        own_catalogs, config = catalogs_of(catalogs), self._config
         with self._lock:
             example = prompt_of(messages, tools, merged(self._catalogs, own_catalogs))
             check_names([], [replace(example, catalogs=own_catalogs)])
-            check_names(self._copy_arguments, [example], refuses=False)  # its tools may be a few
+            check_names(config.copy_arguments, [example], refuses=False)  # its tools may be a few
             self._source.settings.notice_ungrounded([example])
             self._format.notice_unlearned([example])
             task = Task(example, self._format, rules, max_new_tokens, only=CONSTRAINED)
-            if example.catalogs or self._copy_arguments:
-                task = replace(
-                    task, grounding=Grounding(example, self._copy_arguments), beams=self._beams
-                )
+            if example.catalogs or config.copy_arguments:
+                grounding = Grounding(example, config.copy_arguments, config.nearness)
+                task = replace(task, grounding=grounding, beams=config.beams)
             context, length = self._source.context_length, len(task.job.prompt_ids)
             if context and length + max_new_tokens > context:
                 raise InputError(

@@ -151,7 +151,7 @@ def test_a_plain_reply_and_a_string_with_rules_of_its_own_are_not_held_to_spans(
         assert all(map(matcher.accept_token, call_format.encode_continuation(text))) is is_allowed
 
 
-def grounded(examples, beams, engine=PackedEngine, limit=80):
+def grounded(examples, beams, engine=PackedEngine, limit=80, nearness=0):
     call_format, grammars, model = parts()
     tasks = [
         Task(
@@ -160,7 +160,7 @@ def grounded(examples, beams, engine=PackedEngine, limit=80):
             CallRules(),
             limit,
             only=CONSTRAINED,
-            grounding=Grounding(e),
+            grounding=Grounding(e, nearness=nearness),
             beams=beams,
         )
         for e in examples
@@ -221,6 +221,14 @@ def test_the_search_finds_the_most_probable_entry_where_the_greedy_mask_does_not
         assert exp(-value.tax) == pytest.approx(sum(truth.values()), rel=0.2)
         missed += greedy.values[0].matches != (best,)
     assert missed
+
+
+def test_nearness_favours_the_entry_that_the_request_resembles_and_keeps_the_probabilities():
+    request = asked([ONE], {"device": DIGITS}, "Turn on number 345")
+    ((own,), (near,)) = (grounded([request], 4, nearness=n)[0].values for n in (0, 100))
+    assert own.matches != near.matches == ("345",)
+    assert near.candidates[0].probability < near.candidates[1].probability
+    assert near.candidates[1].probability == pytest.approx(own.candidates[0].probability, rel=0.01)
 
 
 @pytest.mark.parametrize("beams", [1, 3])

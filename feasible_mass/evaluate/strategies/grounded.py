@@ -12,7 +12,7 @@ from feasible_mass.evaluate.thresholds import Thresholds
 
 class Grounded(Strategy):
     masked = True
-    options = ("copy_arguments", "beams", "max_value_tax", "max_span_tax")
+    options = ("copy_arguments", "beams", "nearness", "max_value_tax", "max_span_tax")
 
     def outputs(self, decode: Decode) -> list[Output]:
         def grounded(tasks: list[Task]) -> list[Output]:
