@@ -29,3 +29,4 @@ seed: 0
 tool_choice: required
 parallel_tool_calls: false
 max_new_tokens: 64
+nearness: 40 # chosen on public/home-dev.jsonl

@@ -107,7 +107,7 @@ class OwnKeys(BaseModel):
     beams: Annotated[int, _only(lambda n: 0 < n <= MOST_BEAMS, f"Give 1 to {MOST_BEAMS}")] = _key(
         BEAMS, "of the search within a grounded value; 1 is the greedy mask"
     )
-    nearness: Weight = _key(0.0, "nats that the search gives an entry for resembling the request")
+    nearness: Weight = _key(0.0, "the search's penalty, in nats, for an entry unlike the request")
     max_value_tax: Threshold = _key(None, "above which no entry is called, or auto from dev_data")
     max_span_tax: Threshold = _key(None, "above which a span gives way to the free value, or auto")
     tool_choice: ToolChoice | None = _key("required", "required, or auto to allow a plain reply")

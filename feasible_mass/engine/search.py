@@ -5,7 +5,7 @@ follows the greedy value first. It stops there unless a branch that it passed co
 could, it scores the entries that are nearest to the request, and then the best open branches.
 """
 
-from collections.abc import Collection, Generator
+from collections.abc import Generator, Hashable
 from dataclasses import dataclass
 from heapq import nlargest
 from math import inf, log
@@ -18,7 +18,7 @@ from feasible_mass.engine.job import DecodePath, Step, no_allowed_token
 from feasible_mass.engine.speculation import speculated
 from feasible_mass.grounding.cursor import Cursor
 from feasible_mass.grounding.names import as_written, request_of
-from feasible_mass.grounding.nearest import Near, nearest
+from feasible_mass.grounding.nearest import nearest
 from feasible_mass.grounding.texts import Names
 
 RIVAL = log(20)  # a branch is dropped once it is this much less probable than the best value
@@ -55,7 +55,6 @@ class ValueSearch:
         self._greedy: dict[Tokens, int] = {}  # of each node that has been expanded
         self._finished: list[_Node] = []
         self._bound = -inf
-        self._near: list[Near] = []
         self._rounds = self._run()
 
     def probes(self) -> list[Probe]:
@@ -83,8 +82,8 @@ class ValueSearch:
         beams, scripts = self._path.job.beams, []
         if any(map(self._is_open, self._nodes.values())):
             scripts = self._nearest_names(2 * beams)
-        if self._near:  # a near entry may win from that much further behind
-            self._bound -= self._root.cursor.grounding.nearness * (1 - self._near[0].distance)
+        if scripts:  # a near entry may win from that much further behind
+            self._bound -= self._root.cursor.grounding.nearness
         while probes := [probe for each in scripts if (probe := self._probe_along(each))][:beams]:
             yield probes
         for _ in range(MOST_ROUNDS):
@@ -129,8 +128,7 @@ class ValueSearch:
         if not isinstance(cursor.texts, Names) or cursor.string:
             return []
         catalog, said = cursor.texts.catalog, request_of(cursor.grounding.example)
-        self._near = nearest(catalog, said, 4 * count)
-        names = (as_written(each.name, said, catalog) for each in self._near[:count])
+        names = (as_written(each.name, said, catalog) for each in nearest(catalog, said, count))
         tokens = map(self._grammars.tokens_of_value, names)
         return [tuple(each) for each in tokens if accepted_part(self._matcher, each) == each]
 
@@ -155,28 +153,23 @@ class ValueSearch:
             probe.speculated = speculated(probe, self._grammars, self._lookahead)
         return probe
 
-    def _head_start(self, meant: Collection[str]) -> float:
-        """Return the nats that an entry gains for being near the request."""
-        cosine = next((1 - each.distance for each in self._near if each.value in meant), 0.0)
-        return self._root.cursor.grounding.nearness * cosine
-
     def _settle(self, greedy: _Node) -> None:
-        """Give the path the best value, by its probability summed over the spellings that were found."""
-        spellings: dict[Collection[str], list[_Node]] = {}
-        texts, at = self._root.cursor.texts, len(self._root.cursor.written)
+        """Give the path the best value. Its probability is that of all the spellings found."""
+        spellings: dict[Hashable, list[_Node]] = {}
+        cursor = self._root.cursor
+        texts, at = cursor.texts, len(cursor.written)
         for node in sorted(self._finished, key=lambda node: -node.log_p):
             text = node.cursor.written[at].text
             meant = texts.catalog.values_named(text) if isinstance(texts, Names) else text
             spellings.setdefault(meant, []).append(node)
-        totals = {
-            key: float(np.logaddexp.reduce([n.log_p for n in own]))
-            for key, own in spellings.items()
-        }
-        best = nlargest(CANDIDATES, totals, lambda key: totals[key] + self._head_start(key))
-        ranked = [(totals[key], spellings[key][0]) for key in best]
+        totals = [
+            (own[0].cursor.written[at], float(np.logaddexp.reduce([n.log_p for n in own])), own[0])
+            for own in spellings.values()
+        ]
+        best = nlargest(CANDIDATES, totals, lambda t: t[1] - cursor.grounding.penalty(*t[0]))
         self._path.candidates += [{}] * (at - len(self._path.candidates))
         self._path.candidates.append(
-            {n.cursor.written[at].text: round(min(p, 0), 6) for p, n in ranked}
+            {each.text: round(min(log_p, 0), 6) for each, log_p, _ in best}
         )
-        for step in (ranked[0][1] if ranked else greedy).steps:
+        for step in (best[0][2] if best else greedy).steps:
             self._path.take(step)

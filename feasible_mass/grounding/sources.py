@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from feasible_mass.core import strict_json
+from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.records import Call, Example
 from feasible_mass.grounding.arguments import Place, shapes_at, takes_any_text, values_of
+from feasible_mass.grounding.names import request_of
+from feasible_mass.grounding.nearest import nearest
 from feasible_mass.grounding.texts import Names, Spans, Texts
 
 EVERY_ARGUMENT = "*"
+_MEASURED = 32  # of the nearest entries. The others count as wholly unlike the request
 
 
 @dataclass(frozen=True, eq=False)
 class Grounding:
     example: Example  # as the user wrote it, with no shots
     copy_arguments: Collection[str] = ()
-    nearness: float = 0.0  # in the search, the nats for a name that is the request itself
+    nearness: float = 0.0  # the search's penalty, in nats, for an entry unlike the request
     freed: frozenset[str] = frozenset()  # the places whose spans the gate has lifted
 
     def texts_at(self, place: Place) -> Texts | None:
@@ -34,6 +38,20 @@ class Grounding:
             and bool(self.spans.texts)
             and takes_any_text(shapes_at(place, self.example.schemas))
         )
+
+    def penalty(self, place: Place, name: str) -> float:
+        """Return `nearness` times the distance between the request and the name's entry."""
+        if not self.nearness or not (catalog := place.entry_in(self.example.catalogs)):
+            return 0.0
+        if catalog not in self._distances:
+            near = nearest(catalog, request_of(self.example), _MEASURED)
+            self._distances[catalog] = {each.value: each.distance for each in near}
+        known = self._distances[catalog]
+        return self.nearness * min((known.get(v, 1) for v in catalog.values_named(name)), default=1)
+
+    @cached_property
+    def _distances(self) -> dict[Catalog, dict[str, float]]:
+        return {}
 
     @cached_property
     def spans(self) -> Spans:

@@ -25,13 +25,14 @@ def values_along(
     values = []
     for at, (place, text) in enumerate(cursor.written):
         found = searched[at] if at < len(searched) else {}
+        masses = [log_p - start.grounding.penalty(place, name) for name, log_p in found.items()]
         values.append(
             GroundedValue(
                 str(place),
                 text,
                 "catalog" if place.entry_in(example.catalogs) else "span",
                 matches(text, place, example),
-                _tax(found.values() or [sum((trace.log_z or ())[step] for step in steps[at])]),
+                _tax(masses or [sum((trace.log_z or ())[step] for step in steps[at])]),
                 sum(trace.log_p[step] for step in steps[at]) if trace.log_p else None,
                 tuple(
                     Candidate(value, exp(log_p))
