@@ -60,7 +60,7 @@ def _threshold(given: Any) -> float | str | None:
     if given is None or (given := str(given).lower()) == "auto":
         return given
     with suppress(ValueError):
-        if float(given) >= 0:
+        if 0 <= float(given) < inf:
             return float(given)
     raise ValueError("Give a number of nats, 0 or above, or auto")
 

@@ -26,7 +26,13 @@ OWN_KEYS = {
     **{"label_free": True, "free_text_arguments": ["a"], "caseless_arguments": ["a", "b"]},
     **{"tool_choice": "auto", "parallel_tool_calls": False, "max_new_tokens": 3},
     **{"decode_batch_size": 3, "decode_batch_tokens": 3, "key_order": "any"},
-    **{"copy_arguments": ["a"], "beams": 2, "max_value_tax": 1.5, "max_span_tax": "auto"},
+    **{
+        "copy_arguments": ["a"],
+        "beams": 2,
+        "nearness": 3.0,
+        "max_value_tax": 1.5,
+        "max_span_tax": "auto",
+    },
 }
 
 
