@@ -1,9 +1,10 @@
 """Reads a catalogue from a JSON list or a table."""
 
+import gc
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -29,9 +30,11 @@ def read_catalog(name: str, argument: str = "") -> Catalog:
     path = Path(name).expanduser()
     if path.is_file() and path.stat().st_size > MAX_RECORD:
         raise InputError(f"{path} is past the limit of {MAX_RECORD >> 20} MiB. Split it by tool.")
-    entries = list(_rows(path, argument)) if path.suffix.lower() in CSV_SUFFIXES else _listed(path)
-    with located(str(path)):
-        catalog = Catalog(entries)
+    with _without_collecting():
+        is_a_table = path.suffix.lower() in CSV_SUFFIXES
+        entries = list(_rows(path, argument)) if is_a_table else _listed(path)
+        with located(str(path)):
+            catalog = Catalog(entries)
     if shared := catalog.shared_names():
         listed = some_of(list(map(repr, shared)))
         notice_once(
@@ -39,6 +42,18 @@ def read_catalog(name: str, argument: str = "") -> Catalog:
             "one is reported as ambiguous."
         )
     return catalog
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """So many new objects would have the collector go over all of torch's several times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _listed(path: Path) -> list[Entry]:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ from feasible_mass.engine.grounded import Vocabulary
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
 from feasible_mass.evaluate.task import Task
+from feasible_mass.grounding.names import catalogued, request_of, with_names
 from feasible_mass.grounding.nearest import nearest
 from feasible_mass.grounding.sources import Grounding
 from feasible_mass.grounding.texts import Names
@@ -29,7 +31,7 @@ from feasible_mass.models.sources import find_model
 from feasible_mass.models.weights import load_for_decoding
 
 T = TypeVar("T")
-_TURN = 32  # examples that each way of decoding gets before the next
+_TURN = 16  # examples that each way of decoding gets before the next
 
 
 def report_catalog(model: str, data: str, size: int, limit: int, scratch: Path) -> None:
@@ -102,13 +104,21 @@ def _measure(model: str, data: str, path: str, argument: str, limit: str) -> Non
         )[1]
 
     run(examples[:2], 4)
-    seconds = dict.fromkeys((0, 1, 4), 0.0)
-    for start in range(0, len(examples), _TURN):
-        for beams in seconds:
-            seconds[beams] += run(examples[start : start + _TURN], beams)
-    print(f"  {len(examples)} examples with no catalogue: {seconds[0]:.1f} s")
-    for beams in (1, 4):
-        print(f"  beams {beams}: {seconds[beams]:.1f} s, {seconds[beams] / seconds[0] - 1:+.0%}")
+    for title, is_exact in (("name their entry exactly", True), ("reword or shorten it", False)):
+        own = [each for each in examples if _is_said(each) == is_exact]
+        seconds = dict.fromkeys((0, 1, 4), 0.0)
+        for start, beams in product(range(0, len(own), _TURN), seconds):
+            seconds[beams] += run(own[start : start + _TURN], beams)
+        print(f"  {len(own)} requests that {title}: {seconds[0]:.1f} s with no catalogue")
+        for beams in (1, 4) if own else ():
+            print(
+                f"    beams {beams}: {seconds[beams]:.1f} s, {seconds[beams] / seconds[0] - 1:+.0%}"
+            )
+
+
+def _is_said(example: Example) -> bool:
+    names = catalogued(with_names(example.calls, example), example)
+    return all(name in request_of(example) for _, name, _ in names)
 
 
 if __name__ == "__main__":
