@@ -26,9 +26,8 @@ class PlainEngine:
         if any(each is live[0] for each, _ in self._rows):
             return False  # the batch has started
         longest = max(max(each.max_new_tokens, each.reference_length) for each in (prompt, *live))
-        forked = (1 + prompt.paths) * (
-            len(live[0].token_ids) + longest
-        )  # each path takes a copy of the prompt
+        # Each path takes a copy of the prompt.
+        forked = (1 + prompt.paths) * (len(live[0].token_ids) + longest)
         return len(live) < min(self._batch_size, self._batch_tokens // forked)
 
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:

@@ -1,6 +1,6 @@
 """The values of a call by their place. A list's items stand where the list does."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from feasible_mass.core.records import Call, Schema
@@ -23,6 +23,11 @@ class Place(NamedTuple):
     def entry_in(self, by_name: Mapping[str, T]) -> T | None:
         """Return what stands under `tool.path`, or else under `path`."""
         return by_name.get(str(self), by_name.get(".".join(self.keys))) if self.keys else None
+
+    def is_within(self, names: Collection[str]) -> bool:
+        """Say whether the place, or an object that holds it, is named as `path` or `tool.path`."""
+        paths = (".".join(self.keys[: depth + 1]) for depth in range(len(self.keys)))
+        return any(path in names or f"{self.tool}.{path}" in names for path in paths)
 
 
 def with_values(call: Call, change: Callable[[Place, Any], Any]) -> Call:

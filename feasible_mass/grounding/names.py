@@ -75,6 +75,8 @@ def with_catalogs(example: Example, catalogs: dict[str, Catalog]) -> Example:
 
 def with_names(calls: list[Call], example: Example) -> list[Call]:
     """Return the calls as a model is taught to write them."""
+    if not example.catalogs:
+        return calls
     said = request_of(example)
 
     def named(place: Place, value: Any) -> Any:
@@ -90,7 +92,7 @@ def with_names(calls: list[Call], example: Example) -> list[Call]:
         name = next(_said([*longest_first, value], said), None) or nearest_of(own, said)
         return as_written(name, said, catalog)
 
-    return [with_values(call, named) for call in calls] if example.catalogs else calls
+    return [with_values(call, named) for call in calls]
 
 
 def as_written(name: str, said: str, catalog: Catalog) -> str:

@@ -73,7 +73,4 @@ class Grounding:
 
 
 def is_named(place: Place, names: Collection[str]) -> bool:
-    """Say whether the place, or an object that holds it, is among the names."""
-    named = dict.fromkeys(names, True)
-    holders = (Place(place.tool, place.keys[: depth + 1]) for depth in range(len(place.keys)))
-    return EVERY_ARGUMENT in named or any(each.entry_in(named) for each in holders)
+    return EVERY_ARGUMENT in names or place.is_within(names)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from feasible_mass.core.records import MatchRules
+from feasible_mass.grounding.arguments import Place
 
 
 @dataclass(frozen=True)
@@ -31,5 +32,4 @@ class ArgumentPath:
         return value.casefold() if is_caseless else value
 
     def _is_in(self, names: tuple[str, ...]) -> bool:
-        paths = (".".join(self.keys[: depth + 1]) for depth in range(len(self.keys)))
-        return any(path in names or f"{self.tool}.{path}" in names for path in paths)
+        return Place(self.tool, self.keys).is_within(names)

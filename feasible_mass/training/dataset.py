@@ -7,13 +7,13 @@ from math import inf
 
 import numpy as np
 
-from feasible_mass.config.settings import MATCH_KEYS, Config
+from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool
-from feasible_mass.data.argument_names import check_argument_names
+from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.checks import DatasetCheck
 from feasible_mass.data.credit import credit_for
 from feasible_mass.data.findings import Finding, summary
@@ -185,7 +185,7 @@ def build_training_data(config: Config) -> TrainingData:
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
     loader = Loader.of(config, "train")
     examples = loader.examples_of_each(names)
-    check_argument_names(config.model_copy(update=dict.fromkeys(MATCH_KEYS, ())), examples)
+    check_names(config.copy_arguments, examples)
     source = find_model(config.model_name_or_path, config.model_revision)
     if source.adapter:
         raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")

@@ -13,6 +13,7 @@ from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.synthetic.schema_values import ValuePools, words_of
+from feasible_mass.grounding.arguments import values_of
 from feasible_mass.schema.simple import resolved, simplified
 from feasible_mass.schema.validity import validator_of
 
@@ -42,9 +43,8 @@ def read_values(
             for key in meant:
                 given.setdefault(key, []).extend(values)
     for example in Loader(tools_file, "train", replace_tools=True).examples(*logs):
-        for call in example.calls:
-            for key, value in _flat(call.arguments, call.name):
-                given.setdefault(key, []).append(value)
+        for place, value in values_of(example.calls):
+            given.setdefault(str(place), []).append(value)
     pools = {f"{t}.{path}": _fitting(f"{t}.{path}", given, *at) for (t, path), at in places.items()}
     if not (pools := {key: values for key, values in pools.items() if values}):
         raise InputError(
@@ -92,17 +92,6 @@ def _leaves(shape: Schema, root: Schema, path: str, depth: int) -> Iterator[tupl
             yield from _leaves(child, root, f"{path}.{key}" if path else key, depth - 1)
     else:
         yield path, shape
-
-
-def _flat(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, child in value.items():
-            yield from _flat(child, f"{path}.{key}")
-    elif isinstance(value, list):
-        for item in value:
-            yield from _flat(item, path)
-    elif value is not None:
-        yield path, value
 
 
 def _fitting(key: str, given: ValuePools, shape: Schema, root: Schema) -> list[Any]:
