@@ -8,6 +8,7 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/snips
 
 dataset_name: [public/snips-train.jsonl, public/clinc-train.jsonl]
+dev_data: [public/snips-dev.jsonl, public/clinc-dev.jsonl] # the confidence is calibrated on these
 eval_data: [public/snips-test.jsonl, public/clinc-test.jsonl]
 tool_prompt: none
 call_syntax: llama # bare JSON, which is 12 tokens shorter than a call in Hermes's tags

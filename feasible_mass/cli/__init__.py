@@ -12,8 +12,8 @@ from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notices_on_stderr
 
-_NAMES = ["train", "compare", "score", "report", "study", "explore", "push", "export"]
-_NAMES += ["prepare", "check", "draft", "convert", "mix"]
+_NAMES = ["train", "compare", "score", "report", "study", "explore", "serve", "push", "export"]
+_NAMES += ["prepare", "check", "draft", "label", "convert", "mix"]
 _COMMANDS = {name: import_module(f"{__name__}.{name}") for name in _NAMES}
 _TAKE_CONFIG_KEYS = ("train", "compare", "study", "check")
 # In seconds. Where the first process has the same error, its launcher ends the others in that time.
@@ -33,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
         about = command.__doc__
         subparser = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.add_arguments(subparser)
-        if name not in ("push", "explore"):  # the Hub keeps every commit
+        if name not in ("push", "explore", "serve"):  # the Hub keeps every commit
             subparser.add_argument(
                 "--overwrite", action="store_true", help="replace earlier output"
             )

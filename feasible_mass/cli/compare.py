@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from feasible_mass.cli import decoding_flags, gate_flags
-from feasible_mass.cli.shared import add_config, check_above
+from feasible_mass.cli.shared import add_clients, add_config, check_above, rate
 from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
 from feasible_mass.config.settings import GROUNDING_KEYS, MATCH_KEYS
 
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="MODEL",
         help="base, lora, or the folder or Hub id of a model, adapter or checkpoint, each with an "
-        "optional :4bit, :8bit or :full, and :Nshot for N worked examples in its prompt; the "
-        "others are set against the first",
+        "optional :4bit, :8bit or :full, and :Nshot for N worked examples in its prompt; or "
+        "NAME@URL, behind an OpenAI-compatible base URL; the others are set against the first",
     )
     add_config(parser)
     add("--data", nargs="+", action="extend", metavar="FILE", help="default: eval_data")
@@ -29,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="default: a folder under runs/")
     about = "decode everything, even what a run in or beside DIR has decoded"
     add("--no_reuse", "--no-reuse", action="store_true", help=about)
+    about = "that a confidence threshold aims at on dev_data (default: %(default)s)"
+    add("--precision", type=rate, default=0.95, metavar="RATE", help=about)
+    add_clients(parser)
     add_config_flags(parser, _KEYS)
     decoding_flags.add_arguments(parser)
     gate_flags.add_arguments(parser)
@@ -39,7 +42,7 @@ def run(flags: argparse.Namespace) -> int:
     from feasible_mass.pipelines.compare import compare
     from feasible_mass.training.recipe import read_recipe
 
-    check_above(0, limit=flags.limit)
+    check_above(0, limit=flags.limit, clients=flags.clients)
     recipe = read_recipe(flags.config, flags.config_flags + as_flags(given_keys(flags, _KEYS)))
     plan = plan_decoding(decoding_flags.given(flags), flags.shots_from, flags.models, recipe.config)
     gate = compare(
@@ -52,5 +55,7 @@ def run(flags: argparse.Namespace) -> int:
         out=flags.out,
         overwrite=flags.overwrite,
         reuse=not flags.no_reuse,
+        precision=flags.precision,
+        clients=flags.clients,
     )
     return gate_flags.REGRESSION if gate and not gate.passed else 0

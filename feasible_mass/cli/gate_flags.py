@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from feasible_mass.cli.shared import number_or_nan
+from feasible_mass.cli.shared import number_or_nan, rate
 
 if TYPE_CHECKING:
     from feasible_mass.runs.gate_options import GateOptions
@@ -16,15 +16,15 @@ REGRESSION = 3  # the exit code: 1 is a crash, and 2 is bad input
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("gate", f"A failed check exits with {REGRESSION}.").add_argument
     about = "as 0.8 or 80%%; overall, and where a call is due"
-    add("--min_accuracy", "--min-accuracy", type=_rate, metavar="RATE", help=about)
-    add("--min_validity", "--min-validity", type=_rate, metavar="RATE")
+    add("--min_accuracy", "--min-accuracy", type=rate, metavar="RATE", help=about)
+    add("--min_validity", "--min-validity", type=rate, metavar="RATE")
     add("--max_tax", "--max-tax", type=_nats, metavar="NATS", help="an output, on average")
     about = "of the turns where a call is due"
-    add("--max_missed_calls", "--max-missed-calls", type=_rate, metavar="RATE", help=about)
+    add("--max_missed_calls", "--max-missed-calls", type=rate, metavar="RATE", help=about)
     about = "of the turns where none is"
-    add("--max_false_calls", "--max-false-calls", type=_rate, metavar="RATE", help=about)
+    add("--max_false_calls", "--max-false-calls", type=rate, metavar="RATE", help=about)
     add("--baseline", type=Path, metavar="DIR", help="an earlier run on the same data")
-    add("--max_drop", "--max-drop", type=_rate, metavar="RATE", help="below it (default: 0)")
+    add("--max_drop", "--max-drop", type=rate, metavar="RATE", help="below it (default: 0)")
     add("--gate_model", "--gate-model", metavar="MODEL", help="default: the last")
     add(
         "--gate_decoding",
@@ -32,13 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DECODING",
         help="default: grounded, or else constrained",
     )
-
-
-def _rate(text: str) -> float:
-    rate = number_or_nan(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    if not 0 <= rate <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is no rate. Write it as 0.8, or as 80%.")
-    return rate
 
 
 def _nats(text: str) -> float:

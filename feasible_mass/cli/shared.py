@@ -33,6 +33,18 @@ def number_or_nan(text: str) -> float:
         return math.nan
 
 
+def rate(text: str) -> float:
+    share = number_or_nan(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if not 0 <= share <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is no rate. Write it as 0.8, or as 80%.")
+    return share
+
+
+def add_clients(parser: argparse.ArgumentParser) -> None:
+    about = "requests that are sent to a NAME@URL at once (default: %(default)s)"
+    parser.add_argument("--clients", type=int, default=4, metavar="N", help=about)
+
+
 def check_above(least: int, **flags: int | None) -> None:
     for flag, value in flags.items():
         if value is not None and value <= least:

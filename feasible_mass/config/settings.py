@@ -14,14 +14,8 @@ from feasible_mass.core.records import Json, KeyOrder, MatchRules, ToolChoice
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
 MATCH_KEYS = ("free_text_arguments", "caseless_arguments")
-GROUNDING_KEYS = (
-    "catalogs",
-    "copy_arguments",
-    "beams",
-    "nearness",
-    "max_value_tax",
-    "max_span_tax",
-)
+GROUNDED_OPTIONS = ("copy_arguments", "beams", "nearness", "max_value_tax", "max_span_tax")
+GROUNDING_KEYS = ("catalogs", *GROUNDED_OPTIONS)
 BEAMS, MOST_BEAMS = 4, 64
 NO_TOKEN_IN_A_CONFIG = (
     "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
@@ -85,7 +79,7 @@ class OwnKeys(BaseModel):
 
     dataset_name: Names = _key([], "training files, or synthetic:train")
     eval_data: Names = _key([], "what `compare` reads without --data")
-    dev_data: Names = _key([], "whose loss and tax are logged during training")
+    dev_data: Names = _key([], "for the logged loss and tax, and to choose thresholds on")
     dev_size: Count | None = _key(None, "training examples to hold out, in place of dev_data")
     data_credit: Names = _key([], "for the model card: who made the training data")
     tools: str | None = _key(None, "an OpenAI, Anthropic or MCP list, for rows that offer none")

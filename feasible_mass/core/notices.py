@@ -9,6 +9,7 @@ from feasible_mass.core.errors import printable
 
 _logger = logging.getLogger("feasible_mass")
 _said: set[str] = set()
+_MOST_REMEMBERED = 1000
 
 
 def notice(message: str) -> None:
@@ -19,6 +20,8 @@ def notice(message: str) -> None:
 
 def notice_once(message: str) -> None:
     """Log a message that every row of a file might cause, only the first time."""
+    if len(_said) >= _MOST_REMEMBERED:  # a server meets ever new ones
+        _said.clear()
     if message not in _said:
         _said.add(message)
         notice(printable(message))

@@ -32,6 +32,7 @@ Kind = Literal["call", "no_call", "after_result"]
 FREE = "free"
 CONSTRAINED = "constrained"
 GROUNDED, SNAP = "grounded", "snap"
+SERVED = "served"  # the decoding of a model behind a URL, which is its server's
 SPENT = ("prompt_tokens", "new_tokens", "seconds")
 
 
@@ -120,6 +121,7 @@ class Example:
     form: AnswerForm | None = None  # with one, there are no tools and `text` is the reference
     catalogs: dict[str, Catalog] = field(default_factory=dict, compare=False)  # by `tool.path`
     absent: list[Call] = field(default_factory=list)  # a reference that a catalogue cannot serve
+    labelled_by: str | None = None  # the model that wrote the reference
 
     @property
     def has_structured_reference(self) -> bool:
@@ -231,6 +233,7 @@ class Output:
     text_unknown: bool = False  # a prediction that says "no calls", and gives no text
     values: Sequence[GroundedValue] | None = None
     abstained: bool = False  # a value's tax was too high, so no call is made
+    confidence: float | None = None  # that it is right, from a calibration
 
     @property
     def tax(self) -> float | None:

@@ -60,6 +60,7 @@ def read_chat(
         "match_rules": _match_rules(record.get("marks")),
         "group": None if (group := record.get("group")) is None else str(group),
         "synthetic": record.get("synthetic") is True,
+        "labelled_by": str(record["labelled_by"]) if record.get("labelled_by") else None,
     }
     form = common["form"] = read_form(record[FORM_KEY]) if FORM_KEY in record else None
     if form and (tools or any("tool_calls" in message for message in messages)):
@@ -87,8 +88,6 @@ def read_chat(
 def read_prompt(record: Json, source: str) -> Example:
     """Return the whole conversation, as the prompt of a turn that is yet to come."""
     weighted, _, tools = _conversation(record, list, from_arrow=False)
-    if not tools:
-        raise InputError("no tools are offered. Pass at least one.")
     if not weighted or weighted[-1]["role"] not in ("user", "tool"):
         raise InputError("the messages end with neither the user's turn nor a tool's. Add one.")
     messages = list(map(_without_weight, weighted))
@@ -148,6 +147,7 @@ def as_record(example: Example) -> Json:
         "answers": example.answers,
         "marks": example.match_rules._asdict() if any(example.match_rules) else None,
         "synthetic": example.synthetic or None,
+        "labelled_by": example.labelled_by,
         FORM_KEY: example.form and form_record(example.form),
         CATALOGS_KEY: {name: each.entries() for name, each in example.catalogs.items()} or None,
     }

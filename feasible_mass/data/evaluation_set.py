@@ -95,7 +95,7 @@ def load_development_sets(
         if 2 * sum(tuple(user_texts(each)) in seen for each in data.examples) > len(data.examples):
             raise InputError(
                 f"most of {data.source} is also in `dev_data`, so its figures would flatter the "
-                "threshold. Choose that on other examples, or give it as a number."
+                "threshold. Give other examples as --dev_data."
             )
     return sets
 

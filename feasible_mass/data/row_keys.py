@@ -22,7 +22,7 @@ KEYS_OF_A_ROW = (
     | ENDING_KEYS
     | {
         *("messages", "tools", "functions", "group", "answers", "marks", "synthetic", FORM_KEY),
-        CATALOGS_KEY,
+        *(CATALOGS_KEY, "labelled_by"),
         *ID_KEYS,
         *SETTING_KEYS,
     }

@@ -13,7 +13,7 @@ from feasible_mass.core.records import Json
 from feasible_mass.engine.any_order import AnyOrderMatcher, KeyRules, TokenBytes
 from feasible_mass.engine.grounded import GroundedMatcher, Vocabulary
 from feasible_mass.engine.matcher import Matcher
-from feasible_mass.engine.schema_grammar import simple_ebnf
+from feasible_mass.engine.schema_grammar import explained, simple_ebnf
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
 from feasible_mass.grounding.cursor import Cursor
@@ -37,35 +37,37 @@ class Grammars:
         texts = [b"" if i in hidden else text for i, text in enumerate(info.decoded_vocab)]
         info = xgrammar.TokenizerInfo(texts, vocab_size=vocab_size, stop_token_ids=stop_ids)
         self._compiler = xgrammar.GrammarCompiler(info)
-        self._compiled: dict[str, xgrammar.CompiledGrammar] = {}
-        self._key_rules: dict[int, KeyRules] = {}  # by the id of a compiled grammar
+        self._compiled: dict[str, tuple[xgrammar.CompiledGrammar, KeyRules | None]] = {}
         self.tokens = TokenBytes(texts, stop_ids)
         self._vocabulary = Vocabulary(self.tokens)
         self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
         self._call_format, self._vocab_size = call_format, vocab_size
 
     def compiled(self, grammar: Grammar) -> xgrammar.CompiledGrammar:
-        """Return the compiled grammar. xgrammar's own cache undercounts its size twentyfold."""
-        if (key := strict_json.dumps(grammar)) not in self._compiled:
-            held = sum(each.memory_size_bytes for each in self._compiled.values())
+        return self._with_key_rules(grammar)[0]
+
+    def _with_key_rules(self, grammar: Grammar) -> tuple[xgrammar.CompiledGrammar, KeyRules | None]:
+        """Any thread may call this. xgrammar's own cache undercounts its size twentyfold."""
+        if not (found := self._compiled.get(key := strict_json.dumps(grammar))):
+            held = sum(each.memory_size_bytes for each, _ in list(self._compiled.values()))
             if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
                 self.forget()
-            self._compiled[key] = self._compiler.compile_structural_tag(structural_tag(grammar))
-        return self._compiled[key]
+            with explained():
+                compiled = self._compiler.compile_structural_tag(structural_tag(grammar))
+            found = compiled, KeyRules(grammar) if "any_order" in grammar else None
+            self._compiled[key] = found
+        return found
 
     def forget(self) -> None:
         self._compiled.clear()
-        self._key_rules.clear()
         self._compiler.clear_cache()
 
     def matcher(self, grammar: Grammar, grounding: Grounding | None = None) -> Matcher:
         if grounding:
             return GroundedMatcher(self.matcher(grammar), self.cursor(grounding), self._vocabulary)
-        matcher = xgrammar.GrammarMatcher(compiled := self.compiled(grammar))
-        if "any_order" not in grammar:
-            return matcher
-        rules = self._key_rules.setdefault(id(compiled), KeyRules(grammar))
-        return AnyOrderMatcher(matcher, rules, self.tokens)
+        compiled, rules = self._with_key_rules(grammar)
+        matcher = xgrammar.GrammarMatcher(compiled)
+        return AnyOrderMatcher(matcher, rules, self.tokens) if rules else matcher
 
     def cursor(self, grounding: Grounding) -> Cursor:
         return Cursor.start(grounding, self._call_format.syntax.open_tag)

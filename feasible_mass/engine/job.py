@@ -29,12 +29,12 @@ class Job:
     noise_seed: int = 0
     grounding: Grounding | None = None
     beams: int = 1  # above 1, each grounded value is searched for
+    top_p: float = 1.0
 
     @cached_property
     def prompt(self) -> Prompt:
-        return Prompt(
-            self.prompt_ids, self.max_new_tokens, len(self.reference_ids), max(2, self.beams)
-        )
+        paths = max(1 + self.with_free_path, self.beams)
+        return Prompt(self.prompt_ids, self.max_new_tokens, len(self.reference_ids), paths)
 
 
 def no_allowed_token() -> InputError:

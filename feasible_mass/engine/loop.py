@@ -1,16 +1,20 @@
 """The decoding loop: all of a prompt's paths go through the same forward passes."""
 
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
 
+from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Decoded
 from feasible_mass.engine.grammars import Grammars, accepted_part
+from feasible_mass.engine.history import OutputHistory
 from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.job import DecodePath, Job, Step
+from feasible_mass.engine.matcher import Matcher
 from feasible_mass.engine.sampling import with_noise
 from feasible_mass.engine.search import BRANCHES, Probe, ValueSearch
 from feasible_mass.engine.speculation import speculate
@@ -23,42 +27,92 @@ def decode(
 ) -> Iterator[tuple[Job, Decoded]]:
     """Yield each job as it ends. One that exceeds the engine's budget runs alone."""
     waiting = deque(sorted(jobs, key=lambda job: engine.order(job.prompt)))
-    live: dict[Job, list[DecodePath]] = {}
-    searches: dict[DecodePath, ValueSearch] = {}
-    seconds: dict[Job, float] = defaultdict(float)
-    while waiting or live:
+    batch = Batch(engine, grammars)
+    while waiting or batch.paths:
+        while waiting and batch.has_room(waiting[0]):
+            batch.add(waiting.popleft())
+        for job, ending in batch.step():
+            if isinstance(ending, InputError):
+                raise ending
+            yield job, ending
+
+
+class Batch:
+    """The jobs that share forward passes. They join and leave between steps."""
+
+    def __init__(
+        self, engine: Engine, grammars: Grammars, history: OutputHistory | None = None
+    ) -> None:
+        """With a `history`, speculation learns from the outputs that have ended."""
+        self._engine, self._grammars, self._history = engine, grammars, history
+        self.paths: dict[Job, list[DecodePath]] = {}  # free, constrained, and the reference's
+        self._searches: dict[DecodePath, ValueSearch] = {}
+        self._seconds: dict[Job, float] = {}
+
+    def has_room(self, job: Job) -> bool:
+        live = [each.prompt for each in self.paths]
+        return not live or self._engine.has_room(job.prompt, live)
+
+    def add(self, job: Job, matcher: Matcher | None = None) -> None:
+        """`matcher` is a new one for the job's grammar, if that was compiled elsewhere."""
         start = time.perf_counter()
-        while waiting and (
-            not live or engine.has_room(waiting[0].prompt, [j.prompt for j in live])
-        ):
-            job = waiting.popleft()
-            live[job] = _paths(job, grammars)
+        self.paths[job] = _paths(job, self._grammars, matcher)
+        self._seconds[job] = time.perf_counter() - start
+
+    def remove(self, job: Job) -> None:
+        self._searches.pop(self.paths.pop(job)[1], None)
+        del self._seconds[job]
+
+    def step(self) -> list[tuple[Job, Decoded | InputError]]:
+        """Run one forward pass, and return the jobs that have ended or failed."""
+        start = time.perf_counter()
+        failed: dict[Job, InputError] = {}
         in_pass = []
-        for paths in live.values():
-            probes = _probes(paths[1], searches, grammars, engine.lookahead)
-            own = [path for path in paths if path.room and not (probes and path is paths[1])]
-            speculate(paths, grammars, engine.lookahead)
-            in_pass += [*own, *probes]
+        for job, paths in self.paths.items():
+            with _failing_alone(job, failed):
+                in_pass += self._to_compute(paths)
         if in_pass:
-            _step(in_pass, engine, grammars)
-        share = (time.perf_counter() - start) / len(live)
-        for job in live:
-            seconds[job] += share
-        for job in [job for job, paths in live.items() if not any(path.room for path in paths)]:
-            candidates = live[job][1].candidates or None
-            free, constrained, *reference = (path.trace() for path in live.pop(job))
-            reference_log_z = reference[0].log_z if reference else None
-            yield (
-                job,
-                Decoded(free, constrained, reference_log_z, round(seconds.pop(job), 6), candidates),
-            )
+            _step(in_pass, self._engine, self._grammars, failed)
+        share = (time.perf_counter() - start) / len(self.paths)
+        ended: list[tuple[Job, Decoded | InputError]] = []
+        for job, paths in list(self.paths.items()):
+            self._seconds[job] += share
+            if job in failed or not any(path.room for path in paths):
+                ended.append((job, failed.get(job) or self._decoded(job)))
+                self.remove(job)
+        return ended
+
+    def _to_compute(self, paths: list[DecodePath]) -> list[DecodePath]:
+        grammars, lookahead = self._grammars, self._engine.lookahead
+        probes = _probes(paths[1], self._searches, grammars, lookahead)
+        guess = partial(self._history.guess, jobs=len(self.paths)) if self._history else None
+        speculate(paths, grammars, lookahead, guess)
+        return [*(p for p in paths if p.room and not (probes and p is paths[1])), *probes]
+
+    def _decoded(self, job: Job) -> Decoded:
+        paths = self.paths[job]
+        if self._history:
+            self._history.learn(job.prompt_ids, paths[1].token_ids)
+        free, constrained, *reference = (path.trace() for path in paths)
+        reference_log_z = reference[0].log_z if reference else None
+        seconds = round(self._seconds[job], 6)
+        return Decoded(free, constrained, reference_log_z, seconds, paths[1].candidates or None)
 
 
-def _paths(job: Job, grammars: Grammars) -> list[DecodePath]:
+@contextmanager
+def _failing_alone(job: Job, failed: dict[Job, InputError]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        failed[job] = error
+
+
+def _paths(job: Job, grammars: Grammars, matcher: Matcher | None) -> list[DecodePath]:
     path = partial(DecodePath, job.prompt, job=job)
     if not job.grammar:
         return [path(), path(stopped=True)]
-    matcher, reference = grammars.matcher(job.grammar, job.grounding), list(job.reference_ids)
+    matcher = matcher or grammars.matcher(job.grammar, job.grounding)
+    reference = list(job.reference_ids)
     paths = [path(stopped=not job.with_free_path), path(matcher=matcher)]
     if reference and accepted_part(matcher, reference) == reference:
         paths.append(path(matcher=matcher.fork(), on_reference=True))
@@ -79,7 +133,9 @@ def _probes(
 
 
 @torch.inference_mode()
-def _step(paths: list[DecodePath], engine: Engine, grammars: Grammars) -> None:
+def _step(
+    paths: list[DecodePath], engine: Engine, grammars: Grammars, failed: dict[Job, InputError]
+) -> None:
     logits, path_rows = engine.logits(paths)
     # A GPU is still computing the logits: nothing waits for it until `tolist`.
     bitmask = grammars.full_bitmask(len(logits))
@@ -89,7 +145,7 @@ def _step(paths: list[DecodePath], engine: Engine, grammars: Grammars) -> None:
     log_z, constrained, free = choose(logits, bitmask)
     overrides, below_top = constrained != free, torch.zeros_like(log_z)
     if any(path.job.temperature for path in paths):
-        _, constrained, free = choose(with_noise(logits, paths, path_rows), bitmask)
+        _, constrained, free = choose(with_noise(logits, bitmask, paths, path_rows), bitmask)
         below_top = logits.amax(-1).float() - logits.gather(-1, free[:, None].long())[:, 0]
     log_p, top_ids, top_log_p, top_allowed = top_k(logits, bitmask, constrained)
     columns = [log_z, constrained, free, overrides, top_log_p[:, 0] - below_top, log_p]
@@ -101,4 +157,5 @@ def _step(paths: list[DecodePath], engine: Engine, grammars: Grammars) -> None:
             options = allowed_top_k(logits[rows], bitmask[rows], count, path.script)
             path.search.take(path, [steps[row] for row in rows], options)
         else:
-            path.advance(steps[row] for row in rows)
+            with _failing_alone(path.job, failed):
+                path.advance(steps[row] for row in rows)

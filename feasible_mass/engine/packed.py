@@ -11,14 +11,21 @@ from feasible_mass.engine.passes import PASS_TOKENS, Passes
 from feasible_mass.engine.tree_cache import Query, TreeCache
 from feasible_mass.formats.token_text import shared_length
 
+KEPT_PROMPTS = 16
+_WORTH_KEEPING = 64  # tokens that a kept prompt has, and a newer one lacks
+
 
 class PackedEngine:
     lookahead = 128
 
-    def __init__(self, model: PreTrainedModel, batch_size: int, batch_tokens: int) -> None:
+    def __init__(
+        self, model: PreTrainedModel, batch_size: int, batch_tokens: int, kept_tokens: int = 0
+    ) -> None:
+        """It keeps the latest prompt's cache for its prefix, and earlier ones in `kept_tokens`."""
         self._passes, self._batch_size, self._batch_tokens = Passes(model), batch_size, batch_tokens
         self._caches: dict[Prompt, TreeCache] = {}
-        self._latest: TreeCache | None = None
+        self._kept: list[TreeCache] = []
+        self._kept_tokens = kept_tokens
 
     def order(self, prompt: Prompt) -> Sequence[int]:
         """Sort by tokens, so that each prompt follows the one that it shares most with."""
@@ -55,8 +62,17 @@ class PackedEngine:
         return logits, path_rows
 
     def _open(self, prompt: Prompt) -> TreeCache:
-        self._latest = TreeCache(prompt, self._latest)
-        return self._latest
+        shared = {each: shared_length(prompt.token_ids, each.token_ids) for each in self._kept}
+        source = max(shared, key=shared.__getitem__, default=None)
+        if source and len(source.token_ids) - shared[source] < _WORTH_KEEPING:
+            self._kept.remove(source)
+        self._kept.append(cache := TreeCache(prompt, source))
+        while self._kept[1:] and (
+            len(self._kept) > KEPT_PROMPTS
+            or sum(each.capacity for each in self._kept) > self._kept_tokens
+        ):
+            del self._kept[0]
+        return cache
 
 
 def _first_pass_tokens(prompts: list[Prompt]) -> int:

@@ -14,7 +14,10 @@ from feasible_mass.engine.interface import Continuation, Prompt
 class PlainEngine:
     lookahead = 0  # a sliding window or a recurrent state cannot take a wrong guess back
 
-    def __init__(self, model: PreTrainedModel, batch_size: int, batch_tokens: int) -> None:
+    def __init__(
+        self, model: PreTrainedModel, batch_size: int, batch_tokens: int, kept_tokens: int = 0
+    ) -> None:
+        """It keeps no prompt once its batch has ended, whatever `kept_tokens` allows."""
         self._model, self._batch_size, self._batch_tokens = model, batch_size, batch_tokens
         self._rows: dict[tuple[Prompt, tuple[int, ...]], int] = {}
         self._cache: Any = None
@@ -27,7 +30,8 @@ class PlainEngine:
             return False  # the batch has started
         longest = max(max(each.max_new_tokens, each.reference_length) for each in (prompt, *live))
         # Each path takes a copy of the prompt.
-        forked = (1 + prompt.paths) * (len(live[0].token_ids) + longest)
+        width = max(len(each.token_ids) for each in (prompt, *live))
+        forked = (1 + prompt.paths) * (width + longest)
         return len(live) < min(self._batch_size, self._batch_tokens // forked)
 
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:

@@ -18,7 +18,7 @@ def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> En
     return engine_factory(model)(batch_size, batch_tokens)
 
 
-def engine_factory(model: PreTrainedModel) -> Callable[[int, int], Engine]:
+def engine_factory(model: PreTrainedModel) -> Callable[..., Engine]:
     """Return what makes this model's engines. Make a new one whenever its weights change."""
     if has_only_full_attention(model) and _packing_changes_nothing(model):
         return partial(PackedEngine, model)

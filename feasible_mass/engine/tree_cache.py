@@ -25,7 +25,7 @@ class TreeCache:
     def __init__(self, prompt: Prompt, prefix_source: "TreeCache | None") -> None:
         """The tokens that the prompt shares with `prefix_source` are copied from there."""
         self.token_ids: Sequence[int] = prompt.token_ids
-        self._capacity, self._prefix_source = prompt.most_tokens, prefix_source
+        self.capacity, self._prefix_source = prompt.most_tokens, prefix_source
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
         shared = shared_length(prompt.token_ids, prefix_source.token_ids) if prefix_source else 0
         self._shared = self._prefilled = min(shared, self._root)
@@ -50,7 +50,7 @@ class TreeCache:
                     break
                 slot = kept[edge] = self._children[edge]
         self._children, taken = kept, set(kept.values())
-        free = (slot for slot in range(self._root + 1, self._capacity) if slot not in taken)
+        free = (slot for slot in range(self._root + 1, self.capacity) if slot not in taken)
 
         placed = []
         for path, chain in zip(paths, chains, strict=True):
@@ -78,7 +78,7 @@ class TreeCache:
 
     def _add_layer(self, *states: Tensor) -> None:
         # Slots are taken lowest first, so no query reaches past one that was never written.
-        stored = [each.new_empty(*each.shape[:2], self._capacity, each.shape[3]) for each in states]
+        stored = [each.new_empty(*each.shape[:2], self.capacity, each.shape[3]) for each in states]
         if self._prefix_source:
             source = self._prefix_source._layers[len(self._layers)]
             for own, given in zip(stored, source, strict=True):

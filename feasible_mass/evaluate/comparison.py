@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.records import CONSTRAINED, FREE, Output
+from feasible_mass.core.records import CONSTRAINED, FREE, Output, main_decoding
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import RenderedSet
 from feasible_mass.evaluate.runner import Runner
@@ -17,7 +17,7 @@ from feasible_mass.runs.unfinished import UnfinishedComparison
 from feasible_mass.scoring.results import DecodingSettings
 from feasible_mass.scoring.summary import CellName, ScoredSet
 
-Outputs = dict[str, list[list[Output]]]  # by data file: for each cell, an output for each example
+Outputs = dict[RenderedSet, list[list[Output]]]  # for each cell, an output for each example
 
 
 class Comparison:
@@ -29,11 +29,18 @@ class Comparison:
         formatter: Runner | None = None,
         development: Sequence[RenderedSet] = (),
     ) -> None:
-        """`formatter` runs the plan's, where that is not among the models compared."""
+        """`formatter` runs the plan's, where that is not among the models compared. Thresholds are
+        chosen on `development`, where the tuned models' main cells are decoded too."""
         self._runner, self._sets, self._plan = runner, sets, plan
         self._runners = {name: own for own in (runner, formatter) if own for name in own.sources}
+        self._main = main_decoding(plan.decodings or [CONSTRAINED])
+        self.calibrated = [n for n, s in runner.sources.items() if s.shipped_rules and self._main]
+        self._development = [
+            replace(each, tasks={name: each.tasks[name] for name in self.calibrated})
+            for each in development
+        ]
         self._strategies = {
-            (name, each.data.name, decoding): strategy_named(decoding)(
+            (name, each, decoding): strategy_named(decoding)(
                 name,
                 tasks,
                 each.shots,
@@ -41,9 +48,10 @@ class Comparison:
                 self._runners,
                 [task for own in development for task in own.tasks[name]],
             )
-            for each in sets
+            for each in (*sets, *self._development)
             for name, tasks in each.tasks.items()
             for decoding in plan.decodings
+            if each in sets or decoding == self._main
         }
         for strategy in self._strategies.values():
             strategy.check()
@@ -55,10 +63,10 @@ class Comparison:
 
     def decode(self, stored: OutputCache) -> Outputs:
         """Decode what is not stored, one model at a time. Only the first process calls this."""
-        outputs: Outputs = {each.data.name: [] for each in self._sets}
+        outputs: Outputs = {each: [] for each in (*self._sets, *self._development)}
         for name in self._runner.sources:
-            for data, cell in self._cells(name, stored):
-                outputs[data].append(cell)
+            for rendered, cell in self._cells(name, stored):
+                outputs[rendered].append(cell)
         self._runner.unload()
         return outputs
 
@@ -68,13 +76,18 @@ class Comparison:
             self._runner.assist(name, self._tasks(name))
 
     def judge(self, outputs: Outputs) -> list[ScoredSet]:
-        scored = [ScoredSet(each.data, [], self._with_thresholds(each)) for each in self._sets]
-        for own, rendered in zip(scored, self._sets, strict=True):
-            for cell in outputs[own.data.name]:
-                tasks = rendered.tasks[cell[0].model]
-                # A task's own example may hold shots, which are no part of the sample.
-                for task, example, output in zip(tasks, own.data.examples, cell, strict=True):
-                    own.samples.append(replace(task, example=example).judged(output))
+        return [self._judged(each, outputs[each]) for each in self._sets]
+
+    def judge_development(self, outputs: Outputs) -> list[ScoredSet]:
+        return [self._judged(each, outputs[each]) for each in self._development]
+
+    def _judged(self, rendered: RenderedSet, cells: list[list[Output]]) -> ScoredSet:
+        scored = ScoredSet(rendered.data, [], self._with_thresholds(rendered))
+        for cell in cells:
+            tasks = rendered.tasks[cell[0].model]
+            # A task's own example may hold shots, which are no part of the sample.
+            for task, example, output in zip(tasks, scored.data.examples, cell, strict=True):
+                scored.samples.append(replace(task, example=example).judged(output))
         return scored
 
     def settings(self, no_reuse: bool) -> UnfinishedComparison:
@@ -95,23 +108,28 @@ class Comparison:
         )
 
     def _with_thresholds(self, rendered: RenderedSet) -> DecodingSettings:
-        own = ((m, s) for (m, data, _), s in self._strategies.items() if data == rendered.data.name)
+        own = ((m, s) for (m, each, _), s in self._strategies.items() if each is rendered)
         return rendered.settings.replace(thresholds={m: s.chosen for m, s in own if s.chosen})
 
-    def _tasks(self, name: str) -> list[Task]:
-        return [task for each in self._sets for task in each.tasks[name]]
+    def _sets_of(self, name: str) -> list[RenderedSet]:
+        return [each for each in (*self._sets, *self._development) if name in each.tasks]
 
-    def _cells(self, name: str, stored: OutputCache) -> Iterator[tuple[str, list[Output]]]:
-        """Yield a model's cells, each with its data's name. Untimed ones share their passes."""
+    def _tasks(self, name: str) -> list[Task]:
+        return [task for each in self._sets_of(name) for task in each.tasks[name]]
+
+    def _cells(self, name: str, stored: OutputCache) -> Iterator[tuple[RenderedSet, list[Output]]]:
+        """Yield a model's cells, each with its data. Untimed ones share their passes."""
         if not self._plan.decodings:
             decoded = self._runner.decoded(name, self._tasks(name), stored)
-            for each, path in product(self._sets, (FREE, CONSTRAINED)):
-                tasks = each.tasks[name]
-                yield each.data.name, [task.output(name, path, decoded[task.key]) for task in tasks]
-        for (model, data, decoding), strategy in self._strategies.items():
+            for each, path in product(self._sets_of(name), (FREE, CONSTRAINED)):
+                yield (
+                    each,
+                    [task.output(name, path, decoded[task.key]) for task in each.tasks[name]],
+                )
+        for (model, rendered, decoding), strategy in self._strategies.items():
             if model == name:
                 outputs = strategy.outputs(partial(self._decode, stored, decoding, model=name))
-                yield data, [replace(each, model=name, decoding=decoding) for each in outputs]
+                yield rendered, [replace(each, model=name, decoding=decoding) for each in outputs]
 
     def _decode(
         self, stored: OutputCache, label: str, tasks: list[Task], path: str, model: str

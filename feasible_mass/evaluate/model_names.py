@@ -8,6 +8,7 @@ from pathlib import Path
 from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError
+from feasible_mass.models.endpoint import Endpoint
 from feasible_mass.models.quantization import check_installed, quantization_of
 from feasible_mass.models.sources import ModelSource, find_model
 from feasible_mass.runs.adapter_folder import ADAPTER_FILE
@@ -21,6 +22,8 @@ def find_models(
     """Return each name's model. `command_line` holds the flags that gave the config."""
     if len(set(names)) < len(names):
         raise InputError("a model is named twice. Name each once.")
+    if served := next(filter(None, map(Endpoint.named, names)), None):
+        raise InputError(f"{served} is behind a URL, and weights are needed here. Name a folder.")
     parts = {
         name: _without_suffix(without_shots(name)[0] if takes_shots else name) for name in names
     }

@@ -21,7 +21,7 @@ MIN_NEW_TOKENS = 128
 HEADROOM = 1.25  # a right output may be wordier than its reference
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RenderedSet:
     data: EvaluationSet
     tasks: dict[str, list[Task]]  # by model, with its shots in the prompts if it has any
@@ -47,7 +47,8 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
     bounded = plan.whitespace == "bounded"
     formats = {own: replace(own, bounded_whitespace=bounded) for own in runner.formats.values()}
     if (limit := plan.max_new_tokens) is None:
-        longest = max(len(own.target_ids(each)) for own in formats for each in data.eligible)
+        lengths = (len(own.target_ids(each)) for own in formats for each in data.eligible)
+        longest = max(lengths, default=0)
         limit = max(MIN_NEW_TOKENS, ceil(HEADROOM * longest))
     sampling = plan.temperature, str(plan.sampling_seed)
     by_format = {

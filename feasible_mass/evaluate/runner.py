@@ -78,7 +78,7 @@ class Runner:
         return own.record().replace(chat_template=own.tokenizer.chat_template)
 
     def model_records(self) -> list[ModelRecord]:
-        shared = self.format_record()
+        shared = self.format_record() if self.sources else None
         return [
             ModelRecord(
                 name=name,

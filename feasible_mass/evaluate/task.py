@@ -30,6 +30,7 @@ class Task:
     grammar: Grammar | None = None  # in place of the example's own
     grounding: Grounding | None = None  # where its values would come from
     beams: int = 0  # above 0, the constrained path is grounded
+    top_p: float = 1.0  # below 1 only in a served request, whose output is never stored
 
     @cached_property
     def job(self) -> Job:
@@ -47,6 +48,7 @@ class Task:
             int(strict_json.digest([self.seed, example.id]), 16) if self.temperature else 0,
             self.grounding if self.beams and not example.form else None,
             1 if self.temperature else self.beams or 1,
+            self.top_p,
         )
 
     @cached_property

@@ -18,8 +18,16 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, first_line
 from feasible_mass.core.files import file_sha256
+from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Quantization
-from feasible_mass.runs.adapter_folder import SETTINGS_FILE, WEIGHTS_FILE, AdapterSettings
+from feasible_mass.runs.adapter_folder import (
+    CALIBRATION_FILE,
+    SETTINGS_FILE,
+    WEIGHTS_FILE,
+    AdapterSettings,
+    StoredCalibration,
+)
+from feasible_mass.scoring.confidence import Calibration
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,24 @@ class ModelSource:
     def shipped_rules(self) -> CallRules | None:
         """The call rules that `export` gives it, if it was trained here on calls."""
         return None if self.settings.trained_on_answers_alone else self.settings.call_rules
+
+    @property
+    def folder(self) -> Path | None:
+        """Where its own files lie, if that is on this machine."""
+        return path if (path := Path(self.adapter or self.base)).is_dir() else None
+
+    def calibration(self) -> Calibration | None:
+        """Return the calibration that is stored with these very weights."""
+        if not self.settings.model_fields_set:
+            return None
+        home, revision = (self.adapter, None) if self.adapter else (self.base, self.revision)
+        if not (path := optional_file(home, CALIBRATION_FILE, revision, offline_ok=True)):
+            return None
+        stored = StoredCalibration.read(path)
+        if self.adapter and stored.adapter_sha256 != self.adapter_sha256:
+            notice(f"{path} is for other weights, and is not used.")
+            return None
+        return Calibration.model_validate(dict(stored))
 
     @property
     def is_stored_quantized(self) -> bool:

@@ -4,12 +4,19 @@ from pathlib import Path
 
 from feasible_mass.config.settings import Config
 from feasible_mass.core import processes
+from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
-from feasible_mass.data.evaluation_set import load_development_sets, load_evaluation_sets
+from feasible_mass.data.evaluation_set import (
+    EvaluationSet,
+    load_development_sets,
+    load_evaluation_sets,
+)
+from feasible_mass.evaluate.calibrated import Calibrator
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.model_names import find_models, requested_rules
 from feasible_mass.evaluate.plan import DecodingPlan
-from feasible_mass.evaluate.render import render, renderable
+from feasible_mass.evaluate.remote import RemoteCells
+from feasible_mass.evaluate.render import RenderedSet, render, renderable
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.report.model_notes import shipping_note
 from feasible_mass.report.page import publish_run
@@ -32,6 +39,8 @@ def compare(
     out: Path | None,
     overwrite: bool,
     reuse: bool,
+    precision: float,
+    clients: int,
 ) -> GateResult | None:
     """Return the gate's result. All that can fail without weights fails before a model loads."""
     config = recipe.config
@@ -39,11 +48,12 @@ def compare(
         check_can_start(out, overwrite)
 
     # Load
-    sources = find_models(names, config, recipe.command_line, takes_shots=True)
+    remote = RemoteCells.among(names, plan, clients)
+    local = [name for name in names if name not in remote.endpoints]
+    sources = find_models(local, config, recipe.command_line, takes_shots=True)
     rules = requested_rules(config, sources)
     sets = load_evaluation_sets(files or config.eval_data, config, rules, limit)
     plan = plan.for_examples([example for data in sets for example in data.examples])
-    held = load_development_sets(config, rules, sets) if plan.needs_development else []
     runner, formatter = Runner(sources, config), None
     if plan.formatter and plan.formatter not in names:
         formatter = Runner(find_models([plan.formatter], config, recipe.command_line), config)
@@ -51,12 +61,15 @@ def compare(
     # Render
     sets = [renderable(runner, data) for data in sets]
     rendered = [render(runner, data, plan) for data in sets]
-    development = [render(runner, renderable(runner, data), plan) for data in held]
+    development = _development(runner, sets, plan, config)
     comparison = Comparison(runner, rendered, plan, formatter, development)
     if processes.rank() > 0:
         comparison.assist()
         return None
-    gate = gate_options.gate(sets, comparison.has_tax(), out)
+    cells = comparison.has_tax() | remote.has_tax()
+    gate = gate_options.gate(
+        sets, dict(sorted(cells.items(), key=lambda c: names.index(c[0].model))), out
+    )
     provenance = _provenance(runner, formatter, plan, config, limit)
     for data in sets:
         for note in shipping_note(provenance.models, summarise_data(data)):
@@ -64,17 +77,46 @@ def compare(
 
     # Decode
     settings = comparison.settings(no_reuse=not reuse)
+    settings.models.update({name: str(each) for name, each in remote.endpoints.items()})
     folder = out or default_folder(settings)
     with in_progress(folder, settings, overwrite, reuse) as stored:
+        served = remote.samples(sets, stored)  # first, since a wrong URL or key fails at once
         outputs = comparison.decode(stored)
 
         # Score
         scored = comparison.judge(outputs)
-        results = Results.of(provenance, scored, gate)
+        held, models = comparison.judge_development(outputs), {m.name: m for m in provenance.models}
+        for name in comparison.calibrated:
+            calibrator = Calibrator(name, sources[name], runner.formats[name], plan)
+            calibration = calibrator.calibrate(held, scored, precision)
+            models[name] = models[name].replace(calibration=calibration)
+        for own, more in zip(scored, served, strict=True):
+            own.samples.extend(more)
+            own.samples.sort(key=lambda sample: names.index(sample.output.model))
+        models |= {each.name: each for each in remote.records()}
+        results = Results.of(provenance.replace(models=[models[n] for n in names]), scored, gate)
 
         # Store and report
         publish_run(folder, results, scored)
     return results.gate
+
+
+def _development(
+    runner: Runner, sets: list[EvaluationSet], plan: DecodingPlan, config: Config
+) -> list[RenderedSet]:
+    """A threshold of `auto` needs them. A confidence is left out where they cannot serve."""
+    is_tuned = any(source.shipped_rules for source in runner.sources.values())
+    if not (plan.needs_development or (config.dev_data and is_tuned)):
+        return []
+    try:
+        held = load_development_sets(config, requested_rules(config, runner.sources), sets)
+        calls = [data for data in held if not data.examples[0].form]
+        return [render(runner, renderable(runner, data), plan) for data in calls]
+    except InputError as error:
+        if plan.needs_development:
+            raise
+        notice(f"No confidence is calibrated: {error}")
+        return []
 
 
 def _provenance(
@@ -90,7 +132,7 @@ def _provenance(
             )
             for each in runner.model_records()
         ],
-        call_format=runner.format_record(),
+        call_format=runner.format_record() if runner.sources else None,
         device=runner.device_name,
         dtype=runner.dtype,
         processes=processes.count(),

@@ -53,6 +53,16 @@ def interaction_figure(file: JudgedFile, verdict: Verdict) -> str:
     return Plot(title, series, "Decoding", "Accuracy, %").lines_over(_arms(verdict))
 
 
+def risk_figure(file: JudgedFile) -> str:
+    models = [diagnosis.model for diagnosis in file.diagnoses]
+    series = [
+        Series(each.model, models.index(each.model), [100 * risk for risk in each.risks])
+        for each in file.scores.coverage
+    ]
+    plot = Plot("Risk against coverage", series, "Answered, %", "Wrong, % of those")
+    return plot.lines_over_steps(100 / len(series[0].values))
+
+
 def tax_figures(file: JudgedFile) -> dict[str, str]:
     """Return the figures that the run's traces allow, by their files' names."""
 

@@ -21,7 +21,7 @@ def models_table(models: list[ModelRecord]) -> list[Table]:
             model.base + (f" + adapter {Path(model.adapter).name}" if model.adapter else ""),
             _PROMPTS.get(model.tool_prompt or "", "-")
             + f", {model.shots} shots" * bool(model.shots),
-            model.key_order or "schema",
+            "-" if model.url else model.key_order or "schema",
         ]
         for model in models
     ]

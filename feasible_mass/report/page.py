@@ -10,8 +10,9 @@ from feasible_mass.core.staging import Staged, locked, staged_folder
 from feasible_mass.report import diagnosis_tables as diagnosed
 from feasible_mass.report import html
 from feasible_mass.report.browser_data import chunks_of, index_of
+from feasible_mass.report.coverage_table import risk_table
 from feasible_mass.report.draw import markdown, markdown_table, print_sections
-from feasible_mass.report.figures import interaction_figure, square_of, tax_figures
+from feasible_mass.report.figures import interaction_figure, risk_figure, square_of, tax_figures
 from feasible_mass.report.gate_section import gate_section
 from feasible_mass.report.html import Payload
 from feasible_mass.report.kind_tables import each_argument_table
@@ -33,7 +34,7 @@ _BY_MODEL = {
 }
 _OUR_FILE = re.compile(
     r"(rates|calls|errors|mass|strategies|strategy-gains|routing|tax-by-part|tax-spread|z-by-step"
-    r"|models|kinds|absence|arguments|each-argument"
+    r"|coverage|risk-coverage|served|served-gains|models|kinds|absence|arguments|each-argument"
     r"|(contrasts|interaction|tools|fields|forced)(-\d+)+)\.(md|csv|tex|svg)"
 )
 
@@ -111,6 +112,9 @@ def _view(file: JudgedFile) -> _View:
     tables["each-argument"] = each_argument_table(file.scores.cells)
     tables["routing"] = diagnosed.routing_table(routings)
     figures, verdicts = tax_figures(file), []
+    if file.scores.coverage:
+        tables["risk-coverage"] = risk_table(file.scores.coverage)
+        figures["risk-coverage"] = risk_figure(file)
     contrasts = [part for part in parts if isinstance(part, Table) and not part.name]
     for verdict, table in zip(file.scores.verdicts, contrasts, strict=True):
         against = numbers[verdict.baseline]

@@ -37,13 +37,13 @@ class Plot(Canvas):
         turned = self.text(y_title, -(self._top + self._bottom) / 2, 14)
         turned.set("transform", "rotate(-90)")
 
-    def lines_over_steps(self) -> str:
-        """Return a line plot whose series begin at step 1."""
-        ticks = _ticks([0, 5, *(len(each.values) for each in self._series)])
-        step = (_WIDTH - _LEFT - _RIGHT) / ticks[-1]
+    def lines_over_steps(self, size: float = 1) -> str:
+        """Return a line plot whose series begin at the first step, of this size."""
+        ticks = _ticks([0, 5, *(size * len(each.values) for each in self._series)])
+        unit = (_WIDTH - _LEFT - _RIGHT) / ticks[-1]
         for tick in ticks:
-            self.text(f"{tick:g}", _LEFT + step * tick, self._bottom + 18)
-        places = [_LEFT + step * at for at in range(1, int(ticks[-1]) + 1)]
+            self.text(f"{tick:g}", _LEFT + unit * tick, self._bottom + 18)
+        places = [_LEFT + unit * size * at for at in range(1, int(ticks[-1] / size) + 1)]
         return self._lines([places] * len(self._series))
 
     def lines_over(self, classes: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ def costs_table(cells: list[Cell], data: DataSummary) -> list[Table | str]:
             *(number(cell.spent[key], ".2f" if key == "seconds" else ".0f") for key in SPENT),
         ]
         for cell in cells
-        if cell.spent
+        if cell.spent and not cell.latency
     ]
     header = ["Model", "Strategy", "Valid %", "Accurate %", "Tax", "Read", "Written", "Seconds"]
     note = "Tokens read and written, and seconds, are for an example, with all its drafts or tries."

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from feasible_mass.core.records import CONSTRAINED, ErrorKind
 from feasible_mass.report.absence_table import absence_table
+from feasible_mass.report.coverage_table import coverage_table
 from feasible_mass.report.kind_tables import arguments_table, kinds_table
 from feasible_mass.report.model_notes import (
     models_table,
@@ -12,6 +13,7 @@ from feasible_mass.report.model_notes import (
     self_scoring_note,
     shipping_note,
 )
+from feasible_mass.report.served_table import served_tables
 from feasible_mass.report.strategy_tables import costs_table, gains_table
 from feasible_mass.report.table import (
     Entry,
@@ -93,7 +95,8 @@ def section_of(results: Results, data: DataSummary) -> Section:
     if masked := [cell for cell in cells if cell.tax_n or cell.rescued is not None]:
         parts += [_mass(masked), _mass_note(masked, data)]
     parts += [*costs_table(cells, data), *gains_table(scores.strategies)]
-    parts += absence_table(cells, data)
+    parts += [*absence_table(cells, data), *served_tables(scores, models)]
+    parts += coverage_table(scores.coverage, models)
     for each in scores.verdicts:
         parts += [contrasts_table(each, scores), *[UNITS_NOTE] * (each.relation != "other")]
         parts += each.sentences
@@ -110,6 +113,8 @@ def settings_line(data: DataSummary) -> str:
     )
     sentences = [size, settings, "Brackets hold 95% intervals"]
     sentences += ["The data is synthetic"] * data.synthetic
+    labellers = ", ".join(data.labelled_by)
+    sentences += [f"References are model-labelled, by {labellers}"] * bool(labellers)
     matched = {"Free text": data.free_text_arguments, "Caseless": data.caseless_arguments}
     matched["Spans"] = data.copy_arguments
     sentences += [f"{title}: {', '.join(names)}" for title, names in matched.items() if names]

@@ -4,18 +4,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from feasible_mass.config.settings import Config
+from feasible_mass.config.settings import GROUNDING_KEYS, Config
 from feasible_mass.config.yaml_file import read_some_keys
 from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import Example, KeyOrder, Quantization, ToolChoice
+from feasible_mass.core.records import Example, Json, KeyOrder, Quantization, ToolChoice
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.formats.call_format import CallFormatRecord
 from feasible_mass.grounding.arguments import declared_places_in
+from feasible_mass.scoring.confidence import Calibration
 
 ADAPTER_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 SETTINGS_FILE, RESOLVED_CONFIG_FILE = "call_format.json", "resolved_config.yaml"
+CALIBRATION_FILE = "calibration.json"
 _TOKENIZER_FILES = (
     *("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "chat_template.jinja"),
     *("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
@@ -24,7 +26,7 @@ _TOKENIZER_FILES = (
 
 def shippable_files(folder: Path) -> list[Path]:
     """Return the files to publish. Checkpoints, logs and whatever quotes the data stay behind."""
-    names = (ADAPTER_FILE, WEIGHTS_FILE, SETTINGS_FILE, *_TOKENIZER_FILES)
+    names = (ADAPTER_FILE, WEIGHTS_FILE, SETTINGS_FILE, CALIBRATION_FILE, *_TOKENIZER_FILES)
     return [folder / name for name in names if (folder / name).is_file()]
 
 
@@ -34,6 +36,20 @@ def resolved_config(folder: Path) -> Config:
     keys = ["dataset_name", "data_credit", "tools"]
     keys += ["hub_model_id", "hub_private_repo", "hub_revision"]
     return read_some_keys(str(path) if path.is_file() else None, keys, {})
+
+
+def grounding_keys(folder: Path) -> Json:
+    """Return the keys of training's config that say where values come from."""
+    path = folder / RESOLVED_CONFIG_FILE
+    config = read_some_keys(str(path) if path.is_file() else None, GROUNDING_KEYS, {}, similarity=1)
+    return config.model_dump(include=config.model_fields_set)
+
+
+class StoredCalibration(Calibration):
+    """`calibration.json`, which `compare` writes."""
+
+    format_version: int = 1
+    adapter_sha256: str | None
 
 
 class PeftSettings(Stored):

@@ -49,6 +49,8 @@ def store_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> l
 
 def _line(data: str, sample: Sample) -> dict[str, object]:
     output = {k: v for k, v in vars(sample.output).items() if v or k not in _ONLY_IF_SET}
+    if sample.output.confidence is None:
+        del output["confidence"]
     if sample.output.values:
         output["values"] = list(map(asdict, sample.output.values))
     return {"id": sample.example.id, "data": data} | vars(sample.judgement) | output

@@ -26,13 +26,17 @@ class OutputCache:
     reuse: bool
     in_use: set[Path] = field(default_factory=set)
 
+    def path_of(self, fingerprint: str) -> Path:
+        """Return where a model's outputs lie. The run's end removes a file that is not in use."""
+        return self.folder / DECODED / f"{fingerprint}.jsonl"
+
     def open(
         self, model: str, fingerprint: str, keys: dict[str, int]
     ) -> tuple[TraceFile, set[str]]:
         """Return the model's store, and those of `keys` that no run has decoded yet. With each key
         comes the length of its reference."""
         name = f"{DECODED}/{fingerprint}.jsonl"
-        store = TraceFile(self.folder / name, keys)
+        store = TraceFile(self.path_of(fingerprint), keys)
         self.in_use.add(store.path)
         missing = keys.keys() - {key for key, _ in store.items()}
         if done := len(keys) - len(missing):

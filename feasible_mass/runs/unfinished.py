@@ -35,7 +35,7 @@ class UnfinishedComparison(Stored):
     @model_serializer(mode="wrap")
     def _flat(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
         """Write the conditions once, at the top, where all the models share them."""
-        first, *others = (flat := dump(self))["by_model"].values()
+        first, *others = list((flat := dump(self))["by_model"].values()) or [{}]
         if all(other == first for other in others):
             del flat["by_model"]
             flat |= first

@@ -5,7 +5,9 @@ from math import exp
 from statistics import fmean, median
 from typing import Any, get_args
 
-from feasible_mass.core.records import SPENT, ErrorKind, Judgement, Kind, Sample
+import numpy as np
+
+from feasible_mass.core.records import SERVED, SPENT, ErrorKind, Judgement, Kind, Sample
 from feasible_mass.scoring.absence import absence_scores
 from feasible_mass.scoring.arguments import argument_scores
 from feasible_mass.scoring.intervals import wilson
@@ -44,7 +46,13 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> CellScores:
         by_kind={k: _of_kind([s for s in turns if s.example.kind == k]) for k in get_args(Kind)},
         arguments=argument_scores(turns),
         absence=absence_scores(samples),
+        latency=_latency(spent) if spent and samples[0].output.decoding == SERVED else None,
     )
+
+
+def _latency(spent: list[dict[str, float]]) -> dict[str, float]:
+    seconds = [each["seconds"] for each in spent]
+    return {f"p{rank}": float(np.percentile(seconds, rank)) for rank in (50, 95)}
 
 
 def _of_kind(samples: list[Sample]) -> KindRates:

@@ -1,6 +1,5 @@
 """Outputs made elsewhere, or an earlier run's samples, matched to their examples and judged."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from feasible_mass.data.remarks import RemarkTally, remark, remarks_of_a_row
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, records_of
 from feasible_mass.data.streams import is_chunk
+from feasible_mass.formats.openai_chat import plain_name
 from feasible_mass.formats.syntax import Syntax, find_calls
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.scoring.judge import judge
@@ -30,7 +30,7 @@ from feasible_mass.scoring.prediction_lines import (
 from feasible_mass.scoring.results import DecodingSettings
 from feasible_mass.scoring.summary import CellName, ScoredSet
 
-_MISSING = Judgement(False, False, False, False, NO_PREDICTION, "no_prediction")
+MISSING = Judgement(False, False, False, False, NO_PREDICTION, "no_prediction")
 
 
 def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> list[ScoredSet]:
@@ -54,7 +54,7 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
             if place in cell:
                 raise InputError(f"a second prediction for {record['id']!r}. Keep one.")
             if record.get("problem") != NO_PREDICTION:  # an earlier run's gap stays a gap
-                cell[place] = _in_offered_names(output, examples.get(place), syntax)
+                cell[place] = in_offered_names(output, examples.get(place), syntax)
         tally.add(remarks, source, given)
     notice_findings(tally.findings())
     scored = [_score_set(data, outputs, syntax) for data in sets]
@@ -64,13 +64,13 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
     ]
 
 
-def _in_offered_names(output: Output, example: Example | None, syntax: Syntax) -> Output:
+def in_offered_names(output: Output, example: Example | None, syntax: Syntax) -> Output:
     """Undo a server's renaming of `a.b` to `a_b`. What was decoded here stays as it is."""
     if not example or example.form or output.token_ids:
         return output
     syntax, names = SYNTAXES.get(output.syntax or "", syntax), example.schemas.keys()
     for call in find_calls(output.output):
-        meant = [name for name in names if re.sub(r"[^\w-]", "_", name) == call.name]
+        meant = [name for name in names if plain_name(name) == call.name]
         if call.name not in names and len(meant) == 1:
             remark(f"a call to {call.name!r} counts as one to {meant[0]!r}", "changed")
             served, offered = map(strict_json.dumps, (call.name, meant[0]))
@@ -164,7 +164,7 @@ def _score_set(
                 own = SYNTAXES.get(output.syntax or "", syntax)
                 judgement = judge(example, output, own, data.rules.tool_choice)
             else:
-                output, judgement = Output(model, decoding, ""), _MISSING
+                output, judgement = Output(model, decoding, ""), MISSING
                 if not example.has_reference:
                     judgement = replace(judgement, correct=None, lenient_correct=None)
                 missing.append(example.id)

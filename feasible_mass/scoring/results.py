@@ -6,6 +6,7 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import ErrorKind, KeyOrder, Kind, Quantization, ToolChoice
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.formats.call_format import CallFormatRecord
+from feasible_mass.scoring.confidence import Calibration
 from feasible_mass.scoring.intervals import Estimate, Mean
 
 Interval = tuple[float, float]
@@ -54,6 +55,7 @@ class _Data(Stored):
     parallel_tool_calls: bool
     has_answer_forms: IfAny[bool] = False
     absent: IfAny[int] = 0  # examples whose reference is not in its catalogue
+    labelled_by: IfAny[list[str]] = []  # the models that wrote references
 
 
 class DataSummary(DecodingSettings, _Data):
@@ -76,6 +78,9 @@ class ModelRecord(Stored):
     ships: Omitted[CallRules] = None  # what `export` would give it
     shots: Omitted[int] = None
     untrained_on_the_prompt: IfAny[bool] = False  # in runs whose models all shared one prompt
+    calibration: Omitted[Calibration] = None
+    url: Omitted[str] = None  # where it is served, if it did not run here
+    clients: Omitted[int] = None  # the requests that were sent there at once
 
 
 class Rates(Stored):
@@ -144,6 +149,7 @@ class CellScores(Rates):
     by_kind: dict[Kind, KindRates] = {}
     arguments: AllArguments = AllArguments()
     absence: Omitted[Absence] = None
+    latency: Omitted[dict[str, float]] = None  # of a served model: `p50` and `p95`, in seconds
 
     def call_errors(self) -> dict[str, tuple[int, int]]:
         """Return the missed and the false calls, each as a count and the most that it could be."""
@@ -206,6 +212,23 @@ class StrategyContrast(_OfCell):
     tax: Mean | None
 
 
+class Coverage(_OfCell):
+    """The cell, if it answers only from its calibration's threshold on."""
+
+    n: int
+    coverage: Estimate
+    precision: Estimate | None
+    calibration_error: float
+    auroc: Estimate | None
+    risks: list[float]  # the share that is wrong, in ever more of the most confident outputs
+
+
+class ServedGain(Mean, _OfPair):
+    """A served model's accuracy over that of one of another model's cells."""
+
+    against: str
+
+
 class Scores(Stored):
     data: list[DataSummary]
     cells: list[Cell]
@@ -216,6 +239,8 @@ class Scores(Stored):
     call_gains: list[Gain] = []  # these two cover the turns where a call is due, if those are some
     call_interaction: list[Interaction] = []
     snap_interaction: IfAny[list[Interaction]] = []  # with `snap` in place of the free cells
+    coverage: IfAny[list[Coverage]] = []
+    served_gains: IfAny[list[ServedGain]] = []
 
     def where(self, **labels: str) -> "Scores":
         """Return the entries that have these labels, such as `data="test"`."""

@@ -1,15 +1,24 @@
 """From judged samples to a run's scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import product, starmap
 from typing import Any, NamedTuple
 
-from feasible_mass.core.records import CONSTRAINED, FREE, GROUNDED, SNAP, Sample
+from feasible_mass.core.records import (
+    CONSTRAINED,
+    FREE,
+    GROUNDED,
+    SERVED,
+    SNAP,
+    Sample,
+    main_decoding,
+)
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.synthetic import PREFIX
 from feasible_mass.scoring.cells import summarise_cell
 from feasible_mass.scoring.contrasts import TwoByTwo, grammar_effect
+from feasible_mass.scoring.coverage import coverage_of
 from feasible_mass.scoring.results import (
     Cell,
     DataSummary,
@@ -17,9 +26,10 @@ from feasible_mass.scoring.results import (
     ModelRecord,
     Relation,
     Scores,
+    ServedGain,
     Verdict,
 )
-from feasible_mass.scoring.strategies import strategy_contrasts
+from feasible_mass.scoring.strategies import accuracy_gain, strategy_contrasts
 from feasible_mass.scoring.verdict import verdict
 
 
@@ -60,6 +70,7 @@ def summarise_data(data: EvaluationSet) -> DataSummary:
         **asdict(data.rules),
         has_answer_forms=bool(examples[0].form),
         absent=sum(bool(each.absent) for each in examples),
+        labelled_by=sorted({each.labelled_by for each in examples if each.labelled_by}),
     )
 
 
@@ -78,6 +89,13 @@ def summarise(scored_sets: list[ScoredSet], models: Sequence[ModelRecord] = ()) 
             own = {name.decoding: cell for name, cell in samples.items() if name.model == model}
             if own.keys() - {FREE, CONSTRAINED} or data.decodings:
                 scores.strategies.extend(strategy_contrasts(own, data))
+        for record in models:
+            for name in (name for name in samples if name.model == record.name):
+                if record.calibration:
+                    scores.coverage.extend(
+                        coverage_of(samples[name], record.calibration, data.name)
+                    )
+        scores.served_gains.extend(_served_gains(samples, data))
         for pair in _pairs(models, names):
             arm = GROUNDED if all((model, GROUNDED) in samples for model in pair) else CONSTRAINED
             four, snapped = (
@@ -93,6 +111,19 @@ def summarise(scored_sets: list[ScoredSet], models: Sequence[ModelRecord] = ()) 
                 )
                 _add_pair(scores, referenced, control, [cells[name] for name in four], relation)
     return scores
+
+
+def _served_gains(samples: dict[CellName, list[Sample]], data: DataSummary) -> Iterator[ServedGain]:
+    """Set each served model against each that ran here, or else against the first served one."""
+    served = [name for name in samples if name.decoding == SERVED]
+    others = []
+    for model in dict.fromkeys(name.model for name in samples if name not in served):
+        own = [name.decoding for name in samples if name.model == model]
+        others.append(CellName(model, main_decoding(own) or own[0]))
+    for name, other in product(served, others or served[:1]):
+        if name != other and (gain := accuracy_gain(samples[name], samples[other])):
+            labels = {"model": name.model, "baseline": other.model, "against": other.decoding}
+            yield ServedGain(data=data.name, **labels, **dict(gain))
 
 
 def _referenced(samples: list[Sample]) -> list[Sample]:
@@ -133,6 +164,9 @@ def _add_pair(
 
 def _pairs(models: Sequence[ModelRecord], names: list[str]) -> list[tuple[str, str]]:
     """Pair the first model with each other one, and each tuned one with its own base as well."""
+    if served := {each.name for each in models if each.url}:  # they have no 2×2
+        kept = [each for each in models if each.name not in served]
+        return _pairs(kept, [name for name in names if name not in served])
     bases = [each.name for each in models[1:] if not each.adapter]
     own = [(b, name) for name in names for b in bases if _relation(models, b, name) == "tuned"]
     return [*((names[0], name) for name in names[1:]), *own]

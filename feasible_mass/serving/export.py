@@ -2,11 +2,14 @@
 
 import gc
 import shutil
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
+import yaml
 from transformers import AutoTokenizer, PreTrainedModel
 
 from feasible_mass.core.call_rules import CallRules, RequestedRules
@@ -28,17 +31,23 @@ from feasible_mass.models.sources import ModelSource, find_model
 from feasible_mass.models.weights import load_base, with_adapter
 from feasible_mass.runs.adapter_folder import (
     ADAPTER_FILE,
+    CALIBRATION_FILE,
+    RESOLVED_CONFIG_FILE,
     SETTINGS_FILE,
     WEIGHTS_FILE,
     AdapterSettings,
     PeftSettings,
+    grounding_keys,
 )
 from feasible_mass.serving import vllm
 from feasible_mass.serving.adapter_run import newest_adapter_run
 from feasible_mass.serving.export_folder import MANIFEST, ExportManifest, staged_export
+from feasible_mass.serving.gguf_file import check_can_write, convert, write_gguf
+from feasible_mass.serving.ollama import MODELFILE, modelfile
 from feasible_mass.training.rows import target_logits, training_row
 
 PROBES = 4
+_ROOM_IN_OLLAMA = 4096  # tokens for a conversation, after the tools
 TOLERANCE = 1e-3  # of a tax, and at least that many nats: float32 sums in another order
 
 
@@ -49,18 +58,23 @@ def export(
     tools: list[Tool],
     requested: RequestedRules,
     overwrite: bool,
+    precisions: Sequence[str] = (),
+    converter: Path | None = None,
 ) -> str:
-    """Write the export, on CPU and in float32, and return the command that serves it."""
+    """Write the export, on CPU and in float32, and return the command that serves it. A merged
+    one gets a GGUF file for each of `precisions`, from llama.cpp's `converter` if there is one."""
     source, adapter = find_model(str(folder)), PeftSettings.read(folder / ADAPTER_FILE)
     if not merge:
         vllm.check_can_serve(adapter)
     call_format = load_call_format(source)
     rules = replace(requested, adapter=source.settings.call_rules).resolve()
+    if precisions and not converter:
+        check_can_write(source.config, call_format)
     probes = _probes(tools)
     call_format.notice_unlearned([replace(probes[0], tools=tools)])
     _notice_other_measurement(folder, rules)
     command = vllm.serve_command(
-        call_format.syntax, source.base, source.revision, None if merge else adapter
+        call_format.syntax, source.base, source.revision, None if merge else adapter, bool(tools)
     )
     with staged_export(out, overwrite) as staged:
         if tools:
@@ -78,6 +92,7 @@ def export(
             named_arguments=source.settings.named_arguments,
             base=source.base if merge else None,
         ).write(staged / SETTINGS_FILE)
+        _write_serving_defaults(staged, folder, source, rules)
         with explained_writing(out, Exception):
             call_format.tokenizer.save_pretrained(staged)
 
@@ -86,10 +101,17 @@ def export(
             merged = _merged(source, call_format)
             with explained_writing(out, Exception):
                 merged.save_pretrained(staged)
+            for precision in precisions:
+                if converter:
+                    convert(converter, staged, staged / _gguf_name(precision), precision)
+                else:
+                    write_gguf(merged, call_format, staged / _gguf_name(precision), precision)
             del merged
         else:
             for name in (ADAPTER_FILE, WEIGHTS_FILE):
                 shutil.copyfile(folder / name, staged / name)
+        if precisions:
+            _write_modelfile(staged, source, call_format, tools, _gguf_name(precisions[0]))
         manifest = ExportManifest(
             merged=merge,
             base=source.base,
@@ -105,6 +127,31 @@ def export(
             "put it on the full one. --merge keeps the weights that it was trained on."
         )
     return command
+
+
+def _gguf_name(precision: str) -> str:
+    return f"model-{precision}.gguf"
+
+
+def _write_serving_defaults(
+    staged: Path, folder: Path, source: ModelSource, rules: CallRules
+) -> None:
+    """Write what `serve` takes from an adapter's folder besides its call settings."""
+    if keys := grounding_keys(folder):
+        write_text(staged / RESOLVED_CONFIG_FILE, yaml.safe_dump(keys, allow_unicode=True))
+    if source.calibration() and rules == source.shipped_rules:
+        shutil.copyfile(folder / CALIBRATION_FILE, staged / CALIBRATION_FILE)
+
+
+def _write_modelfile(
+    staged: Path, source: ModelSource, call_format: CallFormat, tools: list[Tool], weights: str
+) -> None:
+    if not tools:
+        notice("No Modelfile is written, since its template holds the tools. Pass --tools.")
+        return
+    prompt = call_format.prompt_ids(Example("", [{"role": "user", "content": "-"}], tools, []))
+    context = min(len(prompt) + _ROOM_IN_OLLAMA, source.context_length or sys.maxsize)
+    write_text(staged / MODELFILE, modelfile(call_format, tools, weights, context))
 
 
 def _notice_other_measurement(folder: Path, rules: CallRules) -> None:
@@ -133,6 +180,7 @@ def _write_grammar(
     write_object(staged / "grammar.json", tag)
     request = vllm.request(example.messages, example.tools, tag, list(call_format.stop_ids))
     write_object(staged / "request.json", request)
+    vllm.write_processor(staged, call_format)
 
 
 def _unmerged(source: ModelSource) -> PreTrainedModel:

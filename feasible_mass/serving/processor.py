@@ -29,6 +29,7 @@ from feasible_mass.serving.reply import (
     Reply,
     ToolOrFunction,
     catalogs_of,
+    new_turn_id,
     prompt_of,
     reply_of,
 )
@@ -79,6 +80,8 @@ class FeasibleMassProcessor(LogitsProcessor):
             raise InputError("`copy_arguments` has nothing to copy from. Pass the `messages`.")
         messages = messages or [{"role": "user", "content": "-"}]
         self._example = example = prompt_of(messages, tools, catalogs_of(catalogs))
+        if not example.tools:
+            raise InputError("no tools are offered. Pass at least one.")
         check_names(copied, [example])
         self._grounding = Grounding(example, copied) if example.catalogs or copied else None
         order = _settings_beside(tokenizer).key_order(key_order)
@@ -141,7 +144,7 @@ class FeasibleMassProcessor(LogitsProcessor):
         written = Output(
             "", CONSTRAINED, text, ending, token_ids=output, log_z=trace.log_z, values=values
         )
-        return reply_of(self._example, written, self._format, self._rules)
+        return reply_of(self._example, written, self._format.syntax, self._rules, new_turn_id())
 
 
 def _settings_beside(tokenizer: PreTrainedTokenizerBase) -> AdapterSettings:

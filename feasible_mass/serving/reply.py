@@ -2,26 +2,41 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from math import exp
+from secrets import token_hex
 from typing import Any
 
+from pydantic import BaseModel
 from transformers.utils import DocstringParsingException, TypeHintParsingException, get_json_schema
 
+from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.catalog import Catalog, Entry
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import Call, Example, FinishReason, GroundedValue, Json, Output
+from feasible_mass.core.records import (
+    Call,
+    Example,
+    FinishReason,
+    GroundedValue,
+    Json,
+    Judgement,
+    Output,
+    Tool,
+)
 from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.catalogs import read_catalogs
 from feasible_mass.data.chat import read_prompt
 from feasible_mass.data.checks import GrammarGapCheck
+from feasible_mass.data.tools import read_tools
 from feasible_mass.engine.schema_grammar import check_schemas_compile
-from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.openai_chat import tool_call
+from feasible_mass.formats.syntax import Syntax
 from feasible_mass.grounding.names import with_ids
 from feasible_mass.scoring.judge import judge
+from feasible_mass.serving.chat_request import about
 
 ToolOrFunction = Json | Callable[..., Any]
 Catalogs = Mapping[str, Catalog | Iterable[Entry] | str | os.PathLike[str]]
@@ -41,6 +56,9 @@ class Reply:
     log_z: list[float]
     values: list[GroundedValue] = field(default_factory=list)
     abstained: bool = False
+    confidence: float | None = None
+    message: Json = field(default_factory=dict, compare=False)  # in OpenAI's form
+    logprobs: list[Json] | None = None
 
     @property
     def z(self) -> list[float]:
@@ -53,26 +71,47 @@ class Reply:
         return abs(sum(self.log_z))
 
 
-def prompt_of(
-    messages: Sequence[Json],
-    tools: Sequence[ToolOrFunction],
-    catalogs: dict[str, Catalog] | None = None,
-) -> Example:
+def prompt_of(messages: Any, tools: Any, catalogs: dict[str, Catalog] | None = None) -> Example:
     """Read as data files are. A function stands for the schema that `transformers` gives it."""
-    if isinstance(tools, list | tuple):
-        try:
-            tools = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
-        except (DocstringParsingException, TypeHintParsingException) as error:
-            raise InputError(f"{error} Add that to the function, or pass its schema.") from None
-    try:  # tuples become lists
-        record = json.loads(json.dumps({"messages": messages, "tools": tools}))
+    with about("tools"):
+        if isinstance(tools, list | tuple):
+            try:
+                tools = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
+            except (DocstringParsingException, TypeHintParsingException) as error:
+                raise InputError(f"{error} Add that to the function, or pass its schema.") from None
+        read_tools(tools := _as_json(tools))
+    with about("messages"):
+        example = read_prompt({"messages": _as_json(messages), "tools": tools}, "the request")
+    with about("tools"):
+        for reason in unenforced_rules(example):
+            notice_once(f"The grammar cannot enforce this rule: {reason}")
+    return replace(example, catalogs=catalogs or {})
+
+
+def unenforced_rules(example: Example) -> list[str]:
+    """Return the rules of its tools that the grammar lacks. Refuse one that does not compile."""
+    return _unenforced_rules(example.tools)
+
+
+@cached_by_value(256)
+def _unenforced_rules(tools: list[Tool]) -> list[str]:
+    example = Example("", [], tools, [], source="the request")
+    check_schemas_compile([example])
+    return [finding.reason for finding in GrammarGapCheck().findings(example)]
+
+
+def _as_json(value: Any) -> Any:
+    """Tuples become lists, and an SDK's objects dicts."""
+
+    def dumped(each: object) -> Any:
+        if not isinstance(each, BaseModel):
+            raise TypeError(f"it holds a {type(each).__name__}")
+        return each.model_dump(mode="json", exclude_none=True, warnings=False)
+
+    try:
+        return json.loads(json.dumps(value, default=dumped))
     except (TypeError, ValueError) as error:
         raise InputError(f"the messages or tools are not JSON ({error}). Pass dicts.") from None
-    example = replace(read_prompt(record, "the request"), catalogs=catalogs or {})
-    check_schemas_compile([example])
-    for finding in GrammarGapCheck().findings(example):
-        notice_once(f"The grammar cannot enforce this rule: {finding.reason}")
-    return example
 
 
 def catalogs_of(given: Catalogs | None) -> dict[str, Catalog]:
@@ -87,11 +126,26 @@ def catalogs_of(given: Catalogs | None) -> dict[str, Catalog]:
     return read_catalogs({} if given is None else given)
 
 
-def reply_of(example: Example, output: Output, call_format: CallFormat, rules: CallRules) -> Reply:
-    verdict = judge(example, output, call_format.syntax, rules.tool_choice)
-    calls = call_format.syntax.parse(output.output) if verdict.valid and verdict.called else []
+def reply_of(
+    example: Example,
+    output: Output,
+    syntax: Syntax,
+    rules: CallRules,
+    turn_id: str,
+    confidence: Callable[[Output, Judgement], float] | None = None,
+) -> Reply:
+    verdict = judge(example, output, syntax, rules.tool_choice)
+    calls = syntax.parse(output.output) if verdict.valid and verdict.called else []
+    calls = with_ids(calls, example)
+    message: Json = {"role": "assistant", "content": None}
+    if calls:
+        message["tool_calls"] = [tool_call(call_id(turn_id, n), c) for n, c in enumerate(calls)]
+    elif example.form or not syntax.tries_to_call(output.output):
+        message["content"] = output.output
+    elif output.finish_reason == "stop":
+        message["refusal"] = verdict.problem
     return Reply(
-        with_ids(calls, example),
+        calls,
         output.output,
         verdict.valid,
         verdict.problem,
@@ -100,4 +154,14 @@ def reply_of(example: Example, output: Output, call_format: CallFormat, rules: C
         list(output.log_z or ()),
         list(output.values or ()),
         output.abstained,
+        confidence(output, verdict) if confidence else None,
+        message,
     )
+
+
+def new_turn_id() -> str:
+    return token_hex(12)
+
+
+def call_id(turn_id: str, number: int) -> str:
+    return f"call_{turn_id}{number}"

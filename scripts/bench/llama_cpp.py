@@ -16,12 +16,12 @@ from pathlib import Path
 import torch
 import xgrammar
 
-from bench.gguf_export import write_gguf
 from bench.workload import Workload
 from feasible_mass.core.records import CONSTRAINED, FREE, Example, Json
 from feasible_mass.engine.grammars import structural_tag
 from feasible_mass.grammar.tags import Grammar
 from feasible_mass.models.weights import load_for_decoding
+from feasible_mass.serving.gguf_file import write_gguf
 
 HOST = "127.0.0.1"
 

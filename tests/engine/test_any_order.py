@@ -209,7 +209,7 @@ def test_the_caller_and_the_processor_choose_alike(tiny_folder, adapter):
             processor(torch.tensor([ids[:n]]), torch.zeros(1, len(tokenizer)))
             for n in range(1, len(ids))
         ]
-        order = ToolCaller(folder, use_cpu=True, **options)._format.key_order
+        order = ToolCaller(folder, use_cpu=True, **options)._model.call_format.key_order
         allowed = all(mask[0, token] == 0 for mask, token in zip(masks, ids[1:], strict=True))
         assert allowed == (order == "any")
         return allowed

@@ -28,7 +28,7 @@ def job(prompt, limit=1, reference=()):
     return Job(prompt, ANY_TEXT, limit, (), reference)
 
 
-def watched(size=32, tokens=10_000):
+def watched(size=32, tokens=10_000, kept_tokens=0):
     """An engine, and the tokens and logit rows of each of its forward passes."""
     model, passes = deepcopy(MODEL), []
     model.register_forward_pre_hook(
@@ -37,7 +37,7 @@ def watched(size=32, tokens=10_000):
         ),
         with_kwargs=True,
     )
-    return PackedEngine(model, size, tokens), passes
+    return PackedEngine(model, size, tokens, kept_tokens), passes
 
 
 def few_tokens(least, most):
@@ -119,3 +119,16 @@ def test_a_pass_that_fails_stops_the_one_beside_it_and_leaves_the_threads_alone(
         engine.logits([Continuation(Prompt([*range(5, 900)]))])
     engine._passes._pool.shutdown()  # hangs if a pass still waits
     assert torch.get_num_threads() == threads
+
+
+def test_kept_prompts_lend_their_prefixes_to_later_jobs_within_their_budget():
+    first, second = [5] * 100, [6] * 100
+    for kept_tokens, computed in ((1000, 2), (150, 102)):
+        engine, passes = watched(kept_tokens=kept_tokens)
+        for prompt in (first, second):
+            list(decode([job(prompt)], engine, GRAMMARS))
+        passes.clear()
+        ((_, reusing),) = decode([job([*first, 7, 8])], engine, GRAMMARS)
+        ((_, fresh),) = decode([job([*first, 7, 8])], watched()[0], GRAMMARS)
+        assert sum(tokens for tokens, _ in passes) == computed
+        assert reusing.free.log_p == pytest.approx(fresh.free.log_p, abs=1e-4)

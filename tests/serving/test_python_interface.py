@@ -96,12 +96,12 @@ def test_tools_and_history_are_read_as_users_hold_them(call):
 @pytest.mark.parametrize(
     ("messages", "tools", "options", "message"),
     [
-        (ASKED, [], {}, "no tools"),
+        (ASKED, [], {"tool_choice": "required"}, "no tools"),
         (record("a", OSLO)["messages"], [WEATHER], {}, "neither the user's"),
         (ASKED, [{1, 2}], {}, "not JSON"),
-        (ASKED, [WEATHER], {"tool_choice": "none"}, "'required' or 'auto'"),
+        (ASKED, [WEATHER], {"tool_choice": "any"}, "'required' or 'auto'"),
         (ASKED, [lambda city: city], {}, "no docstring"),
-        (ASKED, [WEATHER], {"max_new_tokens": None}, "above 0"),
+        (ASKED, [WEATHER], {"max_new_tokens": 0}, "above 0"),
         (ASKED, [WEATHER], {"max_new_tokens": 5000}, "context"),
     ],
 )

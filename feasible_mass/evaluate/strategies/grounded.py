@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from feasible_mass.config.settings import GROUNDED_OPTIONS
 from feasible_mass.core.records import CONSTRAINED, Output
 from feasible_mass.evaluate.calibration import span_threshold, value_threshold
 from feasible_mass.evaluate.strategies.base import Decode, Strategy
@@ -12,7 +13,7 @@ from feasible_mass.evaluate.thresholds import Thresholds
 
 class Grounded(Strategy):
     masked = True
-    options = ("copy_arguments", "beams", "nearness", "max_value_tax", "max_span_tax")
+    options = GROUNDED_OPTIONS
 
     def outputs(self, decode: Decode) -> list[Output]:
         def grounded(tasks: list[Task]) -> list[Output]:

@@ -1,0 +1,106 @@
+"""`label`: a model answers the prompts that have no reference, and valid answers become theirs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Example, Json, Sample
+from feasible_mass.core.staging import check_output_file, staged_files
+from feasible_mass.data.catalogs import CATALOGS_KEY
+from feasible_mass.data.chat import as_record
+from feasible_mass.data.findings import Finding, notice_findings, write_findings
+from feasible_mass.data.load import Loader
+from feasible_mass.data.outputs import beside, write_data
+from feasible_mass.evaluate.asking import MAX_TOKENS, Asker, Complete, RemoteModel
+from feasible_mass.formats.syntaxes import SYNTAXES
+from feasible_mass.grounding.names import with_ids
+from feasible_mass.models.endpoint import Endpoint, Refused
+from feasible_mass.runs.journal import Journal
+from feasible_mass.scoring.replies import reply_problem
+
+
+def label(
+    files: list[str],
+    tools: str | None,
+    name: str,
+    config: Config,
+    keys: Json,
+    command_line: list[str],
+    clients: int,
+    out: Path,
+    overwrite: bool,
+) -> None:
+    outputs, journal = [out, beside(out, "findings")], Journal(beside(out, "unfinished"))
+    for path in outputs:
+        check_output_file(path, overwrite)
+    loader = Loader(tools, catalog_files=config.catalogs)
+    examples = list(loader.examples(*files))
+    if not (bare := [each for each in examples if not (each.has_reference or each.absent)]):
+        raise InputError(f"every example of {some_of(files)} has a reference. Give bare prompts.")
+    asked = keys.get("tool_choice"), keys.get("parallel_tool_calls")
+    rules = RequestedRules(*asked, CallRules("auto", True)).resolve()
+    options: Json = {"temperature": 0, "max_tokens": keys.get("max_new_tokens")}
+    if endpoint := Endpoint.named(name):
+        options["max_tokens"] = options["max_tokens"] or MAX_TOKENS
+        asker = Asker(name, RemoteModel(endpoint), journal, options, clients)
+    else:
+        complete = _local_model(name, config, keys, command_line)
+        asker = Asker(name, complete, journal, options, config.decode_batch_size)
+    try:
+        samples = asker.samples(bare, rules)
+    except BaseException:
+        if journal.answers:
+            notice(f"\nThe answers so far are kept in {journal.path}. The same command resumes.")
+        raise
+
+    author = endpoint.model if endpoint else Path(name).name if Path(name).is_dir() else name
+    results = {sample.example.id: _labelled(sample, author) for sample in samples}
+    rows = [results.get(example.id, example) for example in examples]
+    kept = [each for each in rows if isinstance(each, Example)]
+    refused = [each for each in rows if isinstance(each, Finding)]
+    notice_findings(findings := [*loader.findings, *refused])
+    if len(refused) == len(bare):
+        journal.path.unlink(missing_ok=True)
+        raise InputError(f"no answer of {name} is valid, so nothing is written. Use another model.")
+    with staged_files(outputs, overwrite) as (place, findings_place):
+        write_data(place, map(as_record, kept))
+        if findings:
+            write_findings(findings_place, findings)
+    journal.path.unlink(missing_ok=True)
+    calling = sum(isinstance(each, Example) and bool(each.calls) for each in results.values())
+    print(
+        f"Wrote {len(kept)} examples to {out}. {len(bare) - len(refused)} of {len(bare)} prompts "
+        f"are model-labelled, {calling} with calls. A valid label may be wrong, so read some."
+    )
+
+
+def _labelled(sample: Sample, author: str) -> Example | Finding:
+    example, output, judgement = sample.example, sample.output, sample.judgement
+    is_reply = not (judgement.called or example.form)
+    if problem := judgement.problem or (is_reply and reply_problem(output.output, example)):
+        return Finding(example.source, example.id, "skipped", f"its label is unusable: {problem}")
+    calls = SYNTAXES[str(output.syntax)].parse(output.output) if judgement.called else []
+    text = "" if calls else output.output.strip()
+    calls = with_ids(calls, example)
+    return replace(example, calls=calls, text=text, has_reference=True, labelled_by=author)
+
+
+def _local_model(name: str, config: Config, keys: Json, command_line: list[str]) -> Complete:
+    from feasible_mass.engine.scheduler import Ticket
+    from feasible_mass.pipelines.serve import served_models
+    from feasible_mass.serving.chat_request import ChatRequest
+    from feasible_mass.serving.completions import completion_of
+
+    model = served_models([name], config, keys, command_line)[name].load()
+
+    def complete(example: Example, body: Json) -> tuple[Json, float]:
+        try:
+            turn = model.turn(request := ChatRequest.of(body | {CATALOGS_KEY: example.catalogs}))
+            return completion_of(name, model, request, turn, *model.answer(turn, Ticket())), 0.0
+        except InputError as error:
+            raise Refused(str(error)) from None
+
+    return complete

@@ -1,0 +1,99 @@
+"""The routes of `feasible-mass serve`, and the socket that they listen on."""
+
+import signal
+import socket
+import time
+from hmac import compare_digest
+
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Json
+from feasible_mass.models.endpoint import OWNER
+from feasible_mass.serving.exchange import Exchanges, Limits, json_response
+from feasible_mass.serving.http_errors import HttpError
+from feasible_mass.serving.service import Service
+
+
+def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
+    exchanges, created = Exchanges(service, limits), int(time.time())
+
+    async def admit(request: Request) -> None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_right = compare_digest(given.strip().encode("latin-1"), (key or "").encode())
+        if key and not (scheme.lower() == "bearer" and is_right):
+            raise HttpError(
+                401, "the API key is absent or wrong. Send the server's.", "invalid_api_key"
+            )
+        if not key and "origin" in request.headers:  # any site may post to a loopback port
+            raise HttpError(403, "a web page needs an API key. Give the server one.", "forbidden")
+
+    def described(name: str) -> Json:
+        return {"id": name, "object": "model", "created": created, "owned_by": OWNER}
+
+    app, guarded = FastAPI(openapi_url=None), APIRouter(dependencies=[Depends(admit)])
+
+    @guarded.post("/v1/chat/completions")
+    async def chat(request: Request) -> Response:
+        return await exchanges.respond(request)
+
+    @guarded.get("/v1/models")
+    async def models() -> Response:
+        return json_response({"object": "list", "data": list(map(described, service.models))})
+
+    @guarded.get("/v1/models/{name:path}")
+    async def model(name: str) -> Response:
+        try:
+            return json_response(described(service.model_named(name)))
+        except InputError as error:
+            raise HttpError.of(error) from None
+
+    @guarded.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(exchanges.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/health")
+    async def health() -> Response:
+        return json_response({"status": "ok"})
+
+    @app.exception_handler(HttpError)
+    async def failed(_: Request, error: HttpError) -> Response:
+        exchanges.metrics.count(error.status)
+        return json_response(error.body, error.status)
+
+    @app.exception_handler(HTTPException)
+    async def unknown(request: Request, error: HTTPException) -> Response:
+        message = f"{request.method} {request.url.path} is no route. Use POST /v1/chat/completions."
+        return await failed(request, HttpError(error.status_code, message, "unknown_url"))
+
+    app.include_router(guarded)
+    return app
+
+
+def bound_socket(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        bound = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"cannot listen on {host}:{port} ({error}). Give another --port."
+        ) from None
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small reply waits 40 ms
+    return bound
+
+
+def server_of(app: FastAPI, limits: Limits) -> uvicorn.Server:
+    patience = int(limits.max_seconds) + 5  # for a client that has stopped reading
+    config = uvicorn.Config(
+        app, log_level="warning", lifespan="off", timeout_graceful_shutdown=patience
+    )
+    return uvicorn.Server(config)
+
+
+def run_until_stopped(server: uvicorn.Server, bound: socket.socket) -> None:
+    """On SIGTERM uvicorn lets running requests end, and then calls the handler that it found."""
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    server.run([bound])

@@ -1,0 +1,153 @@
+import json
+from itertools import count
+
+import pytest
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call
+from feasible_mass.data.load import load_examples
+from feasible_mass.data.messages import assistant_turn
+from feasible_mass.formats.syntaxes import HERMES
+from feasible_mass.models.endpoint import Endpoint
+from tests.builders import LIMA, OSLO, WEATHER, read_lines, record, tool, write_lines
+from tests.serving.running import calling, stand_in
+
+RIGHT = calling("weather", OSLO.arguments)
+KEY = "sk-test-0123456789"
+
+
+def asked(body):
+    return body["messages"][0]["content"]
+
+
+@pytest.fixture
+def data(tmp_path):
+    records = [record(str(n), LIMA if n == 0 else OSLO) for n in range(4)]
+    for each in records:
+        each["messages"][0]["content"] = each["id"]
+    return write_lines(tmp_path / "d.jsonl", records)
+
+
+def cell(tmp_path):
+    return json.loads((tmp_path / "out/results.json").read_text())["cells"][0]
+
+
+def test_it_retries_resumes_and_stores_no_key(data, tmp_path, run, refused, monkeypatch):
+    monkeypatch.setenv("API_KEY_127_0_0_1", KEY)
+    tries, down = count(), {"2"}
+
+    def answer(body):
+        if asked(body) in down:
+            return 503, {"message": f"{KEY} must wait"}
+        return RIGHT if next(tries) % 2 else (429, {"message": "slow down"})
+
+    with stand_in(answer) as (url, seen):
+        command = ["compare", f"llama3:8b@{url}", "--data", data, "--out", tmp_path / "out"]
+        message = refused(*command, "--clients", 1)
+        assert "answers 503" in message and KEY not in message
+        seen.clear(), down.clear()
+        printed = run(*command)
+    assert "already answered" in printed.err and not {"0", "1"} & {asked(body) for body, _ in seen}
+    assert (seen[0][0]["model"], seen[0][1]) == ("llama3:8b", f"Bearer {KEY}")
+    assert (cell(tmp_path)["accuracy"], cell(tmp_path)["decoding"]) == (0.75, "served")
+    assert 0 < cell(tmp_path)["latency"]["p50"] <= cell(tmp_path)["latency"]["p95"]
+    files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert files and not any(KEY in path.read_text() for path in files)
+
+
+def test_what_a_client_would_not_get_counts_as_wrong(data, tmp_path, run):
+    answers = {"1": {"content": HERMES.write([OSLO])}, "2": (400, {"message": "too long"})}
+    with stand_in(lambda body: answers.get(asked(body), RIGHT)) as (url, _):
+        printed = run("compare", f"m@{url}", "--data", data, "--out", tmp_path / "out")
+    assert "too long" in printed.err
+    assert (cell(tmp_path)["accuracy"], cell(tmp_path)["lenient_accuracy"]) == (0.25, 0.5)
+
+
+def test_a_request_is_fitted_to_what_openai_takes(tmp_path, run):
+    dotted = tool("sky.look", {"city": {"type": "string"}})
+    made = assistant_turn([Call("sky.look", {"city": "Oslo"})])
+    messages = [
+        {"role": "user", "content": "?"},
+        made | {"weight": 0},
+        {"role": "tool", "content": "-"},
+    ]
+    data = write_lines(tmp_path / "d.jsonl", [{"messages": [*messages, made], "tools": [dotted]}])
+
+    def answer(body):
+        if "temperature" in body:
+            return 400, {"message": "no", "param": "temperature", "code": "unsupported_value"}
+        return (
+            (400, {"message": "bad name"})
+            if "sky.look" in str(body)
+            else calling("sky_look", {"city": "Oslo"})
+        )
+
+    with stand_in(answer) as (url, seen):
+        run("compare", f"m@{url}", "--data", data, "--out", tmp_path / "out")
+    _, call, result = seen[-1][0]["messages"]
+    assert call["tool_calls"][0]["function"]["arguments"] == '{"city": "Oslo"}'
+    assert (result["tool_call_id"], cell(tmp_path)["accuracy"]) == (call["tool_calls"][0]["id"], 1)
+
+
+@pytest.mark.parametrize(("status", "remedy"), [(401, "API_KEY_127_0_0_1"), (400, "no other")])
+def test_a_server_that_takes_nothing_stops_the_run(data, tmp_path, refused, status, remedy):
+    with stand_in(lambda _: (status, {"message": "no"})) as (url, _):
+        assert remedy in refused("compare", f"m@{url}", "--data", data, "--out", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "url", ["http://localhost:8/v1/", "localhost:8", "http://localhost:8/v1/chat/completions"]
+)
+def test_a_url_is_read_as_users_type_it(url):
+    assert Endpoint.named(f"org/m:q8@{url}") == Endpoint("org/m:q8", "http://localhost:8/v1")
+    assert Endpoint.named("runs/a@b") is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["m@http://u:SECRET@localhost/v1", "m@http://localhost/v1?key=SECRET", "http://localhost"],
+)
+def test_a_url_with_a_key_or_no_name_is_refused_without_being_shown(name):
+    with pytest.raises(InputError) as error:
+        Endpoint.named(name)
+    assert "SECRET" not in str(error.value)
+
+
+@pytest.fixture
+def prompts(tmp_path):
+    bare = [{"id": text, "messages": [{"role": "user", "content": text}]} for text in "abcd"]
+    write_lines(tmp_path / "tools.json", [WEATHER])
+    return write_lines(tmp_path / "bare.jsonl", [record("given", LIMA), *bare])
+
+
+def test_label_keeps_valid_answers_marks_them_and_resumes(prompts, tmp_path, run, refused):
+    answers = {"a": RIGHT, "b": calling("weather", {"days": 1}), "c": {"content": "No tool fits."}}
+    with stand_in(lambda body: answers.get(asked(body), (503, {}))) as (url, seen):
+        command = ["label", prompts, "--model", f"large@{url}", "--tools", tmp_path / "tools.json"]
+        command += ["--out", out := tmp_path / "out.jsonl", "--clients", 1]
+        assert "503" in refused(*command) and not out.exists()
+        answers["d"] = calling("absent", {})
+        seen.clear()
+        assert "2 of 4 prompts are model-labelled" in run(*command).out and len(seen) == 1
+        found = [(e.id, e.calls, e.text, e.labelled_by) for e in load_examples(str(out))]
+        assert found == [
+            ("given", [LIMA], "", None),
+            ("a", [OSLO], "", "large"),
+            ("c", [], "No tool fits.", "large"),
+        ]
+        assert [each["id"] for each in read_lines(tmp_path / "out.findings.jsonl")] == ["b", "d"]
+        assert not (tmp_path / "out.unfinished.jsonl").exists()
+        assert "--overwrite" in refused(*command)
+        answers["What is the weather?"] = RIGHT
+        printed = run("compare", f"m@{url}", "--data", out, "--out", tmp_path / "run")
+    assert "model-labelled, by large" in " ".join(printed.out.split())
+
+
+def test_label_takes_a_local_model(adapter, tmp_path, run):
+    bare = write_lines(
+        tmp_path / "bare.jsonl", [{"messages": record("a")["messages"][:1], "tools": [WEATHER]}]
+    )
+    flags = ["--out", tmp_path / "out.jsonl", "--use_cpu", "--parallel_tool_calls", "false"]
+    run("label", bare, "--model", adapter, *flags)
+    (found,) = load_examples(str(tmp_path / "out.jsonl"))
+    assert (found.calls, found.labelled_by) == ([OSLO], "adapter")

@@ -1,0 +1,483 @@
+import json
+import re
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from math import exp
+from threading import Event
+from urllib.parse import urlsplit
+
+import httpx2
+import jsonschema
+import openai
+import pytest
+import torch
+from langchain.agents import create_agent
+from langchain_core.tools import StructuredTool
+from langchain_openai import ChatOpenAI
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoTokenizer
+
+from feasible_mass import ToolCaller
+from feasible_mass.cli import main
+from feasible_mass.core.records import Call
+from feasible_mass.data.messages import assistant_turn
+from feasible_mass.engine import loop
+from feasible_mass.models.sources import find_model
+from feasible_mass.serving.fallback import Fallback
+from feasible_mass.serving.served_model import ServedModel
+from tests.builders import OSLO, SYNTHETIC, read_lines, tool, write_lines
+from tests.serving.running import calling, eventually, serving, stand_in
+
+WEATHER = tool("weather", {"city": {"type": "string"}}, ["city"])
+WEATHER["function"]["description"] = "The sky."
+BELL = tool("bell", {"loud": {"type": "boolean"}}, ["loud"])
+ASKED = [{"role": "user", "content": "What is the weather?"}]
+BOTH = [{"role": "user", "content": "Compare both cities, please."}]
+TOKYO, ANSWER = Call("weather", {"city": "東京"}), "It rains in Oslo ☔"
+REQUEST = {"model": "gpt-4o-mini", "messages": ASKED, "tools": [WEATHER]}
+SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+FORMAT = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": SCHEMA}}
+
+
+@pytest.fixture(scope="module")
+def agent(tiny_folder, tmp_path_factory):
+    """An adapter that has learned a call, a reply to its result, and two calls at once."""
+    folder = tmp_path_factory.mktemp("agent")
+    after = [
+        assistant_turn([OSLO]),
+        {"role": "tool", "content": "Rain"},
+        assistant_turn([], ANSWER),
+    ]
+    talks = [ASKED + after, [*BOTH, assistant_turn([OSLO, TOKYO])]]
+    data = write_lines(folder / "d.jsonl", [{"messages": m, "tools": [WEATHER]} for m in talks])
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--output_dir", folder / "adapter"]
+    flags += ["--dataset_name", data, "--tool_prompt", "none", "--tool_choice", "auto"]
+    flags += ["--use_cpu", "true", "--max_steps", 200, "--learning_rate", 0.01]
+    flags += ["--parallel_tool_calls", "true", "--logging_steps", 200]
+    assert main(["train", *map(str, flags)]) == 0
+    return folder / "adapter"
+
+
+@pytest.fixture(scope="module")
+def models(agent):
+    return {"lora": ServedModel(find_model(str(agent)), {"use_cpu": True}).load()}
+
+
+@pytest.fixture(scope="module")
+def url(models):
+    with serving(models) as url:
+        yield url
+
+
+def client_of(url, key="unused"):
+    return openai.OpenAI(base_url=url, api_key=key, max_retries=0)
+
+
+def post(url, body=REQUEST, **options):
+    return httpx2.post(f"{url}/chat/completions", json=body, timeout=60, **options)
+
+
+def complete(url, streams, **request):
+    """Return the completion, after holding what was sent against the SDK's own types."""
+    if not streams:
+        return ChatCompletion.model_validate_json(post(url, REQUEST | request).text, strict=True)
+    request |= {"stream_options": {"include_usage": True}}
+    with client_of(url).chat.completions.create(**REQUEST | request, stream=True) as stream:
+        state, choices = openai.lib.streaming.chat.ChatCompletionStreamState(), []
+        for chunk in stream:
+            ChatCompletionChunk.model_validate_json(chunk.to_json(), strict=True)
+            state.handle_chunk(chunk)
+            choices += chunk.choices
+    state.current_completion_snapshot.choices[0].feasible_mass = choices[-1].feasible_mass
+    return state.current_completion_snapshot
+
+
+def calls_of(completion):
+    made = completion.choices[0].message.tool_calls or []
+    return [Call(each.function.name, json.loads(each.function.arguments)) for each in made]
+
+
+def metric(url, name):
+    text = httpx2.get(url.removesuffix("v1") + "metrics").text
+    found = re.search(rf"^feasible_mass_{re.escape(name)} (.*)", text, re.MULTILINE)
+    return float(found[1]) if found else 0
+
+
+@contextmanager
+def held(monkeypatch):
+    """Keep the decoder before its next forward pass, until the block ends."""
+    gate, reached, step = Event(), Event(), loop._step
+
+    def waiting(*arguments):
+        reached.set()
+        gate.wait()
+        step(*arguments)
+
+    monkeypatch.setattr(loop, "_step", waiting)
+    try:
+        yield reached
+    finally:
+        gate.set()
+
+
+both_ways = pytest.mark.parametrize("streams", [False, True])
+
+
+@both_ways
+def test_openais_client_completes_a_tool_loop(url, streams):
+    def ask(messages):
+        if streams:
+            return complete(url, True, messages=messages)
+        return client_of(url).chat.completions.create(**REQUEST | {"messages": messages})
+
+    (first,) = (asked := ask(ASKED)).choices
+    assert (calls_of(asked), first.finish_reason, asked.model) == ([OSLO], "tool_calls", "lora")
+    result = {"role": "tool", "tool_call_id": first.message.tool_calls[0].id, "content": "Rain"}
+    (second,) = ask([*ASKED, first.message, result]).choices
+    assert (second.message.content, second.finish_reason) == (ANSWER, "stop")
+    assert {"tax", "min_z", "confidence"} <= second.feasible_mass.keys()
+
+
+@both_ways
+def test_a_langchain_agent_completes_a_tool_loop(url, streams):
+    asked, function = [], WEATHER["function"]
+
+    def weather(city):
+        asked.append(city)
+        return "Rain"
+
+    described = {"description": function["description"], "args_schema": function["parameters"]}
+    model = ChatOpenAI(model="any", base_url=url, api_key="unused", streaming=streams)
+    agent = create_agent(model, [StructuredTool.from_function(weather, **described)])
+    assert agent.invoke({"messages": ASKED})["messages"][-1].content == ANSWER
+    assert asked == ["Oslo"]
+
+
+def test_the_caller_takes_the_sdks_objects_and_gives_its_form(agent, url):
+    call, message = ToolCaller(agent, use_cpu=True), complete(url, False).choices[0].message
+    own = call(**REQUEST, temperature=0, logprobs=True)
+    assert own.message["tool_calls"][0]["function"] == message.tool_calls[0].function.model_dump()
+    assert "".join(each["token"] for each in own.logprobs) == own.text
+    for earlier in (message, own.message):
+        later = call([*ASKED, earlier, {"role": "tool", "content": "Rain"}], [WEATHER])
+        assert later.message == {"role": "assistant", "content": ANSWER}
+
+
+@both_ways
+@pytest.mark.parametrize(("parallel", "expected"), [(None, [OSLO, TOKYO]), (False, [OSLO])])
+def test_parallel_calls_follow_the_adapter_or_the_request(url, streams, parallel, expected):
+    found = complete(url, streams, messages=BOTH, parallel_tool_calls=parallel)
+    assert calls_of(found) == expected
+    assert len({each.id for each in found.choices[0].message.tool_calls}) == len(expected)
+
+
+def test_a_stream_comes_in_parts_and_has_the_same_usage(agent):
+    fresh = {"lora": ServedModel(find_model(str(agent)), {"use_cpu": True}).load()}
+    with serving(fresh) as url:
+        lines = post(url, REQUEST | {"messages": BOTH, "stream": True}).text.split("\n\n")
+        assert len(lines) > 8 and lines[-2:] == ["data: [DONE]", ""]
+        assert complete(url, True).usage.model_dump() == complete(url, False).usage.model_dump()
+
+
+@both_ways
+def test_every_tool_choice_is_kept(url, streams):
+    def names(choice):
+        found = complete(url, streams, tools=[WEATHER, BELL], tool_choice=choice, max_tokens=400)
+        return {each.name for each in calls_of(found)}
+
+    bell = {"type": "function", "function": {"name": "bell"}}
+    only = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [bell]}}
+    assert (names("none"), names(bell), names(only)) == (set(), {"bell"}, {"bell"})
+    after = [*ASKED, calling(*vars(OSLO).values()) | {"role": "assistant"}]
+    after.append({"role": "tool", "tool_call_id": "1", "content": "Rain"})
+    assert calls_of(complete(url, streams, messages=after, tools=[BELL], tool_choice="required"))
+
+
+@both_ways
+def test_a_response_format_shapes_the_reply_and_leaves_a_call_possible(url, streams):
+    for request in ({"tools": None}, {"tool_choice": "none"}):
+        found = complete(url, streams, response_format=FORMAT, **request)
+        jsonschema.validate(json.loads(found.choices[0].message.content), SCHEMA)
+    assert calls_of(complete(url, streams, response_format=FORMAT)) == [OSLO]
+
+
+def test_a_base_model_replies_by_the_form_or_calls_in_any_order(tiny_folder):
+    call, kinds = ToolCaller(tiny_folder, use_cpu=True), set()
+    for seed in range(12):
+        reply = call(ASKED, [BELL], response_format=FORMAT, temperature=2, seed=seed)
+        assert reply.valid
+        kinds.add(bool(reply.calls))
+        assert reply.calls or json.loads(reply.message["content"]).keys() == {"ok"}
+    assert kinds == {True, False}
+
+
+def test_logprobs_and_usage_are_those_of_a_plain_forward_pass(url, agent):
+    found = complete(url, False, logprobs=True, top_logprobs=2)
+    tokenizer, entries = AutoTokenizer.from_pretrained(agent), found.choices[0].logprobs.content
+    prompt = tokenizer.apply_chat_template(
+        ASKED, tools=[WEATHER], add_generation_prompt=True, return_tensors="pt"
+    )
+    model = AutoPeftModelForCausalLM.from_pretrained(agent)
+    options = {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
+    logits = torch.cat(model.generate(**prompt, max_new_tokens=len(entries), **options).logits)
+    expected = logits.double().log_softmax(-1).topk(2).values
+    assert [each.logprob for each in entries] == pytest.approx(expected[:, 0].tolist(), abs=1e-3)
+    seconds = [each.top_logprobs[1].logprob for each in entries]
+    assert seconds == pytest.approx(expected[:, 1].tolist(), abs=1e-2)
+    counts = found.usage.prompt_tokens, found.usage.completion_tokens
+    assert counts == (prompt["input_ids"].shape[1], len(entries) + 1)
+    assert found.choices[0].feasible_mass["confidence"] <= exp(expected[:, 0].sum()) + 1e-3
+
+
+def test_a_seed_decides_a_sample_and_a_small_top_p_is_greedy(url):
+    def text(**options):
+        found = complete(url, False, tool_choice="none", max_tokens=12, **options)
+        return found.choices[0].message.content
+
+    assert text(temperature=2, seed=1) == text(temperature=2, seed=1) != text(temperature=2, seed=2)
+    assert text(temperature=2) != text(temperature=2)
+    assert text(temperature=2, top_p=1e-6) == text()
+
+
+def test_concurrent_requests_share_passes_and_equal_compare(url, agent, run, tmp_path, monkeypatch):
+    tools = [[WEATHER], [WEATHER, BELL], [BELL]]
+    rows = [
+        {
+            "id": n,
+            "messages": [{"role": "user", "content": f"{n} weather" * n}],
+            "tools": tools[n % 3],
+        }
+        for n in range(1, 13)
+    ]
+    data, flags = write_lines(tmp_path / "d.jsonl", rows), ["--max_new_tokens", 40]
+    run("compare", agent, "--data", data, "--use_cpu", "true", "--out", tmp_path / "out", *flags)
+    expected = [s for s in read_lines(tmp_path / "out/samples.jsonl") if s["decoding"] != "free"]
+
+    def tokens(row):
+        request = {"messages": row["messages"], "tools": row["tools"], "max_tokens": 40}
+        (choice,) = complete(url, False, **request, logprobs=True).choices
+        return [each.token for each in choice.logprobs.content], choice.feasible_mass["tax"]
+
+    start = metric(url, "forward_passes")
+    alone, middle = list(map(tokens, rows)), metric(url, "forward_passes")
+    with ThreadPoolExecutor(len(rows)) as pool:
+        with held(monkeypatch):
+            together = pool.map(tokens, rows)
+            assert eventually(lambda: metric(url, "open_requests") == len(rows))
+        together = list(together)
+    assert metric(url, "forward_passes") - middle < (middle - start) / 2
+    for sample, *served in zip(expected, alone, together, strict=True):
+        for pieces, tax in served:
+            assert pieces == sample["tokens"][: -1 if sample["finish_reason"] == "stop" else None]
+            assert tax == pytest.approx(-sum(sample["log_z"]), abs=1e-2)
+
+
+def test_a_cut_call_is_no_call_and_an_invalid_one_is_withheld(url):
+    (cut,) = complete(url, False, max_completion_tokens=12).choices
+    assert (cut.finish_reason, cut.message.tool_calls) == ("length", None)
+    never = tool("bell", {"loud": {"type": "boolean"}}, ["loud"], **{"not": {"required": ["loud"]}})
+    for streams in (False, True):
+        request = {"tools": [never], "tool_choice": "required", "parallel_tool_calls": False}
+        (choice,) = complete(url, streams, **request).choices
+        assert choice.message.refusal and not choice.message.tool_calls
+        assert choice.feasible_mass["confidence"] == 0
+
+
+@both_ways
+def test_a_requests_catalogue_gives_ids(url, streams):
+    catalogs = {"city": [{"value": "no-osl", "aliases": ["Oslo"]}, "Lima"]}
+    extra = {"extra_body": {"catalogs": catalogs}} if streams else {"catalogs": catalogs}
+    assert calls_of(complete(url, streams, **extra)) == [Call("weather", {"city": "no-osl"})]
+
+
+@pytest.mark.parametrize(
+    ("param", "value"),
+    [
+        ("n", 2),
+        ("stop", ["x"]),
+        ("presence_penalty", 0.5),
+        ("logit_bias", {"1": 1}),
+        ("functions", [WEATHER["function"]]),
+        ("temprature", 0),
+        ("temperature", -1),
+        ("top_logprobs", 2),
+        ("max_tokens", 0),
+        ("messages", None),
+        ("messages", []),
+        ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
+        ("messages", [{"role": "user", "content": "\ud800"}]),
+        ("messages", [{"role": "user", "content": "long " * 9000}]),
+        ("tools", [{"type": "custom", "custom": {"name": "x"}}]),
+        ("tools", [tool("bad", {"x": {"type": "string", "pattern": "("}})]),
+        ("tools", 7),
+        ("tool_choice", "always"),
+        ("tool_choice", {"type": "function", "function": {"name": "absent"}}),
+        ("response_format", {"type": "yaml"}),
+        ("response_format", {"type": "json_schema"}),
+        ("catalogs", ["Oslo"]),
+        ("catalogs", {"city": "/a/file.csv"}),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(url, param, value):
+    for stream in (False, True):
+        body = json.dumps(REQUEST | {param: value, "stream": stream})
+        response = httpx2.post(f"{url}/chat/completions", content=body)
+        error = response.json()["error"]
+        assert (response.status_code, error["param"]) == (400, param), error
+        assert error.keys() == {"message", "type", "param", "code"}
+
+
+def test_neutral_values_and_nulls_are_taken(url):
+    neutral = {
+        "n": 1,
+        "stop": None,
+        "frequency_penalty": 0.0,
+        "top_p": 1,
+        "user": "u",
+        "seed": None,
+    }
+    assert calls_of(complete(url, False, **neutral)) == [OSLO]
+
+
+def test_bad_bodies_and_routes_get_openais_errors(url):
+    for content in (b"", b"{", b"[1]", b"\xff\xfe\xfd", b"[" * 9000, b'{"messages": NaN}'):
+        response = httpx2.post(f"{url}/chat/completions", content=content)
+        assert response.status_code == 400 and "body" in response.json()["error"]["message"]
+    with pytest.raises(openai.NotFoundError, match="/v1/chat/completions"):
+        client_of(url).responses.create(model="lora", input="Hi")
+    assert post(url, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
+
+
+def test_the_key_guards_all_but_health_and_several_models_go_by_name(models):
+    with serving(models | {"runs/b": models["lora"]}, key="secret") as url:
+        home, client = url.removesuffix("/v1"), client_of(url, "secret")
+        with pytest.raises(openai.AuthenticationError):
+            client_of(url, "wrong").chat.completions.create(**REQUEST)
+        statuses = [httpx2.get(home + r).status_code for r in ("/health", "/metrics", "/v1/models")]
+        assert statuses == [200, 401, 401]
+        assert [each.id for each in client.models.list()] == ["lora", "runs/b"]
+        assert client.models.retrieve("runs/b").id == "runs/b"
+        assert client.chat.completions.create(**REQUEST | {"model": "runs/b"}).model == "runs/b"
+        with pytest.raises(openai.NotFoundError, match="lora, runs/b"):
+            client.chat.completions.create(**REQUEST)
+
+
+def test_a_large_body_gets_413_whether_or_not_it_says_its_size(models):
+    with serving(models, max_body_bytes=1000) as url:
+        for content in (b" " * 1001, iter([b" " * 600] * 2)):
+            assert httpx2.post(f"{url}/chat/completions", content=content).status_code == 413
+        assert post(url).status_code == 200
+
+
+@both_ways
+def test_a_full_queue_gets_429_and_a_hang_up_frees_its_place(models, monkeypatch, streams):
+    with serving(models, max_requests=1) as url:
+        body = json.dumps(REQUEST | {"stream": streams})
+        head = (
+            f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        before = metric(url, "forward_passes")
+        with held(monkeypatch) as reached:
+            with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as connection:
+                connection.sendall((head + body).encode())
+                assert reached.wait(30)
+                assert post(url).json()["error"]["code"] == "queue_full"
+            assert eventually(lambda: metric(url, "open_requests") == 0)
+        assert metric(url, "forward_passes") == before + 1
+        assert post(url).status_code == 200
+        assert metric(url, 'requests_total{status="499"}') == 1
+
+
+def test_a_request_past_its_time_gets_429(models, monkeypatch):
+    with serving(models, max_seconds=0.2) as url, held(monkeypatch):
+        response = post(url)
+        assert (response.status_code, response.json()["error"]["code"]) == (429, "timeout")
+        assert eventually(lambda: metric(url, "open_requests") == 0)
+
+
+def test_a_failed_pass_gets_500_and_spoils_no_later_request(url, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.nn.Embedding, "forward", lambda *_: 1 / 0)
+        assert post(url).json()["error"]["type"] == "server_error"
+    assert calls_of(complete(url, False)) == [OSLO]
+
+
+@both_ways
+def test_the_fallback_answers_below_the_threshold_and_is_named(models, streams):
+    with stand_in(lambda _: calling("weather", {"city": "Lima"})) as (other, seen):
+        for threshold, who, city in ((0, "lora", "Oslo"), (1, "large", "Lima")):
+            fallback = Fallback.of(f"large@{other}", threshold, models, 60)
+            with serving(models, fallback=fallback) as url:
+                found = complete(url, streams)
+            assert calls_of(found) == [Call("weather", {"city": city})]
+            assert found.model == found.choices[0].feasible_mass["answered_by"] == who
+    ((passed_on, key),) = seen
+    assert passed_on == REQUEST | {"model": "large", "tool_choice": "auto"} and "unused" not in key
+
+
+def test_a_fallback_that_fails_gets_502(models):
+    with (
+        stand_in(lambda _: (503, {"message": "busy"})) as (other, _),
+        serving(models, fallback=Fallback.of(f"large@{other}", 1, models, 60)) as url,
+    ):
+        assert post(url).status_code == 502
+
+
+def test_the_log_is_read_by_prepare_as_model_labelled(models, run, tmp_path):
+    with serving(models, log=tmp_path / "log.jsonl") as url:
+        complete(url, False, logprobs=True), complete(url, True, messages=BOTH)
+    printed = run("prepare", tmp_path / "log.jsonl", "--out", tmp_path / "out.jsonl")
+    rows = read_lines(tmp_path / "out.jsonl")
+    assert [row["messages"][-1]["tool_calls"][-1]["function"] for row in rows] == [
+        vars(OSLO),
+        vars(TOKYO),
+    ]
+    assert {row["labelled_by"] for row in rows} == {"lora"} and not printed.err
+
+
+def test_compare_scores_the_served_copy_beside_the_adapter(url, agent, run, tmp_path):
+    flags = ["--data", agent.parent / "d.jsonl", "--use_cpu", "true", "--out", tmp_path / "out"]
+    assert "Seconds, p95" in run("compare", agent, f"lora@{url}", *flags).out
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert [cell["accuracy"] for cell in results["cells"]] == [1, 1, 1]
+    assert [gain["estimate"] for gain in results["served_gains"]] == [0]
+    run("report", tmp_path / "out", "--overwrite")
+
+
+def test_sigterm_lets_a_running_request_end(agent):
+    command = [sys.executable, "-m", "feasible_mass", "serve", agent, "--port", "0", "--use_cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().split()[-1]
+            assert url.startswith("http://127.0.0.1:")
+            endless = {"type": "array", "items": {"type": "boolean"}, "minItems": 200}
+            schema = {"type": "json_schema", "json_schema": {"name": "x", "schema": endless}}
+            request = {"tools": None, "response_format": schema, "max_tokens": 400, "stream": True}
+            stream = client_of(url).chat.completions.create(**REQUEST | request)
+            next(stream)
+            server.send_signal(signal.SIGTERM)
+            assert list(stream)[-1].choices[0].finish_reason == "length"
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--fallback", "large"], "NAME@URL"),
+        (["--fallback", "large@http://127.0.0.1:1/v1"], "--min_confidence"),
+        (["--min_confidence", "0.5"], "--fallback"),
+        (["--max_requests", "0"], "above 0"),
+        (["--port", "70000"], "--port"),
+        (["--port", "0", "--log", "log.jsonl.gz"], "JSON Lines"),
+        (["--catalogs", "city=absent.csv"], "absent.csv"),
+    ],
+)
+def test_a_bad_flag_is_named(agent, refused, flags, message):
+    assert message in refused("serve", agent, "--use_cpu", "true", *flags)
