@@ -15,10 +15,13 @@ from bench.measure import Timed, run_in_turns
 from bench.prepare import report_prepare
 from bench.report import report_page
 from bench.scale import report_scale
+from bench.serving import report_serving
+from bench.soak import report_soak
 from bench.training import report_training
 from bench.workload import Workload
 from feasible_mass.config.settings import DEFAULT_CONFIG
 from feasible_mass.core.errors import InputError
+from feasible_mass.serving.gguf_file import check_can_write
 
 DECODING_CONFIG = "configs/synthetic.yaml"  # its adapter must have been trained
 DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")
@@ -31,6 +34,8 @@ PARTS = (
     "prepare",
     "report",
     "catalog",
+    "serving",
+    "soak",
 )
 
 
@@ -54,6 +59,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--catalog_model", default="runs/home", help="an adapter that writes names")
     add("--catalog_data", default="public/home-dev.jsonl", help="its rows carry one catalogue")
     add("--catalog_size", type=int, default=100_000)
+    add("--served_model", default="runs/snips", help="an adapter, for serving and soak")
+    add("--served_data", default="public/snips-test.jsonl")
+    add("--warm_up_data", default="public/snips-dev.jsonl")
+    add("--servers", nargs="+", default=[], help="default: all that bench/serving.py names")
+    add("--soak_requests", type=int, default=2000)
     return parser.parse_args()
 
 
@@ -89,12 +99,23 @@ def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
 def llama_cpp(arguments: argparse.Namespace, work: Workload, run: Path) -> Timed | None:
     if not (server := shutil.which(arguments.llama_server)):
         print(f"llama.cpp: not run, because {arguments.llama_server} was not found")
-    elif any(source.config.model_type != "llama" for source in work.sources.values()):
-        print("llama.cpp: not run, because this script converts only SmolLM2")
     else:
+        for source in work.sources.values():
+            check_can_write(source.config, work.call_format)
         argv = ("-m", "bench.llama_cpp", run, server, arguments.llama_slots)
         return Timed(*argv, log=run.with_name("llama.log"))
     return None
+
+
+def report_served(arguments: argparse.Namespace, scratch: Path) -> None:
+    if not Path(model := arguments.served_model).exists():
+        print(f"serving and soak: not run, because {model} has not been trained")
+        return
+    if "serving" in arguments.parts:
+        data = arguments.served_data, arguments.warm_up_data
+        report_serving(model, *data, arguments.llama_server, arguments.servers, scratch)
+    if "soak" in arguments.parts:
+        report_soak(model, arguments.served_data, arguments.soak_requests, scratch)
 
 
 def main() -> None:
@@ -124,6 +145,8 @@ def main() -> None:
                 report_catalog(model, data, size, arguments.limit, Path(folder))
             else:
                 print(f"catalog: not run, because {model} has not been trained")
+        if {"serving", "soak"} & set(arguments.parts):
+            report_served(arguments, Path(folder))
         if "report" in arguments.parts:
             if (run := arguments.report_run or Path(folder, "run")).exists():
                 report_page(run, arguments.report_size, Path(folder))

@@ -11,7 +11,7 @@ from feasible_mass.data.evaluation_set import (
     load_development_sets,
     load_evaluation_sets,
 )
-from feasible_mass.evaluate.calibrated import Calibrator
+from feasible_mass.evaluate.calibrator import Calibrator
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.model_names import find_models, requested_rules
 from feasible_mass.evaluate.plan import DecodingPlan

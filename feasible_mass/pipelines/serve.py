@@ -7,6 +7,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from feasible_mass.config.settings import Config
+from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
@@ -75,8 +76,7 @@ def _open_log(path: Path) -> None:
 
 
 def _describe(name: str, model: ServedModel, fallback: Fallback | None) -> None:
-    rules = ", ".join(f"{key}: {value}".lower() for key, value in vars(model.rules).items())
-    sentences = [f"{name}: {rules}."]
+    sentences = [f"{name}: {strict_json.dumps(model.settings)}."]
     if model.rules.tool_choice == "required":
         sentences.append("It replies in words only to a request that sets `tool_choice`.")
     if not model.calibration:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from feasible_mass.config.settings import GROUNDING_KEYS, Config
+from pydantic import field_validator
+
+from feasible_mass.config.settings import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
 from feasible_mass.config.yaml_file import read_some_keys
 from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.errors import InputError, some_of
@@ -50,6 +52,12 @@ class StoredCalibration(Calibration):
 
     format_version: int = 1
     adapter_sha256: str | None
+
+    @field_validator("settings")
+    @classmethod
+    def _only_options(cls, settings: Json) -> Json:
+        """A model from the Hub must not name files on this machine."""
+        return {key: value for key, value in settings.items() if key in GROUNDED_OPTIONS}
 
 
 class PeftSettings(Stored):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from secrets import token_hex
 
-from feasible_mass.config.settings import GROUNDED_OPTIONS, Config
+from feasible_mass.config.settings import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
@@ -40,6 +40,7 @@ class ServedModel:
         and `catalogs` replace its files."""
         self.source, self.calibration = source, source.calibration()
         trained = grounding_keys(source.folder) if source.folder else {}
+        trained |= self.calibration.settings if self.calibration else {}
         self._config = config = self._with_thresholds(Config.parse({}, None, trained | keys))
         self._catalogs = catalogs_of(config.catalogs) if catalogs is None else catalogs
         self._thresholds = Thresholds(**config.model_dump(include={*_LIMITS}))
@@ -49,6 +50,12 @@ class ServedModel:
         key_order = source.settings.key_order(config.key_order)
         self.call_format = replace(load_call_format(source), key_order=key_order)
         self._notice_other_calibration()
+
+    @property
+    def settings(self) -> Json:
+        """The call settings, and those of grounding that are not the defaults."""
+        grounding = self._config.model_dump(include={*GROUNDING_KEYS}, exclude_defaults=True)
+        return vars(self.rules) | grounding
 
     def load(self) -> "ServedModel":
         # The decoder's thread switches an option of its tokenizer, so it has a copy.

@@ -1,29 +1,22 @@
 """llama.cpp's server as a peer: the same weights in float32, prompt tokens and grammars."""
 
-import http.client
 import json
 import re
-import socket
-import subprocess
 import sys
-import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import torch
 import xgrammar
 
+from bench.servers import Server, running
 from bench.workload import Workload
 from feasible_mass.core.records import CONSTRAINED, FREE, Example, Json
 from feasible_mass.engine.grammars import structural_tag
 from feasible_mass.grammar.tags import Grammar
 from feasible_mass.models.weights import load_for_decoding
 from feasible_mass.serving.gguf_file import write_gguf
-
-HOST = "127.0.0.1"
 
 
 def main(run: str, server: str, slots: int) -> None:
@@ -33,24 +26,26 @@ def main(run: str, server: str, slots: int) -> None:
     for name, source in work.sources.items():
         write_gguf(load_for_decoding(source, "float32", "cpu"), work.call_format, weights)
         print(json.dumps({"stage": "convert"}))
-        with _serving(server, weights, slots, context) as port, ThreadPoolExecutor(slots) as pool:
-            same = pool.map(partial(_both_cells, work, name, port), work.examples, range(slots))
+        command, log = _command(server, weights, slots, context), weights.with_suffix(".log")
+        with running(command, log) as peer, ThreadPoolExecutor(slots) as pool:
+            same = pool.map(partial(_both_cells, work, name, peer), work.examples, range(slots))
             print(json.dumps({"stage": name, "same": sum(same)}))
 
 
-def _both_cells(work: Workload, model: str, port: int, example: Example, slot: int) -> int:
+def _both_cells(work: Workload, model: str, peer: Server, example: Example, slot: int) -> int:
     """Return how many of the two cells equal ours. They share a slot, and so its prompt cache."""
     cells = (work.samples[model, decoding, example.id] for decoding in (FREE, CONSTRAINED))
-    return sum(_complete(work, example, ours, port, slot) == ours["output"] for ours in cells)
+    return sum(_complete(work, example, ours, peer, slot) == ours["output"] for ours in cells)
 
 
-def _complete(work: Workload, example: Example, ours: Json, port: int, slot: int) -> str:
+def _complete(work: Workload, example: Example, ours: Json, peer: Server, slot: int) -> str:
     request = {"prompt": ours["prompt_ids"], "n_predict": work.max_new_tokens, "id_slot": slot}
     if ours["decoding"] == CONSTRAINED:
         request["grammar"] = _gbnf(work.grammar(example))
     elif not work.rules.parallel_tool_calls:
         request["stop"] = [work.call_format.syntax.close_tag]
-    reply = _ask(port, "/completion", request | {"temperature": 0, "samplers": ["temperature"]})
+    request |= {"temperature": 0, "samplers": ["temperature"]}
+    reply = peer.client.post("/completion", json=request).raise_for_status().json()
     return reply["content"] + reply["stopping_word"]
 
 
@@ -62,41 +57,12 @@ def _gbnf(grammar: Grammar) -> str:
     return re.sub(rf"{literal}|_", lambda m: "-" if m[0] == "_" else m[0], ebnf)
 
 
-@contextmanager
-def _serving(server: str, weights: Path, slots: int, context: int) -> Iterator[int]:
-    with socket.create_server((HOST, 0)) as probe:
-        port = probe.getsockname()[1]
-    options = {"host": HOST, "port": port, "model": weights, "parallel": slots}
+def _command(server: str, weights: Path, slots: int, context: int) -> list[object]:
+    options = {"model": weights, "parallel": slots}
     options |= {"ctx-size": slots * (context + 1), "threads": torch.get_num_threads()}
     options |= {"cache-type-k": "f32", "cache-type-v": "f32", "flash-attn": "off"}
-    flags = [str(part) for key, value in options.items() for part in (f"--{key}", value)]
-    flags.append("--kv-unified")  # or the slots' tokens are not batched into large products
-    log = weights.with_suffix(".log")
-    with log.open("w") as said, subprocess.Popen([server, *flags], stdout=said, stderr=said) as run:
-        try:
-            while not _is_ready(port):
-                if run.poll() is not None:
-                    raise SystemExit(f"{server} failed:\n{log.read_text()[-2000:]}")
-                time.sleep(0.1)
-            yield port
-        finally:
-            run.kill()
-
-
-def _is_ready(port: int) -> bool:
-    with suppress(OSError):
-        return bool(_ask(port, "/health"))
-    return False
-
-
-def _ask(port: int, route: str, request: Json | None = None) -> Json:
-    with closing(http.client.HTTPConnection(HOST, port)) as connection:
-        method, body = ("POST", json.dumps(request)) if request else ("GET", None)
-        connection.request(method, route, body)
-        response = connection.getresponse()
-        if response.status != http.client.OK:
-            raise OSError(f"llama.cpp answered {response.status}: {response.read().decode()}")
-        return json.load(response)
+    flags = [part for key, value in options.items() for part in (f"--{key}", value)]
+    return [server, *flags, "--kv-unified"]  # or the slots' tokens are not batched
 
 
 if __name__ == "__main__":

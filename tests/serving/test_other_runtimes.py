@@ -76,7 +76,7 @@ def listening(command_for, route):
 def test_llama_cpp_gives_the_models_tokens_and_log_p(architecture, settings, tmp_path):
     call_format = CallFormat.of(tiny_tokenizer("qwen2_5"))
     model = tiny_model(architecture, call_format.tokenizer, **settings)
-    for name, weight in model.named_parameters():
+    for weight in model.parameters():
         if weight.ndim == 1:  # biases and norms start out neutral, which would hide their loss
             weight.data += 0.2 * torch.randn_like(weight)
     check_can_write(model.config, call_format)
@@ -118,6 +118,7 @@ def test_ollama_renders_the_trained_prompts(tmp_path):
                 request = request_for(own, CallRules()) | {"model": family}
                 request["_debug_render_only"] = True
                 found = httpx2.post(f"{url}/v1/chat/completions", json=request, timeout=60).json()
+                assert "error" not in found
                 assert found["_debug_info"]["rendered_template"] == call_format.prompt(own)
 
 

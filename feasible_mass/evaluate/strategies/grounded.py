@@ -5,9 +5,9 @@ from functools import partial
 
 from feasible_mass.config.settings import GROUNDED_OPTIONS
 from feasible_mass.core.records import CONSTRAINED, Output
-from feasible_mass.evaluate.calibration import span_threshold, value_threshold
 from feasible_mass.evaluate.strategies.base import Decode, Strategy
 from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.tax_thresholds import span_threshold, value_threshold
 from feasible_mass.evaluate.thresholds import Thresholds
 
 
