@@ -27,7 +27,7 @@ def choosable_tools(record: Json, tools: list[Tool]) -> list[Tool]:
         )
     names = _names_in(choice)
     if not (named := [tool for tool in tools if tool["function"]["name"] in names]):
-        raise InputError(f"its `tool_choice`, {choice}, names no offered tool. Correct it.")
+        raise InputError(f"the `tool_choice`, {choice}, names no offered tool. Correct it.")
     if len(named) < len(tools):
         remark("only the tools that `tool_choice` names are offered", "changed")
     return named

@@ -1,9 +1,12 @@
 """Decodes the jobs of many threads in one batch, which a thread of its own steps."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from queue import SimpleQueue
+from threading import Lock, Thread
+
+import torch
 
 from feasible_mass.core.records import Decoded
 from feasible_mass.engine.grammars import Grammars
@@ -12,7 +15,6 @@ from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import Batch
 from feasible_mass.engine.matcher import Matcher
-from feasible_mass.models.hardware import lane_pool
 
 
 class Cancelled(Exception):
@@ -39,14 +41,18 @@ class Scheduler:
         self._batch = Batch(new_engine(), grammars, self._history)
         self._waiting: deque[tuple[Job, Matcher, Ticket]] = deque()
         self._running: dict[Job, Ticket] = {}
-        self._thread = lane_pool(1)
+        self._threads, self._lock, self._is_running = torch.get_num_threads(), Lock(), False
         self.passes = 0
 
     def decode(self, job: Job, ticket: Ticket) -> Decoded:
         """Wait for the job's constrained path. Its grammar is compiled in the calling thread."""
         assert job.grammar
-        self._waiting.append((job, self._grammars.matcher(job.grammar, job.grounding), ticket))
-        self._thread.submit(self._run)
+        matcher = self._grammars.matcher(job.grammar, job.grounding)
+        with self._lock:
+            self._waiting.append((job, matcher, ticket))
+            if not self._is_running:
+                Thread(target=self._run).start()
+                self._is_running = True
         try:
             while not isinstance(event := ticket.events.get(), Decoded):
                 if isinstance(event, BaseException):
@@ -59,16 +65,23 @@ class Scheduler:
         return event
 
     def _run(self) -> None:
-        while self._waiting or self._running:
+        """Step until no job is left. An idle scheduler has no thread, so a process may fork."""
+        torch.set_num_threads(self._threads)
+        is_busy = True
+        while is_busy:
             try:
-                self._step()
+                endings = self._step()
             except BaseException as error:  # the engine's cache is half written
-                for ticket in self._running.values():
-                    ticket.events.put(error)
-                self._running.clear()
+                endings = dict.fromkeys(self._running, error)
                 self._batch = Batch(self._new_engine(), self._grammars, self._history)
+            tickets = list(map(self._running.pop, endings))
+            with self._lock:
+                is_busy = self._is_running = bool(self._waiting or self._running)
+            for ticket, ending in zip(tickets, endings.values(), strict=True):
+                ticket.events.put(ending)
 
-    def _step(self) -> None:
+    def _step(self) -> Mapping[Job, Decoded | BaseException]:
+        """Let jobs leave and join, run one pass, and return the jobs that have ended."""
         batch, waiting = self._batch, self._waiting
         for job in [job for job, ticket in self._running.items() if ticket.is_cancelled]:
             batch.remove(job)
@@ -79,10 +92,10 @@ class Scheduler:
                 self._running[job] = ticket
                 batch.add(job, matcher)
         if not self._running:
-            return
+            return {}
         self.passes += 1
-        for job, ending in batch.step():
-            self._running.pop(job).events.put(ending)
-        for job, ticket in self._running.items():
-            if ticket.on_tokens:
-                ticket.events.put(list(batch.paths[job][1].token_ids))
+        endings = dict(batch.step())
+        for job, paths in batch.paths.items():
+            if (ticket := self._running[job]).on_tokens:
+                ticket.events.put(list(paths[1].token_ids))
+        return endings

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from feasible_mass.config.settings import GROUNDED_OPTIONS
-from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import GROUNDED, Json, Sample, main_decoding
@@ -13,6 +12,8 @@ from feasible_mass.models.sources import ModelSource
 from feasible_mass.runs.adapter_folder import CALIBRATION_FILE, StoredCalibration
 from feasible_mass.scoring.confidence import FEWEST_EXAMPLES, Calibration
 from feasible_mass.scoring.summary import ScoredSet
+
+_GUARDS = ("copy_arguments", "max_value_tax", "max_span_tax")
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,13 @@ class Calibrator:
         sources = [each.data.source for each in development]
         fitted = Calibration.fit(samples, self.call_format.syntax, precision, sources)
         fitted = fitted.replace(settings=self._grounding(development[0]))
-        if all(self._is_as_served(each.data.rules) for each in development):
-            self._store(fitted)
+        if differences := self._unlike_serving(development) or self._dropped():
+            notice(
+                f"The calibration of {self.name} is not stored, since it is served with other "
+                f"values of {', '.join(differences)}. To store one, compare it with those."
+            )
         else:
-            notice(f"{self.name} is not decoded as it is served, so its calibration is not stored.")
+            self._store(fitted)
         return fitted
 
     def _add_confidence(self, scored: ScoredSet, calibration: Calibration) -> None:
@@ -73,9 +77,8 @@ class Calibrator:
         calls = [each for each in scored if self._own(each)]
         if seen := [each.data.source for each in calls if each.data.source in stored.development]:
             notice(f"{self.name} was calibrated on {some_of(seen)}, so its coverage is not shown.")
-        elif all(
-            self._is_as_served(each.data.rules) and self._grounding(each) == stored.settings
-            for each in calls
+        elif not self._unlike_serving(calls) and all(
+            self._grounding(each) == stored.settings for each in calls
         ):
             return stored
         else:
@@ -89,15 +92,26 @@ class Calibrator:
         options = {key: getattr(self.plan, key) for key in GROUNDED_OPTIONS}
         return options | scored.settings.thresholds.get(self.name, {})
 
-    def _is_as_served(self, rules: CallRules) -> bool:
+    def _unlike_serving(self, sets: list[ScoredSet]) -> list[str]:
+        """Return the settings in which this run differs from a server's defaults."""
         plan, settings = self.plan, self.source.settings
-        return (
-            rules == self.source.shipped_rules
-            and not (plan.temperature or self.name in plan.model_shots)
-            and plan.whitespace == "fixed"
-            and self.call_format.key_order == settings.key_order()
-            and self.source.quantization == settings.quantization
-        )
+        differs = {
+            "the call settings": any(each.data.rules != self.source.shipped_rules for each in sets),
+            "temperature": plan.temperature,
+            "shots": self.name in plan.model_shots,
+            "whitespace": plan.whitespace != "fixed",
+            "key_order": self.call_format.key_order != settings.key_order(),
+            "the bits": self.source.quantization != settings.quantization,
+        }
+        return [name for name, holds in differs.items() if holds]
+
+    def _dropped(self) -> list[str]:
+        """Return what grounds or guards the served model's values, and is absent from this run."""
+        served = self.source.grounding_keys(self.source.calibration())
+        if GROUNDED not in self.plan.decodings:
+            return [key for key in ("catalogs", *_GUARDS) if served.get(key) not in (None, [], {})]
+        unset = (key for key in _GUARDS if getattr(self.plan, key) in (None, []))
+        return [key for key in unset if served.get(key) not in (None, [])]
 
     def _store(self, calibration: Calibration) -> None:
         if not (folder := self.source.folder):

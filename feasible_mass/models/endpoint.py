@@ -24,8 +24,9 @@ _OF_ONE_REQUEST = (400, 413, 422, 500)
 class Refused(InputError):
     """The server cannot answer this request, and may well answer others."""
 
-    def __init__(self, message: str, unsupported: str | None = None) -> None:
+    def __init__(self, message: str, status: int = 400, unsupported: str | None = None) -> None:
         super().__init__(message)
+        self.status = status
         self.unsupported = unsupported  # the parameter that it does not take
 
 
@@ -77,7 +78,9 @@ class Endpoint:
             message = self._message(f"answers {error.status_code}: {said or error.body}")
             if error.status_code in _OF_ONE_REQUEST:
                 is_named = str(error.code).startswith("unsupported")
-                raise Refused(message, error.param if is_named else None) from None
+                raise Refused(
+                    message, error.status_code, error.param if is_named else None
+                ) from None
             raise InputError(f"{message} {self._remedy(error.status_code)}") from None
         except openai.APIConnectionError as error:
             message = self._message(f"cannot be reached: {first_line(error.__cause__ or error)}")
@@ -100,7 +103,9 @@ class Endpoint:
     @cached_property
     def _key(self) -> str | None:
         host = urlsplit(self.url).hostname
-        names = [_key_variable(host), *[OWN_KEY] * (host in _LOOPBACK), "OPENAI_API_KEY"]
+        openais = "api.openai.com", urlsplit(os.environ.get("OPENAI_BASE_URL", "")).hostname
+        names = [_key_variable(host), *[OWN_KEY] * (host in _LOOPBACK)]
+        names += ["OPENAI_API_KEY"] * (host in (*_LOOPBACK, *openais))  # not another provider's
         return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
 
     @cached_property

@@ -19,13 +19,14 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, first_line
 from feasible_mass.core.files import file_sha256
 from feasible_mass.core.notices import notice
-from feasible_mass.core.records import Quantization
+from feasible_mass.core.records import Json, Quantization
 from feasible_mass.runs.adapter_folder import (
     CALIBRATION_FILE,
     SETTINGS_FILE,
     WEIGHTS_FILE,
     AdapterSettings,
     StoredCalibration,
+    grounding_keys,
 )
 from feasible_mass.scoring.confidence import Calibration
 
@@ -55,6 +56,11 @@ class ModelSource:
     def folder(self) -> Path | None:
         """Where its own files lie, if that is on this machine."""
         return path if (path := Path(self.adapter or self.base)).is_dir() else None
+
+    def grounding_keys(self, calibration: Calibration | None) -> Json:
+        """Return the keys for grounding that it was calibrated under, or else trained with."""
+        trained = grounding_keys(self.folder) if self.folder else {}
+        return trained | (calibration.settings if calibration else {})
 
     def calibration(self) -> Calibration | None:
         """Return the calibration that is stored with these very weights."""

@@ -62,11 +62,14 @@ def serve(models: dict[str, ServedModel], options: ServeOptions) -> None:
         server = server_of(app_of(Service(models, fallback, options.log), limits, key), limits)
         gc.freeze()  # or a full collection stalls every request while it walks the libraries
         print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}/v1", flush=True)
-        run_until_stopped(server, bound)
+        try:
+            run_until_stopped(server, bound)
+        finally:
+            gc.unfreeze()
 
 
 def _open_log(path: Path) -> None:
-    if path.suffix.lower() in (".gz", ".parquet", ".arrow", ".csv"):
+    if path.is_dir() or path.suffix.lower() in (".gz", ".parquet", ".arrow", ".csv"):
         raise InputError(f"--log is {path}, but a log is plain JSON Lines. Name a .jsonl file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab+") as file:

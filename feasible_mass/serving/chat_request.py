@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from feasible_mass.core.errors import InputError, abridged
+from feasible_mass.core.errors import InputError, abridged, located
 from feasible_mass.core.records import AnswerForm, Json
-from feasible_mass.data.answer_forms import read_form
+from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.parts import kind_of
 from feasible_mass.data.request_settings import reply_schema
+from feasible_mass.grammar.answer_forms import checked_schema
 from feasible_mass.mass.top_k import TOP_K
 
 # They say how a request is billed, cached or traced, and change no reply.
@@ -113,4 +114,6 @@ class ChatRequest(BaseModel):
                 raise InputError(
                     "`response_format` holds no schema. Put one in `json_schema.schema`."
                 )
-            return read_form({"json_schema": schema})
+            check_is_text(schema)
+            with located("`response_format`"):
+                return AnswerForm(checked_schema(schema))

@@ -9,7 +9,7 @@ from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.messages import read_call
 from feasible_mass.formats.openai_chat import tool_call
 from feasible_mass.grounding.names import with_ids
-from feasible_mass.models.endpoint import Endpoint
+from feasible_mass.models.endpoint import Endpoint, Refused
 from feasible_mass.serving.served_model import ServedModel
 from feasible_mass.serving.turn import Turn
 
@@ -49,12 +49,12 @@ class Fallback:
         if ours["confidence"] >= self.thresholds[own["model"]]:
             return own
         request = {key: value for key, value in body.items() if key not in _OURS_ALONE}
-        if turn.choices.tools and not request.get("tool_choice"):
-            request["tool_choice"] = turn.choices.rules.tool_choice
         try:
             theirs, _ = self.endpoint.complete(request)
         except InputError as error:
-            raise FallbackError(str(error)) from None
+            is_the_clients = isinstance(error, Refused) and error.status < 500
+            kind = InputError if is_the_clients else FallbackError
+            raise kind(f"the request was passed on, but {error}") from None
         choice = theirs["choices"][0]
         _turn_names_into_ids(choice["message"], turn.task.example)
         unknown = dict.fromkeys(("tax", "min_z", "valid", "problem"))

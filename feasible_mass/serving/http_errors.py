@@ -24,7 +24,7 @@ class HttpError(Exception):
         if isinstance(error, InputError):
             return cls(400, str(error), "invalid_value")
         if isinstance(error, FallbackError):
-            return cls(502, f"the request was passed on, but {error}", "fallback_failed")
+            return cls(502, str(error), "fallback_failed")
         logging.getLogger("feasible_mass").error("A request failed.", exc_info=error)
         return cls(500, "the server failed on this request. Its log has the cause.", "server_error")
 

@@ -140,7 +140,7 @@ def reply_of(
     message: Json = {"role": "assistant", "content": None}
     if calls:
         message["tool_calls"] = [tool_call(call_id(turn_id, n), c) for n, c in enumerate(calls)]
-    elif example.form or not syntax.tries_to_call(output.output):
+    elif _is_text(example, output, verdict, syntax):
         message["content"] = output.output
     elif output.finish_reason == "stop":
         message["refusal"] = verdict.problem
@@ -157,6 +157,14 @@ def reply_of(
         confidence(output, verdict) if confidence else None,
         message,
     )
+
+
+def _is_text(example: Example, output: Output, verdict: Judgement, syntax: Syntax) -> bool:
+    """A call is none, nor the beginning of one, nor a whole answer that breaks its form."""
+    text, is_cut = output.output, output.finish_reason == "length"
+    if example.form:
+        return verdict.valid or is_cut
+    return not (syntax.tries_to_call(text) or (is_cut and syntax.head("").startswith(text)))
 
 
 def new_turn_id() -> str:

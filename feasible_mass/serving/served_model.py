@@ -1,5 +1,6 @@
 """A loaded model that answers chat requests from any number of threads, in shared passes."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,7 @@ from secrets import token_hex
 
 from feasible_mass.config.settings import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
 from feasible_mass.core.catalog import Catalog
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, Example, Json, Output
 from feasible_mass.data.argument_names import check_names
@@ -22,7 +23,8 @@ from feasible_mass.models import hardware
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import ModelSource
 from feasible_mass.models.weights import load_for_decoding
-from feasible_mass.runs.adapter_folder import grounding_keys
+from feasible_mass.runs.adapter_folder import RESOLVED_CONFIG_FILE
+from feasible_mass.schema.simple import simplified_value
 from feasible_mass.scoring.confidence import own_probability
 from feasible_mass.serving.chat_request import ChatRequest, ParameterError, about
 from feasible_mass.serving.reply import Reply, catalogs_of, prompt_of, reply_of, unenforced_rules
@@ -39,10 +41,14 @@ class ServedModel:
         """Check all that needs no weights. `keys` are config keys that replace the model's own,
         and `catalogs` replace its files."""
         self.source, self.calibration = source, source.calibration()
-        trained = grounding_keys(source.folder) if source.folder else {}
-        trained |= self.calibration.settings if self.calibration else {}
-        self._config = config = self._with_thresholds(Config.parse({}, None, trained | keys))
-        self._catalogs = catalogs_of(config.catalogs) if catalogs is None else catalogs
+        own = source.grounding_keys(self.calibration)
+        self._config = config = self._with_thresholds(Config.parse({}, None, own | keys))
+        is_trainings = catalogs is None and "catalogs" not in keys
+        place = (
+            f"the `catalogs` of {source.folder}/{RESOLVED_CONFIG_FILE}, which --catalogs replaces"
+        )
+        with located(place) if is_trainings else nullcontext():
+            self._catalogs = catalogs_of(config.catalogs) if catalogs is None else catalogs
         self._thresholds = Thresholds(**config.model_dump(include={*_LIMITS}))
         self.rules = config.requested_rules(source.settings.call_rules).resolve()
         self._device = hardware.best_device(config.use_cpu)
@@ -86,7 +92,9 @@ class ServedModel:
                 beams=config.beams if is_grounded else 0,
                 top_p=request.top_p,
             )
-        has_gaps = unenforced_rules(replace(example, tools=choices.tools))
+        has_gaps = unenforced_rules(replace(example, tools=choices.tools)) or (
+            choices.form and simplified_value(choices.form.json_schema or {}).gaps
+        )
         may_change = is_grounded and (example.catalogs or config.max_span_tax is not None)
         return Turn(task, choices, not (has_gaps or may_change))
 

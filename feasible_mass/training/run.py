@@ -184,9 +184,12 @@ class Training:
             learned_tools=self._data.learned_tools,
             named_arguments=sorted(self._data.named_arguments),
         ).write(folder / SETTINGS_FILE)
-        write_text(
-            folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(self._resolved, allow_unicode=True)
-        )
+        resolved = dict(self._resolved)
+        if files := self._config.catalogs:  # a server reads them, from whichever folder
+            resolved["catalogs"] = {
+                k: str(Path(v).expanduser().absolute()) for k, v in files.items()
+            }
+        write_text(folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(resolved, allow_unicode=True))
 
     def _save(self, trainer: TargetTrainer) -> None:
         """Write the adapter. An earlier one stays whole until the new one is."""

@@ -64,3 +64,14 @@ def test_nothing_is_chosen_on_the_test_set_or_stored_for_other_settings(compare,
     printed = compare("--dev_data", tmp_path / "dev.jsonl", "--tool_choice", "auto")
     assert "Answered %" in printed.out and "not stored" in printed.err
     assert not (tmp_path / "adapter/calibration.json").exists()
+
+
+def test_a_chosen_threshold_is_served_and_no_later_run_drops_it(compare, tmp_path):
+    (tmp_path / "cities.json").write_text('["Oslo", "Lima"]')
+    flags = ["--dev_data", tmp_path / "dev.jsonl", "--catalogs", f"city={tmp_path}/cities.json"]
+    flags += ["--beams", 1, "--max_new_tokens", 60]
+    compare(*flags, "--decoding", "grounded", "--max_value_tax", 0.001)
+    for decoding in ("grounded", "constrained"):
+        assert "other values of max_value_tax" in compare(*flags, "--decoding", decoding).err
+    call = ToolCaller(tmp_path / "adapter", use_cpu=True, catalogs={"city": ["Rome", "Lima"]})
+    assert call([{"role": "user", "content": "Oslo?"}], [ONE_OF_TWO]).abstained

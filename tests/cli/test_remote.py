@@ -151,3 +151,10 @@ def test_label_takes_a_local_model(adapter, tmp_path, run):
     run("label", bare, "--model", adapter, *flags)
     (found,) = load_examples(str(tmp_path / "out.jsonl"))
     assert (found.calls, found.labelled_by) == ([OSLO], "adapter")
+
+
+def test_openais_key_goes_to_no_other_provider(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    assert Endpoint("m", "https://api.openai.com/v1")._key == KEY
+    assert Endpoint("m", "https://other.invalid/v1")._key is None

@@ -1,4 +1,5 @@
 import json
+import threading
 from copy import deepcopy
 from math import exp
 
@@ -14,6 +15,7 @@ from feasible_mass.mass.log_z import allowed_tokens
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import find_model
 from tests.builders import OSLO, WEATHER, example, read_lines, record, write_lines
+from tests.serving.running import eventually
 
 ASKED = example().messages
 
@@ -133,3 +135,8 @@ def test_the_processors_z_is_a_float64_sum_over_the_raw_logits(model, tokenizer,
         assert reply.z == pytest.approx(z.tolist(), abs=1e-4)
     with pytest.raises(InputError, match="did not pass"):
         processor.replies(output[:, 1:])
+
+
+def test_an_idle_caller_keeps_no_thread_that_a_fork_would_lose(call):
+    call(ASKED, [WEATHER], max_new_tokens=2)
+    assert eventually(lambda: not any("_run" in each.name for each in threading.enumerate()))

@@ -278,8 +278,16 @@ def test_concurrent_requests_share_passes_and_equal_compare(url, agent, run, tmp
 
 
 def test_a_cut_call_is_no_call_and_an_invalid_one_is_withheld(url):
-    (cut,) = complete(url, False, max_completion_tokens=12).choices
-    assert (cut.finish_reason, cut.message.tool_calls) == ("length", None)
+    for limit in (2, 12):
+        (cut,) = complete(url, False, max_completion_tokens=limit).choices
+        assert (cut.finish_reason, cut.message.tool_calls or cut.message.content) == (
+            "length",
+            None,
+        )
+    broken = {"name": "x", "schema": SCHEMA | {"not": {"required": ["ok"]}}}
+    request = {"tools": None, "response_format": FORMAT | {"json_schema": broken}}
+    message = complete(url, True, **request).choices[0].message
+    assert message.refusal and not message.content
     never = tool("bell", {"loud": {"type": "boolean"}}, ["loud"], **{"not": {"required": ["loud"]}})
     for streams in (False, True):
         request = {"tools": [never], "tool_choice": "required", "parallel_tool_calls": False}
@@ -417,15 +425,16 @@ def test_the_fallback_answers_below_the_threshold_and_is_named(models, streams):
             assert calls_of(found) == [Call("weather", {"city": city})]
             assert found.model == found.choices[0].feasible_mass["answered_by"] == who
     ((passed_on, key),) = seen
-    assert passed_on == REQUEST | {"model": "large", "tool_choice": "auto"} and "unused" not in key
+    assert passed_on == REQUEST | {"model": "large"} and "unused" not in key
 
 
-def test_a_fallback_that_fails_gets_502(models):
+@pytest.mark.parametrize(("theirs", "ours"), [(503, 502), (400, 400)])
+def test_a_fallback_that_fails_gives_no_answer(models, theirs, ours):
     with (
-        stand_in(lambda _: (503, {"message": "busy"})) as (other, _),
+        stand_in(lambda _: (theirs, {"message": "no"})) as (other, _),
         serving(models, fallback=Fallback.of(f"large@{other}", 1, models, 60)) as url,
     ):
-        assert post(url).status_code == 502
+        assert post(url).status_code == ours
 
 
 def test_the_log_is_read_by_prepare_as_model_labelled(models, run, tmp_path):
