@@ -9,6 +9,7 @@ from transformers import Trainer
 
 from feasible_mass.grammar.earley import Recogniser
 from feasible_mass.grammar.expressions import ROOT
+from feasible_mass.models.packed_weights import PackedLinear
 from feasible_mass.models.weights import attention_of
 from feasible_mass.schema.patterns import whole_texts
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -46,3 +47,13 @@ def test_bitsandbytes_has_the_switch_of_its_bfloat16_kernel():
     """`Linear4bit.support_avx512bf16_for_cpu`; see cli/test_quantized.py."""
     layer = pytest.importorskip("bitsandbytes.nn").Linear4bit(8, 8)
     assert "support_avx512bf16_for_cpu" in vars(layer)
+
+
+def test_mkls_packed_weights_serve_any_number_of_rows():
+    """`mkl._mkl_linear` and `mkl._mkl_reorder_linear_weight`; see engine/test_fused.py."""
+    if not torch.backends.mkl.is_available():
+        pytest.skip("this build of torch has no MKL")
+    packed = PackedLinear(layer := torch.nn.Linear(96, 200))
+    for count in (0, 1, 17, 128, 300):
+        rows = torch.randn(1, count, 96)
+        torch.testing.assert_close(packed(rows), layer(rows))

@@ -8,6 +8,7 @@ from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 from feasible_mass.core.notices import notice
+from feasible_mass.engine.fused_layers import fuse_layers
 from feasible_mass.engine.interface import Continuation, Engine, Prompt
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
@@ -18,9 +19,12 @@ def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> En
     return engine_factory(model)(batch_size, batch_tokens)
 
 
-def engine_factory(model: PreTrainedModel) -> Callable[..., Engine]:
-    """Return what makes this model's engines. Make a new one whenever its weights change."""
+def engine_factory(model: PreTrainedModel, may_fuse: bool = False) -> Callable[..., Engine]:
+    """Return what makes this model's engines. Make a new one whenever its weights change.
+    With `may_fuse`, the model may be left fit for nothing else."""
     if has_only_full_attention(model) and _packing_changes_nothing(model):
+        if may_fuse:
+            fuse_layers(model)
         return partial(PackedEngine, model)
     notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")
     return partial(PlainEngine, model)

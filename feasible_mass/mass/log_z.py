@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 BITS_PER_WORD = 32
-_NEGLIGIBLE = -80.0  # on CPU, exp is twenty times slower where it underflows
+NEGLIGIBLE = -80.0  # on CPU, exp is twenty times slower where it underflows
 
 
 def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
@@ -42,5 +42,5 @@ def _logsumexp(logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     top = values.detach().amax(-1)
     empty = top.isneginf()
     top = top.masked_fill(empty, 0.0)
-    weights = values.sub_(top.unsqueeze(-1)).clamp_(min=_NEGLIGIBLE).exp_()
+    weights = values.sub_(top.unsqueeze(-1)).clamp_(min=NEGLIGIBLE).exp_()
     return top + weights.sum(-1).log(), empty

@@ -51,9 +51,9 @@ def serve(models: dict[str, ServedModel], options: ServeOptions) -> None:
     with bound_socket(options.host, options.port) as bound:
         if options.log:
             _open_log(options.log)
-        hardware.keep_freed_memory()
         for name, model in models.items():
             _describe(name, model.load(), fallback)
+        hardware.keep_freed_memory()
         host, port = bound.getsockname()[:2]
         if not (key or ip_address(host).is_loopback):
             notice(

@@ -67,7 +67,8 @@ class ServedModel:
         # The decoder's thread switches an option of its tokenizer, so it has a copy.
         own_format = replace(self.call_format, tokenizer=deepcopy(self.call_format.tokenizer))
         self._grammars = Grammars(own_format, self.source.vocab_size)
-        new_engine = engine_factory(load_for_decoding(self.source, self._dtype, self._device))
+        model = load_for_decoding(self.source, self._dtype, self._device)
+        new_engine = engine_factory(model, may_fuse=True)
         size, tokens = self._config.decode_batch_size, self._config.decode_batch_tokens
         self.scheduler = Scheduler(partial(new_engine, size, tokens, tokens // 2), self._grammars)
         return self

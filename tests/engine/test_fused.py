@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from feasible_mass.engine.fused_layers import FAMILIES
+from feasible_mass.engine.interface import Continuation, Prompt
+from feasible_mass.engine.selection import engine_factory
+from feasible_mass.models import packed_weights
+from tests.tiny import tiny_model, tiny_tokenizer
+
+SETTINGS = {
+    "llama": {"attention_bias": True, "mlp_bias": True},
+    "mistral": {"sliding_window": None},
+    "qwen3": {"head_dim": 16},
+    "granite": {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2.0},
+}
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.inference_mode()
+def test_fused_layers_give_the_logits_of_the_models_own(family, monkeypatch):
+    monkeypatch.setattr(packed_weights, "prefers_onednn", lambda: False)
+    model = tiny_model(family, tiny_tokenizer("smollm2"), **SETTINGS.get(family, {}))
+    for weight in model.parameters():
+        if weight.ndim == 1:  # biases and norms start out neutral
+            weight += 0.2 * torch.randn_like(weight)
+    prompts, guess = [list(range(5, 205)), [7, 8, 9]], [11, 12]
+    expected = [model(torch.tensor([each + guess])).logits[0, -3:] for each in prompts]
+    engine = engine_factory(model, may_fuse=True)(8, 1000)
+    assert not any(isinstance(each, torch.nn.Linear) for each in model.modules())
+    logits, rows = engine.logits([Continuation(Prompt(p, 2), speculated=guess) for p in prompts])
+    torch.testing.assert_close(logits[torch.tensor(rows)], torch.stack(expected), atol=1e-3, rtol=0)
