@@ -87,8 +87,14 @@ def test_the_caller_gives_the_ids_of_a_catalogue_that_it_never_saw(home):
         ask(ASKED, [ON, NOTE], catalogs={"devcie": OTHER_HOME})
 
 
+def test_an_adapter_and_its_export_default_to_the_catalogue_of_training(home, run, tmp_path):
+    run("export", home[0] / "adapter", "--out", tmp_path / "out")
+    for folder in (home[0] / "adapter", tmp_path / "out"):
+        assert ToolCaller(folder, use_cpu=True)(ASKED, [ON, NOTE]).calls == [on(7)]
+
+
 def test_names_that_nothing_turns_into_ids_are_warned_of(home, run, caplog, tmp_path):
-    ToolCaller(home[0] / "adapter", use_cpu=True)(ASKED, [ON], max_new_tokens=1)
+    ToolCaller(home[0] / "adapter", use_cpu=True, catalogs={})(ASKED, [ON], max_new_tokens=1)
     assert "writes names for on.device" in caplog.text
     tools = write_lines(tmp_path / "tools.json", [ON])
     printed = run("export", home[0] / "adapter", "--tools", tools, "--out", tmp_path / "out")

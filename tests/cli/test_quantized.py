@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from feasible_mass import ToolCaller
+from feasible_mass.engine import loop
 from feasible_mass.models import quantization
 from tests.builders import WEATHER, example, read_lines
 from tests.tiny import save_tiny
@@ -60,8 +61,14 @@ def test_no_half_precision_switches_itself_on(bits, tiny_folder, tmp_path, run, 
     flags = training_flags(tiny_folder, tmp_path, rows=2)
     run("train", *flags, f"--load_in_{bits}bit", "--max_steps", 1)
     call = ToolCaller(tmp_path / "adapter", use_cpu=True)
-    with Dtypes() as dtypes:
-        call([{"role": "user", "content": "Hi"}], [WEATHER], max_new_tokens=8)
+    dtypes = Dtypes()
+
+    def watched(*arguments, step=loop._step):
+        with dtypes:  # in the decoder's own thread
+            step(*arguments)
+
+    monkeypatch.setattr(loop, "_step", watched)
+    call([{"role": "user", "content": "Hi"}], [WEATHER], max_new_tokens=8)
     assert torch.float32 in dtypes.seen and not dtypes.seen & {torch.float16, torch.bfloat16}
 
 
