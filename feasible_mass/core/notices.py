@@ -36,5 +36,6 @@ def notices_on_stderr() -> Iterator[None]:
     try:
         yield
     finally:
+        _said.clear()
         _logger.removeHandler(handler)
         _logger.propagate = propagate
