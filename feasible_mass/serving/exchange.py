@@ -77,7 +77,8 @@ class Exchanges:
         try:
             async with asyncio.timeout(self._limits.max_seconds):
                 async for part in request.stream():
-                    if len(body := body + part) > most:
+                    body += part
+                    if len(body) > most:
                         raise too_large
         except TimeoutError:
             raise self._limits.too_slow from None
