@@ -12,6 +12,7 @@ from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice, notice_once
 from feasible_mass.core.records import SERVED, SPENT, Example, Json, Output, Sample
 from feasible_mass.data.catalogs import CATALOGS_KEY
+from feasible_mass.data.remarks import remarks_of_a_row
 from feasible_mass.formats.openai_chat import request_for, with_plain_names
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 from feasible_mass.models.endpoint import Endpoint, Refused
@@ -110,8 +111,10 @@ class Asker:
         syntax = SYNTAXES["llama"] if is_left_in else HERMES
         usage = answer["response"].get("usage") or {}
         counts = (usage.get(key) or 0 for key in ("prompt_tokens", "completion_tokens"))
+        with remarks_of_a_row():  # they speak of a file's syntax, which is ours here
+            output = in_offered_names(read_output(line, syntax), example, syntax)
         output = replace(
-            in_offered_names(read_output(line, syntax), example, syntax),
+            output,
             model=self.name,
             decoding=SERVED,
             syntax=syntax.name,

@@ -114,7 +114,7 @@ class Calibrator:
         return [key for key in unset if served.get(key) not in (None, [])]
 
     def _store(self, calibration: Calibration) -> None:
-        if not (folder := self.source.folder):
+        if not (folder := self.source.folder) or calibration == self.source.calibration():
             return
         stored = StoredCalibration(**dict(calibration), adapter_sha256=self.source.adapter_sha256)
         verb = "replaces the one" if (folder / CALIBRATION_FILE).exists() else "is stored"

@@ -13,6 +13,7 @@ from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.findings import Finding, notice_findings, write_findings
 from feasible_mass.data.load import Loader
+from feasible_mass.data.misreadings import looks_like_a_call
 from feasible_mass.data.outputs import beside, write_data
 from feasible_mass.evaluate.asking import MAX_TOKENS, Asker, Complete, RemoteModel
 from feasible_mass.formats.syntaxes import SYNTAXES
@@ -80,7 +81,10 @@ def label(
 def _labelled(sample: Sample, author: str) -> Example | Finding:
     example, output, judgement = sample.example, sample.output, sample.judgement
     is_reply = not (judgement.called or example.form)
-    if problem := judgement.problem or (is_reply and reply_problem(output.output, example)):
+    problem = judgement.problem or (is_reply and reply_problem(output.output, example))
+    if is_reply and looks_like_a_call(output.output, example.schemas.keys()):
+        problem = problem or "the reply looks like a call"
+    if problem:
         return Finding(example.source, example.id, "skipped", f"its label is unusable: {problem}")
     calls = SYNTAXES[str(output.syntax)].parse(output.output) if judgement.called else []
     text = "" if calls else output.output.strip()

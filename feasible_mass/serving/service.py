@@ -75,4 +75,7 @@ def _body_of(raw: bytes) -> Json:
         if (kind := kind_of(tool)) not in ("function", ""):
             message = f"a tool of the type {abridged(kind)!r} is not supported. Offer functions."
             raise ParameterError(message, "tools", "unsupported_value")
+    for at, each in enumerate(body["messages"]) if isinstance(body.get("messages"), list) else ():
+        if isinstance(each, dict) and each.get("role") == "user" and each.get("content") is None:
+            raise ParameterError(f"message {at + 1} has no `content`. Give its text.", "messages")
     return body

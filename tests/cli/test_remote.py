@@ -126,7 +126,7 @@ def test_label_keeps_valid_answers_marks_them_and_resumes(prompts, tmp_path, run
         command = ["label", prompts, "--model", f"large@{url}", "--tools", tmp_path / "tools.json"]
         command += ["--out", out := tmp_path / "out.jsonl", "--clients", 1]
         assert "503" in refused(*command) and not out.exists()
-        answers["d"] = calling("absent", {})
+        answers["d"] = {"content": 'weather(city="Oslo")'}
         seen.clear()
         assert "2 of 4 prompts are model-labelled" in run(*command).out and len(seen) == 1
         found = [(e.id, e.calls, e.text, e.labelled_by) for e in load_examples(str(out))]

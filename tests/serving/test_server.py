@@ -317,6 +317,7 @@ def test_a_requests_catalogue_gives_ids(url, streams):
         ("max_tokens", 0),
         ("messages", None),
         ("messages", []),
+        ("messages", [{"role": "user"}]),
         ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
         ("messages", [{"role": "user", "content": "\ud800"}]),
         ("messages", [{"role": "user", "content": "long " * 9000}]),
