@@ -46,6 +46,10 @@ def take_share_of(device: str) -> None:
         torch.set_num_threads(max(1, cores // sharing))
 
 
+def free_bytes(device: str) -> int:
+    return torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
+
+
 def lane_pool(lanes: int) -> ThreadPoolExecutor:
     """Return a pool that runs `lanes` passes side by side, and divides torch's threads."""
     threads = torch.get_num_threads() // lanes

@@ -57,6 +57,15 @@ def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTraine
     return (model if quantized else model.to(device)).eval()
 
 
+def cache_bytes_per_token(model: PreTrainedModel) -> int:
+    """Return the size of a token's keys and values, as if every layer had attention."""
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    shared_heads = getattr(config, "num_key_value_heads", None) or heads
+    return 2 * config.num_hidden_layers * shared_heads * size * model.dtype.itemsize
+
+
 def attention_of(model: PreTrainedModel) -> str:
     """Return the name of its attention function. `transformers` has no public getter."""
     return model.config._attn_implementation

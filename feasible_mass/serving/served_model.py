@@ -22,7 +22,7 @@ from feasible_mass.grounding.sources import Grounding
 from feasible_mass.models import hardware
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import ModelSource
-from feasible_mass.models.weights import load_for_decoding
+from feasible_mass.models.weights import cache_bytes_per_token, load_for_decoding
 from feasible_mass.runs.adapter_folder import RESOLVED_CONFIG_FILE
 from feasible_mass.schema.simple import simplified_value
 from feasible_mass.scoring.confidence import own_probability
@@ -70,6 +70,11 @@ class ServedModel:
         model = load_for_decoding(self.source, self._dtype, self._device)
         new_engine = engine_factory(model, may_fuse=True)
         size, tokens = self._config.decode_batch_size, self._config.decode_batch_tokens
+        if "decode_batch_tokens" not in self._config.model_fields_set:
+            # With the prompts that are kept, the cache then takes at most half of what is free.
+            tokens = min(
+                tokens, hardware.free_bytes(self._device) // 3 // cache_bytes_per_token(model)
+            )
         self.scheduler = Scheduler(partial(new_engine, size, tokens, tokens // 2), self._grammars)
         return self
 

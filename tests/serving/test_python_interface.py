@@ -140,3 +140,12 @@ def test_the_processors_z_is_a_float64_sum_over_the_raw_logits(model, tokenizer,
 def test_an_idle_caller_keeps_no_thread_that_a_fork_would_lose(call):
     call(ASKED, [WEATHER], max_new_tokens=2)
     assert eventually(lambda: not any("_run" in each.name for each in threading.enumerate()))
+
+
+def test_the_cache_is_sized_to_the_free_memory(adapter, model, monkeypatch):
+    layers = model(torch.tensor([[5]]), use_cache=True).cache.layers
+    per_token = sum(each.keys.nbytes + each.values.nbytes for each in layers)
+    monkeypatch.setattr("feasible_mass.models.hardware.free_bytes", lambda _: 300 * per_token)
+    call = ToolCaller(adapter, use_cpu=True)
+    assert call._model.scheduler._batch._engine._batch_tokens == 100
+    assert call(ASKED, [WEATHER]).calls == [OSLO]
