@@ -1,4 +1,4 @@
-"""Decoder layers for a server on CPU: packed weights, and fewer operations.
+"""Decoder layers for decoding on CPU: packed weights, and fewer operations.
 
 In a pass of a few tokens, calling the operations takes about as long as their arithmetic.
 """
@@ -12,22 +12,32 @@ from transformers import PreTrainedModel
 from feasible_mass.engine.tree_attention import Layout
 from feasible_mass.models.packed_weights import PackedLinear, can_pack
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "granite")
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid")
 
 
 def fuse_layers(model: PreTrainedModel) -> None:
     """Replace the layers where the model is one of these. Only the packed engine then runs it."""
     config = model.config
-    if config.model_type in FAMILIES and config.hidden_act == "silu" and can_pack(model):
+    if _is_known(config) and can_pack(model):
         for at in range(len(layers := model.model.layers)):
             layers[at] = _FusedLayer(layers[at], config.rms_norm_eps)
         model.lm_head = PackedLinear(model.lm_head)
 
 
+def _is_known(config: Any) -> bool:
+    """Granite 4 also comes with experts, and without rotary positions."""
+    return (
+        config.model_type in FAMILIES
+        and config.hidden_act == "silu"
+        and not getattr(config, "num_local_experts", 0)
+        and getattr(config, "position_embedding_type", "rope") == "rope"
+    )
+
+
 class _FusedLayer(torch.nn.Module):
     def __init__(self, layer: Any, epsilon: float) -> None:
         super().__init__()
-        attention, mlp = layer.self_attn, layer.mlp
+        attention = layer.self_attn
         projections = attention.q_proj, attention.k_proj, attention.v_proj
         self._epsilon, self._size, self._scale = epsilon, attention.head_dim, attention.scaling
         self._heads = [each.out_features // self._size for each in projections]
@@ -37,7 +47,11 @@ class _FusedLayer(torch.nn.Module):
         if hasattr(attention, "q_norm"):
             pairs = zip((attention.q_norm, attention.k_norm), self._heads, strict=False)
             self._head_norms = torch.cat([each.weight.data.expand(n, -1) for each, n in pairs])
-        groups = projections, [attention.o_proj], (mlp.gate_proj, mlp.up_proj), [mlp.down_proj]
+        if mlp := getattr(layer, "shared_mlp", None):
+            gate_up, down = [mlp.input_linear], mlp.output_linear
+        else:
+            gate_up, down = [layer.mlp.gate_proj, layer.mlp.up_proj], layer.mlp.down_proj
+        groups = projections, [attention.o_proj], gate_up, [down]
         self._products = [PackedLinear(*group).forward for group in groups]
 
     def forward(

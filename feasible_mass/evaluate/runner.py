@@ -162,7 +162,7 @@ class Runner:
         if name not in self._loaded:
             self.unload()
             model = load_for_decoding(source, self.dtype, self.device)
-            self._loaded[name] = engine_factory(model)
+            self._loaded[name] = engine_factory(model, may_fuse=True)
         limits = self._config.decode_batch_size, self._config.decode_batch_tokens
         engine = self._loaded[name](*limits)
         if tasks[0].only:  # it is timed, so it must not profit from an earlier strategy

@@ -12,6 +12,14 @@ SETTINGS = {
     "mistral": {"sliding_window": None},
     "qwen3": {"head_dim": 16},
     "granite": {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2.0},
+    "granitemoehybrid": {
+        "layer_types": ["attention"] * 2,
+        "num_local_experts": 0,
+        "mamba_n_heads": 4,
+        "shared_intermediate_size": 48,
+        "position_embedding_type": "rope",
+        "residual_multiplier": 0.5,
+    },
 }
 
 
