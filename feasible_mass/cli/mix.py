@@ -13,7 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=Path("public/mix"), help="a folder")
     add("--groups", type=int, default=1500, help=f"of {GROUP_SIZE} training examples")
     add("--written", type=int, default=2, help="turns for a model-written request in each round")
+    add(
+        "--unserved",
+        type=int,
+        default=0,
+        choices=range(5),
+        help="more examples without a call in each group",
+    )
 
 
 def run(flags: argparse.Namespace) -> None:
-    build_mix(flags.data, flags.out, flags.groups, flags.written, flags.overwrite)
+    build_mix(flags.data, flags.out, flags.groups, flags.written, flags.overwrite, flags.unserved)

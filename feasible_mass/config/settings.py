@@ -93,6 +93,7 @@ class OwnKeys(BaseModel):
     call_syntax: str | None = _key(None, "for a short or no tool prompt: hermes, or llama's JSON")
     choice_weight: Weight | None = _key(None, "of -log q, the choice among allowed tokens")
     mass_weight: Weight | None = _key(None, "of -log Z, the mass on allowed tokens")
+    kl_weight: Weight = _key(0.0, "of KL(base || tuned), which holds the model to its base")
     label_free: bool = _key(False, "train along the model's own output, with no references")
     free_text_arguments: Names = _key([], "where any text is right, as tool.argument")
     caseless_arguments: Names = _key([], "where case does not count, as tool.argument")
@@ -178,9 +179,13 @@ class Config(OwnKeys):
         return self.label_free or (self.choice_weight, self.mass_weight) != (None, None)
 
     @property
-    def loss_weights(self) -> list[float]:
-        """The weights of the choice term and the mass term. An unset one is 1."""
-        return [1.0 if each is None else each for each in (self.choice_weight, self.mass_weight)]
+    def loss_weights(self) -> dict[str, float]:
+        """Each term's weight, by the name under which it is logged."""
+        weights = {"cross_entropy": 1.0}
+        if self.splits_the_loss:
+            split = {"choice_loss": self.choice_weight, "mass_loss": self.mass_weight}
+            weights = {name: 1.0 if each is None else each for name, each in split.items()}
+        return weights | ({"kl": self.kl_weight} if self.kl_weight else {})
 
     def requested_rules(self, adapter: CallRules | None = None) -> RequestedRules:
         """Return the call settings. The default `tool_choice` gives way to an adapter's."""

@@ -1,4 +1,4 @@
-"""The choice term of the loss, for each step. The mass term is −log Z."""
+"""The choice term and the KL term of the loss, for each step. The mass term is −log Z."""
 
 import torch
 from torch import Tensor
@@ -11,8 +11,12 @@ def choice_loss(logits: Tensor, allowed: Tensor, target: Tensor) -> Tensor:
 
 def choice_drift(logits: Tensor, allowed: Tensor, anchor_logits: Tensor) -> Tensor:
     """Return KL(the anchor's q ‖ q): 0 for as long as only the forbidden tokens move."""
-    anchor = _log_q(anchor_logits, allowed)
-    return (anchor.exp() * (anchor - _log_q(logits, allowed))).sum(-1)
+    return drift(_log_q(logits, allowed), _log_q(anchor_logits, allowed))
+
+
+def drift(log_p: Tensor, anchor_log_p: Tensor) -> Tensor:
+    """Return KL(the anchor ‖ p)."""
+    return (anchor_log_p.exp() * (anchor_log_p - log_p)).sum(-1)
 
 
 def _log_q(logits: Tensor, allowed: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ from feasible_mass.grounding.names import catalogued
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import ModelSource, find_model
 from feasible_mass.training.development import Development, divide
-from feasible_mass.training.objective import Objective
+from feasible_mass.training.objective import Masks, Objective
 from feasible_mass.training.rows import TrainingRow, labelled_row, training_row
 from feasible_mass.training.tool_prompt import (
     called_tools,
@@ -94,8 +94,8 @@ class TrainingData:
             self.findings += _outside_grammar(example)
         return bool(row)
 
-    def set_objective(self, examples: list[Example], weights: list[float]) -> None:
-        """Set the split loss's weights and grammars. `examples` are those of the rows."""
+    def masks(self, examples: list[Example]) -> Masks:
+        """Return the split loss's grammars. `examples` are those of the rows."""
         check_schemas_compile(examples)
         rules, grammars = self.requested.resolve(examples), []
         for example in examples:
@@ -103,7 +103,7 @@ class TrainingData:
                 cause = "`parallel_tool_calls` is false" if example.calls else _REPLY_NEEDS_AUTO
                 self.findings.append(Finding(example.source, example.id, "outside_rules", cause))
             grammars.append(self.call_format.grammar(example, rules) if allowed else None)
-        self.objective = Objective(weights, grammars, self._grammars)
+        return Masks(grammars, self._grammars)
 
     def set_development(self, examples: list[Example]) -> None:
         rules, rows, grammars = self.requested.resolve(examples), [], []
@@ -215,8 +215,9 @@ def build_training_data(config: Config) -> TrainingData:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
     data.requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)
     data.requested = replace(data.requested, tool_choice=data.requested.resolve(kept).tool_choice)
-    if config.splits_the_loss:
-        data.set_objective(kept, config.loss_weights)
+    if config.splits_the_loss or config.kl_weight:
+        masks = data.masks(kept) if config.splits_the_loss else None
+        data.objective = Objective(config.loss_weights, masks, config.label_free)
     if held:
         data.set_development(held)
     return data

@@ -1,7 +1,6 @@
 """Training with no references: along the model's own constrained output."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,18 +9,13 @@ from torch import Tensor
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
-from feasible_mass.mass.terms import choice_drift
 from feasible_mass.models.weights import attention_of
-from feasible_mass.training.mass_trainer import MassTrainer
 from feasible_mass.training.order import FILLER
-from feasible_mass.training.packed_step import PackedStep
-from feasible_mass.training.packs import Row
 from feasible_mass.training.rows import NUMBER, Batch, TrainingRow, labelled_row
+from feasible_mass.training.terms_trainer import TermsTrainer
 
 
-class LabelFreeTrainer(MassTrainer):
-    """The choice term is a guard. It holds q where the base model has it."""
-
+class LabelFreeTrainer(TermsTrainer):
     def __init__(
         self,
         *args: Any,
@@ -31,8 +25,8 @@ class LabelFreeTrainer(MassTrainer):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
-            raise ValueError("`label_free` decodes, which needs a whole model in each process")
+        assert self._objective.masks
+        self._masks = self._objective.masks
         self._stop_ids, self._max_new_tokens = stop_ids, max_new_tokens
         self._batch_limits = batch_limits
         self._new_engine = engine_factory(self.model.eval())
@@ -58,30 +52,11 @@ class LabelFreeTrainer(MassTrainer):
             engine = self._new_engine(*self._batch_limits)
             return {
                 jobs[job]: labelled_row(job.prompt_ids, decoded.constrained.token_ids)
-                for job, decoded in decode(jobs, engine, self._objective.grammars)
+                for job, decoded in decode(jobs, engine, self._masks.grammars)
             }
         finally:
             self.model.set_attn_implementation(attention)
 
     def _job(self, number: int) -> Job:
-        prompt, grammar = self._rows[number]["input_ids"], self._objective.row_grammars[number]
+        prompt, grammar = self._rows[number]["input_ids"], self._masks.row_grammars[number]
         return Job(prompt, grammar, self._max_new_tokens, self._stop_ids, with_free_path=False)
-
-    def _choice(self, logits: Tensor, allowed: Tensor, anchor: Tensor) -> Tensor:
-        return choice_drift(logits, allowed, anchor)
-
-    def _anchors(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        """Return the base model's logits."""
-        with self._as_the_base():
-            return [logits for logits, _ in self._logits(self.model, inputs)]
-
-    def _packed_anchors(self, packed: PackedStep, rows: list[Row]) -> dict[int, Tensor]:
-        with self._as_the_base():
-            return packed.read(rows, lambda _, logits: logits)
-
-    @contextmanager
-    def _as_the_base(self) -> Iterator[None]:
-        self.model.eval()
-        with torch.no_grad(), self.model.disable_adapter():
-            yield
-        self.model.train()

@@ -140,7 +140,7 @@ def _check_combination(config: Config, values: dict[str, Any], defaults: dict[st
     for key in _FIXED_KEYS:
         if values[key] != defaults[key] and (key, values[key]) != ("completion_only_loss", True):
             raise InputError(f"`{key}` is a key of TRL's that is not supported here. Remove it.")
-    if not any(config.loss_weights):
+    if config.choice_weight == config.mass_weight == 0:
         raise InputError("`choice_weight` and `mass_weight` are both 0. Raise one.")
     if config.label_free and config.mass_weight == 0:
         raise InputError("`label_free` learns from the mass term alone. Raise `mass_weight`.")

@@ -32,10 +32,10 @@ from feasible_mass.runs.adapter_folder import (
 from feasible_mass.training.arguments import precision, saves_only_to_resume, trainer_arguments
 from feasible_mass.training.dataset import FINDINGS_FILE, build_training_data
 from feasible_mass.training.label_free import LabelFreeTrainer
-from feasible_mass.training.mass_trainer import MassTrainer
 from feasible_mass.training.progress import show_progress
 from feasible_mass.training.recipe import Recipe
 from feasible_mass.training.resume import Checkpoints, checkpoints
+from feasible_mass.training.terms_trainer import TermsTrainer
 from feasible_mass.training.trainer import TargetTrainer
 
 _FEWEST_EXAMPLES, _MOST_EPOCHS = 800, 10  # `max_steps: auto` repeats a small data set
@@ -170,7 +170,7 @@ class Training:
                 max_new_tokens=data.room_to_decode,
                 batch_limits=(config.decode_batch_size, config.decode_batch_tokens),
             )
-        return partial(MassTrainer, objective=data.objective) if data.objective else TargetTrainer
+        return partial(TermsTrainer, objective=data.objective) if data.objective else TargetTrainer
 
     def _describe(self, folder: Path) -> None:
         AdapterSettings(

@@ -1,13 +1,19 @@
 """The choice and mass terms through the `train` command, with references and without."""
 
+from copy import deepcopy
 from unittest.mock import patch
 
 import pytest
 import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
 
-from feasible_mass.training import mass_trainer
-from feasible_mass.training.mass_trainer import MassTrainer
+from feasible_mass.data.load import Loader
+from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.sources import find_model
+from feasible_mass.training import terms_trainer
 from feasible_mass.training.rows import logits_padded
+from feasible_mass.training.terms_trainer import TermsTrainer
 from tests.builders import LIMA, OSLO, read_lines, record, write_lines
 from tests.training.helpers import distinct_records, logged, training_flags, weights
 
@@ -80,12 +86,12 @@ def test_the_mass_term_is_the_reference_tax_that_compare_measures(train, constra
     assert logged(folder, "loss")[1] == pytest.approx(tax, rel=1e-4)
 
 
-@pytest.mark.parametrize("mode", [["--mass_weight", 2], ["--label_free"]])
+@pytest.mark.parametrize("mode", [["--mass_weight", 2], ["--label_free"], ["--kl_weight", 2]])
 def test_a_padded_batch_gives_what_its_rows_do(train, monkeypatch, mode):
     """A GPU takes that path."""
     expected = weights(train("rows", *mode))
-    monkeypatch.setattr(MassTrainer, "_runs_unpadded", False)
-    with patch.object(mass_trainer, "logits_padded", wraps=logits_padded) as padded:
+    monkeypatch.setattr(TermsTrainer, "_runs_unpadded", False)
+    with patch.object(terms_trainer, "logits_padded", wraps=logits_padded) as padded:
         torch.testing.assert_close(weights(train("padded", *mode)), expected)
     assert padded.called
 
@@ -142,3 +148,27 @@ def test_label_free_resumes_to_the_same_weights(train):
 )
 def test_settings_that_cannot_train_are_refused(flags, refused, given, message):
     assert message in refused("train", *flags, *given)
+
+
+def test_the_kl_term_is_the_divergence_from_the_base(train, tiny_folder, tmp_path):
+    one, two = train("one", "--kl_weight", 2, "--max_steps", 1), train("two", "--kl_weight", 2)
+    base = AutoModelForCausalLM.from_pretrained(tiny_folder, dtype=torch.float64)
+    tuned = PeftModel.from_pretrained(deepcopy(base), one)
+    call_format, steps = load_call_format(find_model(str(one))), []
+    for example in Loader().examples(str(tmp_path / "data.jsonl")):
+        prompt, target = call_format.prompt_ids(example), call_format.target_ids(example)
+        ids = torch.tensor([prompt + target[:-1]])
+        p, q = (each(ids).logits[0, -len(target) :].softmax(-1) for each in (base, tuned))
+        steps += (p * (p / q).log()).sum(-1).tolist()
+    kl, cross_entropy = logged(two, "kl"), logged(two, "cross_entropy")
+    assert kl == pytest.approx({1: 0, 2: sum(steps) / len(steps)}, rel=1e-3, abs=1e-6)
+    assert logged(two, "loss")[2] == pytest.approx(cross_entropy[2] + 2 * kl[2], rel=1e-4)
+    assert cross_entropy == pytest.approx(logged(train("plain"), "loss"), rel=1e-4)
+
+
+def test_the_kl_term_holds_the_model_to_its_base(train):
+    more = ["--optim", "adamw_torch", "--learning_rate", 0.01, "--max_steps", 10]
+    held, loose = train("held", *more, "--kl_weight", 5), train("loose", *more, "--kl_weight", 1e-6)
+    assert logged(held, "kl")[10] < 0.5 * logged(loose, "kl")[10]
+    split = train("split", *more, "--kl_weight", 5, "--mass_weight", 1)
+    assert logged(split, "loss") == pytest.approx(logged(held, "loss"), rel=1e-3)

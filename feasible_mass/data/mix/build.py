@@ -38,13 +38,16 @@ def divided(requests: list[Request]) -> tuple[list[Request], list[Request]]:
     return list(compress(requests, map(not_, held))), list(compress(requests, held))
 
 
-def training(public: list[Request], written: list[Request], turns: int) -> Iterator[list[Example]]:
+def training(
+    public: list[Request], written: list[Request], turns: int, unserved: int = 0
+) -> Iterator[list[Example]]:
     """Yield groups of examples without end, in rounds over the requests."""
     rng, numbers = random.Random(0), count(1)
     groups, a_round = Groups(public + written * bool(turns), rng), public + written * turns
     while True:
         for request in rng.sample(a_round, len(a_round)):
-            if len(group := groups.around(request, f"mix-{next(numbers)}")) == GROUP_SIZE:
+            group = groups.around(request, f"mix-{next(numbers)}", unserved)
+            if len(group) == GROUP_SIZE + unserved:
                 yield group
 
 
@@ -69,7 +72,9 @@ def written_development(requests: list[Request]) -> Iterator[Example]:
         yield from groups.examples(own[:1], [[each] for each in asked], name)
 
 
-def build_mix(data: list[str], out: Path, size: int, turns: int, overwrite: bool) -> None:
+def build_mix(
+    data: list[str], out: Path, size: int, turns: int, overwrite: bool, unserved: int = 0
+) -> None:
     """Write `size` groups to train on, and the development files, into the folder `out`."""
     public, held = divided(read_requests(*data))
     written, written_held = divided(list(written_requests()))
@@ -78,7 +83,7 @@ def build_mix(data: list[str], out: Path, size: int, turns: int, overwrite: bool
         for kind, most in DEV_SIZES.items()
     }
     files["dev-written"] = list(written_development(written_held))
-    groups = training(public + read_requests("synthetic:train"), written, turns)
+    groups = training(public + read_requests("synthetic:train"), written, turns, unserved)
     files["train"] = [example for group in islice(groups, size) for example in group]
     paths = {name: out / f"{name}.jsonl" for name in files}
     with staged_files(list(paths.values()), overwrite) as places:

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import islice
 
 from feasible_mass.core.records import Example, Message, Tool
 from feasible_mass.data.mix.contrast import contrasting
@@ -15,6 +16,7 @@ from feasible_mass.schema.validity import call_problem
 
 GROUP_SIZE = 4
 NO_CALL = "No tool fits."
+_DRAWS = 20
 _TOOL_COUNTS = (1, 1, 1, 1, 1, 1, 2, 2, 3, 4)
 
 
@@ -27,8 +29,9 @@ class Groups:
         self._rng, self.neighbours = rng, Neighbours(requests, rng)
         self.variants = Variants(Values(requests, rng), rng)
 
-    def around(self, request: Request, name: str) -> list[Example]:
-        """Return a group for the request. It is short where a drawn call breaks its schema."""
+    def around(self, request: Request, name: str, unserved: int = 0) -> list[Example]:
+        """Return a group for the request, and `unserved` more examples that get no call. It is
+        short where a drawn call breaks its schema, or a request is drawn twice."""
         if self._rng.random() < 0.15:
             request = self.variants.with_a_list(request) or request
         request, twin = contrasting(request, self._rng)
@@ -50,7 +53,11 @@ class Groups:
             asked.append(self._rng.sample(offered, 2))
         while len(asked) < GROUP_SIZE:
             asked.append([self._one_more(offered)])
-        asked = [[reworded(each, self._rng) for each in row] for row in asked[:GROUP_SIZE]]
+        asked = asked[:GROUP_SIZE]
+        for _ in range(unserved):
+            drawn = ([self._unserved(offered)] for _ in range(_DRAWS))
+            asked += islice((row for row in drawn if row not in asked), 1)
+        asked = [[reworded(each, self._rng) for each in row] for row in asked]
         return self.examples(offered, asked, name)
 
     def with_distractors(self, request: Request, count: int) -> list[Request]:
