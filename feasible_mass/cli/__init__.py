@@ -9,7 +9,7 @@ import time
 from importlib import import_module
 
 from feasible_mass.core import processes
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, is_out_of_memory
 from feasible_mass.core.notices import notices_on_stderr
 
 _NAMES = ["train", "compare", "score", "report", "study", "explore", "serve", "push", "export"]
@@ -18,6 +18,11 @@ _COMMANDS = {name: import_module(f"{__name__}.{name}") for name in _NAMES}
 _TAKE_CONFIG_KEYS = ("train", "compare", "study", "check")
 # In seconds. Where the first process has the same error, its launcher ends the others in that time.
 _FIRST_PROCESS_SPEAKS = 15
+_OUT_OF_MEMORY = (
+    "out of memory. To decode, lower --decode_batch_tokens. To train, lower "
+    "--per_device_train_batch_size, or pass --activation_checkpointing. A model that does not "
+    "fit at all may with --load_in_4bit."
+)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -52,6 +57,11 @@ def main(argv: list[str] | None = None) -> int:
         if processes.rank_on_machine() > 0:
             time.sleep(_FIRST_PROCESS_SPEAKS)
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        print(f"error: {_OUT_OF_MEMORY}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -48,3 +48,10 @@ def check_keys(keys: Iterable[Any], known: Collection[str]) -> None:
             near = get_close_matches(str(key), known, n=1)
             remedy = f"Did you mean `{near[0]}`?" if near else "Remove it."
             raise InputError(f"unknown key `{key}`. {remedy}")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a RuntimeError for it, on a GPU as on CPU."""
+    return isinstance(error, RuntimeError) and any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    )

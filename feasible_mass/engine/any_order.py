@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 from xgrammar import GrammarMatcher
 
 from feasible_mass.engine.key_frames import REPLY, Key, Reading, Tag, after
@@ -92,12 +91,10 @@ class AnyOrderMatcher(Narrowed[_State]):
     def _after(self, token: int) -> _State | None:
         return self._rules.after(self._states[-1], self._tokens.texts[token])
 
-    def fill_next_token_bitmask(self, bitmask: Tensor, row: int) -> None:
-        self._matcher.fill_next_token_bitmask(bitmask, row)
+    def _clear_forbidden(self, words: NDArray[np.int32]) -> None:
         state, texts = self._states[-1], self._tokens.texts
         if state.readings == {_REPLYING}:
             return
-        words = bitmask[row].numpy()
         judged = (
             np.arange(len(texts)) if state.judges_every_token else self._tokens.with_punctuation
         )

@@ -1,10 +1,12 @@
 """Compiles grammars with xgrammar, and follows them token by token."""
 
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import xgrammar
+from numpy.typing import NDArray
 from torch import Tensor
 
 from feasible_mass.core import strict_json
@@ -12,7 +14,7 @@ from feasible_mass.core.catalog import spelled
 from feasible_mass.core.records import Json
 from feasible_mass.engine.any_order import AnyOrderMatcher, KeyRules, TokenBytes
 from feasible_mass.engine.grounded import GroundedMatcher, Vocabulary
-from feasible_mass.engine.matcher import Matcher
+from feasible_mass.engine.matcher import Matcher, Narrowed
 from feasible_mass.engine.schema_grammar import explained, simple_ebnf
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
@@ -21,6 +23,13 @@ from feasible_mass.grounding.sources import Grounding
 from feasible_mass.mass.log_z import BITS_PER_WORD
 
 CACHE_GRAMMARS, CACHE_BYTES = 128, 64 * 2**20
+_MASKS_FOR_A_THREAD = 16  # xgrammar starts its threads anew at each call
+
+
+class Walk(NamedTuple):
+    matcher: Matcher
+    tokens: list[int]
+    rows: list[int]  # for its mask now, and after each of the tokens
 
 
 class Grammars:
@@ -86,13 +95,27 @@ class Grammars:
         self, matcher: Matcher, tokens: list[int], bitmask: Tensor, rows: list[int]
     ) -> None:
         """Fill `rows` with the matcher's next mask, then the mask after each of `tokens`."""
-        for step, row in enumerate(rows):
-            if step:
-                matcher.accept_token(tokens[step - 1])
-            matcher.fill_next_token_bitmask(bitmask, row)
-            if len(self._tag_ids) == 2:
-                self._forbid_tags_in_strings(bitmask[row])
-        matcher.rollback(len(tokens))
+        self.fill_all([Walk(matcher, tokens, rows)], bitmask)
+
+    def fill_all(self, walks: list[Walk], bitmask: Tensor) -> None:
+        """Do `fill_along` for them all, in one call of xgrammar's for each depth."""
+        words = bitmask.numpy()
+        filled: set[int] = set()
+        for depth in range(max((len(walk.rows) for walk in walks), default=0)):
+            due = {}
+            for matcher, tokens, rows in (walk for walk in walks if depth < len(walk.rows)):
+                if depth:
+                    matcher.accept_token(tokens[depth - 1])
+                if rows[depth] not in filled:  # paths share a row for as long as they agree
+                    due[rows[depth]] = matcher
+            filled.update(due)
+            _fill_in_threads(due, bitmask)
+            for row, matcher in due.items():
+                if isinstance(matcher, Narrowed):
+                    matcher.narrow(words[row])
+        self._forbid_tags_in_strings(words, list(filled))
+        for walk in walks:
+            walk.matcher.rollback(len(walk.tokens))
 
     def with_forced_text(self, matcher: Matcher, tokens: list[int]) -> list[int]:
         """Return the valid part of `tokens`, then the text that must follow it. A model may split
@@ -110,12 +133,22 @@ class Grammars:
         self.fill_along(matcher, token_ids[:-1], bitmask, list(range(len(token_ids))))
         return bitmask if all(map(_allows, bitmask, token_ids)) else None
 
-    def _forbid_tags_in_strings(self, mask: Tensor) -> None:
-        """Mask both call tags if both are allowed, which happens only inside a string."""
-        if all(_allows(mask, tag) for tag in self._tag_ids):
-            for tag in self._tag_ids:
-                word, bit = divmod(tag, BITS_PER_WORD)
-                mask[word] ^= torch.ones((), dtype=torch.int32) << bit
+    def _forbid_tags_in_strings(self, words: NDArray[np.int32], rows: list[int]) -> None:
+        """Mask all the call tags where all are allowed, which happens only inside a string."""
+        places = [
+            (tag // BITS_PER_WORD, np.int32(1) << tag % BITS_PER_WORD) for tag in self._tag_ids
+        ]
+        if len(places) > 1 and rows:
+            inside = np.array(rows)[np.all([words[rows, word] & bit for word, bit in places], 0)]
+            for word, bit in places:
+                words[inside, word] &= ~bit
+
+
+def _fill_in_threads(matchers: dict[int, Matcher], bitmask: Tensor) -> None:
+    """Fill each matcher's row with the mask of xgrammar's own rules."""
+    own = [each.innermost if isinstance(each, Narrowed) else each for each in matchers.values()]
+    threads = max(1, min(len(own) // _MASKS_FOR_A_THREAD, torch.get_num_threads() // 2))
+    xgrammar.BatchGrammarMatcher(threads).batch_fill_next_token_bitmask(own, bitmask, [*matchers])
 
 
 def accepted_part(matcher: Matcher, token_ids: list[int]) -> list[int]:

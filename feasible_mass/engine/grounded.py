@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
-from torch import Tensor
 
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.engine.any_order import TokenBytes
@@ -85,9 +84,8 @@ class GroundedMatcher(Narrowed[Cursor]):
     def _after(self, token: int) -> Cursor | None:
         return self.cursor.after(self._vocabulary.texts[token])
 
-    def fill_next_token_bitmask(self, bitmask: Tensor, row: int) -> None:
-        self._matcher.fill_next_token_bitmask(bitmask, row)
-        cursor, vocabulary, words = self.cursor, self._vocabulary, bitmask[row].numpy()
+    def _clear_forbidden(self, words: NDArray[np.int32]) -> None:
+        cursor, vocabulary = self.cursor, self._vocabulary
         if cursor.opening is None:
             return
         judged = vocabulary.with_text_after_quotes[cursor.string is not None]

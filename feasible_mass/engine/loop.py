@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain, islice, repeat
 
 import torch
+from torch import Tensor
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Decoded
-from feasible_mass.engine.grammars import Grammars, accepted_part
+from feasible_mass.engine.grammars import Grammars, Walk, accepted_part
 from feasible_mass.engine.history import OutputHistory
 from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.job import DecodePath, Job, Step
@@ -138,24 +140,37 @@ def _step(
 ) -> None:
     logits, path_rows = engine.logits(paths)
     # A GPU is still computing the logits: nothing waits for it until `tolist`.
-    bitmask = grammars.full_bitmask(len(logits))
-    for path, rows in zip(paths, path_rows, strict=True):
-        if path.matcher is not None:
-            grammars.fill_along(path.matcher, path.speculated, bitmask, rows)
-    log_z, constrained, free = choose(logits, bitmask)
-    overrides, below_top = constrained != free, torch.zeros_like(log_z)
+    bitmask, pairs = grammars.full_bitmask(len(logits)), list(zip(paths, path_rows, strict=True))
+    walks = [Walk(path.matcher, path.speculated, rows) for path, rows in pairs if path.matcher]
+    grammars.fill_all(walks, bitmask)
+    bitmask = bitmask.to(logits.device, non_blocking=True)
+    log_z, constrained, free, log_total = choose(logits, bitmask)
+    overrides = constrained != free
     if any(path.job.temperature for path in paths):
-        _, constrained, free = choose(with_noise(logits, bitmask, paths, path_rows), bitmask)
-        below_top = logits.amax(-1).float() - logits.gather(-1, free[:, None].long())[:, 0]
-    log_p, top_ids, top_log_p, top_allowed = top_k(logits, bitmask, constrained)
-    columns = [log_z, constrained, free, overrides, top_log_p[:, 0] - below_top, log_p]
-    columns += [top_ids, top_log_p, top_allowed]
+        _, constrained, free, _ = choose(with_noise(logits, bitmask, paths, path_rows), bitmask)
+    log_p = logits.gather(-1, torch.stack([free, constrained], 1).long()) - log_total[:, None]
+    columns = [log_z, constrained, free, overrides, *log_p.T, *top_k(logits, bitmask, log_total)]
     steps = list(map(Step, *(column.tolist() for column in columns)))
-    for path, rows in zip(paths, path_rows, strict=True):
+    options = iter(_options(pairs, logits, bitmask, log_total))
+    for path, rows in pairs:
         if isinstance(path, Probe):
-            count = max(BRANCHES, 2 * path.job.beams)
-            options = allowed_top_k(logits[rows], bitmask[rows], count, path.script)
-            path.search.take(path, [steps[row] for row in rows], options)
+            path.search.take(path, [steps[row] for row in rows], list(islice(options, len(rows))))
         else:
             with _failing_alone(path.job, failed):
                 path.advance(steps[row] for row in rows)
+
+
+def _options(
+    pairs: list[tuple[DecodePath, list[int]]], logits: Tensor, bitmask: Tensor, log_total: Tensor
+) -> list[dict[int, float]]:
+    """Return the tokens that a search may branch to, for each row of each probe in turn."""
+    wanted = [
+        (row, max(BRANCHES, 2 * path.job.beams), scripted)
+        for path, rows in pairs
+        if isinstance(path, Probe)
+        for row, scripted in zip(rows, chain(path.script, repeat(None)), strict=False)
+    ]
+    if not wanted:
+        return []
+    rows, counts, also = map(list, zip(*wanted, strict=True))
+    return allowed_top_k(logits[rows] - log_total[rows, None], bitmask[rows], counts, also)

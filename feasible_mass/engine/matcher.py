@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from copy import copy
 from typing import Generic, Protocol, Self, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 State = TypeVar("State")
@@ -32,6 +34,24 @@ class Narrowed(ABC, Generic[State]):
     @abstractmethod
     def _after(self, token: int) -> State | None:
         """Return None where the token breaks the rule."""
+
+    @abstractmethod
+    def _clear_forbidden(self, words: NDArray[np.int32]) -> None:
+        """Clear the tokens that break the rule, in a mask that the inner matcher has filled."""
+
+    @property
+    def innermost(self) -> Matcher:
+        return self._matcher.innermost if isinstance(self._matcher, Narrowed) else self._matcher
+
+    def narrow(self, words: NDArray[np.int32]) -> None:
+        """Apply our rules to the mask of the innermost matcher."""
+        if isinstance(self._matcher, Narrowed):
+            self._matcher.narrow(words)
+        self._clear_forbidden(words)
+
+    def fill_next_token_bitmask(self, bitmask: Tensor, row: int) -> None:
+        self.innermost.fill_next_token_bitmask(bitmask, row)
+        self.narrow(bitmask[row].numpy())
 
     def accept_token(self, token: int) -> bool:
         if not self._matcher.accept_token(token):

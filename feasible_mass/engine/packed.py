@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from feasible_mass.engine.interface import Continuation, Prompt
-from feasible_mass.engine.passes import PASS_TOKENS, Passes
+from feasible_mass.engine.passes import Passes
 from feasible_mass.engine.tree_cache import Query, TreeCache
 from feasible_mass.formats.token_text import shared_length
 
@@ -36,7 +36,7 @@ class PackedEngine:
         return (
             len(live) < self._batch_size
             and sum(each.most_tokens for each in (prompt, *live)) <= self._batch_tokens
-            and (not joining or _first_pass_tokens([*joining, prompt]) <= 2 * PASS_TOKENS)
+            and (not joining or _first_pass_tokens([*joining, prompt]) <= self._passes.tokens)
         )
 
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:

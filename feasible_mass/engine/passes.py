@@ -13,31 +13,44 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 
 from feasible_mass.engine import tree_attention
-from feasible_mass.engine.tree_attention import Layout
+from feasible_mass.engine.paged_attention import PagedLayout, Pages, stretches
+from feasible_mass.engine.tree_attention import InPlaceLayout, Layout
 from feasible_mass.engine.tree_cache import Query
 from feasible_mass.models.hardware import lane_pool
 
 PASS_TOKENS = 768  # enough for matmuls at full rate; it bounds the activations and the masks
+PAGED_PASS_TOKENS = 4096
 _WORTH_SPLITTING = 128  # in tokens. Each pass reads all the weights, which a short one cannot hide
 _CACHE_COST = 2  # attending to one more cache takes about as long as this many tokens
 # Not cuDNN's, which builds a plan for every new length.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
+def is_paged(model: PreTrainedModel) -> bool:
+    return model.device.type != "cpu"
+
+
 class Passes:
     def __init__(self, model: PreTrainedModel) -> None:
         model.set_attn_implementation(tree_attention.NAME)
         self._model, threads = model, torch.get_num_threads()
-        self._lanes = 2 if model.device.type == "cpu" and threads % 2 == 0 else 1
+        self._pages = Pages() if is_paged(model) else None
+        self._lanes = 2 if not self._pages and threads % 2 == 0 else 1
         self._pool = lane_pool(self._lanes)
+        self.tokens = PAGED_PASS_TOKENS if self._pages else 2 * PASS_TOKENS  # that run together
 
     def logits(self, queries: list[Query], read: set[int]) -> Tensor:
         """Return the logits of the queries at `read`. A query may attend only to earlier ones."""
         layouts: list[Layout] = []
-        reads = []
-        for part in self._split(queries):
-            earlier = layouts[-1] if layouts else None
-            layouts.append(Layout([queries[at] for at in part], self._model.device, earlier))
+        reads, device = [], self._model.device
+        if self._pages:
+            self._pages.open(list(dict.fromkeys(query.cache for query in queries)))
+        for part in stretches(queries, self.tokens) if self._pages else self._split(queries):
+            own = [queries[at] for at in part]
+            if self._pages:
+                layouts.append(PagedLayout(own, device, self._pages))
+            else:
+                layouts.append(InPlaceLayout(own, device, layouts[-1] if layouts else None))
             reads.append([row for row, at in enumerate(part) if at in read])
         with sdpa_kernel(_KERNELS):
             if len(layouts) == 1:

@@ -7,6 +7,7 @@ import torch
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
+from feasible_mass.core.errors import is_out_of_memory
 from feasible_mass.core.notices import notice
 from feasible_mass.engine.fused_layers import fuse_layers
 from feasible_mass.engine.interface import Continuation, Engine, Prompt
@@ -52,7 +53,9 @@ def _packing_changes_nothing(model: PreTrainedModel) -> bool:
         paths = [Continuation(shared, speculated=guess) for guess in guesses]
         logits, rows = PackedEngine(model, 1, 1).logits(paths)
         error = (logits[torch.tensor(rows)].float() - expected).norm() / expected.norm()
-    except (TypeError, ValueError, RuntimeError, AttributeError, IndexError):
+    except (TypeError, ValueError, RuntimeError, AttributeError, IndexError) as failure:
+        if is_out_of_memory(failure):
+            raise
         return False
     finally:
         model.set_attn_implementation("sdpa")

@@ -1,11 +1,13 @@
 """An attention function for `transformers`, over tokens of many prompts in one unpadded row."""
 
+from abc import ABC, abstractmethod
 from itertools import groupby
 from threading import Semaphore
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
@@ -22,31 +24,51 @@ def _block_of(query: Query) -> tuple[TreeCache, int]:
     return query.cache, min(len(query.slots), len(query.cache.token_ids)) // _BLOCK
 
 
-class Layout:
+class Layout(ABC):
     """Which cache each token of a forward pass belongs to, and what it sees there."""
 
-    def __init__(self, queries: list[Query], device: torch.device, earlier: Self | None) -> None:
-        """`earlier` may still be running. This pass then follows it through the layers."""
-        self._written, self._earlier_written = Semaphore(0), earlier and earlier._written
+    def __init__(self, queries: list[Query], device: torch.device) -> None:
         self.token_ids = torch.tensor([[query.token for query in queries]], device=device)
         self.positions = torch.tensor([[len(query.slots) - 1 for query in queries]], device=device)
+        self._layer = -1
+
+    @abstractmethod
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Take `(1, heads, tokens, dim)` and return `(1, tokens, heads, dim)`, once a layer."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """Free what the pass held."""
+
+
+def visible_slots(queries: list[Query]) -> NDArray[np.bool_]:
+    """Return `(queries, slots in use)`."""
+    visible = np.zeros((len(queries), max(q.slots.max() for q in queries) + 1), dtype=bool)
+    for row, query in zip(visible, queries, strict=True):
+        row[query.slots] = True
+    return visible
+
+
+class InPlaceLayout(Layout):
+    """One attention call for each block, on its cache's own tensors. On CPU a call is cheap, and
+    a copy of the keys and values is not."""
+
+    def __init__(self, queries: list[Query], device: torch.device, earlier: Layout | None) -> None:
+        """`earlier` may still be running. This pass then follows it through the layers."""
+        super().__init__(queries, device)
+        self._written = Semaphore(0)
+        self._earlier_written = earlier._written if isinstance(earlier, InPlaceLayout) else None
         self._caches: list[TreeCache] = []
         self._visible: list[Tensor] = []  # for each block: `(its tokens, its slots in use)`
         for (cache, _), group in groupby(queries, _block_of):
-            rows = [query.slots for query in group]
-            visible = np.zeros((len(rows), max(slots.max() for slots in rows) + 1), dtype=bool)
-            for row, slots in zip(visible, rows, strict=True):
-                row[slots] = True
             self._caches.append(cache)
-            self._visible.append(torch.from_numpy(visible).to(device))
+            self._visible.append(torch.from_numpy(visible_slots(list(group))).to(device))
         self._sizes = [len(visible) for visible in self._visible]
         own_slots = torch.tensor([query.slots[-1] for query in queries], device=device)
         self._slots = own_slots.split(self._sizes)
         self._masks: dict[int, list[Tensor]] = {}
-        self._layer = -1
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Take `(1, heads, tokens, dim)` and return `(1, tokens, heads, dim)`, once a layer."""
         self._layer += 1
         if self._earlier_written:
             self._earlier_written.acquire()

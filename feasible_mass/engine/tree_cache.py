@@ -25,10 +25,10 @@ class TreeCache:
     def __init__(self, prompt: Prompt, prefix_source: "TreeCache | None") -> None:
         """The tokens that the prompt shares with `prefix_source` are copied from there."""
         self.token_ids: Sequence[int] = prompt.token_ids
-        self.capacity, self._prefix_source = prompt.most_tokens, prefix_source
+        self.capacity, self.prefix_source = prompt.most_tokens, prefix_source
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
         shared = shared_length(prompt.token_ids, prefix_source.token_ids) if prefix_source else 0
-        self._shared = self._prefilled = min(shared, self._root)
+        self.shared = self._prefilled = min(shared, self._root)
         self._children: dict[tuple[int, int], int] = {}  # (slot, next token): that token's slot
         self._layers: list[list[Tensor]] = []
 
@@ -74,13 +74,13 @@ class TreeCache:
         return stored
 
     def release_prefix_source(self) -> None:
-        self._prefix_source = None
+        self.prefix_source = None
 
     def _add_layer(self, *states: Tensor) -> None:
         # Slots are taken lowest first, so no query reaches past one that was never written.
         stored = [each.new_empty(*each.shape[:2], self.capacity, each.shape[3]) for each in states]
-        if self._prefix_source:
-            source = self._prefix_source._layers[len(self._layers)]
+        if self.prefix_source:
+            source = self.prefix_source._layers[len(self._layers)]
             for own, given in zip(stored, source, strict=True):
-                own[:, :, : self._shared] = given[:, :, : self._shared]
+                own[:, :, : self.shared] = given[:, :, : self.shared]
         self._layers.append(stored)

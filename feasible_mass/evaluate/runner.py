@@ -161,6 +161,7 @@ class Runner:
         source, keys = self.sources[name], {task.job: task.key for task in tasks}
         if name not in self._loaded:
             self.unload()
+            hardware.keep_freed_memory()
             model = load_for_decoding(source, self.dtype, self.device)
             self._loaded[name] = engine_factory(model, may_fuse=True)
         limits = self._config.decode_batch_size, self._config.decode_batch_tokens

@@ -15,30 +15,32 @@ WARPS = 8
 _FIELDS = tl.constexpr(6)  # top, total and token, of a block's allowed and forbidden logits
 
 
-def choose_fused(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def choose_fused(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     logits, bitmask = logits.contiguous(), bitmask.contiguous()
     rows, vocab = logits.shape
     blocks = triton.cdiv(vocab, BLOCK)
     padded_blocks = triton.next_power_of_2(blocks)
-    log_z = logits.new_empty(rows, dtype=torch.float32)
+    log_z, log_total = logits.new_empty(2, rows, dtype=torch.float32)
     partials = logits.new_empty(rows, _FIELDS.value * padded_blocks, dtype=torch.float32)
     constrained, free, finished = bitmask.new_zeros(3, rows)
     choose_kernel[rows, blocks](
-        *(logits, bitmask, partials, finished, log_z, constrained, free, vocab, bitmask.shape[1]),
+        *(logits, bitmask, partials, finished, log_z, log_total, constrained, free),
+        *(vocab, bitmask.shape[1]),
         BLOCK=BLOCK,
         BLOCKS=padded_blocks,
         num_warps=WARPS,
     )
-    return log_z, constrained, free
+    return log_z, constrained, free, log_total
 
 
-@triton.jit(do_not_specialize_on_alignment=["finished", "constrained", "free"])
+@triton.jit(do_not_specialize_on_alignment=["finished", "log_total", "constrained", "free"])
 def choose_kernel(
     logits,
     bitmask,
     partials,
     finished,
     log_z,
+    log_total,
     constrained,
     free,
     vocab,
@@ -62,6 +64,9 @@ def choose_kernel(
         lost_top, lost, lost_token = _merge_blocks(lost_part, blocks, BLOCKS)
         gap = (lost_top - kept_top) + tl.log(lost / kept)
         tl.store(log_z + row, tl.where(kept == 0, -float("inf"), -_softplus(gap)))
+        top = tl.maximum(kept_top, lost_top)
+        total = kept * tl.exp(kept_top - top) + lost * tl.exp(lost_top - top)
+        tl.store(log_total + row, top + tl.log(total))
         tl.store(constrained + row, kept_token)
         lost_wins = (lost_top > kept_top) | ((lost_top == kept_top) & (lost_token < kept_token))
         tl.store(free + row, tl.where(lost_wins, lost_token, kept_token))

@@ -16,7 +16,7 @@ from transformers.utils import cached_file, find_adapter_config_file
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.core.errors import InputError, first_line, is_out_of_memory
 from feasible_mass.core.files import file_sha256
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json, Quantization
@@ -78,6 +78,10 @@ class ModelSource:
     @property
     def is_stored_quantized(self) -> bool:
         return bool(getattr(self.config, "quantization_config", None))
+
+    @property
+    def stored_dtype(self) -> str:
+        return str(self.config.dtype or "float32").removeprefix("torch.")
 
     @property
     def vocab_size(self) -> int:
@@ -171,6 +175,8 @@ def explained_loading(location: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(
             f"cannot load {location!r} ({first_line(error)}). Give the folder or the Hub id of a "
             "causal chat model, or of an adapter whose base model can be reached."

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
 
 from feasible_mass.models.cpu_linear import use_weight_first_products
 from feasible_mass.models.quantization import check_installed, compute_in_float32, for_transformers
@@ -20,6 +20,7 @@ def load_base(
 ) -> PreTrainedModel:
     """Load the base. Quantised weights go straight to `device`, and others stay on the CPU."""
     options: dict[str, Any] = {}
+    dtype = source.stored_dtype if dtype == "auto" else dtype  # bitsandbytes knows no `auto`
     if source.quantization:
         check_installed(source.quantization)
         options["quantization_config"] = for_transformers(source.quantization, dtype, quant_storage)
@@ -47,6 +48,7 @@ def with_adapter(model: PreTrainedModel, adapter: str) -> PeftModel:
 def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:
     model = load_base(source, dtype, device)
     quantized = getattr(model, "is_quantized", False)
+    keep_logits_in_float32(model)
     if source.adapter:
         model = with_adapter(model, source.adapter)
         # Fewer bits would round much of the adapter away.
@@ -57,13 +59,27 @@ def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTraine
     return (model if quantized else model.to(device)).eval()
 
 
+def keep_logits_in_float32(model: PreTrainedModel) -> None:
+    """Give a half-precision model a float32 head. bfloat16 would round a logit of 20 to an eighth,
+    which is an error of up to 6% in a token's probability."""
+    head = model.get_output_embeddings()
+    if type(head) is torch.nn.Linear and head.weight.dtype != torch.float32:
+        for name, weight in list(head.named_parameters()):  # a new one, or tied embeddings follow
+            setattr(head, name, torch.nn.Parameter(weight.float(), requires_grad=False))
+        head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+
+
+def head_size(config: PretrainedConfig) -> int:
+    heads = getattr(config, "num_attention_heads", 1)
+    return getattr(config, "head_dim", None) or config.hidden_size // heads
+
+
 def cache_bytes_per_token(model: PreTrainedModel) -> int:
     """Return the size of a token's keys and values, as if every layer had attention."""
     config = model.config.get_text_config()
     heads = getattr(config, "num_attention_heads", 1)
-    size = getattr(config, "head_dim", None) or config.hidden_size // heads
     shared_heads = getattr(config, "num_key_value_heads", None) or heads
-    return 2 * config.num_hidden_layers * shared_heads * size * model.dtype.itemsize
+    return 2 * config.num_hidden_layers * shared_heads * head_size(config) * model.dtype.itemsize
 
 
 def attention_of(model: PreTrainedModel) -> str:

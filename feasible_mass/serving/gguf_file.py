@@ -14,6 +14,7 @@ from transformers import PretrainedConfig, PreTrainedModel
 
 from feasible_mass.core.errors import InputError, abridged
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.models.weights import head_size
 
 CONVERTER = "convert_hf_to_gguf.py"
 _ARCHITECTURES = {
@@ -94,10 +95,6 @@ def write_gguf(
     writer.close()
 
 
-def _head_size(config: PretrainedConfig) -> int:
-    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-
-
 def _add_shape(writer: gguf.GGUFWriter, config: PretrainedConfig) -> None:
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
@@ -107,9 +104,9 @@ def _add_shape(writer: gguf.GGUFWriter, config: PretrainedConfig) -> None:
     )
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(_head_size(config))
-    writer.add_value_length(_head_size(config))
-    writer.add_rope_dimension_count(_head_size(config))
+    writer.add_key_length(head_size(config))
+    writer.add_value_length(head_size(config))
+    writer.add_rope_dimension_count(head_size(config))
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_vocab_size(config.vocab_size)
@@ -121,7 +118,7 @@ def _add_shape(writer: gguf.GGUFWriter, config: PretrainedConfig) -> None:
 
 
 def _tensors(model: PreTrainedModel, architecture: gguf.MODEL_ARCH) -> Iterator[tuple[str, Tensor]]:
-    config, size = model.config, _head_size(model.config)
+    config, size = model.config, head_size(model.config)
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
     if (rope := config.rope_parameters)["rope_type"] != "default":
         unscaled = rope["rope_theta"] ** -(torch.arange(0, size, 2) / size)

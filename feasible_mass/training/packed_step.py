@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
+from feasible_mass.core.errors import is_out_of_memory
 from feasible_mass.engine.selection import has_only_full_attention
 from feasible_mass.models.hardware import lane_pool
 from feasible_mass.training.packs import Group, Pack, Row, plan_groups
@@ -128,7 +129,9 @@ def can_pack(model: PreTrainedModel) -> bool:
         pairs = _logits(model, Pack(rows, start=2), _prefix_states(model, [11, 12]))
         found = torch.stack([logits for _, logits in pairs])
         return bool((found - expected).norm() < 1e-4 * expected.norm())
-    except (TypeError, ValueError, RuntimeError, AttributeError):
+    except (TypeError, ValueError, RuntimeError, AttributeError) as failure:
+        if is_out_of_memory(failure):
+            raise
         return False
     finally:
         model.train(was_training)

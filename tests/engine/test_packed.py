@@ -6,9 +6,10 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from feasible_mass.engine import paged_attention
 from feasible_mass.engine import passes as pass_sizes
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.interface import Continuation, Prompt
@@ -44,10 +45,19 @@ def few_tokens(least, most):
     return st.lists(st.integers(5, 6), min_size=least, max_size=most)  # so that paths often agree
 
 
+@pytest.fixture(params=["in place", "paged"])
+def each_layout(request, monkeypatch):
+    monkeypatch.setattr(pass_sizes, "is_paged", lambda _: request.param == "paged")
+    monkeypatch.setattr(paged_attention, "BLOCK", 3)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@pytest.mark.usefixtures("each_layout")
 @given(st.lists(few_tokens(1, 6), min_size=1, max_size=3), st.integers(2, 12), st.data())
 @torch.inference_mode()
 def test_any_forks_and_rejected_guesses_give_the_logits_of_a_plain_pass(prompts, pass_tokens, data):
     engine, _ = watched()
+    engine._passes.tokens = pass_tokens
     waiting, paths = [Prompt(prompt, 12) for prompt in prompts], []
     with patch.multiple(pass_sizes, PASS_TOKENS=pass_tokens, _WORTH_SPLITTING=2):
         for _ in range(3):
@@ -65,6 +75,7 @@ def test_any_forks_and_rejected_guesses_give_the_logits_of_a_plain_pass(prompts,
                 path.token_ids += data.draw(few_tokens(1, 1))
 
 
+@pytest.mark.usefixtures("each_layout")
 def test_a_shared_prefix_is_computed_once_and_logits_only_where_they_are_read():
     engine, passes = watched(size=2)
     prefix = list(range(300, 400))
@@ -121,6 +132,7 @@ def test_a_pass_that_fails_stops_the_one_beside_it_and_leaves_the_threads_alone(
     assert torch.get_num_threads() == threads
 
 
+@pytest.mark.usefixtures("each_layout")
 def test_kept_prompts_lend_their_prefixes_to_later_jobs_within_their_budget():
     first, second = [5] * 100, [6] * 100
     for kept_tokens, computed in ((1000, 2), (150, 102)):
