@@ -26,6 +26,14 @@ FAMILIES = {  # TRL's name for the template: architecture, special tokens (end o
     "gemma": ("gemma", ["<end_of_turn>", "<start_of_turn>"], []),  # has no system role
     "phi3": ("phi3", ["<|end|>", "<|user|>", "<|assistant|>", "<|system|>"], []),
 }
+DENSE_GRANITE_4 = {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "mamba_n_heads": 4,
+    "shared_intermediate_size": 48,
+    "position_embedding_type": "rope",
+    "residual_multiplier": 0.5,
+}
 
 
 @cache

@@ -17,6 +17,9 @@ from feasible_mass.training.rows import Batch
 class PackedTrainer(SFTTrainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        # A dense Granite 4 has the config of a mixture of experts, but no router to balance.
+        if getattr(self.model.config, "num_local_experts", None) == 0:
+            self.aux_loss_enabled = False
         self._packed: PackedStep | None = None
         self._step_batches: list[Batch] = []
         # Each pass under DDP talks to the other processes, so all must make as many.

@@ -5,21 +5,14 @@ from feasible_mass.engine.fused_layers import FAMILIES
 from feasible_mass.engine.interface import Continuation, Prompt
 from feasible_mass.engine.selection import engine_factory
 from feasible_mass.models import packed_weights
-from tests.tiny import tiny_model, tiny_tokenizer
+from tests.tiny import DENSE_GRANITE_4, tiny_model, tiny_tokenizer
 
 SETTINGS = {
     "llama": {"attention_bias": True, "mlp_bias": True},
     "mistral": {"sliding_window": None},
     "qwen3": {"head_dim": 16},
     "granite": {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2.0},
-    "granitemoehybrid": {
-        "layer_types": ["attention"] * 2,
-        "num_local_experts": 0,
-        "mamba_n_heads": 4,
-        "shared_intermediate_size": 48,
-        "position_embedding_type": "rope",
-        "residual_multiplier": 0.5,
-    },
+    "granitemoehybrid": DENSE_GRANITE_4,
 }
 
 

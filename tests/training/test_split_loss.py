@@ -15,6 +15,7 @@ from feasible_mass.training import terms_trainer
 from feasible_mass.training.rows import logits_padded
 from feasible_mass.training.terms_trainer import TermsTrainer
 from tests.builders import LIMA, OSLO, read_lines, record, write_lines
+from tests.tiny import DENSE_GRANITE_4, tiny_model, tiny_tokenizer
 from tests.training.helpers import distinct_records, logged, training_flags, weights
 
 MIXED = [*distinct_records(2), record("two", OSLO, LIMA), record("none", text="I cannot say.")]
@@ -172,3 +173,10 @@ def test_the_kl_term_holds_the_model_to_its_base(train):
     assert logged(held, "kl")[10] < 0.5 * logged(loose, "kl")[10]
     split = train("split", *more, "--kl_weight", 5, "--mass_weight", 1)
     assert logged(split, "loss") == pytest.approx(logged(held, "loss"), rel=1e-3)
+
+
+def test_a_dense_granite_4_is_not_taken_for_a_mixture_of_experts(train, tmp_path):
+    (tokenizer := tiny_tokenizer("qwen2_5")).save_pretrained(model := tmp_path / "granite")
+    tiny_model("granitemoehybrid", tokenizer, **DENSE_GRANITE_4).save_pretrained(model)
+    with patch.object(TermsTrainer, "compute_loss", side_effect=AssertionError("not packed")):
+        assert logged(train("held", "--model_name_or_path", model, "--kl_weight", 1), "kl")[2] > 0
