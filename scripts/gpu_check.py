@@ -4,6 +4,7 @@ With TRITON_INTERPRET=1 it rehearses on CPU, at a small size and with no timing.
 """
 
 import io
+import json
 import os
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from tempfile import TemporaryDirectory
 import torch
 import xgrammar
 from peft import AutoPeftModelForCausalLM
+from scipy.stats import chisquare
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
@@ -24,12 +26,14 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import CONSTRAINED
 from feasible_mass.data.synthetic import generate
 from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
 from feasible_mass.engine.selection import engine_for
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.tags import Grammar
 from feasible_mass.mass.kernel import choose_fused
 from feasible_mass.mass.log_z import allowed_tokens
 from feasible_mass.runs.read import read_results
@@ -69,9 +73,10 @@ def check_kernel(dtype: torch.dtype) -> None:
     errors, same = [], True
     for _ in range(REPEATS):
         logits, bitmask = random_step(dtype)
-        log_z, constrained, free = choose_fused(logits, bitmask)
+        log_z, constrained, free, log_total = choose_fused(logits, bitmask)
         expected, masked = exact_step(logits, bitmask)
         errors.append((log_z - expected).abs().max())
+        errors.append((log_total - logits.double().logsumexp(-1)).abs().max())
         same &= bool(((constrained == masked.argmax(-1)) & (free == logits.argmax(-1))).all())
     error = torch.stack(errors).max()
     require(same and error < 1e-4, f"kernel, {dtype}: the same choices, log Z within {error:.1e}")
@@ -135,10 +140,11 @@ def check_outputs(work: Workload, name: str) -> None:
 
 def check_commands(folder: Path) -> None:
     model = save_tiny("qwen3", folder / "qwen3")
-    flags = ["--config", "configs/synthetic.yaml", "--model_name_or_path", model]
+    flags: list[object] = ["--config", "configs/synthetic.yaml", "--model_name_or_path", model]
     flags += ["--output_dir", folder / "adapter", "--dataset_name", "synthetic:test"]
     flags += ["--max_steps", 3, "--max_length", 4096, "--per_device_train_batch_size", 2]
-    command("train", *flags, "--gradient_accumulation_steps", 1, "--learning_rate", 0.02)
+    flags += ["--gradient_accumulation_steps", 1, "--learning_rate", 0.02, "--logging_steps", 1]
+    command("train", *flags)
     taxes = {}
     for dtype in MODEL_DTYPES:
         more = ["--limit", 4, "--max_new_tokens", 24, "--dtype", dtype, "--out", folder / dtype]
@@ -152,6 +158,47 @@ def check_commands(folder: Path) -> None:
     work = Workload.of(folder / "float32")
     for name in work.sources:
         check_outputs(work, name)
+    check_other_training(folder, flags)
+
+
+def check_other_training(folder: Path, flags: list[object]) -> None:
+    """Before any update, each of these has cross-entropy's loss, or nearly so."""
+
+    def first_loss(name: str) -> float:
+        state = json.loads((folder / name / "trainer_state.json").read_bytes())
+        return state["log_history"][0]["loss"]
+
+    runs: dict[str, tuple[list[object], float]] = {
+        "the split loss": (["--mass_weight", 1], 0.02),
+        "the KL term": (["--kl_weight", 1], 0.02),
+        "QLoRA": (["--load_in_4bit", "--dtype", "auto"], 0.1),
+    }
+    for name, (more, tolerance) in runs.items():
+        command("train", *flags, *more, "--output_dir", folder / name)
+        gap = abs(first_loss(name) / first_loss("adapter") - 1)
+        require(gap < tolerance, f"{name}: the first loss is within {gap:.1%} of the plain one")
+    more = ["--limit", 4, "--max_new_tokens", 8, "--dtype", "auto", "--key_order", "schema"]
+    command("compare", "base:4bit", folder / "QLoRA", *flags, *more, "--out", folder / "4bit")
+    base, tuned = (cell.reference_tax or 0 for cell in read_results(folder / "4bit").cells[1::2])
+    require(tuned < base, f"QLoRA lowers the tax, {base:.1f} to {tuned:.1f}")
+
+
+@torch.no_grad()
+def check_sampling() -> None:
+    call_format, prompt, draws = CallFormat.of(tiny_tokenizer("qwen3")), [11, 12, 13], 1000
+    model = tiny_model("qwen3", call_format.tokenizer).to(DEVICE)
+    letters = call_format.tokenizer.convert_tokens_to_ids(list("abcde"))
+    logits = model(torch.tensor([prompt], device=DEVICE)).logits[0, -1, letters].double()
+    grammar: Grammar = {"type": "regex", "pattern": "[a-e]"}
+    jobs = [Job(prompt, grammar, 1, (), temperature=2, noise_seed=n) for n in range(draws)]
+    grammars, samples = Grammars(call_format, model.config.vocab_size), []
+    for size in (256, 50):
+        decoded = dict(decode(jobs, engine_for(model, size, 2**18), grammars))
+        samples.append([decoded[job].constrained.token_ids[0] for job in jobs])
+    expected = (draws * (logits / 2).softmax(-1)).tolist()
+    fit = chisquare(list(map(samples[0].count, letters)), expected).pvalue
+    require(fit > 1e-3, f"sampling follows the tempered distribution (p = {fit:.2f})")
+    require(samples[0] == samples[1], "the batch's size changes no sample")
 
 
 def check_engines(dtype: torch.dtype) -> None:
@@ -182,6 +229,7 @@ def main() -> None:
             time_kernel(dtype)
     for name in MODEL_DTYPES:
         check_engines(getattr(torch, name))
+    check_sampling()
     with TemporaryDirectory() as folder:
         check_commands(Path(folder))
 

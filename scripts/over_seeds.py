@@ -12,7 +12,7 @@ import numpy as np
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import FREE, GROUNDED, Sample
-from feasible_mass.formats.syntax import find_calls
+from feasible_mass.formats.lenient import find_calls
 from feasible_mass.grounding.names import catalogued, with_ids
 from feasible_mass.report.draw import markdown
 from feasible_mass.report.table import Rows, Section, Table, estimate, points

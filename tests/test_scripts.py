@@ -5,15 +5,18 @@ import os
 import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
+import numpy as np
+import over_files
 import pytest
 
 import ablation
 from bench import generate_baseline
 from bench.measure import Timed, run_in_turns
 from feasible_mass.core.errors import InputError
-from tests.builders import SYNTHETIC
+from tests.builders import LIMA, OSLO, SYNTHETIC, record, write_lines
 from tests.training.helpers import training_flags
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -98,3 +101,22 @@ def test_a_good_run_prints_no_warning_of_a_dependency(tiny_folder, tmp_path):
     assert not re.search(
         "warn|deprecat|failed|gemm_4bit", told.replace(str(tmp_path), ""), re.IGNORECASE
     )
+
+
+def test_the_mean_over_files_weighs_each_alike_and_narrows_the_interval(tmp_path, run):
+    files, predictions = [], []
+    for name, size, tuned_right in (("small", 20, 20), ("large", 80, 40)):
+        ids = [f"{name}{n}" for n in range(size)]
+        files.append(write_lines(tmp_path / f"{name}.jsonl", [record(each, OSLO) for each in ids]))
+        for model, decoding, (n, each) in product(
+            ("base", "lora"), ("free", "constrained"), enumerate(ids)
+        ):
+            is_right = n < (tuned_right if model == "lora" else size // 4)
+            calls = [vars(OSLO if is_right else LIMA)]
+            predictions.append({"id": each, "model": model, "decoding": decoding, "calls": calls})
+    lines = write_lines(tmp_path / "predictions.jsonl", predictions)
+    run("score", "--data", *files, "--predictions", lines, "--out", tmp_path / "out")
+    *rows, mean = over_files.table_of(tmp_path / "out").rows
+    assert [each.value for each in mean[1:]] == pytest.approx([0.25, 0.25, 0.75, 0.75, 0.5, 0])
+    widths = [np.diff(row[5].interval)[0] for row in (*rows, mean)]
+    assert widths[2] == pytest.approx(np.hypot(*widths[:2]) / 2, rel=0.02)

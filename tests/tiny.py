@@ -1,7 +1,7 @@
 """Tiny random models that carry real chat templates, built with no download."""
 
 import json
-from functools import cache
+from functools import cache, reduce
 from importlib.resources import files
 
 import torch
@@ -15,12 +15,29 @@ PADDING = 37  # logits that no token has, as in Qwen; it also leaves spare bits 
 _CHATML = ["<|im_end|>", "<|im_start|>"]
 _QWEN_TAGS = ["<tool_call>", "</tool_call>", "<think>", "</think>"]
 _LLAMA = ["<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>"]
+_LFM2 = [*_CHATML, "<|tool_call_start|>", "<|tool_call_end|>"]
+_GEMMA_4 = ["<turn|>", "<|turn>", "<|tool_call>", "<tool_call|>", '<|"|>', "<|tool_response>"]
+# TRL lacks FunctionGemma's template. Gemma 4's stands in, with its tags.
+_FUNCTIONGEMMA = {
+    "<|tool_call>": "<start_function_call>",
+    "<tool_call|>": "<end_function_call>",
+    '<|"|>': "<escape>",
+    "<|tool_response>": "<start_function_response>",
+}
 FAMILIES = {  # TRL's name for the template: architecture, special tokens (end of turn first), tags
     "smollm2": ("llama", _CHATML, []),
     "qwen2_5": ("qwen2", _CHATML, _QWEN_TAGS),
     "qwen3": ("qwen3", _CHATML, _QWEN_TAGS),
     "qwen3_instruct_2507": ("qwen3", _CHATML, _QWEN_TAGS),
-    "qwen3_coder": ("qwen3", _CHATML, _QWEN_TAGS),  # writes its calls as XML
+    "qwen3_thinking_2507": ("qwen3", _CHATML, _QWEN_TAGS),  # always thinks
+    "qwen3_coder": ("qwen3", _CHATML, _QWEN_TAGS),
+    "qwen3_5_think": ("qwen3", _CHATML, _QWEN_TAGS),
+    "gemma4_v5": ("gemma", _GEMMA_4, []),
+    "functiongemma": ("gemma", [_FUNCTIONGEMMA.get(each, each) for each in _GEMMA_4], []),
+    "lfm2": ("llama", _LFM2, []),  # drops calls
+    "lfm2_2_5_v4": ("llama", _LFM2, []),
+    "mistral_medium_3_5": ("llama", ["<|endoftext|>", "[TOOL_CALLS]", "[ARGS]", "[INST]"], []),
+    "phi4_mini": ("phi3", ["<|end|>", "<|tool_call|>", "<|/tool_call|>", "<|user|>"], []),
     "llama3_1": ("llama", _LLAMA, []),
     "llama3_2": ("llama", _LLAMA, []),
     "gemma": ("gemma", ["<end_of_turn>", "<start_of_turn>"], []),  # has no system role
@@ -60,7 +77,15 @@ def _backend(sentencepiece):
     return json.dumps(json.loads(backend.to_str()) | {"added_tokens": []})
 
 
-def tiny_tokenizer(family):
+def template_of(name):
+    if name != "functiongemma":
+        return (files("trl") / "chat_templates" / f"{name}.jinja").read_text()
+    return reduce(
+        lambda text, tags: text.replace(*tags), _FUNCTIONGEMMA.items(), template_of("gemma4_v5")
+    )
+
+
+def tiny_tokenizer(family, template=None):
     _, special, tags = FAMILIES[family]
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(_backend(sentencepiece=family == "phi3")),
@@ -69,7 +94,7 @@ def tiny_tokenizer(family):
         extra_special_tokens=special,
     )
     tokenizer.add_tokens(tags)
-    tokenizer.chat_template = (files("trl") / "chat_templates" / f"{family}.jinja").read_text()
+    tokenizer.chat_template = template_of(template or family)
     return tokenizer
 
 

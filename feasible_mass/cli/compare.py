@@ -10,6 +10,7 @@ from feasible_mass.config.settings import GROUNDING_KEYS, MATCH_KEYS
 
 _KEYS = ["tools", "replace_tools", "tool_choice", "parallel_tool_calls", "max_new_tokens"]
 _KEYS += ["key_order", *MATCH_KEYS, "decode_batch_size", "decode_batch_tokens"]
+_KEYS += ["call_syntax", "thinking", "max_thought_tokens"]
 _KEYS += [*GROUNDING_KEYS, "dev_data", "model_name_or_path", "output_dir", "seed"]
 
 

@@ -10,6 +10,7 @@ from feasible_mass.core.records import Json
 _FINDING = ["model_name_or_path", "output_dir"]
 _DECODING = ["tool_choice", "parallel_tool_calls", "key_order", *GROUNDING_KEYS, "max_new_tokens"]
 _DECODING += ["decode_batch_size", "decode_batch_tokens", "dtype", "use_cpu"]
+_DECODING += ["call_syntax", "thinking", "max_thought_tokens"]
 _ONLY_IN_A_FILE = ["model_revision", "load_in_4bit", "load_in_8bit", "bnb_4bit_quant_type"]
 _ONLY_IN_A_FILE += ["use_bnb_nested_quant"]
 
@@ -30,7 +31,9 @@ def settings(flags: argparse.Namespace, names: list[str]) -> tuple[Config, Json,
     )
     file = flags.config or (DEFAULT_CONFIG if any(unnamed) else None)
     config = read_some_keys(file, [*_FINDING, *_DECODING, *_ONLY_IN_A_FILE], given, similarity=0.95)
-    # A config's token limit suits its test set, and not every request.
-    keys = config.model_fields_set & {*_DECODING} - ({"max_new_tokens"} - given.keys())
+    # A config's token limit suits its test set, and its syntax the prompt that it trains.
+    keys = config.model_fields_set & {*_DECODING} - (
+        {"max_new_tokens", "call_syntax"} - given.keys()
+    )
     command_line = ["--config", file or DEFAULT_CONFIG, *as_flags(given_keys(flags, _FINDING))]
     return config, config.model_dump(include=keys), command_line

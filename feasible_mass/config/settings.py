@@ -90,7 +90,9 @@ class OwnKeys(BaseModel):
         "auto: none where the data's tools are fixed, else full. Unset: full",
     )
     short_prompt: bool = _key(False, "the same as tool_prompt: short")
-    call_syntax: str | None = _key(None, "for a short or no tool prompt: hermes, or llama's JSON")
+    call_syntax: str | None = _key(
+        None, "hermes, in place of the model's own; for a short or no tool prompt also llama's JSON"
+    )
     choice_weight: Weight | None = _key(None, "of -log q, the choice among allowed tokens")
     mass_weight: Weight | None = _key(None, "of -log Z, the mass on allowed tokens")
     kl_weight: Weight = _key(0.0, "of KL(base || tuned), which holds the model to its base")
@@ -113,6 +115,10 @@ class OwnKeys(BaseModel):
         None, "in the grammar: schema, or any. Unset: schema for a model trained here, else any"
     )
     max_new_tokens: Count | None = _key(None, "unset: 128, or more where the references need it")
+    thinking: bool | None = _key(
+        None, "whether a model thinks before it answers. Unset: only one that always does"
+    )
+    max_thought_tokens: Count = _key(1024, "after which a thought is closed")
     decode_batch_size: Count = _key(64, "most prompts decoded at once")
     decode_batch_tokens: Count = _key(32_768, "most tokens in the KV cache, outputs included")
 
@@ -173,6 +179,10 @@ class Config(OwnKeys):
     @property
     def match_rules(self) -> MatchRules:
         return MatchRules(tuple(self.free_text_arguments), tuple(self.caseless_arguments))
+
+    @property
+    def has_the_full_prompt(self) -> bool:
+        return self.tool_prompt in (None, "full", "auto") and not self.short_prompt
 
     @property
     def splits_the_loss(self) -> bool:

@@ -184,6 +184,7 @@ class Decoded:
     reference_log_z: Sequence[float] | None  # None without a reference that the grammar accepts
     seconds: float = field(default=0.0, compare=False)  # its share of the passes that it was in
     candidates: list[dict[str, LogP]] | None = None  # for each value that was searched for
+    thought_ids: Sequence[int] | None = None  # between the prompt and both paths
 
 
 @dataclass(frozen=True)
@@ -234,6 +235,7 @@ class Output:
     values: Sequence[GroundedValue] | None = None
     abstained: bool = False  # a value's tax was too high, so no call is made
     confidence: float | None = None  # that it is right, from a calibration
+    thought: str | None = None  # what it thought first. `prompt_ids` end with it
 
     @property
     def tax(self) -> float | None:

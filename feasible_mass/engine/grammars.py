@@ -15,6 +15,7 @@ from feasible_mass.core.records import Json
 from feasible_mass.engine.any_order import AnyOrderMatcher, KeyRules, TokenBytes
 from feasible_mass.engine.grounded import GroundedMatcher, Vocabulary
 from feasible_mass.engine.matcher import Matcher, Narrowed
+from feasible_mass.engine.notation_grammar import notated_ebnf
 from feasible_mass.engine.schema_grammar import explained, simple_ebnf
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
@@ -37,19 +38,18 @@ class Grammars:
 
     def __init__(self, call_format: CallFormat, vocab_size: int) -> None:
         stop_ids = list(call_format.stop_ids)
-        tags = (call_format.syntax.open_tag, call_format.syntax.close_tag)
         info = xgrammar.TokenizerInfo.from_huggingface(
             call_format.tokenizer, vocab_size=vocab_size, stop_token_ids=stop_ids
         )
         # xgrammar lets control tokens into strings, but never allows a token that spells nothing.
-        hidden = {index for index, text in call_format.control_tokens.items() if text not in tags}
+        hidden = set(call_format.hidden_ids)
         texts = [b"" if i in hidden else text for i, text in enumerate(info.decoded_vocab)]
         info = xgrammar.TokenizerInfo(texts, vocab_size=vocab_size, stop_token_ids=stop_ids)
         self._compiler = xgrammar.GrammarCompiler(info)
         self._compiled: dict[str, tuple[xgrammar.CompiledGrammar, KeyRules | None]] = {}
         self.tokens = TokenBytes(texts, stop_ids)
         self._vocabulary = Vocabulary(self.tokens)
-        self._tag_ids = [index for index in call_format.control_tokens if index not in hidden]
+        self._tag_ids = call_format.tag_ids
         self._call_format, self._vocab_size = call_format, vocab_size
 
     def compiled(self, grammar: Grammar) -> xgrammar.CompiledGrammar:
@@ -79,7 +79,7 @@ class Grammars:
         return AnyOrderMatcher(matcher, rules, self.tokens) if rules else matcher
 
     def cursor(self, grounding: Grounding) -> Cursor:
-        return Cursor.start(grounding, self._call_format.syntax.open_tag)
+        return self._call_format.cursor(grounding)
 
     def tokens_of_value(self, text: str) -> list[int]:
         """Return the tokens that follow a value's opening quote, less its closing one."""
@@ -146,7 +146,9 @@ class Grammars:
 
 def _fill_in_threads(matchers: dict[int, Matcher], bitmask: Tensor) -> None:
     """Fill each matcher's row with the mask of xgrammar's own rules."""
-    own = [each.innermost if isinstance(each, Narrowed) else each for each in matchers.values()]
+    own: list[Any] = [
+        each.innermost if isinstance(each, Narrowed) else each for each in matchers.values()
+    ]
     threads = max(1, min(len(own) // _MASKS_FOR_A_THREAD, torch.get_num_threads() // 2))
     xgrammar.BatchGrammarMatcher(threads).batch_fill_next_token_bitmask(own, bitmask, [*matchers])
 
@@ -181,5 +183,8 @@ def _with_ebnf(node: Any) -> Any:
         return node
     if node["type"] == "json_value":
         ebnf = simple_ebnf(node["simple"], node["bounded"], "any_order" in node)
+        return {"type": "grammar", "grammar": ebnf}
+    if node["type"] == "notated_arguments":
+        ebnf = notated_ebnf(node["simple"], node["syntax"], node["is_ordered"])
         return {"type": "grammar", "grammar": ebnf}
     return {key: _with_ebnf(child) for key, child in node.items() if key != "any_order"}

@@ -14,6 +14,12 @@ from feasible_mass.grammar.tags import Grammar
 from feasible_mass.grounding.sources import Grounding
 
 
+class Thinking(NamedTuple):
+    max_tokens: int
+    has_ended: Callable[[list[int]], bool]
+    closed: Callable[[list[int]], list[int]]  # the thought, and all that stands before the answer
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """One prompt to decode: free, under a grammar, or both."""
@@ -30,6 +36,7 @@ class Job:
     grounding: Grounding | None = None
     beams: int = 1  # above 1, each grounded value is searched for
     top_p: float = 1.0
+    thinking: Thinking | None = None  # written freely, once, before all the paths
 
     @cached_property
     def prompt(self) -> Prompt:

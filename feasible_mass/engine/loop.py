@@ -20,6 +20,7 @@ from feasible_mass.engine.matcher import Matcher
 from feasible_mass.engine.sampling import with_noise
 from feasible_mass.engine.search import BRANCHES, Probe, ValueSearch
 from feasible_mass.engine.speculation import speculate
+from feasible_mass.engine.thinking import with_thoughts
 from feasible_mass.mass.choice import choose
 from feasible_mass.mass.top_k import allowed_top_k, top_k
 
@@ -28,6 +29,10 @@ def decode(
     jobs: Iterable[Job], engine: Engine, grammars: Grammars
 ) -> Iterator[tuple[Job, Decoded]]:
     """Yield each job as it ends. One that exceeds the engine's budget runs alone."""
+    return with_thoughts(list(jobs), partial(_decode, engine, grammars))
+
+
+def _decode(engine: Engine, grammars: Grammars, jobs: list[Job]) -> Iterator[tuple[Job, Decoded]]:
     waiting = deque(sorted(jobs, key=lambda job: engine.order(job.prompt)))
     batch = Batch(engine, grammars)
     while waiting or batch.paths:

@@ -39,15 +39,14 @@ class Scheduler:
         self._new_engine, self._grammars = new_engine, grammars
         self._history = OutputHistory(grammars)
         self._batch = Batch(new_engine(), grammars, self._history)
-        self._waiting: deque[tuple[Job, Matcher, Ticket]] = deque()
+        self._waiting: deque[tuple[Job, Matcher | None, Ticket]] = deque()
         self._running: dict[Job, Ticket] = {}
         self._threads, self._lock, self._is_running = torch.get_num_threads(), Lock(), False
         self.passes = 0
 
     def decode(self, job: Job, ticket: Ticket) -> Decoded:
         """Wait for the job's constrained path. Its grammar is compiled in the calling thread."""
-        assert job.grammar
-        matcher = self._grammars.matcher(job.grammar, job.grounding)
+        matcher = self._grammars.matcher(job.grammar, job.grounding) if job.grammar else None
         with self._lock:
             self._waiting.append((job, matcher, ticket))
             if not self._is_running:

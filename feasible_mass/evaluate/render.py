@@ -5,6 +5,7 @@ from itertools import product
 from math import ceil
 
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Example
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.findings import Finding
@@ -45,6 +46,11 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
     """Return every model's tasks. All get one token limit, which suits the wordiest tokenizer."""
     check_schemas_compile(data.examples)
     bounded = plan.whitespace == "bounded"
+    for name, own in runner.formats.items():
+        if bounded and not own.syntax.writes_json:
+            notice_once(
+                f"--whitespace bounded frees only JSON, and {name} writes {own.syntax.name}."
+            )
     formats = {own: replace(own, bounded_whitespace=bounded) for own in runner.formats.values()}
     if (limit := plan.max_new_tokens) is None:
         lengths = (len(own.target_ids(each)) for own in formats for each in data.eligible)

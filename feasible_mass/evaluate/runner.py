@@ -18,6 +18,8 @@ from feasible_mass.engine.selection import engine_factory
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.work_queue import WorkQueue
 from feasible_mass.formats.call_format import CallFormatRecord
+from feasible_mass.formats.templates import displaced_syntax
+from feasible_mass.formats.thought import always_thinks
 from feasible_mass.models import hardware
 from feasible_mass.models.call_formats import load_call_formats, vocabulary_digest
 from feasible_mass.models.sources import ModelSource, fingerprints
@@ -33,12 +35,14 @@ DECODER_VERSION = 1  # raise it when a job would decode differently, so that no 
 
 
 class Runner:
-    def __init__(self, sources: dict[str, ModelSource], config: Config) -> None:
+    def __init__(
+        self, sources: dict[str, ModelSource], config: Config, grounds: bool = False
+    ) -> None:
         self.sources, self._config = sources, config
         self.device = hardware.best_device(config.use_cpu)
         self.dtype = hardware.weight_dtype(config.dtype, self.device)
         hardware.take_share_of(self.device)
-        self.formats = load_call_formats(sources, config.key_order)
+        self.formats = load_call_formats(sources, config, grounds)
         self._grammars = cache(Grammars)
         self._loaded: dict[str, Callable[[int, int], Engine]] = {}
 
@@ -78,34 +82,37 @@ class Runner:
         return own.record().replace(chat_template=own.tokenizer.chat_template)
 
     def model_records(self) -> list[ModelRecord]:
-        shared = self.format_record() if self.sources else None
-        return [
-            ModelRecord(
-                name=name,
-                base=source.base,
-                revision=source.commit,
-                adapter=source.adapter,
-                adapter_sha256=source.adapter_sha256,
-                quantization=source.quantization,
-                tool_prompt=self.formats[name].tool_prompt,
-                key_order=self.formats[name].key_order,
-                merged_from=source.merged_from,
-                call_format=None if (own := self.format_record(name)) == shared else own,
-            )
-            for name, source in self.sources.items()
-        ]
+        return list(map(self._model_record, self.sources))
+
+    def _model_record(self, name: str) -> ModelRecord:
+        source, call_format, own = self.sources[name], self.formats[name], self.format_record(name)
+        return ModelRecord(
+            name=name,
+            base=source.base,
+            revision=source.commit,
+            adapter=source.adapter,
+            adapter_sha256=source.adapter_sha256,
+            quantization=source.quantization,
+            tool_prompt=call_format.tool_prompt,
+            key_order=call_format.key_order,
+            displaced_syntax=displaced_syntax(call_format.tokenizer, call_format.syntax),
+            always_thinks=always_thinks(call_format.tokenizer.chat_template),
+            max_thought_tokens=call_format.thought.max_tokens if call_format.thought else None,
+            merged_from=source.merged_from,
+            call_format=None if own == self.format_record() else own,
+        )
 
     def fits(self, name: str, task: Task, more: int = 0) -> bool:
         """Say whether the model's context holds the task, and `more` tokens."""
         size = self.sources[name].context_length
-        return not size or len(task.job.prompt_ids) + task.max_new_tokens + more <= size
+        return not size or len(task.job.prompt_ids) + task.most_new_tokens + more <= size
 
     def check_fit(self, name: str, tasks: Iterable[Task], more: int = 0) -> None:
         for task in tasks:
             if not self.fits(name, task, more):
                 raise InputError(
                     f"{task.example.source}: a prompt of {len(task.job.prompt_ids) + more} tokens "
-                    f"and {task.max_new_tokens} new ones exceed the context of {name}, "
+                    f"and {task.most_new_tokens} new ones exceed the context of {name}, "
                     f"{self.sources[name].context_length}. Shorten the record, or lower "
                     "--max_new_tokens."
                 )

@@ -6,12 +6,12 @@ from functools import cached_property
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import CONSTRAINED, FREE, SPENT, Decoded, Example, Output, Sample
 from feasible_mass.engine.grammars import structural_tag
-from feasible_mass.engine.job import Job
+from feasible_mass.engine.job import Job, Thinking
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.grounding.cursor import Cursor
 from feasible_mass.grounding.sources import Grounding
 from feasible_mass.grounding.values import values_along
 from feasible_mass.scoring.judge import judge
@@ -36,8 +36,9 @@ class Task:
     def job(self) -> Job:
         example, call_format = self.example, self.call_format
         follows_reference = example.has_structured_reference and not self.only
+        thinking = self._thinking()
         return Job(
-            array("i", call_format.prompt_ids(example) + self._opening),
+            array("i", call_format.prompt_ids(example) + ([] if thinking else self._opening)),
             None if self.only == FREE else self.grammar or call_format.grammar(example, self.rules),
             self.max_new_tokens,
             call_format.stop_ids,
@@ -49,6 +50,21 @@ class Task:
             self.grounding if self.beams and not example.form else None,
             1 if self.temperature else self.beams or 1,
             self.top_p,
+            thinking,
+        )
+
+    @property
+    def most_new_tokens(self) -> int:
+        thought = self.call_format.thought
+        return self.max_new_tokens + (thought.max_tokens if thought else 0)
+
+    def _thinking(self) -> Thinking | None:
+        if not (thought := (call_format := self.call_format).thought):
+            return None
+        return Thinking(
+            thought.max_tokens,
+            lambda ids: thought.close_tag in call_format.text(ids[-len(thought.close_tag) :]),
+            lambda ids: call_format.closed_thought(ids) + self._opening,
         )
 
     @cached_property
@@ -61,6 +77,8 @@ class Task:
             parts.append(job.grammar)
         if job.grounding:
             parts += [job.grounding.digest, job.beams]
+        if job.thinking:
+            parts += [job.thinking.max_tokens, self._opening]
         if self.only or self.temperature:
             parts += [self.only, bool(self.example.form), self.temperature, job.noise_seed]
         return strict_json.digest(parts)
@@ -78,17 +96,18 @@ class Task:
         has_reference = decoding == CONSTRAINED and decoded.reference_log_z is not None
         token_text = self.call_format.token_text
         pieces, first = token_text.pieces(token_ids), len(self._opening) + 1
-        spent = len(self.job.prompt_ids), len(trace.token_ids), decoded.seconds
+        prompt_ids, thought_ids = self.job.prompt_ids, decoded.thought_ids or ()
+        spent = len(prompt_ids), len(thought_ids) + len(trace.token_ids), decoded.seconds
         values = None
         if decoding == CONSTRAINED and self.job.grounding:
-            start = Cursor.start(self.job.grounding, self.call_format.syntax.open_tag)
+            start = self.call_format.cursor(self.job.grounding)
             values = values_along(start, pieces, trace, decoded.candidates or ())
         return Output(
             model,
             decoding,
             text,
             trace.finish_reason,
-            self.job.prompt_ids,
+            array("i", [*prompt_ids, *thought_ids]) if thought_ids else prompt_ids,
             trace.token_ids,
             trace.log_z,
             trace.overrides,
@@ -102,7 +121,18 @@ class Task:
             spent=dict(zip(SPENT, spent, strict=True)) if self.only else None,
             syntax=self.call_format.syntax.name,
             values=values,
+            thought=self._thought_in(list(thought_ids)),
         )
+
+    def _thought_in(self, token_ids: list[int]) -> str | None:
+        if not (thought := self.call_format.thought):
+            return None
+        if len(token_ids) > thought.max_tokens:
+            notice_once(
+                f"A thought reached max_thought_tokens, {thought.max_tokens}, and was closed "
+                "there. Raise that to let the model finish."
+            )
+        return self.call_format.text(token_ids).partition(thought.close_tag)[0].strip()
 
     @cached_property
     def _opening(self) -> list[int]:

@@ -19,7 +19,7 @@ from feasible_mass.explore.languages import Language, read_language
 from feasible_mass.explore.request import MOST_PROMPT_TOKENS, PageRequest
 from feasible_mass.explore.stepper import Stepper, sampling_distribution
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.syntax import find_calls
+from feasible_mass.formats.lenient import find_calls
 from feasible_mass.grounding.names import with_ids
 from feasible_mass.grounding.sources import Grounding
 from feasible_mass.mass.log_z import allowed_tokens, log_mass

@@ -51,9 +51,8 @@ class _Condenser:
                     Text(before + key), *[Box(rest.partition(",")[0], Text(rest))] * bool(rest)
                 )
             case {"type": "sequence", "elements": [call, {"type": "star", "content": again}]}:
-                return Repeat(
-                    chain(self.tag(call), optional(self.tag(again["elements"][0]))), 1, inf
-                )
+                separator = chain(*map(self.tag, again["elements"][:-1]))
+                return Repeat(chain(self.tag(call), optional(unwrapped(separator))), 1, inf)
             case {"type": "sequence" | "or" as kind, "elements": elements}:
                 return (Choice if kind == "or" else Chain)(tuple(map(self.tag, elements)))
             case {"type": "json_value", "simple": simple}:
@@ -65,6 +64,8 @@ class _Condenser:
                 self._schemas += 1
                 self.hidden |= read_ebnf(ebnf, prefix := f"{self._schemas}:")
                 return self._rule(prefix + ROOT, ())
+            case {"type": "notated_arguments"}:
+                return Box("the arguments", Repeat(ANY_CHARACTER, 0, inf))
         return Box("a plain reply", Repeat(ANY_CHARACTER, 0, inf))
 
     def _rule(self, name: str, inside: tuple[str, ...]) -> Expression:

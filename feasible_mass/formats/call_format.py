@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
@@ -21,15 +22,19 @@ from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import (
     FULL,
     PromptStyle,
+    end_of_calls_id,
     end_of_turn_id,
     lists_tool,
     tool_prompt_of,
     tool_template,
 )
+from feasible_mass.formats.thought import Thought
 from feasible_mass.formats.token_text import TokenText
 from feasible_mass.formats.turn_grammar import turn_grammar
 from feasible_mass.grammar.tags import Grammar, form_grammar, in_any_order
+from feasible_mass.grounding.cursor import Cursor
 from feasible_mass.grounding.names import with_names
+from feasible_mass.grounding.sources import Grounding
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
@@ -52,6 +57,8 @@ class CallFormat:
     stop_ids: tuple[int, ...]  # any of them ends a turn; training ends on the first
     bounded_whitespace: bool = False  # the grammar then allows some, wherever JSON does
     key_order: KeyOrder = "schema"  # of the grammar. A target always has the schema's
+    call_stop_id: int | None = None  # where training ends calls on another than the first
+    thought: Thought | None = None  # where the model thinks before it answers
 
     @classmethod
     def of(
@@ -62,8 +69,10 @@ class CallFormat:
     ) -> Self:
         """Return the tokenizer's format. A template that shows no tools is replaced."""
         tokenizer.chat_template, syntax = tool_template(tokenizer, style)
-        stop_ids = [end_of_turn_id(tokenizer), tokenizer.eos_token_id, *other_stop_ids]
-        return cls(tokenizer, syntax, tuple(i for i in dict.fromkeys(stop_ids) if i is not None))
+        after_calls = end_of_calls_id(tokenizer, syntax)
+        ends = [end_of_turn_id(tokenizer), after_calls, tokenizer.eos_token_id, *other_stop_ids]
+        stop_ids = tuple(each for each in dict.fromkeys(ends) if each is not None)
+        return cls(tokenizer, syntax, stop_ids, call_stop_id=after_calls)
 
     def record(self) -> CallFormatRecord:
         return CallFormatRecord(syntax=self.syntax.name, stop_token_ids=list(self.stop_ids))
@@ -96,9 +105,19 @@ class CallFormat:
             index: token.content
             for index, token in self.tokenizer.added_tokens_decoder.items()
             if token.special
-            or token.content in (self.syntax.open_tag, self.syntax.close_tag)
+            or token.content in self.syntax.tags
             or re.fullmatch(r"<\|.+\|>", token.content)
         }
+
+    @property
+    def tag_ids(self) -> list[int]:
+        """The control tokens that calls are made of."""
+        return [index for index, text in self.control_tokens.items() if text in self.syntax.tags]
+
+    @property
+    def hidden_ids(self) -> list[int]:
+        """The other control tokens, which no grammar spells."""
+        return [at for at, text in self.control_tokens.items() if text not in self.syntax.tags]
 
     @cached_property
     def token_text(self) -> TokenText:
@@ -114,6 +133,7 @@ class CallFormat:
                 tools=example.tools or None,
                 add_generation_prompt=True,
                 tokenize=False,
+                **({"enable_thinking": True} if self.thought else {}),
             )
         except (TemplateError, TypeError) as error:
             raise InputError(
@@ -132,13 +152,27 @@ class CallFormat:
                 f"{example.source}: its {len(text) + len(reference)} characters are past the limit "
                 f"of {MOST_CHARACTERS} that a tokenizer is given. Shorten or remove the record."
             )
-        return text
+        is_to_open = self.thought and not self.thought.is_open_in(text)
+        return text + (self.thought.opening if self.thought and is_to_open else "")
+
+    def closed_thought(self, token_ids: list[int]) -> list[int]:
+        """Return a thought's tokens, and those that lead on to the answer. One that was cut, or
+        that ended the turn, is closed here."""
+        thought = self.thought
+        assert thought
+        token_ids = token_ids[:-1] if token_ids[-1] in self.stop_ids else token_ids
+        _, tag, written = self.text(token_ids).partition(thought.close_tag)
+        rest = (
+            thought.joint.removeprefix(written) if tag else f"\n{thought.close_tag}{thought.joint}"
+        )
+        return [*token_ids, *self.encode_continuation(rest)]
 
     def target_ids(self, example: Example) -> list[int]:
         """Return the reference turn, up to and including the stop token."""
         if example.calls:
-            ids = self.encode_continuation(self._written_calls(example))
-        elif example.form:
+            written = self.syntax.write(self._calls(example), self.control_tokens.values())
+            return [*self.encode_continuation(written), self.call_stop_id or self.stop_ids[0]]
+        if example.form:
             text = canonical_text(example.text, example.form.json_schema)
             ids = self.encode_continuation(text, split_special_tokens=True)
         else:
@@ -156,10 +190,38 @@ class CallFormat:
             )
         return in_any_order(grammar) if self.key_order == "any" else grammar
 
+    def cursor(self, grounding: Grounding) -> Cursor:
+        self.check_can_ground()
+        return Cursor.start(grounding, self.syntax.before or self.syntax.open_tag)
+
+    def check_can_ground(self) -> None:
+        if not self.syntax.writes_json:
+            raise InputError(
+                f"catalogues and spans need JSON, and this model writes {self.syntax.name}. "
+                "Train, compare or serve it with --call_syntax hermes."
+            )
+
+    def check_can_write(self, example: Example) -> None:
+        """Refuse a reference that would be read back as other calls. Only JSON can say anything."""
+        if self.syntax.writes_json or not example.calls:
+            return
+        target = self.target_ids(example)[:-1]
+        with suppress(ValueError):
+            is_text = set(self.hidden_ids).isdisjoint(target)
+            if is_text and self.syntax.parse(self.text(target), example.schemas) == self._calls(
+                example
+            ):
+                return
+        raise InputError(
+            f"{example.source}: the syntax {self.syntax.name} cannot write this call, since a "
+            "string holds one of its tags or looks like another value. Change or remove the "
+            "record, or pass --call_syntax hermes."
+        )
+
     def opening(self, example: Example) -> list[int]:
         """Return what every call, or every JSON object, begins with."""
         if not example.form:
-            return self.encode_continuation(self.syntax.head("").partition('"",')[0] + '"')
+            return self.encode_continuation(self.syntax.opening)
         is_object = (example.form.json_schema or {}).get("type") == "object"
         return self.encode_continuation('{"') if is_object else []
 
@@ -171,7 +233,7 @@ class CallFormat:
 
     def without_turn_markers(self, text: str) -> str:
         """Remove control tokens, so that a model's text in a prompt cannot end or begin a turn."""
-        markers = set(self.control_tokens.values()) - {self.syntax.open_tag, self.syntax.close_tag}
+        markers = set(self.control_tokens.values()) - set(self.syntax.tags)
         while found := next((marker for marker in sorted(markers) if marker in text), None):
             text = text.replace(found, "")
         return text
@@ -186,19 +248,14 @@ class CallFormat:
         ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
         return ids[len(line_break) :]
 
-    def _written_calls(self, example: Example) -> str:
-        blocks, schemas = [], example.schemas
+    def _calls(self, example: Example) -> list[Call]:
+        """Return the reference's calls as they are written."""
+        schemas = example.schemas
         calls = [
             Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
             for c in example.calls
         ]
-        for call in with_names(calls, example):
-            arguments = strict_json.dumps(call.arguments)
-            for control in self.control_tokens.values():
-                # Escaped, a value that quotes a control token stays text.
-                arguments = arguments.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")
-            blocks.append(self.syntax.head(call.name) + arguments + self.syntax.tail)
-        return self.syntax.separator.join(blocks)
+        return with_names(calls, example)
 
 
 def rendering_fault(example: Example, error: InputError) -> tuple[str, str]:

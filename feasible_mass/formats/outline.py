@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from feasible_mass.core import strict_json
-from feasible_mass.formats.syntax import Syntax
 
 Part = Literal["opening", "structure", "tool name", "keys", "values", "stop"]
 Path = tuple[str | None, ...]  # from a call's object down. None stands for a list's item
@@ -30,13 +29,18 @@ class Outline:
     parts: list[Part]  # one for each character
     calls: list[list[Value]] = field(default_factory=list)  # each call's values, outermost first
 
+    @property
+    def names(self) -> list[Value]:
+        """The tools' names, with their quotes if they have any."""
+        return [value for call in self.calls for value in call if value.path == ("name",)]
 
-def outline(text: str, syntax: Syntax) -> Outline:
+
+def outline_of_json(text: str, close_tag: str) -> Outline:
     found, at = Outline(["opening"] * len(text)), 0
     while (start := text.find("{", at)) >= 0:
         at = _read_call(text, start, found)
-        if syntax.close_tag and text[at:].lstrip().startswith(syntax.close_tag):
-            at = text.index(syntax.close_tag, at) + len(syntax.close_tag)
+        if close_tag and text[at:].lstrip().startswith(close_tag):
+            at = text.index(close_tag, at) + len(close_tag)
             end = found.calls[-1][0].end
             found.parts[end:at] = ["structure"] * (at - end)
     return found

@@ -1,41 +1,34 @@
-"""Finds out what a chat template does with tools, by rendering probes, and fills what it lacks."""
+"""Gives a chat template what it lacks to show tools and calls."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
-
-from jinja2 import TemplateError
+from typing import TYPE_CHECKING
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
-from feasible_mass.core.records import Call, Message, Tool
+from feasible_mass.core.records import Message, Tool
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.learned_tools import MARK, Learned, tool_filter
+from feasible_mass.formats.probes import CALL, QUESTION, TOOLS, Probe
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
+from feasible_mass.formats.thought import with_thinking_off
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
-_THINKING_OFF = (
-    "{%- if enable_thinking is not defined %}{%- set enable_thinking = false %}{%- endif %}\n"
-)
-_QUESTION: Message = {"role": "user", "content": "probe question"}
-_CALL = Call("probe_tool", {"probe_key": 1})
-_PARAMETERS = {"type": "object", "properties": {"probe_key": {"type": "integer"}}}
-_TOOLS = [
-    {
-        "type": "function",
-        "function": {"name": _CALL.name, "description": "A probe.", "parameters": _PARAMETERS},
-    }
-]
+UNSUPPORTED = "unsupported"  # in place of a syntax's name
+_SYSTEM: Message = {"role": "system", "content": "probe system"}
 
 
 @dataclass(frozen=True)
 class PromptStyle:
     short: bool = False
     learned: Learned = field(default_factory=dict)  # left out; the other tools are then short
-    syntax: Syntax = HERMES  # of a short prompt's calls
+    syntax: Syntax = HERMES  # where the model does not keep its own
+    keeps: Callable[[Syntax], bool] = lambda _: True  # whether it may, under the full prompt
+    is_trained: bool = False  # on this very template, which must then stay as it is
 
 
 FULL = PromptStyle()
@@ -48,27 +41,55 @@ def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[st
         return tool_filter(style.learned) + template, syntax
     if not tokenizer.chat_template:
         raise InputError("its tokenizer has no chat template. Use a chat or instruct model.")
-    template = tokenizer.get_chat_template(tools=_TOOLS)
-    # A call must open the turn, so thinking is off unless the template's caller asks for it.
-    if _prompt(tokenizer, template) != _prompt(tokenizer, template, enable_thinking=False):
-        template = _THINKING_OFF + template
-    short = style.short and not is_short(template)
-    if not short and (own := _syntax_of(tokenizer, template)):
-        return template, own
-    if not short and _CALL.name in _prompt(tokenizer, template, tools=_TOOLS):
-        notice("This model's own form of a call is not supported, so it is asked for Hermes's.")
-    system: Message = {"role": "system", "content": "probe system"}
-    has_system_role = system["content"] in _render(tokenizer, template, [system, _QUESTION])
+    probe = Probe(tokenizer, tokenizer.get_chat_template(tools=TOOLS))
+    probe = replace(probe, template=with_thinking_off(probe, closes=not style.is_trained))
+    if not (short := style.short and not is_short(probe.template)):
+        own = (completed := _completed(probe)).syntax()
+        if own and (style.is_trained or style.keeps(own)):
+            return completed.template, own
+        if not own and probe.shows_tools:
+            notice("This model's own form of a call is not supported, so it is asked for Hermes's.")
+    has_system_role = _SYSTEM["content"] in probe.render(_SYSTEM, QUESTION)
     tools = _part("short_tools" if short else "json_tools")
-    preamble = _part("tools_preamble").replace("{# the tools #}\n", tools)
-    call = "".join(f"{'':16}{{{{- {each} }}}}\n" for each in style.syntax.call_template())
-    preamble = preamble.replace("{# a call #}\n", call)
-    template = (
-        f"{{%- set has_system_role = {str(has_system_role).lower()} %}}\n{preamble}{template}"
-    )
-    if _syntax_of(tokenizer, template) is None:
+    preamble = _with_calls("tools_preamble", style.syntax).replace("{# the tools #}\n", tools)
+    switch = f"{{%- set has_system_role = {str(has_system_role).lower()} %}}\n"
+    if (probe := _behind(switch + preamble, probe)).syntax() is None:
         raise InputError("its chat template cannot show plain messages. Use a text chat model.")
-    return template, style.syntax
+    return probe.template, style.syntax
+
+
+def _completed(probe: Probe) -> Probe:
+    """Return the template with what its own form of a call needs. Without a form that is known
+    here, it stays as it is."""
+    completed = probe
+    if not probe.shows_tools and CALL.name in probe.render(_SYSTEM | {"tools": CALL.name}):
+        completed = _behind(_part("tools_in_system"), probe)
+    if completed.shows_tools and completed.drops_calls and (meant := _meant_syntax(completed)):
+        completed = _behind(_with_calls("calls_as_text", meant), completed)
+    if not (syntax := completed.syntax()):
+        return probe
+    named, result = _behind(_part("named_results"), completed), {"role": "tool", "content": "-"}
+    if not syntax.writes_json and named.answered(CALL, result) != completed.answered(CALL, result):
+        return named
+    return completed
+
+
+def _meant_syntax(probe: Probe) -> Syntax | None:
+    """Return the syntax whose tag the prompt shows, or else the vocabulary has."""
+    known = [each for each in SYNTAXES.values() if each.open_tag and each.call_template()]
+    places = probe.prompt(tools=TOOLS), probe.tokenizer.get_added_vocab()
+    return next((each for place in places for each in known if each.open_tag in place), None)
+
+
+def displaced_syntax(tokenizer: "Tokenizer", used: Syntax) -> str | None:
+    """Return the name of the model's own syntax, if it has one and is asked for another."""
+    last_line = _part("tools_preamble").splitlines(keepends=True)[-1]
+    if not (template := tokenizer.chat_template.partition(last_line)[2]):
+        return None
+    probe = _completed(Probe(tokenizer, template))
+    if own := probe.syntax():
+        return None if own.name == used.name else own.name
+    return UNSUPPORTED if probe.shows_tools else None
 
 
 def is_short(template: str) -> bool:
@@ -83,47 +104,37 @@ def tool_prompt_of(template: str) -> str:
 
 
 def lists_tool(tokenizer: "Tokenizer", tool: Tool) -> bool:
-    template = tokenizer.chat_template
-    return _prompt(tokenizer, template, tools=[tool]) != _prompt(tokenizer, template)
+    probe = Probe(tokenizer, tokenizer.chat_template)
+    return probe.prompt(tools=[tool]) != probe.prompt()
 
 
 def end_of_turn_id(tokenizer: "Tokenizer") -> int:
     """Return the token with which the template ends a reply. It may differ from `eos`."""
-    reply = assistant_turn([], "probe reply")
-    rendered = _render(tokenizer, tokenizer.chat_template, [_QUESTION, reply])
-    after = tokenizer.encode(rendered.rpartition(reply["content"])[2], add_special_tokens=False)
-    added = tokenizer.added_tokens_decoder
-    markers = (token for token in after if token in added and added[token].content.strip())
-    if (token := next(markers, tokenizer.eos_token_id)) is None:
+    probe, reply = Probe(tokenizer, tokenizer.chat_template), assistant_turn([], "probe reply")
+    token = probe.marker_after(probe.render(QUESTION, reply), reply["content"])
+    if (token := tokenizer.eos_token_id if token is None else token) is None:
         raise InputError("its template and tokenizer name no stop token. Use a chat model.")
     return token
+
+
+def end_of_calls_id(tokenizer: "Tokenizer", syntax: Syntax) -> int | None:
+    """Return the token that follows calls, where it may be another. Gemma's opens their results."""
+    probe = Probe(tokenizer, tokenizer.chat_template)
+    return (
+        None if syntax.writes_json else probe.marker_after(probe.answered(), syntax.write([CALL]))
+    )
 
 
 def _part(name: str) -> str:
     return (files(__package__) / f"{name}.jinja").read_text(encoding="utf-8")
 
 
-def _syntax_of(tokenizer: "Tokenizer", template: str) -> Syntax | None:
-    prompt = _prompt(tokenizer, template, tools=_TOOLS)
-    if _CALL.name not in prompt:
-        return None
-    answered = _render(tokenizer, template, [_QUESTION, assistant_turn([_CALL])], tools=_TOOLS)
-    for syntax in SYNTAXES.values():
-        # Without tags of its own, a call must directly follow the prompt, or it has other ones.
-        if ("" if syntax.open_tag else prompt) + syntax.write([_CALL]) in answered:
-            return syntax
-    return None
+def _with_calls(part: str, syntax: Syntax) -> str:
+    lines = (
+        each if each.startswith("{%") else f"{{{{- {each} }}}}" for each in syntax.call_template()
+    )
+    return _part(part).replace("{# a call #}\n", "".join(f"{'':16}{each}\n" for each in lines))
 
 
-def _prompt(tokenizer: "Tokenizer", template: str, **options: Any) -> str:
-    return _render(tokenizer, template, [_QUESTION], add_generation_prompt=True, **options)
-
-
-def _render(tokenizer: "Tokenizer", template: str, messages: list[Message], **options: Any) -> str:
-    """Return the rendered probe, or an empty text where the template refuses it."""
-    try:
-        return tokenizer.apply_chat_template(
-            messages, chat_template=template, tokenize=False, **options
-        )
-    except (TemplateError, TypeError):
-        return ""
+def _behind(front: str, probe: Probe) -> Probe:
+    return replace(probe, template=front + probe.template)

@@ -27,10 +27,12 @@ def turn_grammar(
     if not calls:
         return syntax.reply_grammar()
     turn, separator = one_of(*calls), literal(syntax.separator)
-    if bounded:
+    if bounded and syntax.writes_json:
         separator = sequence(literal(syntax.separator.strip()), WHITESPACE)
     if rules.parallel_tool_calls:
         turn = sequence(turn, {"type": "star", "content": sequence(separator, turn)})
+    if syntax.before:
+        turn = sequence(literal(syntax.before), turn, literal(syntax.after))
     return one_of(turn, syntax.reply_grammar()) if rules.tool_choice == "auto" else turn
 
 

@@ -9,8 +9,8 @@ from feasible_mass.schema.simple import simplified_value
 
 
 class Grammar(TypedDict, total=False):
-    """`type` says which of the other keys a node has. `json_value` is this package's own type,
-    which the engine turns into EBNF."""
+    """`type` says which of the other keys a node has. `json_value` and `notated_arguments` are
+    this package's own types, which the engine turns into EBNF."""
 
     type: str
     value: str
@@ -22,6 +22,8 @@ class Grammar(TypedDict, total=False):
     simple: Schema
     bounded: bool
     any_order: bool
+    syntax: str
+    is_ordered: bool
 
 
 MOST_WHITESPACE = 16  # characters in a row, where it is bounded
@@ -32,16 +34,20 @@ def json_value(simple: Schema, bounded: bool = False) -> Grammar:
     return {"type": "json_value", "simple": simple, "bounded": bounded}
 
 
+def notated_arguments(simple: Schema, syntax: str) -> Grammar:
+    return {"type": "notated_arguments", "simple": simple, "syntax": syntax, "is_ordered": True}
+
+
 def in_any_order(node: Grammar) -> Grammar:
-    """Return the grammar with the keys of its JSON values in any order. Its root then says so."""
-    freed = node | {"any_order": True}
+    """Return the grammar with its keys in any order. Its root says so if it holds JSON."""
+    freed = node | {"is_ordered": False} if "is_ordered" in node else node.copy()
     if "content" in node:
         freed["content"] = in_any_order(node["content"])
     if "elements" in node:
         freed["elements"] = list(map(in_any_order, node["elements"]))
     inner = [freed["content"]] if "content" in node else freed.get("elements", [])
     holds_json = node["type"] == "json_value" or any("any_order" in each for each in inner)
-    return freed if holds_json else node
+    return freed | {"any_order": True} if holds_json else freed
 
 
 def literal(value: str) -> Grammar:

@@ -6,6 +6,7 @@ fastest. Its own `Regex` accepts too much where an optional group ends in a loop
 
 import json
 import re
+from collections.abc import Callable
 from math import inf
 
 from feasible_mass.core import strict_json
@@ -29,37 +30,44 @@ ESCAPES = (  # what may follow a backslash. Half of a surrogate pair may not
     f"[u] [dD] [0-7] {_HEX} {_HEX}",
     rf"[u] [dD] [89abAB] {_HEX} {_HEX} [\\] [u] [dD] [c-fC-F] {_HEX} {_HEX}",
 )
-_NEED_ESCAPES = ((0, 0x1F), (ord('"'),) * 2, (ord("\\"),) * 2)
+LIMITS_OF_A_STRING = {"pattern", "minLength", "maxLength"}
 _MOST_COPIES = 128  # each costs milliseconds to compile. Beyond, each mask does instead
 _MOST_RULES = 4096
 _NOTHING, _QUOTE = '""', r'"\""'
 
 Options = list[str]
+Spellings = Callable[[Chars], Options]
 
 
 class ValueRules:
     """They may refer to `basic_escape`, which is to hold ESCAPES."""
 
-    def __init__(self, in_a_string: bool = True) -> None:
-        self._spellings = _spellings if in_a_string else _plain_spelling
+    def __init__(self, spellings: Spellings | None = None, prefix: str = "own") -> None:
+        """Characters are spelled as in a JSON string, unless `spellings` says otherwise."""
+        self._spellings, self._prefix = spellings or quoted_spellings, prefix
         self._bodies: list[Options] = []
 
     def ebnf(self) -> str:
-        return "".join(f"own_{at} ::= {' | '.join(body)}\n" for at, body in enumerate(self._bodies))
+        return "".join(
+            f"{self._prefix}_{at} ::= {' | '.join(body)}\n" for at, body in enumerate(self._bodies)
+        )
 
     def for_value(self, shape: Schema) -> str | None:
         """Return a rule's name, or None where xgrammar's own rule for the schema is right."""
         if "enum" in shape:
-            return self._rule([_literal(strict_json.dumps(value)) for value in shape["enum"]])
-        if shape.keys() & {"pattern", "minLength", "maxLength"}:
-            lengths = shape.get("minLength", 0), shape.get("maxLength", inf)
-            inside = self._matching(shape.get("pattern", ""), [_QUOTE], *lengths)
-            return self._rule([f"{_QUOTE} {inside}"])
+            return self._rule([ebnf_literal(strict_json.dumps(value)) for value in shape["enum"]])
+        if shape.keys() & LIMITS_OF_A_STRING:
+            return self._rule([f"{_QUOTE} {self.for_string(shape, _QUOTE)}"])
         if shape.keys() & {"minimum", "maximum"}:
             low, high = shape.get("minimum", -inf), shape.get("maximum", inf)
             pattern = number_pattern(low, high, shape["type"] == "integer")
             return self._matching(f"^{pattern}$", [_NOTHING])
         return None
+
+    def for_string(self, shape: Schema, closing: str = _NOTHING) -> str:
+        """Return the name of a rule for what follows a string's opening quote."""
+        lengths = shape.get("minLength", 0), shape.get("maxLength", inf)
+        return self._matching(shape.get("pattern", ""), [closing], *lengths)
 
     def for_key(self, pattern: str) -> str:
         """Return the name of a rule for the keys that match, without their quotes."""
@@ -103,7 +111,7 @@ class ValueRules:
 
     def _counted(self, node: Repeat) -> str:
         count = f"{{{node.least},{'' if node.most == inf else int(node.most)}}}"
-        if node.body != ANY_CHARACTER or self._spellings is _plain_spelling:
+        if node.body != ANY_CHARACTER or self._spellings is not quoted_spellings:
             return self._rule(self._options(node.body, [_NOTHING])) + count
         escapes = "|".join(ESCAPES).replace(" ", "")
         regex = rf'([^"\\\x00-\x1f]|\\({escapes})){count}'
@@ -114,29 +122,31 @@ class ValueRules:
 
     def _rule(self, options: Options) -> str:
         self._bodies.append(options)
-        return f"own_{len(self._bodies) - 1}"
+        return f"{self._prefix}_{len(self._bodies) - 1}"
 
 
 def pattern_ebnf(tree: Node) -> str:
     """Return a pattern as a whole grammar, for a text that is not JSON."""
-    rules = ValueRules(in_a_string=False)
+    rules = ValueRules(plain_spelling)
     return f"root ::= {rules.for_text(tree)}\n{rules.ebnf()}"
 
 
-def _plain_spelling(chars: Chars) -> Options:
+def plain_spelling(chars: Chars) -> Options:
     return [f"[{''.join(f'{_code(low)}-{_code(high)}' for low, high in chars.ranges)}]"]
 
 
-def _spellings(chars: Chars) -> Options:
+def quoted_spellings(chars: Chars, quote: str = '"') -> Options:
     if chars == ANY_CHARACTER:
-        return [r'[^"\\\u0000-\u001f]', r'"\\" basic_escape']
-    raw = "".join(f"{_code(a)}-{_code(b)}" for a, b in without(chars.ranges, *_NEED_ESCAPES))
-    codes = [code for low, high in _NEED_ESCAPES for code in range(low, high + 1)]
+        return [rf"[^{quote}\\\u0000-\u001f]", r'"\\" basic_escape']
+    need_escapes = (0, 0x1F), (ord(quote),) * 2, (ord("\\"),) * 2
+    raw = "".join(f"{_code(a)}-{_code(b)}" for a, b in without(chars.ranges, *need_escapes))
+    codes = [code for low, high in need_escapes for code in range(low, high + 1)]
     escaped = [chr(code) for code in codes if any(a <= code <= b for a, b in chars.ranges)]
-    return [f"[{raw}]"] * bool(raw) + [_literal(json.dumps(each)[1:-1]) for each in escaped]
+    spelled = ("\\" + each if each == quote else json.dumps(each)[1:-1] for each in escaped)
+    return [f"[{raw}]"] * bool(raw) + list(map(ebnf_literal, spelled))
 
 
-def _literal(text: str) -> str:
+def ebnf_literal(text: str) -> str:
     return '"' + re.sub(r"[^!#-\[\]-~]", lambda found: _code(ord(found[0])), text) + '"'
 
 

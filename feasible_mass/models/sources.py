@@ -43,6 +43,10 @@ class ModelSource:
     settings: AdapterSettings  # what training or `export` recorded
 
     @property
+    def is_trained_here(self) -> bool:
+        return bool(self.settings.model_fields_set)
+
+    @property
     def merged_from(self) -> str | None:
         """The base of a merged export."""
         return None if self.adapter else self.settings.base
@@ -64,7 +68,7 @@ class ModelSource:
 
     def calibration(self) -> Calibration | None:
         """Return the calibration that is stored with these very weights."""
-        if not self.settings.model_fields_set:
+        if not self.is_trained_here:
             return None
         home, revision = (self.adapter, None) if self.adapter else (self.base, self.revision)
         if not (path := optional_file(home, CALIBRATION_FILE, revision, offline_ok=True)):

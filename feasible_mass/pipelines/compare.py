@@ -6,6 +6,7 @@ from feasible_mass.config.settings import Config
 from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
+from feasible_mass.core.records import GROUNDED
 from feasible_mass.data.evaluation_set import (
     EvaluationSet,
     load_development_sets,
@@ -54,7 +55,7 @@ def compare(
     rules = requested_rules(config, sources)
     sets = load_evaluation_sets(files or config.eval_data, config, rules, limit)
     plan = plan.for_examples([example for data in sets for example in data.examples])
-    runner, formatter = Runner(sources, config), None
+    runner, formatter = Runner(sources, config, GROUNDED in plan.decodings), None
     if plan.formatter and plan.formatter not in names:
         formatter = Runner(find_models([plan.formatter], config, recipe.command_line), config)
 

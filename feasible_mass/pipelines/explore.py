@@ -23,7 +23,8 @@ def explore(names: list[str], recipe: Recipe, port: int) -> None:
     sources = find_models(names, config, recipe.command_line)
     device = hardware.best_device(config.use_cpu)
     dtype = hardware.weight_dtype(config.dtype, device)
-    formats = load_call_formats(sources, config.key_order)
+    at_once = config.model_copy(update={"thinking": False})
+    formats = load_call_formats(sources, at_once, bool(catalogs or config.copy_arguments))
     check_one_vocabulary(formats, "the page steps them through the same tokens")
     rules = requested_rules(config, sources).resolve()
     with Server(port) as server:

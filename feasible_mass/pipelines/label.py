@@ -86,7 +86,11 @@ def _labelled(sample: Sample, author: str) -> Example | Finding:
         problem = problem or "the reply looks like a call"
     if problem:
         return Finding(example.source, example.id, "skipped", f"its label is unusable: {problem}")
-    calls = SYNTAXES[str(output.syntax)].parse(output.output) if judgement.called else []
+    calls = (
+        SYNTAXES[str(output.syntax)].parse(output.output, example.schemas)
+        if judgement.called
+        else []
+    )
     text = "" if calls else output.output.strip()
     calls = with_ids(calls, example)
     return replace(example, calls=calls, text=text, has_reference=True, labelled_by=author)

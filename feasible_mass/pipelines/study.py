@@ -47,7 +47,9 @@ def study(
         raise InputError(f"{data.source} has under two references. Name a file with more.")
     settings = UnfinishedStudy(experiment=name, models=models, data=data.sha256)
     with in_progress(folder, settings, overwrite, reuse=True) as stored:
-        experiment = Experiment(sources, data, config, stored)
+        experiment = Experiment(
+            sources, data, config.model_copy(update={"thinking": False}), stored
+        )
         result = import_module(f"feasible_mass.study.{name}").run(experiment)
         header = experiment.header(name)
         result.parts.insert(0, f"{data.name}: {settings_line(header.data)}")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from feasible_mass.formats.templates import UNSUPPORTED
 from feasible_mass.report.table import Table
 from feasible_mass.scoring.results import DataSummary, ModelRecord
 
@@ -42,6 +43,28 @@ def prompt_note(models: list[ModelRecord]) -> list[str]:
         "The untuned model gets the adapter's short prompt, which shows no example of a call. That "
         "may weaken it, and so inflate the gains. For a fair baseline, compare it alone."
     ]
+
+
+def format_notes(models: list[ModelRecord]) -> list[str]:
+    """Name each model that is asked for another syntax than its own, or that thinks."""
+    notes = []
+    for model in models:
+        if own := model.displaced_syntax:
+            which = "which is not supported" if own == UNSUPPORTED else own
+            harm = "" if model.adapter else " Its tax and its errors partly measure that mismatch."
+            notes.append(
+                f"{model.name} is asked for another call syntax than its own, {which}.{harm}"
+            )
+        if model.max_thought_tokens:
+            notes.append(
+                f"{model.name} {'always ' * model.always_thinks}thinks first, for up to "
+                f"{model.max_thought_tokens} tokens. The grammar and Z start after the thought."
+            )
+        elif model.always_thinks:
+            notes.append(
+                f"{model.name} has a template that always thinks first. Its thought is left empty."
+            )
+    return notes
 
 
 def shipping_note(models: list[ModelRecord], data: DataSummary) -> list[str]:

@@ -7,6 +7,7 @@ from feasible_mass.report.absence_table import absence_table
 from feasible_mass.report.coverage_table import coverage_table
 from feasible_mass.report.kind_tables import arguments_table, kinds_table
 from feasible_mass.report.model_notes import (
+    format_notes,
     models_table,
     prompt_note,
     quantization_note,
@@ -84,7 +85,12 @@ def section_of(results: Results, data: DataSummary) -> Section:
     scores, models = results.where(data=data.name), results.models
     cells, kinds = scores.cells, kinds_table(scores.cells)
     parts: list[Table | str] = [settings_line(data), *self_scoring_note(data)]
-    parts += [*quantization_note(models), *prompt_note(models), *shipping_note(models, data)]
+    parts += [
+        *quantization_note(models),
+        *prompt_note(models),
+        *format_notes(models),
+        *shipping_note(models, data),
+    ]
     parts += [*models_table(models), *kinds]
     if kinds and not scores.verdicts:
         parts += map(calls_sentence, cells)

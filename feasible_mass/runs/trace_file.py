@@ -16,6 +16,7 @@ from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Decoded, Trace
 
 _DECODED = TypeAdapter(Decoded)
+_IF_ANY = ("candidates", "thought_ids")
 _ARRAYS = {"token_ids": "i", "overrides": "i", "top_ids": "i", "top_allowed": "b"}
 _ARRAYS |= dict.fromkeys(("log_z", "log_p", "top_log_p", "reference_log_z"), "d")
 
@@ -67,7 +68,7 @@ class TraceFile:
 
 def as_line(key: str, decoded: Decoded) -> str:
     return strict_json.dumps(
-        {"key": key} | {k: v for k, v in asdict(decoded).items() if v or k != "candidates"}
+        {"key": key} | {k: v for k, v in asdict(decoded).items() if v or k not in _IF_ANY}
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from feasible_mass.core.records import Example, Sample
-from feasible_mass.formats.syntax import find_calls
+from feasible_mass.formats.lenient import find_calls
 from feasible_mass.scoring.bfcl_rules import needed_keys
 from feasible_mass.scoring.matching import pairing
 from feasible_mass.scoring.results import AllArguments, ArgumentScores
@@ -27,7 +27,7 @@ def argument_scores(samples: list[Sample]) -> AllArguments:
 
 def _outcomes(sample: Sample) -> Iterator[tuple[str, set[str], str]]:
     is_void = sample.judgement.error_kind in _UNPARSED or sample.output.abstained
-    calls = [] if is_void else find_calls(sample.output.output)
+    calls = [] if is_void else find_calls(sample.output.output, sample.example.schemas)
     given = {at: (call.name, set(call.arguments)) for at, call in enumerate(calls)}
     due = dict(enumerate(_due(sample.example)))
     for call, reference, difference in pairing(calls, sample.example):

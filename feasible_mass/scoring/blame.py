@@ -3,13 +3,14 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Call, Output, Sample, Schema
-from feasible_mass.formats.outline import Value, outline
+from feasible_mass.formats.outline import Value
 from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.schema.structure import items_of, properties_of, shapes_of
 from feasible_mass.scoring.matching import Difference, differences
 from feasible_mass.scoring.tax_profile import Override, placed_overrides
@@ -35,17 +36,21 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
     if has_no_field or output.abstained or not example.has_reference:
         return []
     try:
-        calls = syntax.parse(output.output)
+        calls = SYNTAXES.get(output.syntax or "", syntax).parse(output.output, example.schemas)
     except ValueError:
         return []
     overrides, found = placed_overrides(output), []
-    outlined = outline(output.output, syntax).calls if overrides else []
+    outlined = syntax.outline(output.output).calls if overrides else []
     for index, difference in differences(calls, example).items():
         call = calls[index]
         keys = [TOOL_NAME] if difference.kind == "wrong_tool" else sorted(difference.keys)
         if not overrides:
             forced = None if overrides is None else False
             found += [WrongField(call.name, key, forced) for key in keys]
+            continue
+        if not syntax.writes_json:
+            own = call.name, output.output, outlined[index], list(overrides.values())
+            found += [_blamed_by_place(key, *own) for key in keys]
             continue
         schema = example.schemas.get(call.name, {})
         unmasked = _values_by_path(free.output if free else "", call.name, syntax)
@@ -55,10 +60,23 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
     return found
 
 
+def _blamed_by_place(
+    key: str, tool: str, text: str, values: list[Value], overrides: list[Override]
+) -> WrongField:
+    """Outside JSON, a field counts as forced if the grammar overrode a token inside its value."""
+    path = ("name",) if key == TOOL_NAME else ("arguments", key)
+    for value, override in product(values, overrides):
+        if value.path == path and value.start <= override.at < value.end:
+            return WrongField(
+                tool, key, True, f"{text[value.start : override.at]}{override.wanted}…"
+            )
+    return WrongField(tool, key, False)
+
+
 def _values_by_path(text: str, tool: str, syntax: Syntax) -> list[tuple[Any, str]]:
     """Return each value in the calls to that tool, as its path and its text."""
     name = ("name",), strict_json.dumps(tool)
-    calls = outline(text, syntax).calls
+    calls = syntax.outline(text).calls
     texts = ([(each.path, text[each.start : each.end]) for each in call] for call in calls)
     return [pair for call in texts if name in call for pair in call]
 

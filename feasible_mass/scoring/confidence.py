@@ -1,6 +1,5 @@
 """The chance that an output is right, from its log p, its tax and the margin between tools."""
 
-import re
 from collections.abc import Sequence
 from itertools import accumulate
 from math import exp, log, log1p
@@ -19,7 +18,6 @@ FEWEST_EXAMPLES = 20
 _SIGNALS = ("is_reply", "log_surprisal", "log_tax", "margin")
 _FLOOR = 1e-4  # in nats. Below it a sum of rounded log p is noise
 _MOST_MARGIN = 15.0
-_NAME = re.compile(r'"name"\s*:\s*"[^"]*"')
 
 
 class Calibration(Stored):
@@ -93,28 +91,28 @@ def _signals(output: Output, syntax: Syntax) -> list[float]:
         surprisal = -log1p(-(chance := _chance_of_a_call(output, syntax)))
         margin = -surprisal - log(chance)
     else:
-        surprisal, margin = abs(sum(output.log_p or ())), _margin_between_tools(output)
+        surprisal, margin = abs(sum(output.log_p or ())), _margin_between_tools(output, syntax)
     tax = 0 if is_reply else output.tax or 0
     margin = max(-_MOST_MARGIN, min(_MOST_MARGIN, margin))
     return [is_reply, log(surprisal + _FLOOR), log(tax + _FLOOR), margin]
 
 
-def _margin_between_tools(output: Output) -> float:
+def _margin_between_tools(output: Output, syntax: Syntax) -> float:
     """Return the smallest lead over another allowed token, up to the end of the first name."""
-    tokens, name = output.tokens or (), _NAME.search(output.output)
+    tokens, names = output.tokens or (), syntax.outline(output.output).names
     starts = accumulate(map(len, tokens), initial=0)
     leads = [
         log_p - max(each for text, each in _rivals(output, step) if text != token)
         for step, (token, log_p, start) in enumerate(
             zip(tokens, output.log_p or (), starts, strict=False)
         )
-        if start < (name.end() if name else 1)
+        if start < (names[0].end if names else 1)
     ]
     return min(leads, default=0.0)
 
 
 def _chance_of_a_call(output: Output, syntax: Syntax) -> float:
-    opening = syntax.head("")
+    opening = syntax.before + syntax.head("")
     found = (
         p for text, p in _rivals(output, 0) if text is None or (text and opening.startswith(text))
     )

@@ -1,7 +1,8 @@
 """Whether an output is valid, whether it is correct, and what kind of error it makes."""
 
 from feasible_mass.core.records import Call, Example, Judgement, Output, ToolChoice
-from feasible_mass.formats.syntax import Syntax, find_calls
+from feasible_mass.formats.lenient import find_calls
+from feasible_mass.formats.syntax import Syntax
 from feasible_mass.grounding.names import catalog_problem, with_ids
 from feasible_mass.schema.validity import Fault, first_fault
 from feasible_mass.scoring.answers import judge_answer
@@ -20,9 +21,9 @@ def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolCho
         return Judgement(
             True, is_right, is_right, False, ABSTAINED, "abstained" if is_right is False else None
         )
-    found = find_calls(output.output)
+    found = find_calls(output.output, example.schemas)
     tried = bool(found) or syntax.tries_to_call(output.output)
-    calls, fault = _parsed(output, syntax, bool(found))
+    calls, fault = _parsed(output, example, syntax, bool(found))
     if calls is not None:
         fault = _fault_in(calls, example)
         if not calls and tool_choice == "required":
@@ -53,12 +54,12 @@ def is_correct(calls: list[Call], example: Example) -> bool:
 
 
 def _parsed(
-    output: Output, syntax: Syntax, holds_a_call: bool
+    output: Output, example: Example, syntax: Syntax, holds_a_call: bool
 ) -> tuple[list[Call] | None, Fault | None]:
     if output.finish_reason == "length":
         return None, Fault("cut", "cut at the token limit")
     try:
-        calls = syntax.parse(output.output)
+        calls = syntax.parse(output.output, example.schemas)
     except ValueError as error:
         return None, Fault("no_parse", f"does not parse: {error}")
     if holds_a_call and not calls:

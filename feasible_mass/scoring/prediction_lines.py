@@ -24,7 +24,8 @@ from feasible_mass.data.responses import (
 )
 from feasible_mass.data.row_keys import HARMLESS_KEYS
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.formats.syntaxes import SYNTAXES
+from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
+from feasible_mass.formats.thought import split_thought
 from feasible_mass.scoring.bfcl_results import BFCL_FAILURE, bfcl_result
 
 FROM_RESPONSE = "from_response"
@@ -146,7 +147,12 @@ def read_output(record: Json, syntax: Syntax) -> Output:
                 f"`{values}` does not have one value for each of `{steps}`. Restore it."
             )
     syntax = own or syntax
+    if not output.token_ids and output.thought is None:
+        thought, text = split_thought(output.output)
+        output = replace(output, output=text, thought=thought)
     if record.get("calls"):
+        if not syntax.is_plain:  # which could lose a value's type
+            syntax, output = HERMES, replace(output, syntax=HERMES.name)
         written = syntax.separator.join(_written(call, syntax) for call in record["calls"])
         output = replace(output, output=written, tokens=None, top_tokens=None)
     return output

@@ -15,8 +15,9 @@ from feasible_mass.data.remarks import RemarkTally, remark, remarks_of_a_row
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, records_of
 from feasible_mass.data.streams import is_chunk
+from feasible_mass.formats.lenient import find_calls
 from feasible_mass.formats.openai_chat import plain_name
-from feasible_mass.formats.syntax import Syntax, find_calls
+from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.prediction_lines import (
@@ -69,20 +70,37 @@ def in_offered_names(output: Output, example: Example | None, syntax: Syntax) ->
     if not example or example.form or output.token_ids:
         return output
     syntax, names = SYNTAXES.get(output.syntax or "", syntax), example.schemas.keys()
-    for call in find_calls(output.output):
+    for call in (found := find_calls(output.output)):
         meant = [name for name in names if plain_name(name) == call.name]
         if call.name not in names and len(meant) == 1:
             remark(f"a call to {call.name!r} counts as one to {meant[0]!r}", "changed")
-            served, offered = map(strict_json.dumps, (call.name, meant[0]))
-            text = output.output.replace(f'{{"name": {served}', f'{{"name": {offered}')
-            output = replace(output, output=text)
+            output = replace(output, output=_renamed(output.output, call.name, meant[0], syntax))
+    if found and not _parses(output.output, syntax):
+        for other in (each for each in SYNTAXES.values() if _parses(output.output, each)):
+            remark(f"a call in the syntax `{other.name}`, which needs --syntax {other.name}")
     if (
-        not find_calls(output.output)
+        not found
         and not syntax.tries_to_call(output.output)
         and looks_like_a_call(output.output, names)
     ):
         remark(f"a call that is not in the syntax `{syntax.name}`, which counts as a plain reply")
     return output
+
+
+def _renamed(text: str, served: str, offered: str, syntax: Syntax) -> str:
+    if syntax.writes_json:
+        served, offered = map(strict_json.dumps, (served, offered))
+    for name in reversed(syntax.outline(text).names):
+        if text[name.start : name.end] == served:
+            text = text[: name.start] + offered + text[name.end :]
+    return text
+
+
+def _parses(text: str, syntax: Syntax) -> bool:
+    try:
+        return bool(syntax.parse(text))
+    except ValueError:
+        return False
 
 
 def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> DecodingSettings:

@@ -73,6 +73,9 @@ class ModelRecord(Stored):
     quantization: Quantization | None = None
     tool_prompt: Omitted[str] = None
     key_order: Omitted[KeyOrder] = None  # an older run, which has none, had the schema's
+    displaced_syntax: Omitted[str] = None  # its own, where it was asked for another
+    always_thinks: IfAny[bool] = False  # under its own template
+    max_thought_tokens: Omitted[int] = None  # where it thought before each answer
     merged_from: Omitted[str] = None
     call_format: Omitted[CallFormatRecord] = None  # where it is not the run's
     ships: Omitted[CallRules] = None  # what `export` would give it

@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from feasible_mass.core.records import FREE, Output
-from feasible_mass.formats.outline import Part, outline
+from feasible_mass.formats.outline import Part
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.token_text import shared_length
 
@@ -72,10 +72,10 @@ def token_taxes(output: Output, syntax: Syntax) -> list[TokenTax] | None:
     starts, text = token_starts(output), output.output
     if not (starts and output.log_z and len(output.log_z) == len(starts) - 1):
         return None
-    found = outline(text, syntax)
+    found = syntax.outline(text)
     fields: list[tuple[str, str] | None] = [None] * len(text)
     for values in found.calls:
-        name = next((text[v.start + 1 : v.end - 1] for v in values if v.path == ("name",)), "")
+        name = next((text[v.start : v.end].strip('"') for v in values if v.path == ("name",)), "")
         for value in values:
             if len(value.path) == 2:
                 own = name, str(value.path[1])

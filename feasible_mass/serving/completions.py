@@ -25,6 +25,7 @@ def completion_of(
         "feasible_mass": ours | ours_too,
     }
     read, written = len(turn.task.job.prompt_ids), len(reply.token_ids)
+    written += len(output.prompt_ids or ()) - read if output.thought is not None else 0
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     return _header(turn, name) | {"object": "chat.completion", "choices": [choice], "usage": usage}
 
@@ -55,6 +56,7 @@ class Chunks:
         else:
             self._header["model"] = completion["model"]
             delta = {key: message.get(key) for key in ("role", "content", "refusal")}
+            delta |= {key: message[key] for key in message.keys() & {"reasoning_content"}}
             if calls := message.get("tool_calls"):
                 delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(calls)]
             chunks = [self._chunk(delta)]
@@ -63,9 +65,12 @@ class Chunks:
         return [*chunks, self._chunk({}, ending), *[usage] * self._with_usage]
 
     def _split(self, text: str) -> tuple[str, list[tuple[str, str]]]:
-        """Return the reply's text, or each call's name and arguments, as far as those are known."""
-        syntax, rest = self._turn.task.call_format.syntax, text
+        """Return the reply's text, or each call's name and arguments, as far as those are known.
+        Calls that are not JSON are known only at the end."""
+        syntax = self._turn.task.call_format.syntax
         calls: list[tuple[str, str]] = []
+        is_json = syntax.writes_json and text.startswith(syntax.before)
+        rest = text.removeprefix(syntax.before) if is_json else ""
         while head := next(filter(rest.startswith, self._heads), None):
             body = rest.removeprefix(head)
             try:
@@ -74,7 +79,7 @@ class Chunks:
                 end = len(body)
             calls.append((self._heads[head], body[:end]))
             rest = body[end + len(syntax.tail + syntax.separator) :]
-        may_be_a_call = calls or any(head.startswith(text) for head in self._heads)
+        may_be_a_call = any(each.startswith(text[: len(each)]) for each in self._turn.openings)
         return "" if may_be_a_call else text, calls
 
     def _new(self, content: str, calls: list[tuple[str, str]]) -> list[Json]:

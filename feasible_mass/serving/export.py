@@ -149,6 +149,9 @@ def _write_modelfile(
     if not tools:
         notice("No Modelfile is written, since its template holds the tools. Pass --tools.")
         return
+    if not call_format.syntax.is_plain:
+        notice(f"No Modelfile is written for the syntax {call_format.syntax.name}.")
+        return
     prompt = call_format.prompt_ids(Example("", [{"role": "user", "content": "-"}], tools, []))
     context = min(len(prompt) + _ROOM_IN_OLLAMA, source.context_length or sys.maxsize)
     write_text(staged / MODELFILE, modelfile(call_format, tools, weights, context))

@@ -152,16 +152,15 @@ def _split_name(call_format: CallFormat) -> str:
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, call_format: CallFormat, vocab_size: int) -> None:
-    tokenizer, syntax = call_format.tokenizer, call_format.syntax
+    tokenizer, hidden = call_format.tokenizer, set(call_format.hidden_ids)
     texts = {index: text for text, index in tokenizer.get_vocab().items()}
     added = tokenizer.added_tokens_decoder
 
     def kind(index: int) -> gguf.TokenType:
         if index not in added:
             return gguf.TokenType.NORMAL if index in texts else gguf.TokenType.UNUSED
-        is_tag = texts[index] in (syntax.open_tag, syntax.close_tag)  # a parser must see these
-        is_hidden = index in call_format.control_tokens and not is_tag
-        return gguf.TokenType.CONTROL if is_hidden else gguf.TokenType.USER_DEFINED
+        # A server's parser must see the call's tags.
+        return gguf.TokenType.CONTROL if index in hidden else gguf.TokenType.USER_DEFINED
 
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer.add_tokenizer_model("gpt2")

@@ -18,7 +18,7 @@ from feasible_mass.data.argument_names import check_names
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.matcher import Matcher
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grounding.cursor import Cursor
+from feasible_mass.formats.templates import PromptStyle
 from feasible_mass.grounding.sources import Grounding
 from feasible_mass.grounding.values import values_along
 from feasible_mass.mass.log_z import allowed_tokens, log_mass
@@ -85,7 +85,8 @@ class FeasibleMassProcessor(LogitsProcessor):
         check_names(copied, [example])
         self._grounding = Grounding(example, copied) if example.catalogs or copied else None
         order = _settings_beside(tokenizer).key_order(key_order)
-        self._format = replace(CallFormat.of(deepcopy(tokenizer)), key_order=order)
+        style = PromptStyle(keeps=lambda own: own.writes_json or not self._grounding)
+        self._format = replace(CallFormat.of(deepcopy(tokenizer), style=style), key_order=order)
         self._grammar = self._format.grammar(self._example, self._rules)
         self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
         self._prompt_length = 0
@@ -138,7 +139,7 @@ class FeasibleMassProcessor(LogitsProcessor):
         trace = Trace(output, "stop" if stops else "length", [self._log_z[key] for key in keys])
         values = None
         if self._grounding:
-            start = Cursor.start(self._grounding, self._format.syntax.open_tag)
+            start = self._format.cursor(self._grounding)
             values = values_along(start, self._format.token_text.pieces(output), trace)
         text, ending = self._format.text(output), trace.finish_reason
         written = Output(

@@ -135,7 +135,7 @@ def reply_of(
     confidence: Callable[[Output, Judgement], float] | None = None,
 ) -> Reply:
     verdict = judge(example, output, syntax, rules.tool_choice)
-    calls = syntax.parse(output.output) if verdict.valid and verdict.called else []
+    calls = syntax.parse(output.output, example.schemas) if verdict.valid and verdict.called else []
     calls = with_ids(calls, example)
     message: Json = {"role": "assistant", "content": None}
     if calls:
@@ -144,6 +144,8 @@ def reply_of(
         message["content"] = output.output
     elif output.finish_reason == "stop":
         message["refusal"] = verdict.problem
+    if output.thought:
+        message["reasoning_content"] = output.thought
     return Reply(
         calls,
         output.output,
@@ -164,7 +166,7 @@ def _is_text(example: Example, output: Output, verdict: Judgement, syntax: Synta
     text, is_cut = output.output, output.finish_reason == "length"
     if example.form:
         return verdict.valid or is_cut
-    return not (syntax.tries_to_call(text) or (is_cut and syntax.head("").startswith(text)))
+    return not (syntax.tries_to_call(text) or (is_cut and syntax.opening.startswith(text)))
 
 
 def new_turn_id() -> str:

@@ -10,17 +10,19 @@ from feasible_mass.config.settings import GROUNDED_OPTIONS, GROUNDING_KEYS, Conf
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.notices import notice
-from feasible_mass.core.records import CONSTRAINED, Example, Json, Output
+from feasible_mass.core.records import CONSTRAINED, Decoded, Example, Json, Output
 from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.catalogs import merged, read_catalogs
 from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.job import Job
 from feasible_mass.engine.scheduler import Scheduler, Ticket
 from feasible_mass.engine.selection import engine_factory
+from feasible_mass.engine.thinking import with_thoughts
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import Thresholds
 from feasible_mass.grounding.sources import Grounding
 from feasible_mass.models import hardware
-from feasible_mass.models.call_formats import load_call_format
+from feasible_mass.models.call_formats import load_for_config
 from feasible_mass.models.sources import ModelSource
 from feasible_mass.models.weights import cache_bytes_per_token, load_for_decoding
 from feasible_mass.runs.adapter_folder import RESOLVED_CONFIG_FILE
@@ -53,8 +55,9 @@ class ServedModel:
         self.rules = config.requested_rules(source.settings.call_rules).resolve()
         self._device = hardware.best_device(config.use_cpu)
         self._dtype = hardware.weight_dtype(config.dtype, self._device)
-        key_order = source.settings.key_order(config.key_order)
-        self.call_format = replace(load_call_format(source), key_order=key_order)
+        self.call_format = load_for_config(
+            source, config, bool(self._catalogs or config.copy_arguments)
+        )
         self._notice_other_calibration()
 
     @property
@@ -84,6 +87,9 @@ class ServedModel:
             asked = request.tool_choice, request.parallel_tool_calls
             choices = Choices.of(*asked, self.rules, example.tools, request.answer_form())
         is_grounded = choices.tools and (example.catalogs or config.copy_arguments)
+        if is_grounded:
+            with about("catalogs"):
+                self.call_format.check_can_ground()
         with about("messages"):
             task = Task(
                 example,
@@ -102,11 +108,15 @@ class ServedModel:
             choices.form and simplified_value(choices.form.json_schema or {}).gaps
         )
         may_change = is_grounded and (example.catalogs or config.max_span_tax is not None)
-        return Turn(task, choices, not (has_gaps or may_change))
+        return Turn(task, choices, not (has_gaps or may_change or self.call_format.thought))
 
     def answer(self, turn: Turn, ticket: Ticket) -> tuple[Reply, Output]:
+        def in_turn(jobs: list[Job]) -> list[tuple[Job, Decoded]]:
+            return [(job, self.scheduler.decode(job, ticket)) for job in jobs]
+
         def decode(tasks: list[Task]) -> list[Output]:
-            return [t.output("", CONSTRAINED, self.scheduler.decode(t.job, ticket)) for t in tasks]
+            decoded = dict(with_thoughts([task.job for task in tasks], in_turn))
+            return [task.output("", CONSTRAINED, decoded[task.job]) for task in tasks]
 
         (output,) = self._thresholds.outputs([turn.task], decode)
         example, syntax = turn.example_for(output), self.call_format.syntax
@@ -147,7 +157,8 @@ class ServedModel:
     def _token_limit(self, request: ChatRequest, example: Example) -> int:
         asked = request.max_completion_tokens or request.max_tokens
         limit = asked or self._config.max_new_tokens or MAX_NEW_TOKENS
-        length = len(self.call_format.prompt_ids(example))
+        thought = self.call_format.thought
+        length = len(self.call_format.prompt_ids(example)) + (thought.max_tokens if thought else 0)
         if (context := self.source.context_length) and length + (asked or 1) > context:
             raise ParameterError(
                 f"a prompt of {length} tokens and {limit} new ones exceed the model's context, "

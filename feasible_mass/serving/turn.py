@@ -79,7 +79,12 @@ class Turn:
         names = (tool["function"]["name"] for tool in self.choices.tools)
         return {self.task.call_format.syntax.head(name): name for name in names}
 
+    @property
+    def openings(self) -> tuple[str, ...]:
+        """The same for the turn's first call."""
+        return tuple(self.task.call_format.syntax.before + head for head in self.heads)
+
     def example_for(self, output: Output) -> Example:
         """Return the example by which the output is judged: as a call, or by its form."""
-        is_call = output.output.startswith(tuple(self.heads))
+        is_call = output.output.startswith(self.openings)
         return replace(self.task.example, form=None if is_call else self.choices.form)

@@ -49,10 +49,11 @@ def serve_command(
 
 def write_processor(folder: Path, call_format: CallFormat) -> None:
     """Write the logits processor that applies the folder's `grammar.json`."""
-    tags = call_format.syntax.open_tag, call_format.syntax.close_tag
-    control = call_format.control_tokens
-    tokens = {"stop": call_format.stop_ids, "tags": [i for i in control if control[i] in tags]}
-    tokens["hidden"] = [index for index in control if index not in tokens["tags"]]
+    tokens = {
+        "stop": call_format.stop_ids,
+        "tags": call_format.tag_ids,
+        "hidden": call_format.hidden_ids,
+    }
     write_object(folder / "grammar_tokens.json", tokens)
     shutil.copyfile(Path(__file__).with_name("vllm_grammar.py"), folder / f"{_PROCESSOR}.py")
 

@@ -57,7 +57,7 @@ class GrammarProcessor(LogitsProcessor):
         words = bitmask.to(logits.device)[..., None]
         bits = words >> torch.arange(32, dtype=torch.int32, device=logits.device) & 1
         allowed = bits.flatten(1)[:, : logits.shape[1]].bool()
-        if len(self._tags) == 2:  # both are allowed only inside a string, where neither belongs
+        if len(self._tags) > 1:  # all are allowed only inside a string, where none belongs
             is_ours = torch.tensor([slot in self._slots for slot in slots], device=logits.device)
             allowed[:, self._tags] &= ~(allowed[:, self._tags].all(1) & is_ours)[:, None]
         allowed[ended] = False

@@ -38,6 +38,11 @@ def run(experiment: Experiment) -> ExperimentResult:
     if other := next((each for each in experiment.data.examples if len(each.calls) != 1), None):
         raise InputError(f"{other.source}: its reference is not one call. Use single calls only.")
     (name,), runner = experiment.sources, experiment.runner()
+    if not runner.formats[name].syntax.is_plain:
+        raise InputError(
+            f"the dose swaps JSON's delimiters, and {name} writes another syntax. "
+            "Pass --call_syntax hermes."
+        )
     tasks = [replace(task, rules=CallRules()) for task in experiment.tasks(runner)[name]]
     lengths = np.array([len(task.job.reference_ids) for task in tasks])
     arms = {}

@@ -204,7 +204,8 @@ def build_training_data(config: Config) -> TrainingData:
     requested = config.tool_prompt or ("short" if config.short_prompt else "full")
     prompt = choose_tool_prompt(requested, usable, called := called_tools(usable))
     learned = called if prompt == "none" else []
-    call_format = load_call_format(source, prompt_style(prompt, learned, config))
+    grounds = bool(config.copy_arguments) or any(each.catalogs for each in examples)
+    call_format = load_call_format(source, prompt_style(prompt, learned, config, grounds))
     notice_listed(learned, usable)
     data = TrainingData(source, call_format, limit, loader.findings, credit, room, prompt, learned)
     if learned:  # a specialist is meant to be tested on its own tools

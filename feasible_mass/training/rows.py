@@ -19,6 +19,7 @@ Batch = dict[str, Tensor]
 
 
 def training_row(example: Example, call_format: CallFormat) -> TrainingRow:
+    call_format.check_can_write(example)
     return labelled_row(call_format.prompt_ids(example), call_format.target_ids(example))
 
 

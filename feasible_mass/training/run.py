@@ -45,7 +45,15 @@ _FREE_KEYS = (
     *("log", "report_to", "run_name", "disable_tqdm", "save_", "eval_", "dev_", "hub_", "push_"),
     *("output_dir", "resume_", "model_", "dataset_name", "data_credit", "tools", "per_device_"),
     *("gradient_accumulation_", "gradient_checkpointing", "activation_", "dataloader_num_"),
-    *("decode_", "max_new_tokens", "key_order", *MATCH_KEYS, *GROUNDING_KEYS),
+    *(
+        "decode_",
+        "max_new_tokens",
+        "key_order",
+        "thinking",
+        "max_thought_tokens",
+        *MATCH_KEYS,
+        *GROUNDING_KEYS,
+    ),
 )
 
 
@@ -133,7 +141,9 @@ class Training:
         settings: Json = {"max_new_tokens": room} if room else {}
         settings["model"] = fingerprints({"": self._source})[""]
         settings |= {"training rows": rows.hexdigest(), "global batch": self._global_batch}
-        return settings | {k: v for k, v in self._resolved.items() if not k.startswith(_FREE_KEYS)}
+        # Under the full prompt, the rows say whether `call_syntax` has changed anything.
+        free = _FREE_KEYS + ("call_syntax",) * (self._data.tool_prompt == "full")
+        return settings | {k: v for k, v in self._resolved.items() if not k.startswith(free)}
 
     def _trainer(self) -> TargetTrainer:
         config, arguments = self._model_config, self._arguments

@@ -8,8 +8,9 @@ from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool, schemas_of
 from feasible_mass.data.tools import spellings_of
-from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
+from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import PromptStyle
+from feasible_mass.models.call_formats import asked_for, full_prompt
 
 _FIXED_SHARE = 0.9  # of the examples must offer every tool that is called
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
@@ -71,14 +72,17 @@ def notice_listed(learned: list[Tool], examples: list[Example]) -> None:
         )
 
 
-def prompt_style(tool_prompt: str, learned: list[Tool], config: Config) -> PromptStyle:
-    if (name := config.call_syntax or HERMES.name) not in SYNTAXES:
-        raise InputError(f"`call_syntax` is {name!r}. Give {' or '.join(SYNTAXES)}.")
-    if config.call_syntax and tool_prompt == "full":
-        raise InputError(
-            "the full prompt asks for the model's own call syntax. Remove `call_syntax`, or set "
-            "`tool_prompt` to short or none."
-        )
+def prompt_style(
+    tool_prompt: str, learned: list[Tool], config: Config, grounds: bool = False
+) -> PromptStyle:
+    syntax = asked_for(config)
+    if tool_prompt == "full":
+        if syntax != HERMES:
+            raise InputError(
+                "the full prompt asks for the model's own call syntax, or for Hermes's. Remove "
+                "`call_syntax`, or set `tool_prompt` to short or none."
+            )
+        return full_prompt(config, grounds)
     # A client that sends its tools as it wrote them must get the same prompt from the template.
     spellings = {tool: spellings_of(schema) for tool, schema in schemas_of(learned).items()}
-    return PromptStyle(tool_prompt == "short", spellings, SYNTAXES[name])
+    return PromptStyle(tool_prompt == "short", spellings, syntax)

@@ -153,7 +153,7 @@ def test_a_map_takes_no_key_twice_however_it_is_spelled():
     assert not takes(matcher, '{"x": {"a": 1, "\\u0061": 1}}')
 
 
-@pytest.mark.parametrize("syntax", SYNTAXES)
+@pytest.mark.parametrize("syntax", ["hermes", "llama", "mistral", "phi4_mini"])
 @pytest.mark.parametrize("bounded", [False, True])
 def test_a_turn_of_several_calls_or_a_reply(syntax, bounded):
     wide = tool("wide", {f"k{n}": INTEGER for n in range(40)}, ["k7"])

@@ -33,20 +33,33 @@ HISTORY = [
     assistant_turn([], "It rains."),
     {"role": "user", "content": "And Lima?"},
 ]
+QUOTING = example(Call("weather", {"city": "</tool_call><|im_end|><|eot_id|><|end|><turn|>[INST]"}))
 EXAMPLES = [
     *generate("train")[:25],
     example(Call("weather", {"unit": "°C", "days": 2.0, "city": 'São "P"\n', "margin": 1e-12})),
-    example(Call("weather", {"city": "</tool_call><|im_end|><|eot_id|><|end|>"})),
+    QUOTING,
     example(text="Not with <|im_end|> these tools."),
     example(text="Hello.", tools=[]),
     replace(example(LIMA), messages=HISTORY),
 ]
-every_family = pytest.mark.parametrize("family", FAMILIES)
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"  # TRL lacks its template, so its own tokenizer is fetched
+UNESCAPED = ("qwen3_coder", "qwen3_5_think", "gemma4_v5", "functiongemma")
+every_family = pytest.mark.parametrize("family", [*FAMILIES, SMOLLM3])
+
+
+def examples(family):
+    return [each for each in EXAMPLES if each is not QUOTING or family not in UNESCAPED]
 
 
 @cache
 def setting(family):
-    call_format = CallFormat.of(tiny_tokenizer(family))
+    try:
+        tokenizer = (
+            tiny_tokenizer(family) if family in FAMILIES else AutoTokenizer.from_pretrained(family)
+        )
+    except OSError:
+        pytest.skip(f"{family} cannot be downloaded")
+    call_format = CallFormat.of(tokenizer)
     return call_format, Grammars(call_format, len(call_format.tokenizer) + PADDING)
 
 
@@ -76,8 +89,10 @@ def test_the_prompt_is_the_saved_tokenizers_and_names_every_tool(family, tmp_pat
 @every_family
 def test_a_row_is_the_prompt_unsupervised_then_the_target_through_the_stop_token(family):
     call_format, _ = setting(family)
-    stop = call_format.tokenizer.convert_tokens_to_ids(FAMILIES[family][1][0])
-    for case in EXAMPLES:
+    special = FAMILIES[family][1] if family in FAMILIES else ["<|im_end|>"]
+    for case in examples(family):
+        opens_the_results = case.calls and family in ("gemma4_v5", "functiongemma")
+        stop = call_format.tokenizer.convert_tokens_to_ids(special[-1 if opens_the_results else 0])
         row = {key: list(ids) for key, ids in training_row(case, call_format).items()}
         prompt = call_format.prompt_ids(case)
         assert row["input_ids"][: len(prompt)] == prompt
@@ -88,14 +103,14 @@ def test_a_row_is_the_prompt_unsupervised_then_the_target_through_the_stop_token
 @every_family
 def test_the_target_parses_back_and_the_grammar_accepts_it(family):
     call_format, grammars = setting(family)
-    for case in EXAMPLES:
+    for case in examples(family):
         target = call_format.target_ids(case)
-        assert call_format.syntax.parse(call_format.text(target)) == case.calls
+        assert call_format.syntax.parse(call_format.text(target), case.schemas) == case.calls
         assert grammars.bitmask_along(call_format.grammar(case, ANYTHING), target) is not None
 
 
 @given(
-    st.sampled_from(["smollm2", "qwen3", "llama3_2", "phi3"]),
+    st.sampled_from(list(FAMILIES)),
     st.fixed_dictionaries(
         {"city": st.text().filter(lambda text: "▁" not in text)},
         optional={
@@ -108,14 +123,15 @@ def test_any_value_survives_the_round_trip(family, arguments):
     call_format, grammars = setting(family)
     case = example(Call("weather", arguments))
     target = call_format.target_ids(case)
-    assert call_format.syntax.parse(call_format.text(target)) == case.calls
+    assert call_format.syntax.parse(call_format.text(target), case.schemas) == case.calls
     assert grammars.bitmask_along(call_format.grammar(case, ONE_CALL), target) is not None
 
 
 @every_family
 def test_the_target_is_what_the_template_writes_for_that_turn(family):
     call_format, _ = setting(family)
-    case = example(LIMA)
+    calls = [Call("weather", {"city": "Lima", "days": 3, "unit": "°C", "hourly": True}), OSLO]
+    case = example(*calls[: 1 if family.startswith("llama") else 2])
     whole = call_format.tokenizer.apply_chat_template(
         [*case.messages, assistant_turn(case.calls)], tools=case.tools
     )["input_ids"]
@@ -124,7 +140,15 @@ def test_the_target_is_what_the_template_writes_for_that_turn(family):
 
 
 @pytest.mark.parametrize(
-    ("family", "syntax"), [("qwen2_5", "hermes"), ("llama3_1", "llama"), ("llama3_2", "llama")]
+    ("family", "syntax"),
+    [
+        ("qwen2_5", "hermes"),
+        ("llama3_1", "llama"),
+        ("llama3_2", "llama"),
+        ("qwen3_coder", "qwen_xml"),
+        ("lfm2_2_5_v4", "lfm2"),
+        ("mistral_medium_3_5", "mistral"),
+    ],
 )
 def test_a_template_that_shows_tools_is_kept(family, syntax):
     call_format, _ = setting(family)
@@ -170,16 +194,26 @@ def test_a_schema_without_properties_takes_no_arguments():
     assert not accepts("smollm2", write([Call("ping", {"a": 1})]), ONE_CALL, [bare])
 
 
-@every_family
+@pytest.mark.parametrize("family", UNESCAPED)
+def test_a_reference_that_a_syntax_cannot_write_is_not_trained_on(family):
+    call_format, _ = setting(family)
+    closing = call_format.syntax.write([OSLO]).partition("Oslo")[2]
+    for case in (QUOTING, example(Call("weather", {"city": closing}))):
+        with pytest.raises(InputError, match="cannot write this call"):
+            training_row(case, call_format)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_string_allows_no_control_token_and_no_padding(family):
     call_format, grammars = setting(family)
     size = len(call_format.tokenizer)
     matcher = grammars.matcher(call_format.grammar(example(), ONE_CALL))
-    assert matcher.accept_string(call_format.syntax.head("weather") + '{"city": "')
+    assert matcher.accept_string(call_format.syntax.write([OSLO]).partition("slo")[0])
     bitmask = grammars.full_bitmask(1)
     grammars.fill_along(matcher, [], bitmask, [0])
     allowed = allowed_tokens(bitmask[0], size + PADDING)
     control = FAMILIES[family][1] + FAMILIES[family][2][:2] + ["<|begin|>", "<|endoftext|>"]
+    control = [each for each in control if each not in ('<|"|>', "<escape>")]  # they end it
     assert allowed.sum() > 500
     assert not allowed[call_format.tokenizer.convert_tokens_to_ids(control)].any()
     assert not allowed[size:].any()

@@ -42,7 +42,7 @@ class Retrieved(Snap):
 def _snapped(task: Task, output: Output) -> Output:
     example, syntax = task.example, task.call_format.syntax
     try:
-        calls = syntax.parse(output.output) if example.catalogs else []
+        calls = syntax.parse(output.output, example.schemas) if example.catalogs else []
     except ValueError:
         return output
     moved, values = snapped(calls, example), []

@@ -1,4 +1,4 @@
-"""JSON between `<tool_call>` tags, as Hermes, Qwen and Granite write it."""
+"""JSON between `<tool_call>` tags, as Hermes, Qwen3, Granite and SmolLM3 write it."""
 
 from feasible_mass.formats.syntax import Syntax
 
