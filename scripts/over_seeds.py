@@ -29,7 +29,7 @@ def is_right(sample: Sample) -> bool:
 
 def has_the_entries(sample: Sample) -> bool:
     example = sample.example
-    sides = example.calls, with_ids(find_calls(sample.output.output), example)
+    sides = example.calls, with_ids(find_calls(sample.output.output, example.schemas), example)
     due, given = ([value for _, value, _ in catalogued(calls, example)] for calls in sides)
     return sample.judgement.valid and not sample.output.abstained and due == given
 

@@ -38,7 +38,8 @@ run() {
     sizes)
       train runs/brief-135m --max_steps 30
       train runs/brief-360m --max_steps 30 --model_name_or_path $larger
-      study sizes base runs/brief-135m $larger runs/brief-360m --limit 60
+      study sizes base runs/brief-135m $larger runs/brief-360m \
+        HuggingFaceTB/SmolLM2-1.7B-Instruct ibm-granite/granite-4.0-350m --limit 60 --decode_batch_tokens 12000
       ;;
     impulse | geometry) study "$1" base runs/tuned-135m --limit 100 ;;
     dose) study dose runs/tuned-135m --limit 100 ;;

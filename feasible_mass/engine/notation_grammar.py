@@ -121,7 +121,7 @@ class _Rules:
             return (
                 f"{mark} {self._rule(quote, lambda on: [mark, *(f'{c} {on}' for c in characters)])}"
             )
-        ends = filter(None, (*self._syntax.tags, self._syntax.arguments.after_value.strip()))
+        ends = *self._syntax.tags, *self._syntax.arguments.marks
         text = (
             f"TagDispatch(loop_after_dispatch=false, excludes=({', '.join(map(json.dumps, ends))}))"
         )

@@ -19,7 +19,7 @@ from feasible_mass.models.endpoint import Endpoint, Refused
 from feasible_mass.runs.journal import Journal
 from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.prediction_lines import from_response, read_output
-from feasible_mass.scoring.predictions import MISSING, in_offered_names
+from feasible_mass.scoring.predictions import in_offered_names, judge_missing
 
 MAX_TOKENS = 1024
 _MOST_REFUSED_AT_FIRST = 8
@@ -102,9 +102,7 @@ class Asker:
 
     def _sample(self, example: Example, answer: Json | None, rules: CallRules) -> Sample:
         if not answer:
-            unknown = replace(MISSING, correct=None, lenient_correct=None)
-            judgement = MISSING if example.has_reference else unknown
-            return Sample(example, Output(self.name, SERVED, ""), judgement)
+            return Sample(example, Output(self.name, SERVED, ""), judge_missing(example))
         line = from_response({"choices": answer["response"]["choices"]})
         # A call that the server left in the text reaches no client, so it must not parse as one.
         is_left_in = not line.get("calls") and HERMES.tries_to_call(line["output"])

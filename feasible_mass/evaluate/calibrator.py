@@ -1,6 +1,7 @@
 """Gives a tuned model's outputs a confidence, and keeps the calibration with the model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from feasible_mass.config.settings import GROUNDED_OPTIONS
 from feasible_mass.core.errors import some_of
@@ -24,6 +25,10 @@ class Calibrator:
     source: ModelSource
     call_format: CallFormat
     plan: DecodingPlan
+
+    @cached_property
+    def _on_disk(self) -> Calibration | None:
+        return self.source.calibration()
 
     def calibrate(
         self, development: list[ScoredSet], scored: list[ScoredSet], precision: float
@@ -72,7 +77,7 @@ class Calibrator:
         return [sample for sample in samples if sample.output.decoding == main]
 
     def _stored(self, scored: list[ScoredSet]) -> Calibration | None:
-        if not (stored := self.source.calibration()):
+        if not (stored := self._on_disk):
             return None
         calls = [each for each in scored if self._own(each)]
         if seen := [each.data.source for each in calls if each.data.source in stored.development]:
@@ -107,14 +112,14 @@ class Calibrator:
 
     def _dropped(self) -> list[str]:
         """Return what grounds or guards the served model's values, and is absent from this run."""
-        served = self.source.grounding_keys(self.source.calibration())
+        served = self.source.grounding_keys(self._on_disk)
         if GROUNDED not in self.plan.decodings:
             return [key for key in ("catalogs", *_GUARDS) if served.get(key) not in (None, [], {})]
         unset = (key for key in _GUARDS if getattr(self.plan, key) in (None, []))
         return [key for key in unset if served.get(key) not in (None, [])]
 
     def _store(self, calibration: Calibration) -> None:
-        if not (folder := self.source.folder) or calibration == self.source.calibration():
+        if not (folder := self.source.folder) or calibration == self._on_disk:
             return
         stored = StoredCalibration(**dict(calibration), adapter_sha256=self.source.adapter_sha256)
         verb = "replaces the one" if (folder / CALIBRATION_FILE).exists() else "is stored"

@@ -31,7 +31,8 @@ from feasible_mass.runs.unfinished import Conditions
 from feasible_mass.scoring.results import ModelRecord
 
 LIBRARIES = ("torch", "transformers", "peft", "xgrammar")
-DECODER_VERSION = 1  # raise it when a job would decode differently, so that no old one is reused
+# Raise one when a job would decode differently there, so that no old one is reused.
+DECODER_VERSIONS = {"cpu": 1, "cuda": 2}
 
 
 class Runner:
@@ -63,7 +64,7 @@ class Runner:
                 call_format=call_format.record(),
                 device=self.device_name,
                 dtype=self.dtype,
-                versions={"decoder": DECODER_VERSION, **versions_of(*LIBRARIES)},
+                versions={"decoder": DECODER_VERSIONS[self.device], **versions_of(*LIBRARIES)},
             )
             for name, call_format in self.formats.items()
         }
@@ -114,7 +115,7 @@ class Runner:
                     f"{task.example.source}: a prompt of {len(task.job.prompt_ids) + more} tokens "
                     f"and {task.most_new_tokens} new ones exceed the context of {name}, "
                     f"{self.sources[name].context_length}. Shorten the record, or lower "
-                    "--max_new_tokens."
+                    f"--max_new_tokens{' or --max_thought_tokens' * bool(task.job.thinking)}."
                 )
 
     def decoded(

@@ -127,7 +127,7 @@ class Task:
     def _thought_in(self, token_ids: list[int]) -> str | None:
         if not (thought := self.call_format.thought):
             return None
-        if len(token_ids) > thought.max_tokens:
+        if thought.close_tag not in self.call_format.text(token_ids[: thought.max_tokens]):
             notice_once(
                 f"A thought reached max_thought_tokens, {thought.max_tokens}, and was closed "
                 "there. Raise that to let the model finish."

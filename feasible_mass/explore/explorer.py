@@ -196,8 +196,9 @@ class Explorer:
 
     def _ids_in(self, text: str, request: PageRequest, language: Language) -> Payload:
         """Return the calls with the values that their names stand for, if those differ."""
-        calls = find_calls(text) if language.tools else []
-        resolved = with_ids(calls, self._example(request, language))
+        example = self._example(request, language)
+        calls = find_calls(text, example.schemas) if language.tools else []
+        resolved = with_ids(calls, example)
         return {"calls": strict_json.dumps(list(map(vars, resolved)))} if resolved != calls else {}
 
     def _allowed(self, matchers: list[Matcher]) -> Tensor:

@@ -133,7 +133,7 @@ class CallFormat:
                 tools=example.tools or None,
                 add_generation_prompt=True,
                 tokenize=False,
-                **({"enable_thinking": True} if self.thought else {}),
+                **dict(self.thought.switch if self.thought else ()),
             )
         except (TemplateError, TypeError) as error:
             raise InputError(

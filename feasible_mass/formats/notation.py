@@ -31,6 +31,12 @@ class Members:
     before_key: str | None = None  # None where a key is quoted
     after_value: str = ""  # with one, a string has no quotes
 
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """What a string without quotes cannot hold."""
+        marks = self.after_value.strip(), self.before_key or "", self.close
+        return marks if self.after_value else ()
+
 
 @dataclass(frozen=True)
 class Notation:

@@ -10,7 +10,7 @@ from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Json
-from feasible_mass.formats.notation import Members, Notation
+from feasible_mass.formats.notation import PYTHON_WORDS, Members, Notation
 from feasible_mass.formats.outline import Part, Path, Value
 
 _SPACE, _WORD = re.compile(r"\s*"), re.compile(r"[\w.+-]+")
@@ -57,7 +57,8 @@ class Reader:
         self.expect(members.open)
         while not self.takes(members.close):
             lead = self.at
-            self.expect(members.comma if found else "")
+            if found and self._ends_after(members.comma, members.close):
+                break
             self.expect(members.before_key or "")
             if (key := self._string("keys")) is None:
                 if members.before_key is None:
@@ -72,6 +73,11 @@ class Reader:
                 found[key] = self._value((*path, key), lead)
         return found
 
+    def _ends_after(self, comma: str, close: str) -> bool:
+        """Take the comma. In Python it may be the last."""
+        self.expect(comma)
+        return PYTHON_WORDS in self._notation.words and self.takes(close)
+
     def _value(self, path: Path, lead: int) -> Any:
         self._match(_SPACE, "")
         place = self.begin(path, lead)
@@ -82,7 +88,8 @@ class Reader:
             value = []
             while not self.takes("]"):
                 lead = self.at
-                self.expect("," if value else "")
+                if value and self._ends_after(",", "]"):
+                    break
                 value.append(self._value((*path, None), lead))
         elif (value := self._string("values")) is None:
             value = self._word()
@@ -112,8 +119,9 @@ class Reader:
     def _bare(self, members: Members, path: Path, lead: int, is_text: IsText) -> Any:
         self.at += self.text.startswith("\n", self.at)
         place, end = self.begin(path, lead), members.after_value.strip()
-        onward = "|".join(re.escape(each or "") for each in (members.before_key, members.close))
-        text = self._content(rf"(.*?)\n?{re.escape(end)}(?=\s*(?:{onward}|\Z))", "values", end)
+        text = self._content(rf"(.*?)\n?{re.escape(end)}", "values", end)
+        if any(mark in text for mark in members.marks):
+            raise ValueError(f"expected {end} to close the value of {path[-1]!r}")
         place.end = place.start + len(text)
         with suppress(ValueError):
             value = (inner := Reader(text, self._notation))._value(path, 0)

@@ -29,6 +29,8 @@ class Syntax:
     optional_prefix: str = ""  # a marker that the untuned model may put before its calls
     before: str = ""  # where a turn's calls form a list, the text around it
     after: str = ""
+    may_end_in_text: bool = False  # its models say what they are doing after their calls
+    results_join_the_turn: bool = False  # its templates put them behind the calls, each by name
 
     @property
     def is_plain(self) -> bool:
@@ -115,6 +117,8 @@ class Syntax:
             return []
         calls, rest = [], self._trimmed(text)
         while rest:
+            if calls and self.may_end_in_text and not self.tries_to_call(rest):
+                break
             if not rest.startswith(self.open_tag):
                 raise ValueError("text stands outside the calls")
             taken, rest = self._take_calls(rest, schemas or {})

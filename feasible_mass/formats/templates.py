@@ -68,9 +68,8 @@ def _completed(probe: Probe) -> Probe:
         completed = _behind(_with_calls("calls_as_text", meant), completed)
     if not (syntax := completed.syntax()):
         return probe
-    named, result = _behind(_part("named_results"), completed), {"role": "tool", "content": "-"}
-    if not syntax.writes_json and named.answered(CALL, result) != completed.answered(CALL, result):
-        return named
+    if syntax.results_join_the_turn and _part("named_results") not in probe.template:
+        return _behind(_part("named_results"), completed)
     return completed
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.probes import QUESTION, Probe
+from feasible_mass.formats.syntaxes import SYNTAXES
 
 _THINKING_OFF = (
     "{%- if enable_thinking is not defined %}{%- set enable_thinking = false %}{%- endif %}\n"
@@ -16,6 +17,7 @@ class Thought:
     opening: str
     close_tag: str
     joint: str  # between the tag and the answer
+    switch: tuple[tuple[str, object], ...] = (("enable_thinking", True),)  # for the template
     max_tokens: int = 0
 
     def is_open_in(self, prompt: str) -> bool:
@@ -25,6 +27,7 @@ class Thought:
 _THOUGHTS = (
     Thought("<think>\n", "</think>", "\n\n"),
     Thought("<|channel>thought\n", "<channel|>", ""),
+    Thought("[THINK]", "[/THINK]", "", (("reasoning_effort", "high"),)),
 )
 
 
@@ -74,4 +77,5 @@ def split_thought(text: str) -> tuple[str | None, str]:
 
 def _may_quote_the_tag(before: str) -> bool:
     """Say whether the text opens as a call or as JSON does, so that the tag is part of a value."""
-    return before.lstrip().startswith(("<", "[", "{"))
+    tags = (each.open_tag for each in SYNTAXES.values() if each.open_tag)
+    return before.lstrip().startswith(("{", "[{", *tags))

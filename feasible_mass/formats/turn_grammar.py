@@ -33,6 +33,8 @@ def turn_grammar(
         turn = sequence(turn, {"type": "star", "content": sequence(separator, turn)})
     if syntax.before:
         turn = sequence(literal(syntax.before), turn, literal(syntax.after))
+    if syntax.may_end_in_text:
+        turn = sequence(turn, syntax.reply_grammar())
     return one_of(turn, syntax.reply_grammar()) if rules.tool_choice == "auto" else turn
 
 

@@ -93,7 +93,10 @@ def load_call_formats(
 def check_one_vocabulary(formats: dict[str, CallFormat], why: str) -> None:
     (first, wanted), *others = formats.items()
     for name, own in others:
-        if (vocabulary_digest(own), own.syntax) != (vocabulary_digest(wanted), wanted.syntax):
+        if (vocabulary_digest(own), own.syntax.name) != (
+            vocabulary_digest(wanted),
+            wanted.syntax.name,
+        ):
             raise InputError(
                 f"{first} and {name} differ in their tokenizer or call syntax, and {why}. "
                 "Name a base and its adapters."

@@ -17,7 +17,7 @@ from feasible_mass.scoring.summary import ScoredSet
 RUNS = Path("runs")
 RESULTS, SAMPLES, TABLE, EXAMPLES = "results.json", "samples.jsonl", "table.md", "examples"
 DECODED, UNFINISHED, PAGE, PAGE_FILES = "decoded", "unfinished.json", "report.html", "report_files"
-_ONLY_IF_SET = ("text_unknown", "values", "abstained")
+_ONLY_IF_SET = ("thought", "text_unknown", "values", "abstained")
 
 
 def check_run_folder(folder: Path, overwrite: bool) -> None:

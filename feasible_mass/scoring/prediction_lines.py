@@ -1,5 +1,6 @@
 """One line of a predictions file, in our forms or as an API's raw response, to an `Output`."""
 
+import re
 from dataclasses import fields, replace
 from typing import Any
 
@@ -51,6 +52,7 @@ _KNOWN_KEYS = (
     }
 )
 _OURS = {
+    "thought": Draft202012Validator({"type": "string"}),
     "earlier_outputs": Draft202012Validator({"type": "array", "items": {"type": "string"}}),
     "spent": Draft202012Validator(
         {"type": "object", "required": list(SPENT), "additionalProperties": {"type": "number"}}
@@ -59,6 +61,10 @@ _OURS = {
 _SHAPE = (
     'Write {"id", "calls": [{"name", "arguments"}]}, {"id", "output": "text"}, or '
     '{"id", "response": an API\'s response}, or give a result file of BFCL.'
+)
+_STOP_TOKENS = re.compile(  # text that was decoded with its special tokens ends in one
+    r"(<\|(im_end|end|eot_id|eom_id|endoftext|end_of_text)\|>|<\|tool_response>|<turn\|>"
+    r"|<(/s|eos|end_of_turn|start_function_response)>)\n?\Z"
 )
 
 
@@ -148,7 +154,7 @@ def read_output(record: Json, syntax: Syntax) -> Output:
             )
     syntax = own or syntax
     if not output.token_ids and output.thought is None:
-        thought, text = split_thought(output.output)
+        thought, text = split_thought(_STOP_TOKENS.sub("", output.output))
         output = replace(output, output=text, thought=thought)
     if record.get("calls"):
         if not syntax.is_plain:  # which could lose a value's type

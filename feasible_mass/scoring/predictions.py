@@ -171,6 +171,12 @@ def _home(record: Json, homes: dict[str, list[str]], spans_files: bool) -> str:
     return record["data"]
 
 
+def judge_missing(example: Example) -> Judgement:
+    return (
+        MISSING if example.has_reference else replace(MISSING, correct=None, lenient_correct=None)
+    )
+
+
 def _score_set(
     data: EvaluationSet, outputs: dict[CellName, dict[tuple[str, str], Output]], syntax: Syntax
 ) -> ScoredSet:
@@ -182,9 +188,7 @@ def _score_set(
                 own = SYNTAXES.get(output.syntax or "", syntax)
                 judgement = judge(example, output, own, data.rules.tool_choice)
             else:
-                output, judgement = Output(model, decoding, ""), MISSING
-                if not example.has_reference:
-                    judgement = replace(judgement, correct=None, lenient_correct=None)
+                output, judgement = Output(model, decoding, ""), judge_missing(example)
                 missing.append(example.id)
             samples.append(Sample(example, output, judgement))
         if missing:

@@ -21,9 +21,8 @@ class ToolCaller:
 
     `model` is the folder or Hub id of an adapter, a checkpoint, an export or a chat model. An
     adapter gets the base that it was trained on, in 4 or 8 bits if it was. `key_order` is
-    "schema" for a model that was trained here, and otherwise "any". `call_syntax` and `thinking`
-    are `compare`'s. The other arguments are those of its grounded cell, and default to those of the
-    adapter's training.
+    "schema" for a model that was trained here, and otherwise "any". The other arguments are
+    `compare`'s. Those of its grounded cell default to those of the adapter's training.
     """
 
     def __init__(
@@ -41,11 +40,13 @@ class ToolCaller:
         max_span_tax: float | None = None,
         call_syntax: str | None = None,
         thinking: bool | None = None,
+        max_thought_tokens: int | None = None,
     ) -> None:
         keys: Json = {"dtype": dtype, "use_cpu": bool(use_cpu), "key_order": key_order}
         keys |= {"copy_arguments": copy_arguments, "beams": beams, "nearness": nearness}
         keys |= {"max_value_tax": max_value_tax, "max_span_tax": max_span_tax}
         keys |= {"call_syntax": call_syntax, "thinking": thinking}
+        keys |= {"max_thought_tokens": max_thought_tokens}
         given = {key: value for key, value in keys.items() if value is not None}
         own = None if catalogs is None else catalogs_of(catalogs)
         self._model = ServedModel(find_model(os.fspath(model)), given, own).load()

@@ -84,9 +84,14 @@ class FeasibleMassProcessor(LogitsProcessor):
             raise InputError("no tools are offered. Pass at least one.")
         check_names(copied, [example])
         self._grounding = Grounding(example, copied) if example.catalogs or copied else None
-        order = _settings_beside(tokenizer).key_order(key_order)
-        style = PromptStyle(keeps=lambda own: own.writes_json or not self._grounding)
+        order = (settings := _settings_beside(tokenizer)).key_order(key_order)
+        style = PromptStyle(
+            keeps=lambda own: own.writes_json or not self._grounding,
+            is_trained=bool(settings.model_fields_set),
+        )
         self._format = replace(CallFormat.of(deepcopy(tokenizer), style=style), key_order=order)
+        if self._grounding:
+            self._format.check_can_ground()
         self._grammar = self._format.grammar(self._example, self._rules)
         self._grammars = cache(partial(Grammars, self._format))  # by the width of the logits
         self._prompt_length = 0

@@ -83,18 +83,14 @@ def prompt_of(messages: Any, tools: Any, catalogs: dict[str, Catalog] | None = N
     with about("messages"):
         example = read_prompt({"messages": _as_json(messages), "tools": tools}, "the request")
     with about("tools"):
-        for reason in unenforced_rules(example):
+        for reason in unenforced_rules(example.tools):
             notice_once(f"The grammar cannot enforce this rule: {reason}")
     return replace(example, catalogs=catalogs or {})
 
 
-def unenforced_rules(example: Example) -> list[str]:
-    """Return the rules of its tools that the grammar lacks. Refuse one that does not compile."""
-    return _unenforced_rules(example.tools)
-
-
 @cached_by_value(256)
-def _unenforced_rules(tools: list[Tool]) -> list[str]:
+def unenforced_rules(tools: list[Tool]) -> list[str]:
+    """Return the tools' rules that the grammar lacks. Refuse one that does not compile."""
     example = Example("", [], tools, [], source="the request")
     check_schemas_compile([example])
     return [finding.reason for finding in GrammarGapCheck().findings(example)]

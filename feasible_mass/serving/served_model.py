@@ -104,7 +104,7 @@ class ServedModel:
                 beams=config.beams if is_grounded else 0,
                 top_p=request.top_p,
             )
-        has_gaps = unenforced_rules(replace(example, tools=choices.tools)) or (
+        has_gaps = unenforced_rules(choices.tools) or (
             choices.form and simplified_value(choices.form.json_schema or {}).gaps
         )
         may_change = is_grounded and (example.catalogs or config.max_span_tax is not None)

@@ -7,6 +7,7 @@ from pathlib import Path
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import write_object
+from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json, Message, Tool
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.syntax import Syntax
@@ -35,10 +36,15 @@ def serve_command(
             ["vllm", "serve", base, *(["--revision", revision] if revision else [])],
             ["--enable-lora", "--lora-modules", f"{SERVED_NAME}=.", "--max-lora-rank", str(limit)],
         ]
+    if not syntax.vllm_parser:
+        notice(
+            f"vLLM has no parser for the syntax {syntax.name}, so it returns the calls as text. "
+            "Use `feasible-mass serve`, or train with --call_syntax hermes."
+        )
     lines += [
         ["--host", "127.0.0.1", "--chat-template", "./chat_template.jinja"],
         ["--chat-template-content-format", "string"],  # our template takes no list of parts
-        ["--enable-auto-tool-choice", "--tool-call-parser", syntax.vllm_parser],
+        ["--enable-auto-tool-choice", "--tool-call-parser", syntax.vllm_parser or "hermes"],
         ["--generation-config", "vllm"],  # not the model's own sampling and penalties
     ]
     if has_grammar:

@@ -1,4 +1,5 @@
-"""Do smaller models have lower Z? Two sizes, before and after tuning, each with its own prompt."""
+"""Do smaller models have lower Z? Two sizes, before and after tuning, each with its own prompt.
+Any further models are set against the larger one."""
 
 from feasible_mass.core.records import CONSTRAINED, Sample
 from feasible_mass.core.stored import Stored
@@ -29,13 +30,14 @@ class SizeFindings(Stored):
 
 
 def run(experiment: Experiment) -> ExperimentResult:
-    small, small_tuned, large, large_tuned = experiment.sources
+    small, small_tuned, large, large_tuned, *others = experiment.sources
     replies = experiment.data.rules.tool_choice == "auto"
     samples = {name: _cell(experiment, name, CONSTRAINED) for name in experiment.sources}
     drafted = f"{small}, dccd"
     samples[drafted] = _cell(experiment, small, "dccd")
     cells = {name: summarise_cell(each, replies) for name, each in samples.items()}
     pairs = [(small, large), (small_tuned, large_tuned), (small_tuned, large), (drafted, large)]
+    pairs += [(other, large) for other in others]
     contrasts = [
         SizeContrast(
             model=one,

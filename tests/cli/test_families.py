@@ -8,7 +8,7 @@ import torch
 from openai import OpenAI
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from feasible_mass import ToolCaller
+from feasible_mass import FeasibleMassProcessor, ToolCaller
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call
@@ -73,6 +73,9 @@ def test_an_adapter_is_never_moved_from_the_syntax_that_it_learned(
     assert "need JSON" in refused("compare", "lora", *flags, "--copy_arguments", "city")
     with pytest.raises(InputError, match="need JSON"):
         ToolCaller(tmp_path / "adapter")(ASKED, [WEATHER], catalogs={"city": ["Oslo"]})
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "adapter")
+    with pytest.raises(InputError, match="need JSON"):
+        FeasibleMassProcessor(tokenizer, [WEATHER], catalogs={"city": ["Oslo"]})
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feasible_mass.core.records import Call, Output
+from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.lenient import find_calls
 from feasible_mass.formats.probes import Probe
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 from feasible_mass.formats.templates import PromptStyle, displaced_syntax
+from feasible_mass.formats.thought import thought_of
 from feasible_mass.scoring.judge import judge
 from tests.builders import LIMA, OSLO, example, read_lines, record, tool, write_lines
+from tests.formats.test_call_format import ONE_CALL, accepts
 from tests.tiny import tiny_tokenizer
 
 OWN = [name for name, syntax in SYNTAXES.items() if not syntax.is_plain]
@@ -126,7 +129,7 @@ def test_a_call_that_is_cut_repeats_a_key_or_nests_too_deeply_does_not_parse(nam
     syntax, deep = SYNTAXES[name], "[" * 5000 + "]" * 5000
     whole = syntax.write([LIMA])
     cuts = [whole[:end] for end in range(len(syntax.open_tag), len(whole))]
-    for text in (*cuts, whole.replace("days", "city"), whole + " Done.", whole.replace("3", deep)):
+    for text in (*cuts, whole.replace("days", "city"), "So: " + whole, whole.replace("3", deep)):
         judged = judge(example(LIMA), Output("m", "free", text), syntax, "auto")
         assert judged.called and not judged.valid
         assert len(syntax.outline(text).parts) == len(text)
@@ -155,7 +158,7 @@ def test_score_reads_each_syntax_and_takes_none_for_a_refusal(name, tmp_path, ru
     rows = [record("two", OSLO, LIMA), record("dot", dotted), record("none", text="No.")]
     rows[1]["tools"] = [tool(dotted.name, {"city": {"type": "string"}})]
     outputs = {
-        "two": "<think>\nTwo cities.\n</think>\n\n" + write([OSLO, LIMA]),
+        "two": "<think>\nTwo cities.\n</think>\n\n" + write([OSLO, LIMA]) + "<|im_end|>",
         "dot": write([replace(dotted, name="sky_weather")]),
         "none": write([OSLO]),
     }
@@ -191,3 +194,35 @@ def test_a_model_that_is_asked_for_hermes_is_known_to_have_been(template, style,
     call_format = CallFormat.of(tokenizer := tiny_tokenizer("qwen3", template), style=style)
     assert call_format.syntax == HERMES and displaced_syntax(tokenizer, HERMES) == own
     assert CallFormat.of(tokenizer).syntax == HERMES
+
+
+def test_lfm2_may_say_what_it_is_doing_after_its_calls():
+    lfm2 = SYNTAXES["lfm2"]
+    text = '<|tool_call_start|>[weather(city="Oslo",)]<|tool_call_end|>Checking the weather.'
+    assert lfm2.parse(text) == [OSLO]
+    assert accepts("lfm2", text.replace(",)", ")"), ONE_CALL)
+    assert not accepts("lfm2", lfm2.write([OSLO]) * 2, ONE_CALL)
+
+
+def test_an_xml_value_that_is_not_closed_does_not_swallow_the_next():
+    text = SYNTAXES["qwen_xml"].write([LIMA]).replace("</parameter>\n", "", 1)
+    with pytest.raises(ValueError, match="close the value of 'city'"):
+        SYNTAXES["qwen_xml"].parse(text, example().schemas)
+    assert not accepts("qwen3_coder", text, ONE_CALL)
+
+
+@pytest.mark.parametrize("revision", ["gemma4", "gemma4_v5"])
+def test_gemmas_turn_stays_open_after_a_result_whose_call_came_with_text(revision):
+    called = assistant_turn([OSLO], "Let me look.")
+    messages = [*example().messages, called, {"role": "tool", "content": "Rain."}]
+    call_format = CallFormat.of(tiny_tokenizer("gemma4_v5", revision))
+    prompt = call_format.prompt(replace(example(), messages=messages))
+    assert prompt.endswith("<tool_response|>") and "response:weather" in prompt
+    assert prompt.index("Let me look.") < prompt.index("call:weather")
+
+
+def test_mistrals_reasoning_is_off_unless_it_is_asked_for():
+    call_format = CallFormat.of(tokenizer := tiny_tokenizer("mistral_medium_3_5"))
+    assert '"reasoning_effort": "none"' in call_format.prompt(example())
+    thinking = replace(call_format, thought=thought_of(Probe(tokenizer, tokenizer.chat_template)))
+    assert '"high"' in (prompt := thinking.prompt(example())) and prompt.endswith("[THINK]")

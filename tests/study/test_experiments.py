@@ -46,10 +46,12 @@ def test_the_interaction_is_that_of_compare(study, compared, adapter):
 
 
 def test_sizes_pairs_the_reference_taxes(study, compared, tiny_folder, adapter):
-    contrasts = study("sizes", "base", "lora", tiny_folder, adapter)["contrasts"]
+    contrasts = study("sizes", "base", "lora", tiny_folder, adapter, adapter / "checkpoint-80")[
+        "contrasts"
+    ]
     base, lora = (compared["cells"][at]["reference_tax"] for at in (1, 3))
-    found = [each["reference_tax"]["estimate"] for each in contrasts[:3]]
-    assert found == pytest.approx([0, 0, lora - base], abs=1e-3)
+    found = [each["reference_tax"]["estimate"] for each in (*contrasts[:3], contrasts[4])]
+    assert found == pytest.approx([0, 0, lora - base, lora - base], abs=1e-3)
 
 
 def test_the_masks_distance_follows_from_the_stored_z(study, compared, tmp_path):

@@ -24,7 +24,7 @@ class DraftConditioned(Strategy):
         first, room = self.tasks[0], self.tasks[0].max_new_tokens + _MOST_FRAME_TOKENS
         self.runners[self._formatter].check_fit(self._formatter, self._to_format, room)
         own = self._to_format[0].call_format
-        if own.syntax != first.call_format.syntax and not first.example.form:
+        if own.syntax.name != first.call_format.syntax.name and not first.example.form:
             raise InputError(
                 f"{self._formatter} writes calls in another syntax than the models that draft. "
                 "Choose another --formatter."

@@ -14,6 +14,7 @@ def gemma_syntax(name: str, open_tag: str, close_tag: str, quote: str) -> Notate
         close_tag,
         separator="",
         vllm_parser=name,
+        results_join_the_turn=True,
         before_name=f"{open_tag}call:",
         arguments=_MEMBERS,
         after_arguments=close_tag,

@@ -22,6 +22,7 @@ SYNTAX = _PythonCalls(
     vllm_parser="lfm2",
     before="<|tool_call_start|>[",
     after="]<|tool_call_end|>",
+    may_end_in_text=True,
     before_name="",
     arguments=Members("(", ")", ", ", "=", before_key=""),
     notations=(LOOSE_JSON, DOUBLE_QUOTED_PYTHON, PYTHON),

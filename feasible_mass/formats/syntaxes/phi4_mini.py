@@ -8,7 +8,7 @@ SYNTAX = Syntax(
     "<|/tool_call|>",
     "arguments",
     ", ",
-    vllm_parser="phi4_mini_json",
+    vllm_parser="",  # its phi4_mini_json reads `functools[...]`, which its own template asks for
     before="<|tool_call|>[",
     after="]<|/tool_call|>",
 )
