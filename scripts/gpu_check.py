@@ -30,7 +30,7 @@ from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
-from feasible_mass.engine.selection import engine_for
+from feasible_mass.engine.selection import engine_factory, engine_for
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
@@ -192,8 +192,9 @@ def check_sampling() -> None:
     grammar: Grammar = {"type": "regex", "pattern": "[a-e]"}
     jobs = [Job(prompt, grammar, 1, (), temperature=2, noise_seed=n) for n in range(draws)]
     grammars, samples = Grammars(call_format, model.config.vocab_size), []
+    new_engine = engine_factory(model)
     for size in (256, 50):
-        decoded = dict(decode(jobs, engine_for(model, size, 2**18), grammars))
+        decoded = dict(decode(jobs, new_engine(size, 2**18), grammars))
         samples.append([decoded[job].constrained.token_ids[0] for job in jobs])
     expected = (draws * (logits / 2).softmax(-1)).tolist()
     fit = chisquare(list(map(samples[0].count, letters)), expected).pvalue

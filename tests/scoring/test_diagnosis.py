@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
 from feasible_mass.core.records import CONSTRAINED, FREE, Call, Output, Sample
-from feasible_mass.formats.outline import outline
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
 from feasible_mass.scoring.blame import NO_FIX, TOOL_NAME, wrong_fields
@@ -31,16 +30,16 @@ def test_an_outline_finds_each_argument_and_survives_a_cut(arguments, data):
     text = syntax.write([Call("f", each) for each in arguments])
     found = [
         {v.path[1]: json.loads(text[v.start : v.end]) for v in values if len(v.path) == 2}
-        for values in outline(text, syntax).calls
+        for values in syntax.outline(text).calls
     ]
     assert found == arguments
     cut = data.draw(st.integers(0, len(text)))
-    assert len(outline(text[:cut], syntax).parts) == cut
+    assert len(syntax.outline(text[:cut]).parts) == cut
 
 
 @given(st.text('{}[]",:\\ a'))
 def test_any_text_has_an_outline(text):
-    assert len(outline(text, HERMES).parts) == len(text)
+    assert len(HERMES.outline(text).parts) == len(text)
 
 
 def test_each_token_pays_into_its_own_part():
