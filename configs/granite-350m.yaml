@@ -3,7 +3,8 @@
 # accelerate launch train/lora.py --config configs/granite-350m.yaml
 # python eval/compare.py base lora --config configs/granite-350m.yaml
 #
-# A general adapter for a base that can already call. docs/results.md has its time and figures.
+# A general adapter for a base that can already call. On BFCL it makes fewer false calls than its
+# base, but is no better overall. docs/results.md has its time and figures.
 
 model_name_or_path: ibm-granite/granite-4.0-350m
 output_dir: runs/granite-350m
