@@ -115,7 +115,8 @@ class Syntax:
         Some syntaxes need the `schemas` to tell a number from a string."""
         if not self.tries_to_call(text):
             return []
-        calls, rest = [], self._trimmed(text)
+        calls: list[Call] = []
+        rest = self._trimmed(text)
         while rest:
             if calls and self.may_end_in_text and not self.tries_to_call(rest):
                 break
