@@ -49,8 +49,11 @@ def test_bitsandbytes_has_the_switch_of_its_bfloat16_kernel():
     assert "support_avx512bf16_for_cpu" in vars(layer)
 
 
-def test_mkls_packed_weights_serve_any_number_of_rows():
-    """`mkl._mkl_linear` and `mkl._mkl_reorder_linear_weight`; see engine/test_fused.py."""
+@pytest.mark.parametrize("onednn", [False, True])
+def test_packed_weights_serve_any_number_of_rows(onednn, monkeypatch):
+    """`mkl._mkl_linear`, `mkldnn._linear_pointwise` and their `_reorder_linear_weight`; see
+    engine/test_fused.py."""
+    monkeypatch.setattr("feasible_mass.models.packed_weights.prefers_onednn", lambda: onednn)
     if not torch.backends.mkl.is_available():
         pytest.skip("this build of torch has no MKL")
     packed = PackedLinear(layer := torch.nn.Linear(96, 200))

@@ -18,9 +18,10 @@ SETTINGS = {
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("onednn", [False, True])
 @torch.inference_mode()
-def test_fused_layers_give_the_logits_of_the_models_own(family, monkeypatch):
-    monkeypatch.setattr(packed_weights, "prefers_onednn", lambda: False)
+def test_fused_layers_give_the_logits_of_the_models_own(family, onednn, monkeypatch):
+    monkeypatch.setattr(packed_weights, "prefers_onednn", lambda: onednn)
     model = tiny_model(family, tiny_tokenizer("smollm2"), **SETTINGS.get(family, {}))
     for weight in model.parameters():
         if weight.ndim == 1:  # biases and norms start out neutral
