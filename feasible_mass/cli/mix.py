@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=Path("public/mix"), help="a folder")
     add("--groups", type=int, default=1500, help=f"of {GROUP_SIZE} training examples")
     add("--written", type=int, default=2, help="turns for a model-written request in each round")
+    add("--informal", type=int, default=0, help="the same for a terse, chatty or foreign one")
     add(
         "--unserved",
         type=int,
@@ -23,4 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    build_mix(flags.data, flags.out, flags.groups, flags.written, flags.overwrite, flags.unserved)
+    build_mix(
+        flags.data,
+        flags.out,
+        flags.groups,
+        flags.written,
+        flags.overwrite,
+        flags.unserved,
+        flags.informal,
+    )

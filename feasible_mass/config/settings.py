@@ -62,6 +62,7 @@ def _threshold(given: Any) -> float | str | None:
 _ABOVE_0 = _only(lambda value: value > 0, "Give a number above 0")
 Count = Annotated[int, _ABOVE_0]
 Weight = Annotated[float, _only(lambda value: 0 <= value < inf, "Give 0, or a number above it")]
+Share = Annotated[float, _only(lambda value: 0 <= value <= 1, "Give a number from 0 to 1")]
 Names = Annotated[list[str], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])]
 FilesByArgument = Annotated[dict[str, str], BeforeValidator(_files_by_argument)]
 Threshold = Annotated[float | Literal["auto"] | None, BeforeValidator(_threshold)]
@@ -96,6 +97,9 @@ class OwnKeys(BaseModel):
     choice_weight: Weight | None = _key(None, "of -log q, the choice among allowed tokens")
     mass_weight: Weight | None = _key(None, "of -log Z, the mass on allowed tokens")
     kl_weight: Weight = _key(0.0, "of KL(base || tuned), which holds the model to its base")
+    self_distillation: Share = _key(
+        0.0, "the share of the loss that learns only whether to call, and all else from the base"
+    )
     label_free: bool = _key(False, "train along the model's own output, with no references")
     free_text_arguments: Names = _key([], "where any text is right, as tool.argument")
     caseless_arguments: Names = _key([], "where case does not count, as tool.argument")
@@ -195,7 +199,9 @@ class Config(OwnKeys):
         if self.splits_the_loss:
             split = {"choice_loss": self.choice_weight, "mass_loss": self.mass_weight}
             weights = {name: 1.0 if each is None else each for name, each in split.items()}
-        return weights | ({"kl": self.kl_weight} if self.kl_weight else {})
+        weights = {name: each * (1 - self.self_distillation) for name, each in weights.items()}
+        to_the_base = {"kl": self.kl_weight, "distillation": self.self_distillation}
+        return weights | {name: weight for name, weight in to_the_base.items() if weight}
 
     def requested_rules(self, adapter: CallRules | None = None) -> RequestedRules:
         """Return the call settings. The default `tool_choice` gives way to an adapter's."""

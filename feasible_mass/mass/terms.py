@@ -1,4 +1,4 @@
-"""The choice term and the KL term of the loss, for each step. The mass term is −log Z."""
+"""The choice term and the KL terms of the loss, for each step. The mass term is −log Z."""
 
 import torch
 from torch import Tensor
@@ -17,6 +17,15 @@ def choice_drift(logits: Tensor, allowed: Tensor, anchor_logits: Tensor) -> Tens
 def drift(log_p: Tensor, anchor_log_p: Tensor) -> Tensor:
     """Return KL(the anchor ‖ p)."""
     return (anchor_log_p.exp() * (anchor_log_p - log_p)).sum(-1)
+
+
+def decided(logits: Tensor, target: Tensor, call_openers: tuple[int, ...]) -> Tensor:
+    """Return log p along the target, given that the model calls just if the target does."""
+    opens = torch.zeros(logits.shape[-1], dtype=torch.bool, device=logits.device)
+    opens[list(call_openers)] = True
+    allowed = torch.ones_like(logits, dtype=torch.bool)
+    allowed[:1] = opens == opens[target[:1, None]]
+    return _log_q(logits, allowed)
 
 
 def _log_q(logits: Tensor, allowed: Tensor) -> Tensor:

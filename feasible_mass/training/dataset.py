@@ -33,7 +33,7 @@ from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import ModelSource, find_model
 from feasible_mass.training.development import Development, divide
 from feasible_mass.training.objective import Masks, Objective
-from feasible_mass.training.rows import TrainingRow, labelled_row, training_row
+from feasible_mass.training.rows import IGNORED, TrainingRow, labelled_row, training_row
 from feasible_mass.training.tool_prompt import (
     called_tools,
     choose_tool_prompt,
@@ -216,12 +216,22 @@ def build_training_data(config: Config) -> TrainingData:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
     data.requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)
     data.requested = replace(data.requested, tool_choice=data.requested.resolve(kept).tool_choice)
-    if config.splits_the_loss or config.kl_weight:
+    if config.splits_the_loss or config.kl_weight or config.self_distillation:
         masks = data.masks(kept) if config.splits_the_loss else None
-        data.objective = Objective(config.loss_weights, masks, config.label_free)
+        openers = _call_openers(kept, data.rows) if config.self_distillation else ()
+        data.objective = Objective(config.loss_weights, masks, config.label_free, openers)
     if held:
         data.set_development(held)
     return data
+
+
+def _call_openers(examples: list[Example], rows: list[TrainingRow]) -> tuple[int, ...]:
+    calls = (row["labels"] for example, row in zip(examples, rows, strict=True) if example.calls)
+    if not (openers := {int(labels[labels != IGNORED][0]) for labels in calls}):
+        raise InputError(
+            "`self_distillation` learns whether to call, but no example calls. Add some that do."
+        )
+    return tuple(openers)
 
 
 def _evaluation_examples(config: Config) -> Iterator[Example]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.grammar.tags import Grammar
 from feasible_mass.mass.log_z import allowed_tokens, log_mass
-from feasible_mass.mass.terms import choice_drift, choice_loss, drift
+from feasible_mass.mass.terms import choice_drift, choice_loss, decided, drift
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,11 @@ class Objective:
     weights: dict[str, float]  # by the name under which a term is logged
     masks: Masks | None = None  # where cross-entropy is split into choice and mass
     label_free: bool = False  # the choice term then holds q where the base has it
+    call_openers: tuple[int, ...] = ()  # the tokens that a call begins with
 
     @property
     def needs_the_base(self) -> bool:
-        return self.label_free or "kl" in self.weights
+        return self.label_free or "kl" in self.weights or "distillation" in self.weights
 
     def sums(self, row: int, logits: Tensor, target: Tensor, base: Tensor | None) -> Tensor:
         """Return each term's sum over a row's target, and last its number of steps."""
@@ -49,10 +50,12 @@ class Objective:
                 terms["choice_loss"] = choice_drift(logits, allowed, base)
             else:
                 terms["choice_loss"] = choice_loss(logits, allowed, target)
-        if "kl" in self.weights or not self.masks:
+        if self.weights.keys() - terms.keys():
             log_p = logits.log_softmax(-1)
             terms["cross_entropy"] = torch.nn.functional.nll_loss(log_p, target, reduction="none")
-            if base is not None:
+            if base is not None and "kl" in self.weights:
                 terms["kl"] = drift(log_p, base.float().log_softmax(-1))
+            if base is not None and "distillation" in self.weights:
+                terms["distillation"] = drift(log_p, decided(base, target, self.call_openers))
         sums = [terms[name].sum() for name in self.weights]
         return torch.stack([*sums, logits.new_tensor(len(target))])

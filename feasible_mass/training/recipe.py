@@ -144,3 +144,7 @@ def _check_combination(config: Config, values: dict[str, Any], defaults: dict[st
         raise InputError("`choice_weight` and `mass_weight` are both 0. Raise one.")
     if config.label_free and config.mass_weight == 0:
         raise InputError("`label_free` learns from the mass term alone. Raise `mass_weight`.")
+    if config.label_free and config.self_distillation:
+        raise InputError(
+            "`self_distillation` needs references, which `label_free` ignores. Keep one."
+        )

@@ -37,7 +37,10 @@ class TermsTrainer(TargetTrainer):
         if self.args.n_gpu > 1:
             raise ValueError("this loss needs a process for each GPU: use `accelerate launch`")
         if objective.needs_the_base and (self.is_fsdp_enabled or self.is_deepspeed_enabled):
-            raise ValueError("`kl_weight` and `label_free` need a whole model in each process")
+            raise ValueError(
+                "`kl_weight`, `self_distillation` and `label_free` need a whole model in each "
+                "process"
+            )
         self._objective = objective
         self.args.remove_unused_columns = False  # or the rows would lose their numbers
         self.data_collator: Any = _NumberedCollator(self.data_collator)

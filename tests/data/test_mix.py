@@ -14,9 +14,11 @@ from feasible_mass.data.mix.variants import Variants
 from feasible_mass.data.mix.written import written_requests
 from tests.builders import example, read_lines, tool
 
+WRITTEN = [*written_requests(), *written_requests("informal.txt")]
+
 
 def test_every_written_call_fits_its_schema():
-    for request in written_requests():
+    for request in WRITTEN:
         for arguments in request.calls:
             jsonschema.validate(arguments, request.tool["parameters"])
 
@@ -58,7 +60,7 @@ def test_no_written_request_shares_a_tool_or_seven_words_with_bfcl(bfcl_folder):
     items = list(Loader().examples(*(str(bfcl_folder / f"BFCL_v4_{n}.json") for n in names)))
     runs = {run for item in items for m in item.messages for run in runs_of_words(m["content"])}
     tools = {name for item in items for name in item.schemas}
-    for request in written_requests():
+    for request in WRITTEN:
         assert request.name not in tools
         assert not any(runs & runs_of_words(each) for each in (request.text, *request.near_misses))
 
@@ -93,6 +95,6 @@ def test_a_twin_differs_in_one_argument_and_in_the_words_that_state_it():
 
 
 def test_every_marked_clause_states_an_optional_argument():
-    for request in written_requests():
+    for request in WRITTEN:
         optional = request.calls[0].keys() - request.tool["parameters"]["required"]
         assert request.clauses.keys() <= optional, request.text

@@ -87,7 +87,10 @@ def test_the_mass_term_is_the_reference_tax_that_compare_measures(train, constra
     assert logged(folder, "loss")[1] == pytest.approx(tax, rel=1e-4)
 
 
-@pytest.mark.parametrize("mode", [["--mass_weight", 2], ["--label_free"], ["--kl_weight", 2]])
+@pytest.mark.parametrize(
+    "mode",
+    [["--mass_weight", 2], ["--label_free"], ["--kl_weight", 2], ["--self_distillation", 0.5]],
+)
 def test_a_padded_batch_gives_what_its_rows_do(train, monkeypatch, mode):
     """A GPU takes that path."""
     expected = weights(train("rows", *mode))
@@ -145,6 +148,8 @@ def test_label_free_resumes_to_the_same_weights(train):
         (["--label_free", "--mass_weight", 0], "Raise `mass_weight`"),
         (["--label_free", "--max_new_tokens", 4000], "The model's context is 4096. Shorten"),
         (["--max_length", 20], "Raise --max_length"),
+        (["--self_distillation", 1.5], "from 0 to 1"),
+        (["--self_distillation", 1, "--label_free"], "needs references"),
     ],
 )
 def test_settings_that_cannot_train_are_refused(flags, refused, given, message):
@@ -173,6 +178,36 @@ def test_the_kl_term_holds_the_model_to_its_base(train):
     assert logged(held, "kl")[10] < 0.5 * logged(loose, "kl")[10]
     split = train("split", *more, "--kl_weight", 5, "--mass_weight", 1)
     assert logged(split, "loss") == pytest.approx(logged(held, "loss"), rel=1e-3)
+
+
+def test_self_distillation_is_the_divergence_from_a_base_that_decides_rightly(
+    train, tiny_folder, tmp_path
+):
+    more = ["--dataset_name", write_lines(tmp_path / "mixed.jsonl", MIXED), "--tool_choice", "auto"]
+    more += ["--self_distillation", 0.75]
+    one, two = train("one", *more, "--max_steps", 1), train("two", *more)
+    base = AutoModelForCausalLM.from_pretrained(tiny_folder, dtype=torch.float64)
+    tuned = PeftModel.from_pretrained(deepcopy(base), one)
+    call_format, steps = load_call_format(find_model(str(one))), []
+    examples = list(Loader().examples(str(tmp_path / "mixed.jsonl")))
+    opener = call_format.target_ids(examples[0])[0]
+    for example in examples:
+        prompt, target = call_format.prompt_ids(example), call_format.target_ids(example)
+        ids = torch.tensor([prompt + target[:-1]])
+        p, q = (each(ids).logits[0, -len(target) :].softmax(-1).detach() for each in (base, tuned))
+        p[0] *= (torch.arange(p.shape[1]) == opener) == bool(example.calls)
+        p[0] /= p[0].sum()
+        steps += p.xlogy(p / q).sum(-1).tolist()
+    distillation, cross_entropy = logged(two, "distillation")[2], logged(two, "cross_entropy")[2]
+    assert distillation == pytest.approx(sum(steps) / len(steps), rel=1e-3)
+    expected = 0.75 * distillation + 0.25 * cross_entropy
+    assert logged(two, "loss")[2] == pytest.approx(expected, rel=1e-4)
+
+
+def test_self_distillation_needs_an_example_that_calls(flags, refused, tmp_path):
+    data = write_lines(tmp_path / "replies.jsonl", MIXED[-1:])
+    message = refused("train", *flags, "--dataset_name", data, "--self_distillation", 1)
+    assert "no example calls" in message
 
 
 def test_a_dense_granite_4_is_not_taken_for_a_mixture_of_experts(train, tmp_path):

@@ -38,12 +38,11 @@ def divided(requests: list[Request]) -> tuple[list[Request], list[Request]]:
     return list(compress(requests, map(not_, held))), list(compress(requests, held))
 
 
-def training(
-    public: list[Request], written: list[Request], turns: int, unserved: int = 0
-) -> Iterator[list[Example]]:
-    """Yield groups of examples without end, in rounds over the requests."""
+def training(turns: list[tuple[list[Request], int]], unserved: int = 0) -> Iterator[list[Example]]:
+    """Yield groups of examples without end, in rounds that give each list of requests its turns."""
     rng, numbers = random.Random(0), count(1)
-    groups, a_round = Groups(public + written * bool(turns), rng), public + written * turns
+    groups = Groups([each for requests, times in turns if times for each in requests], rng)
+    a_round = [each for requests, times in turns for each in requests * times]
     while True:
         for request in rng.sample(a_round, len(a_round)):
             group = groups.around(request, f"mix-{next(numbers)}", unserved)
@@ -73,7 +72,13 @@ def written_development(requests: list[Request]) -> Iterator[Example]:
 
 
 def build_mix(
-    data: list[str], out: Path, size: int, turns: int, overwrite: bool, unserved: int = 0
+    data: list[str],
+    out: Path,
+    size: int,
+    turns: int,
+    overwrite: bool,
+    unserved: int = 0,
+    informal_turns: int = 0,
 ) -> None:
     """Write `size` groups to train on, and the development files, into the folder `out`."""
     public, held = divided(read_requests(*data))
@@ -83,13 +88,19 @@ def build_mix(
         for kind, most in DEV_SIZES.items()
     }
     files["dev-written"] = list(written_development(written_held))
-    groups = training(public + read_requests("synthetic:train"), written, turns, unserved)
+    informal = list(written_requests("informal.txt")) if informal_turns else []
+    synthetic = read_requests("synthetic:train")
+    groups = training(
+        [(public + synthetic, 1), (written, turns), (informal, informal_turns)], unserved
+    )
     files["train"] = [example for group in islice(groups, size) for example in group]
     paths = {name: out / f"{name}.jsonl" for name in files}
     with staged_files(list(paths.values()), overwrite) as places:
         for place, examples in zip(places, files.values(), strict=True):
             write_records(place, map(as_record, examples))
-    print(f"Drew on {len(public)} public requests and {len(written)} model-written ones.")
+    print(
+        f"Drew on {len(public)} public requests and {len(written + informal)} model-written ones."
+    )
     for name, examples in files.items():
         calls = Counter(min(len(example.calls), 2) for example in examples)
         print(

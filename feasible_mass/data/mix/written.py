@@ -1,4 +1,4 @@
-"""Reads written.txt, whose blocks have these lines:
+"""Reads written.txt and informal.txt, whose blocks have these lines:
 
 @ name | description
 key: type | description      `key?` is optional; a type is in _TYPES, an enum `a/b`, or `[type]`
@@ -20,8 +20,8 @@ _TYPES = {"int": "integer", "num": "number", "str": "string", "bool": "boolean"}
 _CLAUSE = re.compile(r"\{(\w+):([^}]*)\}")
 
 
-def written_requests() -> Iterator[Request]:
-    _, *blocks = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").split("\n@ ")
+def written_requests(file: str = "written.txt") -> Iterator[Request]:
+    _, *blocks = Path(__file__).with_name(file).read_text(encoding="utf-8").split("\n@ ")
     for block in blocks:
         head, *lines = (line.split(" | ") for line in block.strip().splitlines())
         tool = _tool(head, [line for line in lines if not line[0].startswith("> ")])
