@@ -65,7 +65,7 @@ def _mixed(words: Tensor) -> Tensor:
 
 def _keep_the_nucleus(logits: Tensor, bitmask: Tensor, temperatures: Tensor, top_p: Tensor) -> None:
     """Rule out all but the likeliest allowed tokens, which hold `top_p` of the allowed mass."""
-    allowed = allowed_tokens(bitmask.to(logits.device), logits.shape[-1])
+    allowed = allowed_tokens(bitmask, logits.shape[-1])
     ranked, tokens = logits.where(allowed, -torch.inf).double().sort(descending=True)
     held = ((ranked - ranked[:, :1]) / temperatures).softmax(-1).cumsum(-1)
     is_out = (held[:, :-1] >= top_p) & (top_p < 1)

@@ -42,8 +42,8 @@ class Probe:
     def prompt(self, **options: Any) -> str:
         return self.render(QUESTION, add_generation_prompt=True, **options)
 
-    def answered(self, call: Call = CALL, *then: Any) -> str:
-        return self.render(QUESTION, assistant_turn([call]), *then, tools=TOOLS)
+    def answered(self, call: Call = CALL) -> str:
+        return self.render(QUESTION, assistant_turn([call]), tools=TOOLS)
 
     @property
     def shows_tools(self) -> bool:

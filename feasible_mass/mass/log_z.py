@@ -13,6 +13,11 @@ def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
     if bitmask.is_cpu:  # NumPy does it six times as fast
         octets = np.ascontiguousarray(bitmask.numpy(), "<i4").view(np.uint8)
         return torch.from_numpy(np.unpackbits(octets, -1, vocab_size, "little").view(bool))
+    return _unpacked(bitmask, vocab_size)
+
+
+def _unpacked(bitmask: Tensor, vocab_size: int) -> Tensor:
+    """In torch alone, which `torch.vmap` and `torch.compile` can follow."""
     shifts = torch.arange(BITS_PER_WORD, dtype=torch.int32, device=bitmask.device)
     allowed = ((bitmask.unsqueeze(-1) >> shifts) & 1).bool().flatten(-2)[..., :vocab_size]
     return torch.nn.functional.pad(allowed, (0, vocab_size - allowed.shape[-1]), value=False)
@@ -28,7 +33,7 @@ def log_feasible_mass(logits: Tensor, bitmask: Tensor) -> Tensor:
     """
     if bitmask.dtype != torch.int32:
         raise TypeError(f"bitmask must be packed into int32, as xgrammar's is, not {bitmask.dtype}")
-    return log_mass(logits, allowed_tokens(bitmask.to(logits.device), logits.shape[-1]))
+    return log_mass(logits, _unpacked(bitmask.to(logits.device), logits.shape[-1]))
 
 
 def log_mass(logits: Tensor, allowed: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ _LEAST = torch.finfo(torch.float32).min  # JSON has no -inf, which a ruled-out t
 def top_k(logits: Tensor, bitmask: Tensor, log_total: Tensor) -> list[Tensor]:
     """Return the top tokens, their log p and their mask bits."""
     top, tokens = _largest(logits, min(TOP_K, logits.shape[-1]))
-    words = bitmask.to(logits.device, non_blocking=True).gather(-1, tokens // BITS_PER_WORD)
+    words = bitmask.gather(-1, tokens // BITS_PER_WORD)
     top_log_p = (top - log_total[:, None]).clamp(min=_LEAST)
     return [tokens, top_log_p, words >> (tokens % BITS_PER_WORD) & 1]
 
@@ -39,7 +39,7 @@ def allowed_top_k(
 ) -> list[dict[int, float]]:
     """Return for each row the log p of its top allowed tokens, and of its token in `also`."""
     log_p, vocab = log_p.clamp(min=_LEAST), log_p.shape[-1]
-    allowed = allowed_tokens(bitmask.to(log_p.device), vocab)
+    allowed = allowed_tokens(bitmask, vocab)
     top, tokens = log_p.where(allowed, -torch.inf).topk(min(max(counts), vocab))
     named = log_p.gather(-1, tokens.new_tensor([[token or 0] for token in also]))[:, 0].tolist()
     rows = []

@@ -88,6 +88,14 @@ def test_a_dot_that_a_server_replaced_is_put_back_where_one_tool_fits(score, oth
     assert score({"id": "a", "calls": [{"name": "sky_get", "arguments": {}}]}, data=data)[0] == kind
 
 
+def test_a_dot_is_put_back_after_prose_with_an_open_brace(score, tmp_path):
+    data = record("a", Call("sky.get", {})) | {"tools": [tool("sky.get", {})]}
+    output = 'Well :-{ <tool_call>\n{"name": "sky_get", "arguments": {}}\n</tool_call>'
+    score({"id": "a", "output": output}, data=data)
+    (sample,) = read_lines(tmp_path / "out" / "samples.jsonl")
+    assert sample["output"] == output.replace("sky_get", "sky.get")
+
+
 def test_a_list_of_no_known_shape_is_refused(tmp_path, refused):
     rows = write_lines(tmp_path / "d.jsonl", [record("a", OSLO)])
     given = write_lines(tmp_path / "p.jsonl", [{"id": "a", "result": [{"f": 1, "g": 2}]}])

@@ -81,6 +81,16 @@ def test_the_mix_is_in_groups_and_holds_no_development_tool(public_data, tmp_pat
     assert held and not abouts(held) & abouts(rows)
 
 
+def test_informal_requests_are_drawn_only_when_asked_for(public_data, tmp_path, run):
+    source = tmp_path / "ace.jsonl"
+    run("convert", "acebench", public_data / "acebench", "--out", source)
+    informal = {request.text for request in written_requests("informal.txt")}
+    for turns in (0, 8):
+        run("mix", source, "--out", tmp_path / str(turns), "--groups", 30, "--informal", turns)
+        rows = read_lines(tmp_path / str(turns) / "train.jsonl")
+        assert any(row["messages"][0]["content"] in informal for row in rows) == bool(turns)
+
+
 def test_a_twin_differs_in_one_argument_and_in_the_words_that_state_it():
     properties = {"topic": {"type": "string"}, "year": {"type": "integer"}}
     properties["free"] = {"type": "boolean", "description": "Whether to list only free papers."}

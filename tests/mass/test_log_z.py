@@ -75,3 +75,10 @@ def test_the_gradient_is_q_minus_p_and_stays_finite():
 def test_a_mask_of_booleans_is_refused():
     with pytest.raises(TypeError, match="int32"):
         log_feasible_mass(torch.zeros(4), torch.ones(4, dtype=torch.bool))
+
+
+def test_it_can_be_mapped_over_a_batch():
+    masks = [[True, False, True], [False, True, False]]
+    logits = torch.tensor([[0.5, 2.0, -1.0], [3.0, 0.0, 1.0]])
+    log_z = torch.vmap(log_feasible_mass)(logits, torch.stack([pack(mask) for mask in masks]))
+    assert log_z.tolist() == pytest.approx(list(map(brute_force, logits, masks)))
