@@ -8,6 +8,7 @@ import sys
 from itertools import product
 from pathlib import Path
 
+import call_threshold
 import numpy as np
 import over_files
 import pytest
@@ -16,6 +17,7 @@ import ablation
 from bench import generate_baseline
 from bench.measure import Timed, run_in_turns
 from feasible_mass.core.errors import InputError
+from feasible_mass.formats.syntaxes import HERMES
 from tests.builders import LIMA, OSLO, SYNTHETIC, record, write_lines
 from tests.training.helpers import training_flags
 
@@ -120,3 +122,25 @@ def test_the_mean_over_files_weighs_each_alike_and_narrows_the_interval(tmp_path
     assert [each.value for each in mean[1:]] == pytest.approx([0.25, 0.25, 0.75, 0.75, 0.5, 0])
     widths = [np.diff(row[5].interval)[0] for row in (*rows, mean)]
     assert widths[2] == pytest.approx(np.hypot(*widths[:2]) / 2, rel=0.02)
+
+
+def test_the_call_threshold_is_chosen_on_one_run_and_applied_to_the_other(tmp_path, run):
+    def scored(name, *turns):
+        """Each turn makes the right call, if any is, with the given probability."""
+        text = HERMES.write([OSLO])
+        data = [record(f"e{n}", *[OSLO] * is_due) for n, (is_due, _) in enumerate(turns)]
+        lines = [
+            {"id": f"e{n}", "decoding": "constrained", "output": text}
+            | {"token_ids": [1], "tokens": [text], "log_p": [np.log(p)]}
+            for n, (_, p) in enumerate(turns)
+        ]
+        files = [write_lines(tmp_path / f"{name}{n}.jsonl", x) for n, x in enumerate((data, lines))]
+        run("score", "--data", files[0], "--predictions", files[1], "--out", tmp_path / name)
+        return tmp_path / name
+
+    development = scored("dev", (True, 0.85), (True, 0.99), (False, 0.75), (False, 0.97))
+    test = scored("test", (True, 0.7), (True, 0.9), (False, 0.55), (False, 0.6), (False, 0.95))
+    plain, gated = call_threshold.table_of(development, test, 0.8).rows
+    assert (plain[1], gated[1]) == ("0", "0.8")
+    assert [each.value for each in plain[2:]] == pytest.approx([0.8, 0.4, 0.4, 0])
+    assert [each.value for each in gated[2:]] == pytest.approx([0.9, 0.6, 0.6, 0.2])
