@@ -1,10 +1,10 @@
 # feasible-mass mix public/seal-tools.jsonl public/acebench.jsonl \
-#     --unserved 1 --written 3 --groups 1000 --out public/mix-granite
+#     --unserved 1 --written 3 --informal 8 --groups 600 --out public/mix-granite
 # accelerate launch train/lora.py --config configs/granite-350m.yaml
 # python eval/compare.py base lora --config configs/granite-350m.yaml
 #
-# A general adapter for a base that can already call. On BFCL it makes fewer false calls than its
-# base, but is no better overall. docs/results.md has its time and figures.
+# A general adapter for a base that can already call. It learns when to call, and is held to the
+# base in all else. docs/results.md has its time and figures.
 
 model_name_or_path: ibm-granite/granite-4.0-350m
 output_dir: runs/granite-350m
@@ -28,16 +28,16 @@ lora_alpha: 32
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-kl_weight: 0.2
-max_steps: 400
+self_distillation: 1.0
+max_steps: 140
 train_sampling_strategy: sequential # the file is shuffled, in groups of 5 with the same tools
 per_device_train_batch_size: 5 # a group's tools are computed once
 gradient_accumulation_steps: 1
-learning_rate: 4.0e-4
+learning_rate: 5.0e-5 # at 2.0e-4 the loss rose, as the calls drifted from the base's
 warmup_steps: 10
 logging_steps: 10
 seed: 0
 
 tool_choice: auto
 parallel_tool_calls: true
-key_order: any # a base that can call has an order of its own, which the KL term partly keeps
+key_order: any # a base that can call has an order of its own, which the adapter keeps
