@@ -33,7 +33,7 @@ max_steps: 140
 train_sampling_strategy: sequential # the file is shuffled, in groups of 5 with the same tools
 per_device_train_batch_size: 5 # a group's tools are computed once
 gradient_accumulation_steps: 1
-learning_rate: 5.0e-5 # at 2.0e-4 the loss rose, as the calls drifted from the base's
+learning_rate: 5.0e-5 # at 2.0e-4 the calls drifted from the base's, and the training loss doubled
 warmup_steps: 10
 logging_steps: 10
 seed: 0
