@@ -23,15 +23,16 @@ THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 Files = list[list[Sample]]
 
 
-def constrained_cells(run: Path) -> dict[str, Files]:
+def constrained_cells(run: Path) -> tuple[list[str], dict[str, Files]]:
+    """Return the names of the run's data files, and each model's samples of them."""
     models: dict[str, Files] = {}
-    for file in read_run(run):
+    for file in (files := read_run(run)):
         for cell, samples in file.cells.items():
             if cell.decoding == CONSTRAINED:
                 models.setdefault(cell.model, []).append(samples)
     if not models or not all(s.output.log_p for f in models.values() for c in f for s in c):
         raise InputError(f"{run} has no constrained traces. Name a folder that `compare` wrote.")
-    return models
+    return [file.data.name for file in files], models
 
 
 def is_withheld(sample: Sample, threshold: float) -> bool:
@@ -57,7 +58,8 @@ def decision_score(files: Files, threshold: float, call_weight: float) -> float:
 
 
 def table_of(development: Path, test: Path, call_weight: float) -> Table:
-    chosen_on, tested = constrained_cells(development), constrained_cells(test)
+    _, chosen_on = constrained_cells(development)
+    names, tested = constrained_cells(test)
     if missing := tested.keys() - chosen_on.keys():
         raise InputError(f"{development} lacks {min(missing)}. Compare the same models in both.")
     rows: Rows = []
@@ -72,7 +74,6 @@ def table_of(development: Path, test: Path, call_weight: float) -> Table:
                 gains.append(rate_contrast(np.array(right, float), [-1, 1], clusters))
             figures = map(percent, [scores[threshold], *rates, fmean(rates)])
             rows.append([model, str(threshold), *figures, points(mean_of(gains))])
-    names = [file.data.name for file in read_run(test)]
     return Table(["Model", "Threshold", "Development", *names, "Mean", "Over the first row"], rows)
 
 
