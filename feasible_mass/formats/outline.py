@@ -35,8 +35,9 @@ class Outline:
         return [value for call in self.calls for value in call if value.path == ("name",)]
 
 
-def outline_of_json(text: str, close_tag: str) -> Outline:
-    found, at = Outline(["opening"] * len(text)), 0
+def outline_of_json(text: str, close_tag: str, open_tag: str = "") -> Outline:
+    """Prose before the first `open_tag` is skipped, since it may leave a brace open."""
+    found, at = Outline(["opening"] * len(text)), max(text.find(open_tag), 0)
     while (start := text.find("{", at)) >= 0:
         at = _read_call(text, start, found)
         if close_tag and text[at:].lstrip().startswith(close_tag):

@@ -147,7 +147,7 @@ class Syntax:
         return call
 
     def outline(self, text: str) -> Outline:
-        return outline_of_json(text, self.close_tag)
+        return outline_of_json(text, self.close_tag, self.open_tag)
 
     def end_of_first_call(self, text: str) -> int | None:
         """Return where the first closed call ends, once there is one."""

@@ -90,12 +90,10 @@ def in_offered_names(output: Output, example: Example | None, syntax: Syntax) ->
 def _renamed(text: str, served: str, offered: str, syntax: Syntax) -> str:
     if syntax.writes_json:
         served, offered = map(strict_json.dumps, (served, offered))
-    first_call = max(text.find(syntax.open_tag), 0)  # prose before it may leave a brace open
-    prose, text = text[:first_call], text[first_call:]
     for name in reversed(syntax.outline(text).names):
         if text[name.start : name.end] == served:
             text = text[: name.start] + offered + text[name.end :]
-    return prose + text
+    return text
 
 
 def _parses(text: str, syntax: Syntax) -> bool:

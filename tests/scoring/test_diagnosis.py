@@ -42,6 +42,13 @@ def test_any_text_has_an_outline(text):
     assert len(HERMES.outline(text).parts) == len(text)
 
 
+def test_a_brace_in_the_prose_before_a_call_is_no_part_of_it():
+    text = "Let x = {1, 2. " + HERMES.write([Call("f", {"a": 1})])
+    found = HERMES.outline(text)
+    assert [text[name.start : name.end] for name in found.names] == ['"f"']
+    assert set(found.parts[: text.index("<")]) == {"opening"}
+
+
 def test_each_token_pays_into_its_own_part():
     marked = (
         '<tool_call>«I»|\n{"name": "|weather«get»|", "arguments": {"|city«town»|":«=»| "Oslo«7»'
