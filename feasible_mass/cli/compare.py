@@ -1,6 +1,8 @@
 """Decode models free and constrained, and print the table. Config keys may follow as flags."""
 
 import argparse
+import atexit
+import gc
 from pathlib import Path
 
 from feasible_mass.cli import decoding_flags, gate_flags
@@ -39,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
+    _spare_full_collections()
     from feasible_mass.evaluate.plan import plan_decoding
     from feasible_mass.pipelines.compare import compare
     from feasible_mass.training.recipe import read_recipe
@@ -60,3 +63,11 @@ def run(flags: argparse.Namespace) -> int:
         clients=flags.clients,
     )
     return gate_flags.REGRESSION if gate and not gate.passed else 0
+
+
+def _spare_full_collections() -> None:
+    """Each walks all of the libraries' objects, which adds up to seconds while they load and at
+    the exit. `Runner.unload` collects a model itself."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)

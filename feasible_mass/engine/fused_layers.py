@@ -20,7 +20,7 @@ def fuse_layers(model: PreTrainedModel) -> None:
     config = model.config
     if _is_known(config) and can_pack(model):
         for at in range(len(layers := model.model.layers)):
-            layers[at] = _FusedLayer(layers[at], config.rms_norm_eps)
+            layers[at] = _FusedLayer(layers[at], config.rms_norm_eps, at == len(layers) - 1)
         model.lm_head = PackedLinear(model.lm_head)
 
 
@@ -35,8 +35,9 @@ def _is_known(config: Any) -> bool:
 
 
 class _FusedLayer(torch.nn.Module):
-    def __init__(self, layer: Any, epsilon: float) -> None:
+    def __init__(self, layer: Any, epsilon: float, is_last: bool) -> None:
         super().__init__()
+        self._is_last = is_last
         attention = layer.self_attn
         projections = attention.q_proj, attention.k_proj, attention.v_proj
         self._epsilon, self._size, self._scale = epsilon, attention.head_dim, attention.scaling
@@ -59,9 +60,10 @@ class _FusedLayer(torch.nn.Module):
         hidden: Tensor,
         position_embeddings: tuple[Tensor, Tensor],
         tree_layout: Layout,
+        read_rows: Tensor,
         **_: Any,
     ) -> Tensor:
-        (qkv, out, gate_up, down), (queries, keys, values) = self._products, self._heads
+        qkv, (queries, keys, values) = self._products[0], self._heads
         heads = qkv(self._normed(hidden, self._norms[0])).unflatten(-1, (-1, self._size))
         turning, value = heads.split([queries + keys, values], 2)
         if self._head_norms is not None:
@@ -70,6 +72,14 @@ class _FusedLayer(torch.nn.Module):
             [queries, keys], 1
         )
         attended = tree_layout.attend(query, key, value.transpose(1, 2), self._scale)
+        if not self._is_last:
+            return self._after_attention(hidden, attended)
+        # Of a token whose logits nobody reads, the last layer needs only the keys and values.
+        read = self._after_attention(hidden[:, read_rows], attended[:, read_rows])
+        return hidden.index_copy(1, read_rows, read)
+
+    def _after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        _, out, gate_up, down = self._products
         hidden = hidden.add(out(attended.flatten(2)), alpha=self._residual)
         gate, up = gate_up(self._normed(hidden, self._norms[1])).chunk(2, -1)
         return hidden.add_(down(torch.nn.functional.silu(gate).mul_(up)), alpha=self._residual)

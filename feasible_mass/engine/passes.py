@@ -17,10 +17,12 @@ from feasible_mass.engine.paged_attention import PagedLayout, Pages, stretches
 from feasible_mass.engine.tree_attention import InPlaceLayout, Layout
 from feasible_mass.engine.tree_cache import Query
 from feasible_mass.models.hardware import lane_pool
+from feasible_mass.models.packed_weights import PackedLinear
 
 PASS_TOKENS = 768  # enough for matmuls at full rate; it bounds the activations and the masks
 PAGED_PASS_TOKENS = 4096
 _WORTH_SPLITTING = 128  # in tokens. Each pass reads all the weights, which a short one cannot hide
+_WORTH_SPLITTING_PACKED = 48  # where a pass need not pack them too
 _CACHE_COST = 2  # attending to one more cache takes about as long as this many tokens
 # Not cuDNN's, which builds a plan for every new length.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -36,6 +38,8 @@ class Passes:
         self._model, threads = model, torch.get_num_threads()
         self._pages = Pages() if is_paged(model) else None
         self._lanes = 2 if not self._pages and threads % 2 == 0 else 1
+        is_packed = isinstance(model.get_output_embeddings(), PackedLinear)
+        self._worth_splitting = _WORTH_SPLITTING_PACKED if is_packed else _WORTH_SPLITTING
         self._pool = lane_pool(self._lanes)
         self.tokens = PAGED_PASS_TOKENS if self._pages else 2 * PASS_TOKENS  # that run together
 
@@ -66,7 +70,7 @@ class Passes:
                 for at, query in enumerate(queries)
             )
         )
-        lanes = self._lanes if costs[-1] >= _WORTH_SPLITTING else 1
+        lanes = self._lanes if costs[-1] >= self._worth_splitting else 1
         count = lanes * ceil(costs[-1] / (lanes * PASS_TOKENS))
         parts = groupby(range(len(queries)), lambda at: (costs[at] - 1) * count // costs[-1])
         return [list(part) for _, part in parts]
@@ -74,12 +78,14 @@ class Passes:
     @torch.inference_mode()
     def _forward(self, layout: Layout, read: list[int]) -> Tensor:
         try:
+            rows = torch.tensor(read, dtype=torch.long, device=self._model.device)
             return self._model(
                 input_ids=layout.token_ids,
                 position_ids=layout.positions,
-                logits_to_keep=torch.tensor(read, dtype=torch.long, device=self._model.device),
+                logits_to_keep=rows,
                 use_cache=False,
                 tree_layout=layout,
+                read_rows=rows,
             ).logits[0]
         finally:
             layout.end()

@@ -143,8 +143,9 @@ class Runner:
             self._queue.submit(line)
 
     def unload(self) -> None:
-        self._loaded.clear()
-        gc.collect()
+        if self._loaded:
+            self._loaded.clear()
+            gc.collect()
 
     @cached_property
     def _queue(self) -> WorkQueue:

@@ -57,9 +57,9 @@ def each_layout(request, monkeypatch):
 @torch.inference_mode()
 def test_any_forks_and_rejected_guesses_give_the_logits_of_a_plain_pass(prompts, pass_tokens, data):
     engine, _ = watched()
-    engine._passes.tokens = pass_tokens
+    engine._passes.tokens, engine._passes._worth_splitting = pass_tokens, 2
     waiting, paths = [Prompt(prompt, 12) for prompt in prompts], []
-    with patch.multiple(pass_sizes, PASS_TOKENS=pass_tokens, _WORTH_SPLITTING=2):
+    with patch.object(pass_sizes, "PASS_TOKENS", pass_tokens):
         for _ in range(3):
             joining = data.draw(st.integers(0 if paths else 1, len(waiting)))
             paths += [Continuation(each) for each in waiting[:joining] for _ in range(2)]
