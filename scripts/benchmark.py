@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -46,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--config", help=f"default: {DEFAULT_CONFIG} for training, else {DECODING_CONFIG}")
     add("--data", default="synthetic:test", help="one evaluation file")
     add("--limit", type=int, default=96)
-    add("--batch_sizes", type=int, nargs="+", default=[32, 48, 96], help="tried for generate")
+    add("--batch_sizes", type=int, nargs="+", default=[16, 32, 48], help="tried for generate")
     add("--llama_server", default="llama-server", help="the program's name or path")
     add("--llama_slots", type=int, default=4, help="also how many examples it gets")
     add("--training_steps", type=int, default=20, help="timed after one more, to warm up")
@@ -68,6 +69,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
+    os.environ.pop("OMP_WAIT_POLICY", None)  # `compare` sets its own, which would slow its rivals
     config = arguments.config or DECODING_CONFIG
     flags = ["base", "lora", "--config", config, "--data", arguments.data]
     flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]

@@ -32,7 +32,7 @@ def unguessed(flags: list[object], run: Path) -> Timed:
 
 def generate(run: Path, batch_size: int) -> Timed:
     log = run.with_name(f"generate-{batch_size}.log")
-    return Timed("-m", "bench.generate_baseline", run, batch_size, log=log, turn=3.0)
+    return Timed("-m", "bench.generate_baseline", run, batch_size, log=log, turn=4.0)
 
 
 def report_compare(flags: list[object], run: Path) -> None:
