@@ -18,6 +18,9 @@ from feasible_mass.grammar.tags import Grammar
 from feasible_mass.models.weights import load_for_decoding
 from feasible_mass.serving.gguf_file import write_gguf
 
+# xgrammar's escapes that llama.cpp lacks.
+_ESCAPES = {k: rf"\x{ord(v):02x}" for k, v in zip("0abefv'?-", "\0\a\b\x1b\f\v'?-", strict=True)}
+
 
 def main(run: str, server: str, slots: int) -> None:
     """One example a slot: conda-forge's build is too slow to wait for them all."""
@@ -30,6 +33,8 @@ def main(run: str, server: str, slots: int) -> None:
         with running(command, log) as peer, ThreadPoolExecutor(slots) as pool:
             same = pool.map(partial(_both_cells, work, name, peer), work.examples, range(slots))
             print(json.dumps({"stage": name, "same": sum(same)}))
+        if "failed to parse grammar" in (said := log.read_text(errors="replace")):
+            raise SystemExit(f"llama.cpp decoded without a grammar that it cannot read:\n{said}")
 
 
 def _both_cells(work: Workload, model: str, peer: Server, example: Example, slot: int) -> int:
@@ -50,11 +55,13 @@ def _complete(work: Workload, example: Example, ours: Json, peer: Server, slot: 
 
 
 def _gbnf(grammar: Grammar) -> str:
-    """Return xgrammar's EBNF, less its lookahead hints and with hyphens in the names of rules."""
+    """Return xgrammar's EBNF as llama.cpp spells it, less its lookahead hints."""
     ebnf = str(xgrammar.Grammar.from_structural_tag(structural_tag(grammar)))
     ebnf = re.sub(r" \(=.*\)$", "", ebnf, flags=re.MULTILINE)
+    ebnf = re.sub(r"\\.", lambda m: _ESCAPES.get(m[0][1], m[0]), ebnf)
     literal = r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]'
-    return re.sub(rf"{literal}|_", lambda m: "-" if m[0] == "_" else m[0], ebnf)
+    outside = {"_": "-", ", -1}": ",}"}
+    return re.sub("|".join([literal, *outside]), lambda m: outside.get(m[0], m[0]), ebnf)
 
 
 def _command(server: str, weights: Path, slots: int, context: int) -> list[object]:
