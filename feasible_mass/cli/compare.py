@@ -1,7 +1,6 @@
 """Decode models free and constrained, and print the table. Config keys may follow as flags."""
 
 import argparse
-import atexit
 import gc
 from pathlib import Path
 
@@ -66,8 +65,7 @@ def run(flags: argparse.Namespace) -> int:
 
 
 def _spare_full_collections() -> None:
-    """Each walks all of the libraries' objects, which adds up to seconds while they load and at
-    the exit. `Runner.unload` collects a model itself."""
+    """Each walks all of the libraries' objects, which adds up to seconds while they load.
+    `Runner.unload` collects a model itself."""
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)
-    atexit.register(gc.freeze)

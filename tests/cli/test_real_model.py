@@ -15,6 +15,7 @@ def launch(*argv):
         [sys.executable, *map(str, argv)], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+    assert "leaked" not in done.stderr  # Triton says so at the exit, of objects never collected
     return done.stdout
 
 
