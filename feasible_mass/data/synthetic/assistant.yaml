@@ -454,3 +454,145 @@ unserved:
   - upgrade my seat
   - let me speak to a human
   - what is in season now
+
+more_unserved:
+  test:
+    - how do submarines stay under water
+    - put my name down for the raffle
+    - what is the tallest breed of horse
+    - get the chimney swept
+    - I have a stone in my shoe
+    - who designed the Sydney Opera House
+    - laminate these certificates
+    - is it too late to learn ballet
+    - work out whose turn it is to cook
+    - what are marshmallows made from
+    - find a buyer for the old piano
+    - well, that went badly
+    - alphabetise my record collection
+    - how many keys does an accordion have
+
+# Requests that share a topic or words with a tool, which does not serve them. Training has none.
+near_misses:
+  dev:
+    - have the hallway lamp blink three times
+    - turn off the tap in the bathroom
+    - did anyone leave the garage light on last night
+    - the light in the study is lovely in the afternoon
+    - I wasn't asking you to do anything with the dining room lights
+    - show me last month's thermostat history
+    - set the wine fridge to 12 degrees
+    - what does eco mode on the thermostat actually do
+    - the thermostat in our old flat never went above 18
+    - no need to change the temperature, I've found a jumper
+    - pause the pasta timer while I answer the door
+    - start a stopwatch for my run
+    - how much is left on the laundry timer
+    - the timer went off 5 minutes ago and nobody heard it
+    - I never asked for a 15 minute countdown
+    - change my alarm sound to birdsong
+    - set the clock on the microwave to half past 4
+    - why does the smoke alarm keep chirping
+    - the neighbour's car alarm was going until 2
+    - we won't be needing an alarm while we're on holiday
+    - take Dancing Queen out of my favourites
+    - play a game of chess with me
+    - what year did Purple Rain come out
+    - we had Moon River as our first dance
+    - never play Baby Shark in this house again
+    - unsubscribe me from the Chicago weather emails
+    - look up the population of Madrid
+    - how do forecasters work out the chance of rain
+    - my cousin presents the weather on TV in Boston
+    - skip the Paris forecast, the trip's been called off
+    - read me the last text from Daniel
+    - send a bunch of flowers to Grandma
+    - how much does it cost to text someone abroad
+    - Ben texted me "good luck" this morning, which was sweet
+    - don't tell Laura "we're moving", it's still a secret
+    - cross bananas off the shopping list
+    - add Rachel to my contacts
+    - is there already milk on the shopping list
+    - I left the shopping list in the trolley again
+    - we don't need to buy coffee after all
+    - transfer 200 euros into my savings account
+    - change 12 miles into kilometres
+    - why is the yen so weak against the dollar
+    - I found 50 euros in my coat from last summer
+    - don't convert the 300 dollars, I'm keeping them as they are
+    - stop navigating to the airport
+    - find a way to get red wine out of the carpet
+    - when was Tower Bridge built
+    - the bus to the hospital was packed this morning
+    - I don't need directions to the stadium, I know the way
+    - sign me up for a Spanish evening class
+    - put "out of office" into my email signature
+    - how much does a French translator earn
+    - the Spanish translation of that novel was dreadful
+    - quit translating everything I say into German
+    - leave a five star review for Bella Napoli
+    - book a hotel room for 2 in Brighton
+    - does the Jade Dragon have a dress code
+    - the 6 of us had a wonderful dinner at Franco's
+    - we won't need a reservation, I'm cooking for all 5 of us
+  test:
+    - make the bedroom lights a warmer shade of yellow
+    - switch on the extractor fan in the kitchen
+    - how many watts does the living room lamp use
+    - my brother finally rewired the porch light
+    - don't switch the nursery light on, she's asleep
+    - lock the thermostat so the kids can't fiddle with it
+    - preheat the oven to 190 degrees
+    - is 19 degrees too cold for a baby to sleep in
+    - my parents keep their house at 25 degrees all winter
+    - whatever you do, don't put the heating up to 24
+    - cancel the 20 minute timer
+    - skip ahead 10 minutes in this podcast
+    - how many seconds are there in 45 minutes
+    - that 30 minute workout nearly finished me off
+    - don't bother timing the eggs, I'll watch them
+    - delete my 7 o'clock alarm
+    - arm the burglar alarm
+    - which alarms do I have on weekdays
+    - I woke up at 5 this morning without any alarm
+    - please don't wake me at 6 tomorrow, it's my day off
+    - print the guitar chords for Wonderwall
+    - put on the security camera feed from the garden
+    - who wrote the song Hallelujah
+    - my daughter is learning to play Clair de Lune
+    - I don't want to hear any more music tonight
+    - recalibrate the weather station on the roof
+    - give me the economic forecast for Germany
+    - what was the coldest winter ever recorded in Oslo
+    - it poured the whole time we were in Glasgow
+    - stop telling me the weather every morning
+    - block all messages from my old landlord
+    - send 40 pounds to Martin
+    - has Sophie seen my message yet
+    - my dad writes all his messages in capitals
+    - hold off on texting Peter, I'd rather talk to him in person
+    - sort my grocery list by aisle
+    - put Dune on my film watchlist
+    - which supermarket has the cheapest butter
+    - I bought 6 tins of tomatoes that weren't even on the list
+    - don't add any more crisps, the cupboard is full
+    - dispute the 35 dollars in exchange fees on my card
+    - convert 150 pounds to kilograms
+    - which countries gave up their own currency for the euro
+    - the exchange desk at the airport ripped me off by 20 pounds
+    - forget about the price in yen, I'm not buying it
+    - buy me a train ticket to Manchester
+    - give me directions for assembling this bookcase
+    - how do I pay a toll that I missed last week
+    - we got completely lost on the way to the zoo
+    - don't plan a route, we've decided to stay home
+    - uninstall the Korean keyboard from my tablet
+    - translate this Python script into Java
+    - how long does it take to become fluent in German
+    - my grandmother only ever spoke Italian at home
+    - no need to translate "bon voyage", I understood it
+    - cancel our table for 4 at the Ivy
+    - reserve 3 seats at the cinema for tonight
+    - how much should I tip for a table of 8
+    - our kitchen table only seats 4
+    - don't book the Anchor, Mum hated it last time
