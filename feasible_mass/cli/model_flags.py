@@ -10,7 +10,7 @@ from feasible_mass.core.records import Json
 _FINDING = ["model_name_or_path", "output_dir"]
 _DECODING = ["tool_choice", "parallel_tool_calls", "key_order", *GROUNDING_KEYS, "max_new_tokens"]
 _DECODING += ["decode_batch_size", "decode_batch_tokens", "dtype", "use_cpu"]
-_DECODING += ["call_syntax", "thinking", "max_thought_tokens"]
+_DECODING += ["call_syntax", "thinking", "max_thought_tokens", "withheld_reply", "no_call_tools"]
 _ONLY_IN_A_FILE = ["model_revision", "load_in_4bit", "load_in_8bit", "bnb_4bit_quant_type"]
 _ONLY_IN_A_FILE += ["use_bnb_nested_quant"]
 

@@ -22,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="of the split (default: %(default)s)")
     add("--eval_data", nargs="+", default=[], metavar="FILE", help="report overlaps with these")
     add("--skip_unreadable", action="store_true", help="skip lines that are cut or unknown")
+    about = "take a served model's answers in its log as references, to teach another model"
+    add("--keep_own_answers", action="store_true", help=about)
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -13,12 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("models", nargs="+", metavar="MODEL", help="lora, base, or a folder or Hub id")
     add("--host", default="127.0.0.1", help="default: %(default)s")
+    about = "let a --host beyond loopback do without FEASIBLE_MASS_API_KEY"
+    add("--no_api_key", "--no-api-key", action="store_true", help=about)
     add("--port", type=int, default=8000, metavar="N", help="0 takes any (default: %(default)s)")
     add("--log", type=Path, metavar="FILE", help="append each exchange, as `prepare` reads it")
-    add(
-        "--fallback", metavar="NAME@URL", help="answers where the confidence is below the threshold"
-    )
-    about = "the threshold (default: the one that `compare` stored)"
+    add("--fallback", metavar="NAME@URL", help="answers in place of a withheld or doubtful output")
+    about = "below which a call is withheld; 0 for never (default: the adapter's threshold)"
     add("--min_confidence", "--min-confidence", type=rate, metavar="RATE", help=about)
     for flag, kind, default, about in (
         ("max_body_bytes", int, 4 * 2**20, "past it comes 413"),
@@ -47,5 +47,6 @@ def run(flags: argparse.Namespace) -> None:
     from feasible_mass.serving.exchange import Limits
 
     log = flags.log and flags.log.expanduser()
-    options = flags.host, flags.port, Limits(**limits), flags.fallback, flags.min_confidence, log
-    serve(served_models(flags.models, *settings), ServeOptions(*options))
+    models = served_models(flags.models, *settings, flags.min_confidence)
+    options = flags.host, flags.port, Limits(**limits), flags.fallback, log, flags.no_api_key
+    serve(models, ServeOptions(*options))

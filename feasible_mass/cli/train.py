@@ -22,9 +22,9 @@ def run(flags: argparse.Namespace) -> None:
     check_can_train(folder, flags.overwrite)
     pushes = config.push_to_hub and processes.rank() == 0
     repository = Repository.of(config, folder) if pushes else None
-    training = Training(recipe)
+    training = Training(recipe, flags.overwrite)
     repository = repository and repository.opened()
-    training.run(flags.overwrite)
+    training.run()
     notice(f"The adapter is in {folder}.")
     if repository:
         push_adapter(folder, repository)

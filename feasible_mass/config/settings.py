@@ -13,10 +13,12 @@ from feasible_mass.core.errors import InputError, printable
 from feasible_mass.core.records import Json, KeyOrder, MatchRules, ToolChoice
 
 DEFAULT_CONFIG = "configs/toolcall.yaml"
-MATCH_KEYS = ("free_text_arguments", "caseless_arguments")
+MATCH_KEYS = ("free_text_arguments", "caseless_arguments", "no_call_tools")
 GROUNDED_OPTIONS = ("copy_arguments", "beams", "nearness", "max_value_tax", "max_span_tax")
 GROUNDING_KEYS = ("catalogs", *GROUNDED_OPTIONS)
 BEAMS, MOST_BEAMS = 4, 64
+NEARNESS = 40.0  # chosen on the development requests of a synthetic home
+WITHHELD_REPLY = "I cannot do that."
 NO_TOKEN_IN_A_CONFIG = (
     "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
 )
@@ -60,6 +62,7 @@ def _threshold(given: Any) -> float | str | None:
 
 
 _ABOVE_0 = _only(lambda value: value > 0, "Give a number above 0")
+_NOT_NEGATIVE = _only(lambda value: value >= 0, "Give 0, or a number above it")
 Count = Annotated[int, _ABOVE_0]
 Weight = Annotated[float, _only(lambda value: 0 <= value < inf, "Give 0, or a number above it")]
 Share = Annotated[float, _only(lambda value: 0 <= value <= 1, "Give a number from 0 to 1")]
@@ -80,8 +83,21 @@ class OwnKeys(BaseModel):
 
     dataset_name: Names = _key([], "training files, or synthetic:train")
     eval_data: Names = _key([], "what `compare` reads without --data")
-    dev_data: Names = _key([], "for the logged loss and tax, and to choose thresholds on")
-    dev_size: Count | None = _key(None, "training examples to hold out, in place of dev_data")
+    dev_data: Names = _key([], "to choose thresholds on, and for the logged loss and tax")
+    dev_size: Annotated[int, _NOT_NEGATIVE] | None = _key(
+        None, "training examples to hold out, in place of dev_data. Unset: a tenth, at most 200"
+    )
+    unserved_ratio: Weight = _key(
+        0.5, "requests that no tool serves, mixed into a specialist's data for each call"
+    )
+    withheld_reply: Annotated[str, _only(str.strip, "Give a sentence")] = _key(
+        WITHHELD_REPLY, "what is said to such a request, and in place of a doubtful call"
+    )
+    scope_encoder: str = _key(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "whose vectors help to tell which requests a specialist's tools serve, or none",
+    )
+    no_call_tools: Names = _key([], "that mean 'I cannot do that', and are scored as no call")
     data_credit: Names = _key([], "for the model card: who made the training data")
     tools: str | None = _key(None, "an OpenAI, Anthropic or MCP list, for rows that offer none")
     replace_tools: bool = _key(False, "`tools` replaces the rows' own tools")
@@ -108,8 +124,14 @@ class OwnKeys(BaseModel):
     beams: Annotated[int, _only(lambda n: 0 < n <= MOST_BEAMS, f"Give 1 to {MOST_BEAMS}")] = _key(
         BEAMS, "of the search within a grounded value; 1 is the greedy mask"
     )
-    nearness: Weight = _key(0.0, "the search's penalty, in nats, for an entry unlike the request")
-    max_value_tax: Threshold = _key(None, "above which no entry is called, or auto from dev_data")
+    nearness: Weight | None = _key(
+        None,
+        "the search's penalty, in nats, for an entry unlike the request. Unset: 40, or 0 where "
+        "max_value_tax is a number, since the penalty is part of that tax",
+    )
+    max_value_tax: Threshold = _key(
+        None, "above which no entry is called, or auto. Unset: a server refuses unsure names"
+    )
     max_span_tax: Threshold = _key(None, "above which a span gives way to the free value, or auto")
     tool_choice: ToolChoice | None = _key("required", "required, or auto to allow a plain reply")
     parallel_tool_calls: bool | None = _key(
@@ -182,7 +204,14 @@ class Config(OwnKeys):
 
     @property
     def match_rules(self) -> MatchRules:
-        return MatchRules(tuple(self.free_text_arguments), tuple(self.caseless_arguments))
+        return MatchRules(*(tuple(getattr(self, key)) for key in MATCH_KEYS))
+
+    @property
+    def grounded_options(self) -> Json:
+        options = self.model_dump(include={*GROUNDED_OPTIONS})
+        if self.nearness is None:
+            options["nearness"] = 0.0 if isinstance(self.max_value_tax, float) else NEARNESS
+        return options
 
     @property
     def has_the_full_prompt(self) -> bool:

@@ -12,7 +12,7 @@ from typing import IO, Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json
-from feasible_mass.core.staging import refuse_to_overwrite
+from feasible_mass.core.staging import refuse_to_overwrite, sync
 
 
 def write_text(path: Path, text: str) -> None:
@@ -56,7 +56,9 @@ def writing(path: Path) -> Iterator[IO[str]]:
             # A model can write half of a surrogate pair; backslashreplace spells it as JSON does.
             with io.TextIOWrapper(stream, "utf-8", "backslashreplace", "\n") as file:
                 yield file
+        sync(partial)
         partial.replace(path)
+        sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 

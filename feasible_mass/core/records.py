@@ -1,7 +1,7 @@
 """What flows through the pipeline: Example -> Trace -> Sample."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from pydantic import Field
@@ -28,11 +28,21 @@ ErrorKind = Literal[
     "abstained",
 ]
 Kind = Literal["call", "no_call", "after_result"]
+Withheld = Literal[
+    "doubt",
+    "invented_value",
+    "overridden_value",
+    "not_in_catalog",
+    "invalid_call",
+    "repeated_call",
+    "after_result",
+    "garbled_call",
+]
 
 FREE = "free"
 CONSTRAINED = "constrained"
 GROUNDED, SNAP = "grounded", "snap"
-SERVED = "served"  # the decoding of a model behind a URL, which is its server's
+SERVED = "served"  # what a server returns: ours with no flags, or the one behind a URL
 SPENT = ("prompt_tokens", "new_tokens", "seconds")
 
 
@@ -86,10 +96,15 @@ class Call:
 
 
 class MatchRules(NamedTuple):
-    """The arguments whose strings are not compared exactly, each as `path` or `tool.path`."""
+    """The arguments whose strings are not compared exactly, each as `path` or `tool.path`, and the
+    tools that are scored as no call."""
 
     free_text: tuple[str, ...] = ()
     caseless: tuple[str, ...] = ()
+    no_call: tuple[str, ...] = ()
+
+    def acts(self, calls: Iterable[Call]) -> bool:
+        return any(call.name not in self.no_call for call in calls)
 
 
 @dataclass(frozen=True)
@@ -123,6 +138,9 @@ class Example:
     absent: list[Call] = field(default_factory=list)  # a reference that a catalogue cannot serve
     labelled_by: str | None = None  # the model that wrote the reference
 
+    def without_reference(self) -> "Example":
+        return replace(self, calls=[], text="", answers=None, has_reference=False)
+
     @property
     def has_structured_reference(self) -> bool:
         return bool(self.calls or (self.form and self.has_reference))
@@ -130,10 +148,22 @@ class Example:
     @property
     def kind(self) -> Kind:
         """What the reference is: a call, a reply to the user, or a reply to a tool's result."""
-        if self.calls or self.answers:
+        if self.match_rules.acts(self.calls) or self.answers:
             return "call"
-        after_result = self.messages and self.messages[-1]["role"] == "tool"
-        return "after_result" if after_result else "no_call"
+        return "after_result" if self.follows_a_result else "no_call"
+
+    @property
+    def follows_a_result(self) -> bool:
+        return bool(self.messages) and self.messages[-1]["role"] == "tool"
+
+    def earlier_calls(self, in_this_turn: bool = False) -> list[Call]:
+        """Return the conversation's calls, or only those since the user last spoke."""
+        calls: list[Call] = []
+        for message in self.messages:
+            if in_this_turn and message["role"] == "user":
+                calls.clear()
+            calls += (Call(**each["function"]) for each in message.get("tool_calls", ()))
+        return calls
 
     @property
     def schemas(self) -> dict[str, Schema]:
@@ -233,9 +263,14 @@ class Output:
     syntax: str | None = None  # of its calls, where the run's models may differ in it
     text_unknown: bool = False  # a prediction that says "no calls", and gives no text
     values: Sequence[GroundedValue] | None = None
-    abstained: bool = False  # a value's tax was too high, so no call is made
+    abstained: bool = False  # `output` is withheld, so no call is made
     confidence: float | None = None  # that it is right, from a calibration
     thought: str | None = None  # what it thought first. `prompt_ids` end with it
+    scope: float | None = None  # the scope classifier's chance that these tools, or none, are due
+    withheld: Withheld | None = None  # why it is withheld, or would be if no call were demanded
+    candidate: Json | None = None  # the call that this is about: its `name` and `arguments`
+    reply: str | None = None  # what is said in place of `output`
+    respelled: bool = False  # it follows a learned schema, and the offered one is spelled otherwise
 
     @property
     def tax(self) -> float | None:

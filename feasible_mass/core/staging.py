@@ -1,8 +1,11 @@
 """How every command writes: under a lock, into a temporary folder, and then by renaming.
 
-Until all that it writes is whole, nothing is replaced. A rename that fails undoes the others.
+Until all that it writes is whole and on the disk, nothing is replaced. A rename that fails undoes
+the others.
 """
 
+import errno
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -88,6 +91,19 @@ def explained_writing(place: Path, kind: type[Exception] = OSError) -> Iterator[
         ) from None
 
 
+def sync(*paths: Path) -> None:
+    """Wait until the files, or the names in the folders, are on the disk."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+
 def follow_umask(folder: Path) -> None:
     """Give the files of a new folder the usual mode. `safetensors` makes its own private."""
     mode = folder.stat().st_mode & 0o666
@@ -114,6 +130,7 @@ def _move(moves: Moves, temporary: Path) -> None:
     done: list[tuple[Path, Path]] = []
     places = dict.fromkeys(place for _, place in reversed(moves) if place.is_file())
     steps = [(place, temporary / f"earlier-{number}") for number, place in enumerate(places)]
+    sync(*(new for new, _ in moves if new))
     try:
         for source, target in [*steps, *((new, place) for new, place in moves if new)]:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -121,6 +138,7 @@ def _move(moves: Moves, temporary: Path) -> None:
                 raise InputError(f"{target} is a folder, where a file belongs. Move it away.")
             shutil.move(source, target)
             done.append((source, target))
+        sync(*{place.parent for new, place in moves if new})
     except BaseException:
         for source, target in reversed(done):
             shutil.move(target, source)

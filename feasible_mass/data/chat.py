@@ -31,8 +31,12 @@ def read_chat(
     turns the record's own tools into those that it gets."""
     account_for(record, KEYS_OF_A_ROW, "a row")
     schema = None if FORM_KEY in record else reply_schema(record)
-    weighted, own, tools = _conversation(
-        record, list if FORM_KEY in record else offered, from_arrow
+    weighted, in_text = read_messages(record["messages"]), list[Any]()
+    if "labelled_by" not in record:  # in our own logs, tags were only ever text
+        has_tools = bool(record.get("tools") or record.get("functions"))
+        weighted, in_text = hermes.unpack(weighted, has_tools)
+    own, tools = _settle(
+        record, weighted, in_text, list if FORM_KEY in record else offered, from_arrow
     )
     if schema is not None and "tool_calls" not in weighted[-1]:
         if any("tool_calls" in each for each in weighted) or own:
@@ -86,20 +90,26 @@ def read_chat(
 
 
 def read_prompt(record: Json, source: str) -> Example:
-    """Return the whole conversation, as the prompt of a turn that is yet to come."""
-    weighted, _, tools = _conversation(record, list, from_arrow=False)
+    """Return a request's conversation, as the prompt of a turn that is yet to come. Tags in its
+    text are only text."""
+    weighted = read_messages(record["messages"])
+    _, tools = _settle(record, weighted, [], list, from_arrow=False)
     if not weighted or weighted[-1]["role"] not in ("user", "tool"):
         raise InputError("the messages end with neither the user's turn nor a tool's. Add one.")
     messages = list(map(_without_weight, weighted))
     return Example(source, messages, tools, [], source=source, has_reference=False)
 
 
-def _conversation(
-    record: Json, offered: Callable[[list[Tool]], list[Tool]], from_arrow: bool
-) -> tuple[list[Message], list[Tool], list[Tool]]:
-    """Return the messages, the record's own tools, and those that it gets."""
+def _settle(
+    record: Json,
+    messages: list[Message],
+    in_text: list[Any],
+    offered: Callable[[list[Tool]], list[Tool]],
+    from_arrow: bool,
+) -> tuple[list[Tool], list[Tool]]:
+    """Take thoughts and Arrow's fillers out of the messages. Return the record's own tools, and
+    those that it gets. `in_text` are the tools that its system text listed."""
     written = record.get("tools") or record.get("functions")
-    messages, in_text = hermes.unpack(read_messages(record["messages"]), bool(written))
     for message in messages if FORM_KEY not in record else ():  # a form may ask for the thought
         if message["role"] == "assistant":
             message["content"] = without_thought(message["content"])
@@ -111,7 +121,7 @@ def _conversation(
         for call in padding.calls_stored_as_objects(record["messages"], messages):
             if call["name"] in schemas:
                 padding.remove_fillers(call["arguments"], schemas[call["name"]], padded)
-    return messages, own, tools
+    return own, tools
 
 
 def _without_weight(message: Message) -> Message:
@@ -135,6 +145,11 @@ def _match_rules(written: Any) -> MatchRules:
     return MatchRules(*(tuple(map(str, written.get(key) or ())) for key in MatchRules._fields))
 
 
+def _marks(rules: MatchRules) -> Json | None:
+    marks = {key: names for key, names in rules._asdict().items() if names or key != "no_call"}
+    return marks if any(rules) else None
+
+
 def as_record(example: Example) -> Json:
     """Return TRL's conversational form. Reading it gives this one example back."""
     turn = assistant_turn(example.calls or example.absent, example.text)
@@ -145,7 +160,7 @@ def as_record(example: Example) -> Json:
         "tools": example.tools,
         "group": example.group,
         "answers": example.answers,
-        "marks": example.match_rules._asdict() if any(example.match_rules) else None,
+        "marks": _marks(example.match_rules),
         "synthetic": example.synthetic or None,
         "labelled_by": example.labelled_by,
         FORM_KEY: example.form and form_record(example.form),

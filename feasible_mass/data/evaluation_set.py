@@ -62,8 +62,10 @@ def load_evaluation_sets(
         before = len(loader.skipped)
         examples = list(loader.examples(source))
         skipped = loader.skipped[before:]
-        if any(config.match_rules):
+        if config.free_text_arguments or config.caseless_arguments:
             examples = [replace(each, match_rules=config.match_rules) for each in examples]
+        elif config.no_call_tools:
+            examples = with_no_call_tools(examples, config)
         notice_findings(_misread(examples), WHEN_SCORED)
         calls, answers = ([e for e in examples if bool(e.form) == has] for has in (False, True))
         if calls:
@@ -77,12 +79,21 @@ def load_evaluation_sets(
     return sets
 
 
+def with_no_call_tools(examples: list[Example], config: Config) -> list[Example]:
+    names = tuple(config.no_call_tools)
+    if examples and (absent := set(names).difference(*(each.schemas for each in examples))):
+        raise InputError(
+            f"`no_call_tools` has {min(absent)!r}, which no example offers. Correct it."
+        )
+    return [replace(e, match_rules=e.match_rules._replace(no_call=names)) for e in examples]
+
+
 def load_development_sets(
     config: Config, requested: RequestedRules, evaluated: list[EvaluationSet]
 ) -> list[EvaluationSet]:
     """Return the sets on which thresholds are chosen, which must not be those that are scored."""
     if not config.dev_data:
-        raise InputError("a threshold of `auto` is chosen on other examples. Pass --dev_data.")
+        raise InputError("thresholds are chosen on other examples. Pass --dev_data.")
     sets = load_evaluation_sets(config.dev_data, config, requested)
     grounded = (catalogued(e.calls, e) for data in sets for e in data.examples)
     if config.max_value_tax == "auto" and not any(grounded):

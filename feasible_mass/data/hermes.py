@@ -11,17 +11,18 @@ from feasible_mass.data.embedded import json_or_literal
 from feasible_mass.data.messages import read_messages
 from feasible_mass.data.remarks import remark
 
-_OBJECTS = r"""(?=\[?\s*\{\s*["'])"""
-_TOOLS = re.compile(rf"<tools>\s*{_OBJECTS}(.*?)</tools>", re.DOTALL)
-_DUMMY_CALL = re.compile(r"<tool_call>\s*\{.*?</tool_call>", re.DOTALL)
+# No pattern here may scan from each of many tags or spaces to the text's end, which is quadratic.
+_OBJECTS = r"""(?=\[?\s*+\{\s*+["'])"""
+_TOOLS = re.compile(rf"<tools>\s*+{_OBJECTS}((?:(?!<tools>).)*?)</tools>", re.DOTALL)
+_DUMMY_CALL = re.compile(r"<tool_call>\s*+\{(?:(?!<tool_call>).)*?</tool_call>", re.DOTALL)
 _SENTENCE = re.compile(r".+?(?:[.!?] +|$)", re.MULTILINE)
 _ON_CALLING = re.compile(
     r"</?tool(s|_call|_response)>|^# Tools$|function calling AI|call one or more functions"
     r"|assumptions about what values|available tools|pydantic model"
 )
-_CALL = re.compile(rf"<tool_call>(?:\s|\\n)*{_OBJECTS}")
-_CALL_END = re.compile(r"(?:\s|\\n)*(?:</tool_call>|\Z)")
-_RESULT = re.compile(r"<tool_response>(.*?)</tool_response>", re.DOTALL)
+_CALL = re.compile(rf"<tool_call>(?:\s|\\n)*+{_OBJECTS}")
+_CALL_END = re.compile(r"(?<!\s)(?<!\\n)(?:\s|\\n)*+(?:</tool_call>|\Z)")
+_RESULT = re.compile(r"<tool_response>((?:(?!<tool_response>).)*?)</tool_response>", re.DOTALL)
 
 
 def unpack(messages: list[Message], has_tools: bool) -> tuple[list[Message], list[Any]]:
@@ -67,7 +68,7 @@ def _own_words(system: str) -> str:
     text = re.sub(r":\s*(?=<tools>|<tool_call>)", " <tools>\n", system)  # a lead-in goes too
     text = _DUMMY_CALL.sub("<tool_call>\n", _TOOLS.sub("\n", text))
     text = _SENTENCE.sub(lambda found: "" if _ON_CALLING.search(found[0]) else found[0], text)
-    return re.sub(r" *\n\s*\n", "\n\n", text).strip()
+    return re.sub(r"(?<! ) *+\n\s*\n", "\n\n", text).strip()
 
 
 def _calls(text: str) -> Json:

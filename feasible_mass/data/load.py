@@ -18,11 +18,16 @@ from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs, merged
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.findings import Finding, notice_findings
-from feasible_mass.data.remarks import RemarkTally, account_for, remarks_of_a_row
+from feasible_mass.data.remarks import RemarkTally, account_for, remark, remarks_of_a_row
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_padded_file, records_of
 from feasible_mass.data.tools import read_tools_file
 from feasible_mass.grounding.names import with_catalogs
+
+_OWN_ANSWER = (
+    "the served model's own answer is no reference, so the request stays a prompt for `label`. "
+    "To teach another model with such answers, run `prepare --keep_own_answers`"
+)
 
 
 @dataclass
@@ -36,6 +41,7 @@ class Loader:
     form: Json | None = None  # for the rows that have none
     replace_tools: bool = False  # the file's tools are then for every row
     catalog_files: dict[str, str] = field(default_factory=dict)  # a row's own catalogues come first
+    keep_own_answers: bool = False  # those of the model that wrote a server's log
 
     @classmethod
     def of(cls, config: Config, split: str | None) -> Self:
@@ -162,7 +168,11 @@ class Loader:
             self._skip(source, error, record_id)
             return []
         self.skipped += [each for each in read if isinstance(each, Finding)]
-        examples = [with_catalogs(each, catalogs) for each in read if isinstance(each, Example)]
+        examples = [each for each in read if isinstance(each, Example)]
+        if _is_own_answer(record) and not self.keep_own_answers:
+            remark(_OWN_ANSWER, "changed")
+            examples = [replace(each.without_reference(), labelled_by=None) for each in examples]
+        examples = [with_catalogs(each, catalogs) for each in examples]
         if self._tools and not self.replace_tools:
             self._with_other_tools += sum(self._has_other_tools and not e.form for e in examples)
         return examples
@@ -174,6 +184,15 @@ class Loader:
 
     def _skip(self, source: str, error: InputError, record_id: str | None = None) -> None:
         self.skipped.append(Finding(source, record_id, "skipped", str(error)))
+
+
+def _is_own_answer(record: Json) -> bool:
+    """Say whether this is a line of `serve --log` that the served model answered itself. A
+    fallback's answer has no tax, and whoever corrects an answer changes `labelled_by`."""
+    match record:
+        case {"labelled_by": author, "response": {"choices": [{"feasible_mass": dict(ours)}]}}:
+            return ours.get("answered_by") == author and ours.get("tax") is not None
+    return False
 
 
 def _id(record: Json, default: str) -> str:

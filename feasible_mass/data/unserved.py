@@ -17,7 +17,6 @@ from feasible_mass.schema.structure import parts_with_paths
 
 SOURCE = "the bank of unserved requests"
 _HELD_OUT = 0.15  # of the topics
-_FILLED = 0.35  # of the requests that are drawn: near misses, filled from the user's data
 _EVIDENCE = 0.01  # of a tool's requests, and two at least, must fit a topic to show that it serves
 _MOST_READ = 500  # of a tool's requests
 _LINKING_WORDS = {"to", "on", "off", "by", "for", "in", "up", "of", "the", "get", "set", "id"}
@@ -39,7 +38,7 @@ class Topic(NamedTuple):
 
 
 class Unserved(NamedTuple):
-    training: list[Example]
+    training: list[Example]  # any first part covers many topics, and is a third near misses
     development: list[Example]  # on topics that training lacks
     served_topics: int
 
@@ -56,11 +55,9 @@ def topics() -> list[Topic]:
     return found
 
 
-def draw_unserved(
-    examples: list[Example], others: Iterable[Example], count: int, reply: Example
-) -> Unserved:
-    """Return up to `count` requests to train on, written as the examples' own are, and more for
-    development. None is a request of `examples` or `others`. Each gets the reference of `reply`."""
+def draw_unserved(examples: list[Example], others: Iterable[Example], reply: Example) -> Unserved:
+    """Return the requests that the examples' tools do not serve, written as the examples' own are.
+    None is a request of `examples` or `others`. Each gets the reference of `reply`."""
     rng, log = random.Random(0), _Log(examples)
     plain = [topic for topic in topics() if not topic.is_filled]
     unserved = [topic for topic in plain if not log.serves(topic.rule)]
@@ -74,9 +71,7 @@ def draw_unserved(
         first, *rest = rng.sample(topic.requests, len(topic.requests))
         near_held.append(list(log.filled(topic.rule, [first], rng))[:4])
         near.append(list(log.filled(topic.rule, rest, rng)))
-    count = min(count, round(len(trained) / (1 - _FILLED)))
-    drawn = _in_turn(near)[: round(_FILLED * count)]
-    drawn += trained[: count - len(drawn)]
+    drawn = _in_turn([trained[::2], _in_turn(near)[: len(trained) // 2], trained[1::2]])
 
     seen = {_words(each.messages[-1]["content"]) for each in (*examples, *others)}
 
@@ -92,6 +87,7 @@ def draw_unserved(
                     messages=[*model.messages[:-1], Message(role="user", content=text)],
                     tools=model.tools,
                     catalogs=model.catalogs,
+                    group=None,
                     source=f"{SOURCE}, {request!r}",
                 )
 
@@ -119,7 +115,7 @@ class _Served:
 
 class _Log:
     def __init__(self, examples: list[Example]) -> None:
-        self.asked = [e for e in examples if e.calls and e.messages[-1]["role"] == "user"]
+        self.asked = [e for e in examples if e.kind == "call" and e.messages[-1]["role"] == "user"]
         offered = {tool["function"]["name"]: tool for e in self.asked for tool in e.tools}
         self._tools = {name: _described(tool) for name, tool in offered.items()}
         users: dict[str, set[str]] = defaultdict(set)

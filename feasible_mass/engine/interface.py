@@ -39,6 +39,10 @@ class Engine(Protocol):
     def has_room(self, prompt: Prompt, live: list[Prompt]) -> bool:
         """Say whether `prompt` can join the next pass."""
 
+    def read_ahead(self, prompts: Sequence[Prompt]) -> set[Prompt]:
+        """Read a piece of what is long among the live prompts. Return those that must sit out the
+        next pass, because they would hold up the others."""
+
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:
         """Return logits `(rows, vocab)`, and for each path its rows: after its tokens, and after
         each speculated one. Paths of one prompt share rows for as long as they agree. What a

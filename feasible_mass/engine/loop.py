@@ -70,14 +70,16 @@ class Batch:
         self._searches.pop(self.paths.pop(job)[1], None)
         del self._seconds[job]
 
-    def step(self) -> list[tuple[Job, Decoded | InputError]]:
-        """Run one forward pass, and return the jobs that have ended or failed."""
+    def step(self, in_pieces: bool = False) -> list[tuple[Job, Decoded | InputError]]:
+        """Run one forward pass, and return the jobs that have ended or failed. With `in_pieces`, a
+        long prompt is read over several steps, during which the other jobs go on."""
         start = time.perf_counter()
+        unread = self._engine.read_ahead([job.prompt for job in self.paths]) if in_pieces else ()
         failed: dict[Job, InputError] = {}
         in_pass = []
         for job, paths in self.paths.items():
             with _failing_alone(job, failed):
-                in_pass += self._to_compute(paths)
+                in_pass += [] if job.prompt in unread else self._to_compute(paths)
         if in_pass:
             _step(in_pass, self._engine, self._grammars, failed)
         share = (time.perf_counter() - start) / len(self.paths)

@@ -34,6 +34,9 @@ class PlainEngine:
         forked = (1 + prompt.paths) * (width + longest)
         return len(live) < min(self._batch_size, self._batch_tokens // forked)
 
+    def read_ahead(self, prompts: Sequence[Prompt]) -> set[Prompt]:
+        return set()  # a batch starts together
+
     def logits(self, paths: Sequence[Continuation]) -> tuple[Tensor, list[list[int]]]:
         keys = [(path.prompt, tuple(path.token_ids)) for path in paths]
         rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}

@@ -27,6 +27,7 @@ class Ticket:
 
     on_tokens: Callable[[list[int]], None] | None = None  # gets the output so far, as it grows
     is_cancelled: bool = False
+    deadline: float | None = None  # on the clock of `time.monotonic`
     events: SimpleQueue[list[int] | Decoded | BaseException] = field(default_factory=SimpleQueue)
 
     def cancel(self) -> None:
@@ -93,7 +94,7 @@ class Scheduler:
         if not self._running:
             return {}
         self.passes += 1
-        endings = dict(batch.step())
+        endings = dict(batch.step(in_pieces=True))
         for job, paths in batch.paths.items():
             if (ticket := self._running[job]).on_tokens:
                 ticket.events.put(list(paths[1].token_ids))

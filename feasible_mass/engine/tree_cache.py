@@ -27,16 +27,24 @@ class TreeCache:
         self.token_ids: Sequence[int] = prompt.token_ids
         self.capacity, self.prefix_source = prompt.most_tokens, prefix_source
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
-        shared = shared_length(prompt.token_ids, prefix_source.token_ids) if prefix_source else 0
+        shared = prefix_source.lends(prompt) if prefix_source else 0
         self.shared = self._prefilled = min(shared, self._root)
+        self.is_partial = False  # the prompt is being read in pieces
         self._children: dict[tuple[int, int], int] = {}  # (slot, next token): that token's slot
         self._layers: list[list[Tensor]] = []
 
-    def prefill(self) -> list[Query]:
-        """Return the prompt's tokens before its last, the first time that it is asked."""
-        start, self._prefilled = self._prefilled, self._root
-        slots = np.arange(self._root)
-        return [Query(self, self.token_ids[at], slots[: at + 1]) for at in range(start, self._root)]
+    def lends(self, prompt: Prompt) -> int:
+        """Return how many of the prompt's first tokens can be copied from here."""
+        shared = shared_length(prompt.token_ids, self.token_ids)
+        return min(shared, self._prefilled) if self.is_partial else shared
+
+    def prefill(self, most: int | None = None) -> list[Query]:
+        """Return the next of the prompt's tokens before its last: all that remain, or `most`."""
+        start = self._prefilled
+        self._prefilled = end = self._root if most is None else min(self._root, start + most)
+        self.is_partial = most is not None
+        slots = np.arange(end)
+        return [Query(self, self.token_ids[at], slots[: at + 1]) for at in range(start, end)]
 
     def place(self, paths: Sequence[Continuation]) -> list[list[Query]]:
         """Return queries for each path's last and speculated tokens, and before those for its

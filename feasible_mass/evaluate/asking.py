@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from pydantic import BaseModel, ValidationError
 from tqdm.auto import tqdm
 
 from feasible_mass.core import strict_json
@@ -11,6 +12,7 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice, notice_once
 from feasible_mass.core.records import SERVED, SPENT, Example, Json, Output, Sample
+from feasible_mass.core.stored import first_problem
 from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.remarks import remarks_of_a_row
 from feasible_mass.formats.openai_chat import request_for, with_plain_names
@@ -77,7 +79,8 @@ class Asker:
             notice(f"{self.name}: {done} of {len(set(keys))} requests are already answered.")
         if missing:
             self._ask(missing)  # type: ignore[arg-type]
-        return [self._sample(e, answers.get(k), rules) for e, k in zip(examples, keys, strict=True)]
+        pairs = zip(examples, map(answers.get, keys), strict=True)
+        return [self._sample(example, answer, rules) for example, answer in pairs]
 
     def _ask(self, missing: dict[str, tuple[Example, Json]]) -> None:
         def ask(key: str) -> str | None:
@@ -101,21 +104,46 @@ class Asker:
             notice(f"{len(refused)} requests got no answer: {some_of(refused, 2)}")
 
     def _sample(self, example: Example, answer: Json | None, rules: CallRules) -> Sample:
-        if not answer:
-            return Sample(example, Output(self.name, SERVED, ""), judge_missing(example))
-        line = from_response({"choices": answer["response"]["choices"]})
+        verdict = judge_missing(example)
+        if answer:
+            try:
+                return judged_answer(
+                    self.name, example, answer["response"], rules, answer["seconds"]
+                )
+            except InputError as error:
+                notice(f"{example.source}: {self.name} gave no usable answer: {error}")
+                verdict = replace(verdict, problem=str(error))
+        return Sample(example, Output(self.name, SERVED, ""), verdict)
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+def judged_answer(
+    name: str, example: Example, completion: Json, rules: CallRules, seconds: float = 0.0
+) -> Sample:
+    """Judge a chat completion as an output of our own is judged. Refuse a malformed one."""
+    choice = completion["choices"][0]
+    if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
+        raise InputError("it is a refusal")
+    try:
+        usage = _Usage.model_validate(completion.get("usage") or {})
+    except ValidationError as error:
+        raise InputError(f"its `usage` is malformed ({first_problem(error)})") from None
+    with remarks_of_a_row():  # they speak of a file's syntax, which is ours here
+        line = from_response({"choices": [choice]})
         # A call that the server left in the text reaches no client, so it must not parse as one.
         is_left_in = not line.get("calls") and HERMES.tries_to_call(line["output"])
         syntax = SYNTAXES["llama"] if is_left_in else HERMES
-        usage = answer["response"].get("usage") or {}
-        counts = (usage.get(key) or 0 for key in ("prompt_tokens", "completion_tokens"))
-        with remarks_of_a_row():  # they speak of a file's syntax, which is ours here
-            output = in_offered_names(read_output(line, syntax), example, syntax)
-        output = replace(
-            output,
-            model=self.name,
-            decoding=SERVED,
-            syntax=syntax.name,
-            spent=dict(zip(SPENT, (*counts, answer["seconds"]), strict=True)),
-        )
-        return Sample(example, output, judge(example, output, syntax, rules.tool_choice))
+        output = in_offered_names(read_output(line, syntax), example, syntax)
+    spent = usage.prompt_tokens or 0, usage.completion_tokens or 0, seconds
+    output = replace(
+        output,
+        model=name,
+        decoding=SERVED,
+        syntax=syntax.name,
+        spent=dict(zip(SPENT, spent, strict=True)),
+    )
+    return Sample(example, output, judge(example, output, syntax, rules.tool_choice))

@@ -1,132 +1,89 @@
-"""Gives a tuned model's outputs a confidence, and keeps the calibration with the model."""
+"""Fits a model's confidence and thresholds to development examples, as the model is served."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 
 from feasible_mass.config.settings import GROUNDED_OPTIONS
-from feasible_mass.core.errors import some_of
-from feasible_mass.core.notices import notice
-from feasible_mass.core.records import GROUNDED, Json, Sample, main_decoding
-from feasible_mass.evaluate.plan import DecodingPlan
+from feasible_mass.core.records import Example, Json, Sample
+from feasible_mass.evaluate.guards import is_unsure
+from feasible_mass.evaluate.served import Serving
+from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.tax_thresholds import (
+    span_threshold,
+    value_cut,
+    value_threshold,
+    with_absent_entries,
+)
+from feasible_mass.evaluate.thresholds import DecodeTasks
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.models.sources import ModelSource
-from feasible_mass.runs.adapter_folder import CALIBRATION_FILE, StoredCalibration
-from feasible_mass.scoring.confidence import FEWEST_EXAMPLES, Calibration
-from feasible_mass.scoring.summary import ScoredSet
-
-_GUARDS = ("copy_arguments", "max_value_tax", "max_span_tax")
+from feasible_mass.runs.adapter_folder import StoredCalibration
+from feasible_mass.scoring.confidence import Calibration
+from feasible_mass.scoring.scope import ScopeClassifier
 
 
 @dataclass(frozen=True)
 class Calibrator:
-    """For one model of a comparison."""
-
-    name: str
     source: ModelSource
     call_format: CallFormat
-    plan: DecodingPlan
-
-    @cached_property
-    def _on_disk(self) -> Calibration | None:
-        return self.source.calibration()
+    keys: Json  # config keys that replace the model's own
+    decode: DecodeTasks
 
     def calibrate(
-        self, development: list[ScoredSet], scored: list[ScoredSet], precision: float
-    ) -> Calibration | None:
-        """Put a confidence into the model's main cell of each scored set, if one can be had."""
-        if calibration := self._calibration(development, scored, precision):
-            for each in scored:
-                self._add_confidence(each, calibration)
-        return calibration
+        self,
+        examples: list[Example],
+        max_new_tokens: int,
+        files: list[str],
+        scope: ScopeClassifier | None,
+        precision: float | None,
+    ) -> StoredCalibration:
+        """`files` are where the examples came from."""
+        serving = Serving.of(self.source, None, self.keys)
+        examples = [e for e in examples if (e.has_reference or e.absent) and not e.form]
+        tasks = [serving.task(each, self.call_format, max_new_tokens) for each in examples]
+        is_grounded = any(task.beams for task in tasks) or self.keys.keys() & {*GROUNDED_OPTIONS}
+        serving, chosen = self._with_tax_thresholds(serving, tasks)
+        tasks = with_absent_entries(tasks)
+        outputs = serving.decoded(tasks, self.decode)
 
-    def _calibration(
-        self, development: list[ScoredSet], scored: list[ScoredSet], precision: float
-    ) -> Calibration | None:
-        """Fit one on the development sets, or else take the stored one, if it suits this run."""
-        samples = [s for each in development for s in self._own(each) if s.example.has_reference]
-        if len(samples) < FEWEST_EXAMPLES:
-            if samples:
-                notice(
-                    f"A confidence needs {FEWEST_EXAMPLES} development examples with a reference."
+        unsure = [
+            task.judged(output)
+            for task, output in zip(tasks, outputs, strict=True)
+            if any(map(is_unsure, output.values or ()))
+        ]
+        blank = Calibration.blank().replace(scope=scope, max_unsure_tax=_rewording_limit(unsure))
+        guarded = replace(serving, calibration=blank, min_confidence=0).guarded(tasks, outputs)
+        samples = [task.judged(output) for task, output in zip(tasks, guarded, strict=True)]
+        fitted = blank.fit(samples, self.call_format.syntax, precision)
+
+        settings = serving.config.model_dump(include={*GROUNDED_OPTIONS})
+        return StoredCalibration(
+            **dict(
+                fitted.replace(
+                    development=files, settings=settings if is_grounded else {}, chosen=chosen
                 )
-            return self._stored(scored)
-        sources = [each.data.source for each in development]
-        fitted = Calibration.fit(samples, self.call_format.syntax, precision, sources)
-        fitted = fitted.replace(settings=self._grounding(development[0]))
-        if differences := self._unlike_serving(development) or self._dropped():
-            notice(
-                f"The calibration of {self.name} is not stored, since it is served with other "
-                f"values of {', '.join(differences)}. To store one, compare it with those."
+            ),
+            adapter_sha256=self.source.adapter_sha256,
+        )
+
+    def _with_tax_thresholds(
+        self, serving: Serving, tasks: list[Task]
+    ) -> tuple[Serving, list[str]]:
+        """Put numbers in the place of `auto`, and return the keys that got one."""
+        chosen: Json = {}
+        if serving.config.max_span_tax == "auto":
+            chosen["max_span_tax"] = span_threshold(tasks, self.decode)
+        if serving.config.max_value_tax == "auto":
+            gated = Serving.of(self.source, None, self.keys | chosen)
+            chosen["max_value_tax"] = value_threshold(
+                tasks, partial(gated.decoded, decode=self.decode)
             )
-        else:
-            self._store(fitted)
-        return fitted
+        # The tax holds the penalty that it was measured under.
+        nearness = {"nearness": serving.config.grounded_options["nearness"]} if chosen else {}
+        return Serving.of(self.source, None, self.keys | nearness | chosen), list(chosen)
 
-    def _add_confidence(self, scored: ScoredSet, calibration: Calibration) -> None:
-        own, syntax = set(map(id, self._own(scored))), self.call_format.syntax
-        for at, sample in enumerate(scored.samples):
-            if id(sample) in own:
-                found = calibration.confidence(sample.output, sample.judgement, syntax)
-                scored.samples[at] = replace(
-                    sample, output=replace(sample.output, confidence=found)
-                )
 
-    def _own(self, scored: ScoredSet) -> list[Sample]:
-        samples = [s for s in scored.samples if s.output.model == self.name and not s.example.form]
-        main = main_decoding({sample.output.decoding for sample in samples})
-        return [sample for sample in samples if sample.output.decoding == main]
-
-    def _stored(self, scored: list[ScoredSet]) -> Calibration | None:
-        if not (stored := self._on_disk):
-            return None
-        calls = [each for each in scored if self._own(each)]
-        if seen := [each.data.source for each in calls if each.data.source in stored.development]:
-            notice(f"{self.name} was calibrated on {some_of(seen)}, so its coverage is not shown.")
-        elif not self._unlike_serving(calls) and all(
-            self._grounding(each) == stored.settings for each in calls
-        ):
-            return stored
-        else:
-            notice(f"{self.name} was calibrated under other settings. Pass --dev_data.")
-        return None
-
-    def _grounding(self, scored: ScoredSet) -> Json:
-        """Return the options of a grounded cell, with the thresholds that were chosen for it."""
-        if GROUNDED not in self.plan.decodings:
-            return {}
-        options = {key: getattr(self.plan, key) for key in GROUNDED_OPTIONS}
-        return options | scored.settings.thresholds.get(self.name, {})
-
-    def _unlike_serving(self, sets: list[ScoredSet]) -> list[str]:
-        """Return the settings in which this run differs from a server's defaults."""
-        plan, settings = self.plan, self.source.settings
-        differs = {
-            "the call settings": any(each.data.rules != self.source.shipped_rules for each in sets),
-            "temperature": plan.temperature,
-            "shots": self.name in plan.model_shots,
-            "whitespace": plan.whitespace != "fixed",
-            "key_order": self.call_format.key_order != settings.key_order(),
-            "the bits": self.source.quantization != settings.quantization,
-        }
-        return [name for name, holds in differs.items() if holds]
-
-    def _dropped(self) -> list[str]:
-        """Return what grounds or guards the served model's values, and is absent from this run."""
-        served = self.source.grounding_keys(self._on_disk)
-        if GROUNDED not in self.plan.decodings:
-            return [key for key in ("catalogs", *_GUARDS) if served.get(key) not in (None, [], {})]
-        unset = (key for key in _GUARDS if getattr(self.plan, key) in (None, []))
-        return [key for key in unset if served.get(key) not in (None, [])]
-
-    def _store(self, calibration: Calibration) -> None:
-        if not (folder := self.source.folder) or calibration == self._on_disk:
-            return
-        stored = StoredCalibration(**dict(calibration), adapter_sha256=self.source.adapter_sha256)
-        verb = "replaces the one" if (folder / CALIBRATION_FILE).exists() else "is stored"
-        try:
-            stored.write(folder / CALIBRATION_FILE)
-            notice(f"The calibration of {self.name} {verb} in {folder / CALIBRATION_FILE}.")
-        except OSError as error:
-            notice(
-                f"The calibration of {self.name} cannot be stored in {folder}: {error.strerror}."
-            )
+def _rewording_limit(unsure: list[Sample]) -> float | None:
+    """Return the tax up to which a name that the catalogue chose is worth calling, if any is."""
+    is_ever_right = any(each.example.calls and each.judgement.accurate for each in unsure)
+    return value_cut(unsure) if is_ever_right else None

@@ -80,7 +80,7 @@ def plan_decoding(
     """Fill in the defaults, refuse an option that would have no effect, and read the shots."""
     model_shots = {name: count for name in models if (count := without_shots(name)[1])}
     plan = DecodingPlan(config.max_new_tokens, model_shots=model_shots, **given.model_dump())
-    plan = replace(plan, **{key: getattr(config, key) for key in strategy_named(GROUNDED).options})
+    plan = replace(plan, **config.grounded_options)
     if model_shots and "shots" in plan.options:
         raise InputError(f"{next(iter(model_shots))} has shots already. Leave few_shot out.")
     unused = given.model_dump().keys() - plan.options

@@ -122,6 +122,7 @@ class Task:
             syntax=self.call_format.syntax.name,
             values=values,
             thought=self._thought_in(list(thought_ids)),
+            respelled=self.call_format.is_respelled(self.example),
         )
 
     def _thought_in(self, token_ids: list[int]) -> str | None:

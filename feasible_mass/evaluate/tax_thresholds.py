@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from feasible_mass.core.catalog import Catalog
+from feasible_mass.core.records import Sample
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import DecodeTasks, Thresholds
 from feasible_mass.grounding.names import catalogued, with_catalogs
@@ -28,9 +29,17 @@ def span_threshold(tasks: list[Task], decode: DecodeTasks) -> float | None:
 def value_threshold(tasks: list[Task], decode: DecodeTasks) -> float | None:
     """Return the threshold with the largest sum of two shares: of the requests for absent entries
     that it refuses, and of the right calls that it keeps."""
-    if not any(task.example.absent for task in tasks):
-        tasks = tasks + _made_absent(tasks[::2])
-    samples = [task.judged(output) for task, output in zip(tasks, decode(tasks), strict=True)]
+    tasks = with_absent_entries(tasks)
+    return value_cut([task.judged(each) for task, each in zip(tasks, decode(tasks), strict=True)])
+
+
+def with_absent_entries(tasks: list[Task]) -> list[Task]:
+    """Where no request is for an absent entry, add every second one with its entry removed."""
+    has_some = any(task.example.absent for task in tasks)
+    return tasks if has_some else tasks + _made_absent(tasks[::2])
+
+
+def value_cut(samples: list[Sample]) -> float | None:
     taxed = [(s, tax) for s in samples if (tax := highest(s.output, "tax")) is not None]
     absent = [tax for sample, tax in taxed if should_abstain(sample.example)]
     right = [tax for sample, tax in taxed if sample.example.calls and sample.judgement.accurate]

@@ -1,22 +1,23 @@
 """One object owns the prompt, the target, the grammar and the parser, so they cannot drift."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from jinja2 import TemplateError
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, LimitError, some_of
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import Call, Example, KeyOrder, Tool
+from feasible_mass.core.records import Call, Example, KeyOrder, Schema, Tool
 from feasible_mass.core.stored import Omitted, Stored
 from feasible_mass.formats.canonical import canonical_arguments, canonical_text
+from feasible_mass.formats.learned_tools import learned_schemas, with_learned_schemas
+from feasible_mass.formats.plain_text import CUT, with_cuts
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import (
@@ -24,7 +25,6 @@ from feasible_mass.formats.templates import (
     PromptStyle,
     end_of_calls_id,
     end_of_turn_id,
-    lists_tool,
     tool_prompt_of,
     tool_template,
 )
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 
 MOST_CHARACTERS = 2**20  # a tokenizer takes some hundred bytes of memory for each
+_SLICE = 2**14  # characters
 
 
 class CallFormatRecord(Stored):
@@ -59,6 +60,7 @@ class CallFormat:
     key_order: KeyOrder = "schema"  # of the grammar. A target always has the schema's
     call_stop_id: int | None = None  # where training ends calls on another than the first
     thought: Thought | None = None  # where the model thinks before it answers
+    learned: dict[str, Schema] = field(default_factory=dict)  # a specialist's tools
 
     @classmethod
     def of(
@@ -72,7 +74,8 @@ class CallFormat:
         after_calls = end_of_calls_id(tokenizer, syntax)
         ends = [end_of_turn_id(tokenizer), after_calls, tokenizer.eos_token_id, *other_stop_ids]
         stop_ids = tuple(each for each in dict.fromkeys(ends) if each is not None)
-        return cls(tokenizer, syntax, stop_ids, call_stop_id=after_calls)
+        learned = {name: spellings[0] for name, spellings in style.learned.items()}
+        return cls(tokenizer, syntax, stop_ids, call_stop_id=after_calls, learned=learned)
 
     def record(self) -> CallFormatRecord:
         return CallFormatRecord(syntax=self.syntax.name, stop_token_ids=list(self.stop_ids))
@@ -93,10 +96,14 @@ class CallFormat:
                 "examples that call them."
             )
 
-    @cached_property
-    def _listed(self) -> Callable[[list[Tool]], list[Tool]]:
-        is_listed = cached_by_value(4096)(partial(lists_tool, self.tokenizer))
-        return cached_by_value(256)(lambda tools: list(filter(is_listed, tools)))
+    def _listed(self, tools: list[Tool]) -> list[Tool]:
+        known = learned_schemas(tools, self.learned)
+        return [tool for tool in tools if tool["function"]["name"] not in known]
+
+    def is_respelled(self, example: Example) -> bool:
+        """Say whether a learned tool is offered with a schema that may need other arguments."""
+        known = learned_schemas(example.tools, self.learned)
+        return any(example.schemas[name] != self.learned[name] for name in known)
 
     @cached_property
     def control_tokens(self) -> dict[int, str]:
@@ -123,14 +130,41 @@ class CallFormat:
     def token_text(self) -> TokenText:
         return TokenText(self.tokenizer)
 
+    @cached_property
+    def _markers(self) -> set[str]:
+        """The control tokens, and the other added ones that the template writes, as `<think>`."""
+        added = (token.content for token in self.tokenizer.added_tokens_decoder.values())
+        written = (
+            t for t in added if t.startswith(("<", "[")) and t in self.tokenizer.chat_template
+        )
+        return {*self.control_tokens.values(), *written}
+
     def prompt_ids(self, example: Example) -> list[int]:
-        return self.tokenizer.encode(self.prompt(example), add_special_tokens=False)
+        """Only the template writes control tokens. Elsewhere their spelling is encoded as text."""
+        first, *rest = self._prompt_pieces(example)
+        ids = self.tokenizer.encode(first, add_special_tokens=False, verbose=False)
+        return ids + [token for piece in rest for token in self.encode_continuation(piece)]
 
     def prompt(self, example: Example) -> str:
+        return "".join(self._prompt_pieces(example))
+
+    def has_more_tokens(self, example: Example, most: int) -> bool:
+        """Say whether the conversation is far over `most` tokens. It is encoded a slice at a time,
+        and only as far as needed, since a whole one may take hundreds of megabytes."""
+        text, count = strict_json.dumps([example.turns, self._listed(example.tools)]), 0
+        for at in range(0, len(text), _SLICE) if len(text) > 4 * most else ():
+            count += len(self.tokenizer.encode(text[at : at + _SLICE], verbose=False))
+            if count > 4 * most:  # JSON takes more tokens than a template's own layout
+                return True
+        return False
+
+    def _prompt_pieces(self, example: Example) -> list[str]:
+        shown = with_learned_schemas(example, self.learned).messages, self._listed(example.tools)
+        messages, tools = with_cuts(list(shown), self._markers)
         try:
             text = self.tokenizer.apply_chat_template(
-                example.messages,
-                tools=example.tools or None,
+                messages,
+                tools=tools or None,
                 add_generation_prompt=True,
                 tokenize=False,
                 **dict(self.thought.switch if self.thought else ()),
@@ -140,7 +174,7 @@ class CallFormat:
                 f"{example.source}: the model's chat template refuses this conversation "
                 f"({error}). Change or remove the record."
             ) from None
-        for number, message in enumerate(example.messages[1:], 2):
+        for number, message in enumerate(messages[1:], 2):
             if message["role"] == "system" and message["content"].strip() not in text:
                 raise InputError(
                     f"{example.source}: the model's chat template leaves out message {number}, a "
@@ -153,7 +187,7 @@ class CallFormat:
                 f"of {MOST_CHARACTERS} that a tokenizer is given. Shorten or remove the record."
             )
         is_to_open = self.thought and not self.thought.is_open_in(text)
-        return text + (self.thought.opening if self.thought and is_to_open else "")
+        return (text + (self.thought.opening if self.thought and is_to_open else "")).split(CUT)
 
     def closed_thought(self, token_ids: list[int]) -> list[int]:
         """Return a thought's tokens, and those that lead on to the answer. One that was cut, or
@@ -185,9 +219,8 @@ class CallFormat:
         if example.form:
             grammar = form_grammar(example.form, self.bounded_whitespace)
         else:
-            grammar = turn_grammar(
-                example.schemas, self.syntax, rules, self.bounded_whitespace, names
-            )
+            schemas = example.schemas | learned_schemas(example.tools, self.learned)
+            grammar = turn_grammar(schemas, self.syntax, rules, self.bounded_whitespace, names)
         return in_any_order(grammar) if self.key_order == "any" else grammar
 
     def cursor(self, grounding: Grounding) -> Cursor:
@@ -231,13 +264,6 @@ class CallFormat:
             token_ids = token_ids[:-1]
         return self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
 
-    def without_turn_markers(self, text: str) -> str:
-        """Remove control tokens, so that a model's text in a prompt cannot end or begin a turn."""
-        markers = set(self.control_tokens.values()) - set(self.syntax.tags)
-        while found := next((marker for marker in sorted(markers) if marker in text), None):
-            text = text.replace(found, "")
-        return text
-
     def encode_continuation(self, text: str, **options: bool) -> list[int]:
         """Encode text that goes on from other text. SentencePiece would put a space before it."""
         if len(text) > MOST_CHARACTERS:
@@ -245,11 +271,12 @@ class CallFormat:
                 f"a reference is past the limit of {MOST_CHARACTERS} characters. Shorten it."
             )
         line_break = self.tokenizer.encode("\n", add_special_tokens=False)
-        ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, **options)
+        ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, verbose=False, **options)
         return ids[len(line_break) :]
 
     def _calls(self, example: Example) -> list[Call]:
         """Return the reference's calls as they are written."""
+        example = with_learned_schemas(example, self.learned)
         schemas = example.schemas
         calls = [
             Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))

@@ -1,9 +1,14 @@
-"""The part of a chat template that leaves out the tools that an adapter has learned."""
+"""The tools that an adapter has learned: its prompt leaves them out, however they are spelled."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
 from feasible_mass.core import strict_json
+from feasible_mass.core.records import Call, Example, Message, Schema, Tool
+from feasible_mass.formats.canonical import canonical_arguments
+from feasible_mass.schema.respelling import as_learned, fitted
 
 MARK = "{#- The adapter has learned these tools, so only new or changed ones are listed. #}\n"
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
@@ -11,8 +16,46 @@ _NO_ARGUMENTS = {"type": "object", "properties": {}}
 Learned = dict[str, list[Any]]  # by a tool's name, the spellings of its schema
 
 
+def learned_schemas(tools: list[Tool], learned: Mapping[str, Schema]) -> dict[str, Schema]:
+    """Return the offered tools that are learned, each with the schema that the model writes by."""
+    offered = (tool["function"] for tool in tools if tool["function"]["name"] in learned)
+    pairs = ((f["name"], as_learned(f["parameters"], learned[f["name"]])) for f in offered)
+    return {name: schema for name, schema in pairs if schema is not None}
+
+
+def with_learned_schemas(example: Example, learned: Mapping[str, Schema]) -> Example:
+    """Return the example as the model knows it: its tools, its earlier calls and its reference."""
+    if not (schemas := learned_schemas(example.tools, learned)):
+        return example
+
+    def tool(sent: Tool) -> Tool:
+        if (name := sent["function"]["name"]) not in schemas:
+            return sent
+        return sent | {"function": sent["function"] | {"parameters": schemas[name]}}
+
+    def call(sent: Call) -> Call:
+        if not (schema := schemas.get(sent.name)):
+            return sent
+        return Call(sent.name, canonical_arguments(fitted(sent.arguments, schema), schema))
+
+    def message(sent: Message) -> Message:
+        calls: Any = [
+            each | {"function": vars(call(Call(**each["function"])))}  # type: ignore[operator]
+            for each in sent.get("tool_calls", ())
+        ]
+        return sent | {"tool_calls": calls} if calls else sent
+
+    return replace(
+        example,
+        tools=list(map(tool, example.tools)),
+        messages=list(map(message, example.messages)),
+        calls=list(map(call, example.calls)),
+    )
+
+
 def tool_filter(learned: Learned) -> str:
-    """Return the Jinja that drops learned tools. The order of a schema's keys does not count."""
+    """Return the Jinja that drops learned tools in other runtimes. It compares whole schemas, in
+    any order of their keys."""
     spellings = {name: own + [{}] * (_NO_ARGUMENTS in own) for name, own in learned.items()}
     lines = (f"    {_literal(name)}: {_literal(own)}" for name, own in spellings.items())
     unlearned = (files(__package__) / "unlearned_tools.jinja").read_text(encoding="utf-8")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
-from feasible_mass.core.records import Message, Tool
+from feasible_mass.core.records import Message
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.learned_tools import MARK, Learned, tool_filter
 from feasible_mass.formats.probes import CALL, QUESTION, TOOLS, Probe
@@ -100,11 +100,6 @@ def tool_prompt_of(template: str) -> str:
     if MARK in template:
         return "none"
     return "short" if is_short(template) else "full"
-
-
-def lists_tool(tokenizer: "Tokenizer", tool: Tool) -> bool:
-    probe = Probe(tokenizer, tokenizer.chat_template)
-    return probe.prompt(tools=[tool]) != probe.prompt()
 
 
 def end_of_turn_id(tokenizer: "Tokenizer") -> int:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.catalog import Catalog
-from feasible_mass.core.records import Call, Example
+from feasible_mass.core.records import Example
 from feasible_mass.grounding.arguments import Place, shapes_at, takes_any_text, values_of
 from feasible_mass.grounding.names import request_of
 from feasible_mass.grounding.nearest import nearest
@@ -56,9 +56,7 @@ class Grounding:
     @cached_property
     def spans(self) -> Spans:
         texts = [message["content"] for message in self.example.messages]
-        for message in self.example.messages:
-            calls = [Call(**each["function"]) for each in message.get("tool_calls", [])]
-            texts += [value for _, value in values_of(calls) if isinstance(value, str)]
+        texts += [v for _, v in values_of(self.example.earlier_calls()) if isinstance(v, str)]
         return Spans(tuple(text for text in texts if text.strip()))
 
     @cached_property

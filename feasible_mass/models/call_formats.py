@@ -30,7 +30,12 @@ def load_call_format(source: ModelSource, style: PromptStyle = FULL) -> CallForm
         stop = GenerationConfig.from_model_config(source.config).eos_token_id
     with located(home):
         stop_ids = [stop] if isinstance(stop, int) else stop or []
-        return CallFormat.of(tokenizer, stop_ids, replace(style, is_trained=source.is_trained_here))
+        found = CallFormat.of(
+            tokenizer, stop_ids, replace(style, is_trained=source.is_trained_here)
+        )
+        if found.tool_prompt != "none" or found.learned:
+            return found
+        return replace(found, learned=source.settings.learned_schemas)
 
 
 def asked_for(config: Config) -> Syntax:

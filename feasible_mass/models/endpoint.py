@@ -1,24 +1,33 @@
 """A model behind an OpenAI-compatible base URL, which is named as NAME@URL."""
 
+import asyncio
 import os
 import re
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from threading import Condition, Thread
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
+
+from cachetools import cached
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, abridged, first_line, printable
 from feasible_mass.core.records import Json
 
 if TYPE_CHECKING:
-    from openai import OpenAI
+    from httpx2 import Request
+    from openai import AsyncOpenAI
 
+T = TypeVar("T")
 OWN_KEY, OWNER = "FEASIBLE_MASS_API_KEY", "feasible-mass"
 RETRIES, SECONDS = 6, 300.0
 _NAME_AT_URL = re.compile(r"(.*?)@(https?://.*|localhost\b.*|[\w.-]+:\d+(?:/.*)?)", re.IGNORECASE)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _OF_ONE_REQUEST = (400, 413, 422, 500)
+_OPENAI = "https://api.openai.com"
+_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length")
 
 
 class Refused(InputError):
@@ -35,7 +44,6 @@ class Endpoint:
     model: str
     url: str
     retries: int = RETRIES
-    seconds: float = SECONDS
 
     @classmethod
     def named(cls, name: str) -> Self | None:
@@ -62,14 +70,16 @@ class Endpoint:
     def __str__(self) -> str:
         return f"{self.model}@{self.url}"
 
-    def complete(self, request: Json) -> tuple[Json, float]:
-        """Return the completion, and the seconds of the try that gave it."""
+    def complete(self, request: Json, seconds: float | None = None) -> tuple[Json, float]:
+        """Return the completion, and the seconds of the try that gave it. Raise TimeoutError once
+        all the tries together have taken `seconds`."""
         import httpx2
         import openai
 
         body = request | {"model": self.model}
         try:
-            response = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
+            sent = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
+            response = _within(seconds, sent)
             completion = strict_json.loads(response.text)
             if not isinstance(completion["choices"][0]["message"], dict):
                 raise TypeError
@@ -87,7 +97,7 @@ class Endpoint:
             raise InputError(f"{message} Check the URL, and that its server runs.") from None
         except (ValueError, LookupError, TypeError):
             message = self._message("answers with no chat completion")
-            raise InputError(f"{message} Give its base URL, which mostly ends in /v1.") from None
+            raise Refused(f"{message} Give its base URL, which mostly ends in /v1.", 502) from None
         return completion, response.elapsed.total_seconds()
 
     @cached_property
@@ -96,28 +106,50 @@ class Endpoint:
         import openai
 
         try:
-            return any(each.owned_by == OWNER for each in self._client.models.list().data)
-        except (openai.APIError, AttributeError, TypeError):
+            listed = _within(SECONDS, self._client.get("/models", cast_to=object))
+            return any(each["owned_by"] == OWNER for each in listed["data"])  # type: ignore[index]
+        except (openai.APIError, LookupError, TypeError, TimeoutError):
             return False
+
+    @cached_property
+    def _gets_openais_settings(self) -> bool:
+        """Whether the `OPENAI_*` variables are meant for this server."""
+        return _origin(self.url) in map(_origin, (_OPENAI, os.environ.get("OPENAI_BASE_URL", "")))
 
     @cached_property
     def _key(self) -> str | None:
         host = urlsplit(self.url).hostname
-        openais = "api.openai.com", urlsplit(os.environ.get("OPENAI_BASE_URL", "")).hostname
-        names = [_key_variable(host), *[OWN_KEY] * (host in _LOOPBACK)]
-        names += ["OPENAI_API_KEY"] * (host in (*_LOOPBACK, *openais))  # not another provider's
+        names = [_key_variable(host)]
+        if host in _LOOPBACK:
+            names.append(OWN_KEY)
+        if self._gets_openais_settings:
+            names.append("OPENAI_API_KEY")
         return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
 
     @cached_property
-    def _client(self) -> "OpenAI":
+    def _client(self) -> "AsyncOpenAI":
         """It retries with a growing pause, and keeps to a server's `Retry-After`."""
-        from openai import OpenAI
+        from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
         key = self._key or "none"
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"the key for {self.url} holds odd characters. Set it again.")
-        return OpenAI(
-            base_url=self.url, api_key=key, max_retries=self.retries, timeout=self.seconds
+
+        async def drop_openais_headers(request: "Request") -> None:
+            # The SDK fills them from the environment, whichever server it talks to.
+            for name in set(request.headers) - set(_PLAIN_HEADERS):
+                del request.headers[name]
+            request.headers["User-Agent"] = OWNER
+            if _origin(str(request.url)) == _origin(self.url):  # not after a redirect elsewhere
+                request.headers["Authorization"] = f"Bearer {key}"
+
+        hooks = [] if self._gets_openais_settings else [drop_openais_headers]
+        return AsyncOpenAI(
+            base_url=self.url,
+            api_key=key,
+            max_retries=self.retries,
+            timeout=SECONDS,
+            http_client=DefaultAsyncHttpxClient(event_hooks={"request": hooks}),
         )
 
     def _message(self, text: str) -> str:
@@ -128,6 +160,23 @@ class Endpoint:
         if status in (401, 403):
             return f"Put its key into {_key_variable(urlsplit(self.url).hostname)}."
         return "Check the name and the URL." if status == 404 else "Try again later."
+
+
+def _within(seconds: float | None, request: Coroutine[Any, Any, T]) -> T:
+    """Wait for the request. A client's own timeout starts again with every byte that arrives."""
+    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(request, seconds), _loop()).result()
+
+
+@cached({}, condition=Condition())
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url.strip().lower())
+    return parts.scheme, parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
 
 
 def _key_variable(host: str | None) -> str:

@@ -54,17 +54,18 @@ class ModelSource:
     @property
     def shipped_rules(self) -> CallRules | None:
         """The call rules that `export` gives it, if it was trained here on calls."""
-        return None if self.settings.trained_on_answers_alone else self.settings.call_rules
+        return self.settings.call_rules if self.settings.is_tuned else None
 
     @property
     def folder(self) -> Path | None:
         """Where its own files lie, if that is on this machine."""
         return path if (path := Path(self.adapter or self.base)).is_dir() else None
 
-    def grounding_keys(self, calibration: Calibration | None) -> Json:
-        """Return the keys for grounding that it was calibrated under, or else trained with."""
-        trained = grounding_keys(self.folder) if self.folder else {}
-        return trained | (calibration.settings if calibration else {})
+    def own_keys(self, calibration: Calibration | None) -> Json:
+        """Return the config keys that it is served with: those of its calibration, or training."""
+        keys = self.settings.model_dump(include={"withheld_reply", "no_call_tools"})
+        keys |= grounding_keys(self.folder) if self.folder else {}
+        return keys | (calibration.settings if calibration else {})
 
     def calibration(self) -> Calibration | None:
         """Return the calibration that is stored with these very weights."""
@@ -98,7 +99,7 @@ class ModelSource:
 
     @property
     def commit(self) -> str | None:
-        return _hub_commit(self.base, "config.json", self.revision)
+        return hub_commit(self.base, "config.json", self.revision)
 
     @property
     def adapter_sha256(self) -> str | None:
@@ -121,14 +122,14 @@ def fingerprints(sources: dict[str, ModelSource]) -> dict[str, str]:
 
 def _content(location: str, config: str, revision: str | None) -> str | list[str]:
     """Return a Hub model's commit, or the hashes of a folder's config and weights."""
-    if commit := _hub_commit(location, config, revision):
+    if commit := hub_commit(location, config, revision):
         return commit
     folder = Path(location)
     weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")])
     return [file_sha256(path) for path in (folder / config, *weights)]
 
 
-def _hub_commit(location: str, config: str, revision: str | None) -> str | None:
+def hub_commit(location: str, config: str, revision: str | None) -> str | None:
     """Return the commit of a Hub model's cached files, or None for a local model."""
     if Path(location).is_dir():
         return None

@@ -107,7 +107,10 @@ def _local_model(name: str, config: Config, keys: Json, command_line: list[str])
     def complete(example: Example, body: Json) -> tuple[Json, float]:
         try:
             turn = model.turn(request := ChatRequest.of(body | {CATALOGS_KEY: example.catalogs}))
-            return completion_of(name, model, request, turn, *model.answer(turn, Ticket())), 0.0
+            reply, output = model.answer(turn, Ticket())
+            if reply.abstained:  # the words that replace a withheld call are no label
+                raise InputError(f"its answer is withheld: {reply.problem}.")
+            return completion_of(name, model, request, turn, reply, output), 0.0
         except InputError as error:
             raise Refused(str(error)) from None
 

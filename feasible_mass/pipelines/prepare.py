@@ -35,6 +35,7 @@ class PrepareOptions(BaseModel):
     seed: int
     eval_data: list[str]
     skip_unreadable: bool
+    keep_own_answers: bool = False
     overwrite: bool
 
 
@@ -62,7 +63,9 @@ def _write(options: PrepareOptions, places: list[Path]) -> tuple[list[Finding], 
     """Return the findings, the split, and whether each example is held out."""
     form = read_form_file(options.answer_form) if options.answer_form else None
     new_loader = partial(Loader, options.tools, form=form, replace_tools=options.replace_tools)
-    loader = new_loader(skip_unreadable=options.skip_unreadable)
+    loader = new_loader(
+        skip_unreadable=options.skip_unreadable, keep_own_answers=options.keep_own_answers
+    )
     check = DatasetCheck(new_loader("test").examples_of_each(options.eval_data))
     split = Split(options.split_by or "conversation", joins_near_duplicates=True)
     findings: list[Finding] = []

@@ -16,6 +16,7 @@ from feasible_mass.models import hardware
 from feasible_mass.models.endpoint import OWN_KEY
 from feasible_mass.serving.exchange import Limits
 from feasible_mass.serving.fallback import Fallback
+from feasible_mass.serving.request_log import RequestLog
 from feasible_mass.serving.served_model import ServedModel
 from feasible_mass.serving.server import app_of, bound_socket, run_until_stopped, server_of
 from feasible_mass.serving.service import Service
@@ -27,39 +28,45 @@ class ServeOptions:
     port: int
     limits: Limits
     fallback: str | None
-    min_confidence: float | None
     log: Path | None
+    no_api_key: bool
 
 
 def served_models(
-    names: list[str], config: Config, keys: Json, command_line: list[str]
+    names: list[str],
+    config: Config,
+    keys: Json,
+    command_line: list[str],
+    min_confidence: float | None = None,
 ) -> dict[str, ServedModel]:
-    """Return the models, not yet loaded. One that was not trained here may also reply."""
+    """Return the models, not yet loaded."""
     return {
-        name: ServedModel(source, ({} if source.shipped_rules else {"tool_choice": "auto"}) | keys)
+        name: ServedModel(source, keys, min_confidence=min_confidence)
         for name, source in find_models(names, config, command_line).items()
     }
 
 
 def serve(models: dict[str, ServedModel], options: ServeOptions) -> None:
     """All that can fail without weights fails before a model loads."""
-    key, limits, fallback = os.environ.get(OWN_KEY, "").strip(), options.limits, None
-    if options.fallback:
-        fallback = Fallback.of(options.fallback, options.min_confidence, models, limits.max_seconds)
-    elif options.min_confidence is not None:
-        raise InputError("--min_confidence has no model to pass requests on to. Pass --fallback.")
+    key, limits = os.environ.get(OWN_KEY, "").strip(), options.limits
+    fallback = Fallback.named(options.fallback) if options.fallback else None
+    for name, model in models.items() if fallback else ():
+        if not model.source.settings.is_tuned and model.serving.min_confidence is None:
+            raise InputError(
+                f"{name} was not trained here, so it has no threshold. Pass --min_confidence."
+            )
     with bound_socket(options.host, options.port) as bound:
-        if options.log:
-            _open_log(options.log)
+        host, port = bound.getsockname()[:2]
+        if not (key or options.no_api_key or ip_address(host).is_loopback):
+            raise InputError(
+                f"anyone who reaches {host} could use this server. Set {OWN_KEY} to a key for "
+                "its clients, or pass --no_api_key."
+            )
+        log = RequestLog(options.log) if options.log else None
         for name, model in models.items():
             _describe(name, model.load(), fallback)
         hardware.keep_freed_memory()
-        host, port = bound.getsockname()[:2]
-        if not (key or ip_address(host).is_loopback):
-            notice(
-                f"Anyone who reaches {host} can use this server. To ask for a key, set {OWN_KEY}."
-            )
-        server = server_of(app_of(Service(models, fallback, options.log), limits, key), limits)
+        server = server_of(app_of(Service(models, fallback, log), limits, key), limits)
         gc.freeze()  # or a full collection stalls every request while it walks the libraries
         print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}/v1", flush=True)
         try:
@@ -68,23 +75,16 @@ def serve(models: dict[str, ServedModel], options: ServeOptions) -> None:
             gc.unfreeze()
 
 
-def _open_log(path: Path) -> None:
-    if path.is_dir() or path.suffix.lower() in (".gz", ".parquet", ".arrow", ".csv"):
-        raise InputError(f"--log is {path}, but a log is plain JSON Lines. Name a .jsonl file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab+") as file:
-        file.seek(max(0, file.tell() - 1))
-        if file.read() not in (b"", b"\n"):  # an earlier server was killed in mid-line
-            file.write(b"\n")
-
-
 def _describe(name: str, model: ServedModel, fallback: Fallback | None) -> None:
+    serving, trained = model.serving, model.source.settings
     sentences = [f"{name}: {strict_json.dumps(model.settings)}."]
-    if model.rules.tool_choice == "required":
+    if serving.rules.tool_choice == "required":
         sentences.append("It replies in words only to a request that sets `tool_choice`.")
-    if not model.calibration:
-        sentences.append("Its confidence is not calibrated: run `compare` with --dev_data.")
-    if fallback:
-        threshold = fallback.thresholds[name]
-        sentences.append(f"Below a confidence of {threshold:.3f}, {fallback.endpoint} answers.")
+    if threshold := serving.guards.min_confidence:
+        then = f"{fallback.endpoint} answers" if fallback else "a call is withheld"
+        sentences.append(f"Below a confidence of {threshold:.3f}, {then}.")
+    if trained.is_tuned and not serving.calibration:
+        sentences.append("It is not calibrated, so its confidence is its own probability.")
+    if trained.trained_on_results is False:
+        sentences.append("It was trained on no tool's result, so after one it reports the result.")
     notice(" ".join(sentences))

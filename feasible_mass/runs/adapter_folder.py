@@ -1,5 +1,6 @@
 """What an adapter's folder records beside its weights."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -11,15 +12,24 @@ from feasible_mass.config.yaml_file import read_some_keys
 from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import Example, Json, KeyOrder, Quantization, ToolChoice
+from feasible_mass.core.records import (
+    Example,
+    Json,
+    KeyOrder,
+    Quantization,
+    Schema,
+    ToolChoice,
+    schemas_of,
+)
 from feasible_mass.core.stored import IfAny, Omitted, Stored
+from feasible_mass.data.tools import read_tools
 from feasible_mass.formats.call_format import CallFormatRecord
 from feasible_mass.grounding.arguments import declared_places_in
 from feasible_mass.scoring.confidence import Calibration
 
 ADAPTER_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 SETTINGS_FILE, RESOLVED_CONFIG_FILE = "call_format.json", "resolved_config.yaml"
-CALIBRATION_FILE = "calibration.json"
+CALIBRATION_FILE, CATALOGS_FILE = "calibration.json", "catalogs.json"
 _TOKENIZER_FILES = (
     *("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "chat_template.jinja"),
     *("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
@@ -33,9 +43,9 @@ def shippable_files(folder: Path) -> list[Path]:
 
 
 def resolved_config(folder: Path) -> Config:
-    """Return what `push` and `export` need of training's config. An adapter may have none."""
+    """Return what later commands need of training's config. An adapter may have none."""
     path = folder / RESOLVED_CONFIG_FILE
-    keys = ["dataset_name", "data_credit", "tools"]
+    keys = ["dataset_name", "data_credit", "tools", "replace_tools"]
     keys += ["hub_model_id", "hub_private_repo", "hub_revision"]
     return read_some_keys(str(path) if path.is_file() else None, keys, {})
 
@@ -44,11 +54,31 @@ def grounding_keys(folder: Path) -> Json:
     """Return the keys of training's config that say where values come from."""
     path = folder / RESOLVED_CONFIG_FILE
     config = read_some_keys(str(path) if path.is_file() else None, GROUNDING_KEYS, {}, similarity=1)
-    return config.model_dump(include=config.model_fields_set)
+    keys = config.model_dump(include=config.model_fields_set)
+    if (folder / CATALOGS_FILE).is_file():
+        files = CatalogPaths.read(folder / CATALOGS_FILE).files.items()
+        keys["catalogs"] = {name: os.path.normpath(folder.resolve() / at) for name, at in files}
+    return keys
+
+
+class CatalogPaths(Stored):
+    """`catalogs.json`: where the catalogues lie, seen from the model's folder. So a project that
+    is copied finds its own."""
+
+    format_version: int = 1
+    files: dict[str, str]
+
+    @classmethod
+    def seen_from(cls, folder: Path, files: dict[str, str]) -> Self:
+        paths = {name: Path(file).expanduser().absolute() for name, file in files.items()}
+        whole = {name: path.parent.resolve() / path.name for name, path in paths.items()}
+        return cls(
+            files={name: os.path.relpath(at, folder.resolve()) for name, at in whole.items()}
+        )
 
 
 class StoredCalibration(Calibration):
-    """`calibration.json`, which `compare` writes."""
+    """`calibration.json`, which `train` and `compare --calibrate` write."""
 
     format_version: int = 1
     adapter_sha256: str | None
@@ -81,12 +111,26 @@ class AdapterSettings(CallFormatRecord):
     tool_prompt: Omitted[str] = None
     learned_tools: IfAny[list[Any]] = []
     named_arguments: IfAny[list[str]] = []  # where it writes a catalogue's aliases, and no ids
+    copied_arguments: IfAny[list[str]] = []  # whose references were always in the conversation
+    repeated_tools: IfAny[list[str]] = []  # that a reference called again, alike, after its result
+    trained_on_results: Omitted[bool] = None
+    withheld_reply: Omitted[str] = None
+    no_call_tools: IfAny[list[str]] = []
     base: Omitted[str] = None  # of a merged export
 
     @classmethod
     def of(cls, folder: Path) -> Self:
         """Return the defaults for an adapter that was trained elsewhere."""
         return cls.read(path) if (path := folder / SETTINGS_FILE).is_file() else cls()
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether it was trained here, on calls."""
+        return bool(self.model_fields_set) and not self.trained_on_answers_alone
+
+    @property
+    def learned_schemas(self) -> dict[str, Schema]:
+        return schemas_of(read_tools(self.learned_tools))
 
     def notice_ungrounded(self, examples: Iterable[Example], model: str = "The adapter") -> None:
         """Name the offered arguments for which it writes names that nothing turns into ids."""

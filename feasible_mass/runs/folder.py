@@ -17,7 +17,10 @@ from feasible_mass.scoring.summary import ScoredSet
 RUNS = Path("runs")
 RESULTS, SAMPLES, TABLE, EXAMPLES = "results.json", "samples.jsonl", "table.md", "examples"
 DECODED, UNFINISHED, PAGE, PAGE_FILES = "decoded", "unfinished.json", "report.html", "report_files"
-_ONLY_IF_SET = ("thought", "text_unknown", "values", "abstained")
+_ONLY_IF_SET = (
+    *("thought", "text_unknown", "values", "abstained"),
+    *("withheld", "candidate", "reply", "respelled"),
+)
 
 
 def check_run_folder(folder: Path, overwrite: bool) -> None:
@@ -49,8 +52,9 @@ def store_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> l
 
 def _line(data: str, sample: Sample) -> dict[str, object]:
     output = {k: v for k, v in vars(sample.output).items() if v or k not in _ONLY_IF_SET}
-    if sample.output.confidence is None:
-        del output["confidence"]
+    for key in ("confidence", "scope"):
+        if output[key] is None:
+            del output[key]
     if sample.output.values:
         output["values"] = list(map(asdict, sample.output.values))
     return {"id": sample.example.id, "data": data} | vars(sample.judgement) | output

@@ -12,6 +12,7 @@ from feasible_mass.formats.outline import Value
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.schema.structure import items_of, properties_of, shapes_of
+from feasible_mass.scoring.forced import changes
 from feasible_mass.scoring.matching import Difference, differences
 from feasible_mass.scoring.tax_profile import Override, placed_overrides
 
@@ -106,7 +107,9 @@ class _Written:
     def _forced_value(self, values: list[Value]) -> tuple[str, str] | None:
         """Return what the model wanted, and the fix."""
         for override in self.overrides:
-            if value := next((v for v in reversed(values) if self._is_in(v, override)), None):
+            if value := next(
+                (v for v in reversed(values) if changes(override, v, self.text)), None
+            ):
                 wanted = self._wanted_value(value, override)
                 return wanted, self._fix_for_value(value, override, wanted)
         return None
@@ -131,16 +134,6 @@ class _Written:
             if wanted or (goes_on and was_next):
                 return wanted or ",", f"Reorder the fields: put {key} later, where it was wanted."
         return None
-
-    def _is_in(self, value: Value, override: Override) -> bool:
-        """Say whether the override changed the value, and not just the spacing or what follows."""
-        first, spacing = self.text[value.start], override.wanted[:1].isspace()
-        if override.at == value.end:
-            return first not in '"{[' and not spacing and override.wanted[:1] not in ",}]"
-        if first == '"' and value.start < override.at < value.end:
-            return True
-        is_spacing = spacing or self.text[override.at : override.at + 1].isspace()
-        return value.start <= override.at < value.end and not is_spacing
 
     def _wanted_value(self, value: Value, override: Override) -> str:
         begun = self.text[value.start : override.at] + override.wanted

@@ -1,21 +1,27 @@
-"""The chance that an output is right, from its log p, its tax and the margin between tools."""
+"""The chance that an output is right, from its log p, its tax, the margin between tools and the
+scope classifier."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import exp, log, log1p
 from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from feasible_mass.core.records import Json, Judgement, Output, Sample
-from feasible_mass.core.stored import Stored
+from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.scoring.intervals import Floats
+from feasible_mass.scoring.scope import ScopeClassifier
 
 FEWEST_EXAMPLES = 20
-_SIGNALS = ("is_reply", "log_surprisal", "log_tax", "margin")
+CAUTIOUS_THRESHOLD = 0.5  # a call that is more likely wrong than right is withheld
+# Each signal's weight before any example is seen. Without a scope classifier, these give one half
+# where the model's own probability is one half.
+_PRIOR = {"is_reply": 0, "log_surprisal": -1, "log_tax": 0, "margin": 0, "value_tax": 0, "scope": 1}
+_PRIOR_INTERCEPT = log(log(2))
 _FLOOR = 1e-4  # in nats. Below it a sum of rounded log p is noise
 _MOST_MARGIN = 15.0
 
@@ -25,44 +31,65 @@ class Calibration(Stored):
 
     intercept: float
     weights: dict[str, float]
-    precision: float  # the aim
+    precision: float | None  # the aim, if there was one
     threshold: float | None  # None where no threshold reached the aim
     development: list[str]
     n: int
     settings: Json = {}  # of the decoding that it was fitted to
+    chosen: IfAny[list[str]] = []  # those of the settings that the development data chose
+    scope: Omitted[ScopeClassifier] = None
+    max_unsure_tax: Omitted[float] = None  # up to which an unsure catalogue name is a rewording
 
     @classmethod
-    def fit(
-        cls, samples: list[Sample], syntax: Syntax, precision: float, development: list[str]
-    ) -> Self:
+    def blank(cls) -> Self:
+        """Return what holds before any example is seen."""
+        return cls(
+            intercept=_PRIOR_INTERCEPT,
+            weights=_PRIOR,
+            precision=None,
+            threshold=CAUTIOUS_THRESHOLD,
+            development=[],
+            n=0,
+        )
+
+    def fit(self, samples: list[Sample], syntax: Syntax, precision: float | None) -> Self:
+        """With a `precision`, the threshold rises until the samples above it reach that."""
+        if len(samples) < FEWEST_EXAMPLES:
+            return self.replace(precision=precision)
         usable = [s for s in samples if is_answer(s.output, s.judgement)]
-        signals = np.array([_signals(s.output, syntax) for s in usable]).reshape(-1, len(_SIGNALS))
-        intercept, *weights = _regression(signals, np.array([s.judgement.accurate for s in usable]))
-        fitted = cls(
+        signals = np.array([_signals(s.output, syntax) for s in usable]).reshape(-1, len(_PRIOR))
+        intercept, *weights = _regression(signals, np.array(list(map(_is_right, usable))))
+        fitted = self.replace(
             intercept=intercept,
-            weights=dict(zip(_SIGNALS, weights, strict=True)),
+            weights=dict(zip(_PRIOR, weights, strict=True)),
             precision=precision,
-            threshold=None,
-            development=development,
             n=len(samples),
         )
+        if precision is None:
+            return fitted
         scores = [fitted.confidence(s.output, s.judgement, syntax) for s in samples]
-        right = [sample.judgement.accurate for sample in samples]
-        return fitted.replace(threshold=lowest_threshold(scores, right, precision))
+        lowest = lowest_threshold(scores, list(map(_is_right, samples)), precision)
+        return fitted.replace(threshold=lowest and max(lowest, CAUTIOUS_THRESHOLD))
 
     def confidence(self, output: Output, judgement: Judgement, syntax: Syntax) -> float:
         if not is_answer(output, judgement):
             return 0.0
-        signals = zip(_SIGNALS, _signals(output, syntax), strict=True)
+        signals = zip(_PRIOR, _signals(output, syntax), strict=True)
         score = self.intercept + sum(self.weights.get(name, 0) * value for name, value in signals)
         return round(float(expit(score)), 6)
 
-    def accepts(self, confidence: float) -> bool:
-        return self.threshold is not None and confidence >= self.threshold
+    @property
+    def least_confidence(self) -> float:
+        """From this on a call is made. Where no threshold reached the aim, that is the aim."""
+        return self.threshold or self.precision or CAUTIOUS_THRESHOLD
 
 
 def is_answer(output: Output, judgement: Judgement) -> bool:
     return judgement.valid and not output.abstained
+
+
+def _is_right(sample: Sample) -> bool:
+    return not sample.judgement.called if sample.example.absent else sample.judgement.accurate
 
 
 def own_probability(output: Output, judgement: Judgement, syntax: Syntax | None) -> float:
@@ -73,6 +100,11 @@ def own_probability(output: Output, judgement: Judgement, syntax: Syntax | None)
     if syntax and not judgement.called:
         return round(1 - _chance_of_a_call(output, syntax), 6)
     return round(exp(sum(output.log_p or ())), 6)
+
+
+def tool_probability(output: Output, syntax: Syntax) -> float:
+    """Return the model's own probability of a call's beginning, through the tool's name."""
+    return exp(sum((output.log_p or ())[: _steps_through_the_name(output, syntax)]))
 
 
 def lowest_threshold(
@@ -94,21 +126,26 @@ def _signals(output: Output, syntax: Syntax) -> list[float]:
         surprisal, margin = abs(sum(output.log_p or ())), _margin_between_tools(output, syntax)
     tax = 0 if is_reply else output.tax or 0
     margin = max(-_MOST_MARGIN, min(_MOST_MARGIN, margin))
-    return [is_reply, log(surprisal + _FLOOR), log(tax + _FLOOR), margin]
+    named = max((v.tax or 0 for v in output.values or () if v.source == "catalog"), default=0)
+    scope = 0 if output.scope is None else logit(np.clip(output.scope, _FLOOR, 1 - _FLOOR))
+    return [is_reply, log(surprisal + _FLOOR), log(tax + _FLOOR), margin, log1p(named), scope]
 
 
 def _margin_between_tools(output: Output, syntax: Syntax) -> float:
     """Return the smallest lead over another allowed token, up to the end of the first name."""
-    tokens, names = output.tokens or (), syntax.outline(output.output).names
-    starts = accumulate(map(len, tokens), initial=0)
+    steps = zip(output.tokens or (), output.log_p or (), strict=False)
     leads = [
         log_p - max(each for text, each in _rivals(output, step) if text != token)
-        for step, (token, log_p, start) in enumerate(
-            zip(tokens, output.log_p or (), starts, strict=False)
+        for step, (token, log_p) in enumerate(
+            islice(steps, _steps_through_the_name(output, syntax))
         )
-        if start < (names[0].end if names else 1)
     ]
     return min(leads, default=0.0)
+
+
+def _steps_through_the_name(output: Output, syntax: Syntax) -> int:
+    names, starts = syntax.outline(output.output).names, accumulate(map(len, output.tokens or ()))
+    return 1 + sum(start < (names[0].end if names else 1) for start in starts)
 
 
 def _chance_of_a_call(output: Output, syntax: Syntax) -> float:
@@ -130,18 +167,19 @@ def _rivals(output: Output, step: int) -> list[tuple[str | None, float]]:
 
 
 def _regression(signals: Floats, right: Floats) -> list[float]:
-    """Return the intercept and the weights. A ridge keeps them finite where none is wrong."""
+    """Return the intercept and the weights. A ridge holds them near the prior, and so finite."""
+    prior = np.array([_PRIOR_INTERCEPT, *_PRIOR.values()])
     if not len(right):
-        return [0.0] * (1 + len(_SIGNALS))
+        return prior.tolist()
     centre, scale = signals.mean(0), np.maximum(signals.std(0), 0.1)
     inputs = np.column_stack([np.ones(len(right)), (signals - centre) / scale])
-    ridge = np.array([0.1, *np.ones(len(_SIGNALS))])
+    offsets, ridge = prior[0] + signals @ prior[1:], np.array([0.1, *np.ones(len(_PRIOR))])
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        scores = inputs @ weights
+        scores = offsets + inputs @ weights
         value = np.logaddexp(0, scores).sum() - right @ scores + ridge @ weights**2 / 2
         return value, inputs.T @ (expit(scores) - right) + ridge * weights
 
     intercept, *slopes = minimize(loss, np.zeros(len(ridge)), jac=True).x
     weights = np.array(slopes) / scale
-    return [round(float(each), 6) for each in (intercept - weights @ centre, *weights)]
+    return (prior + np.array([intercept - weights @ centre, *weights])).round(6).tolist()

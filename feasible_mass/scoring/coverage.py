@@ -20,7 +20,7 @@ def coverage_of(cell: list[Sample], calibration: Calibration, data: str) -> list
         return []
     scores = np.array([sample.output.confidence for sample in samples], float)
     right = np.array([sample.judgement.accurate for sample in samples])
-    answered = np.array([calibration.accepts(score) for score in scores])
+    answered = scores >= calibration.least_confidence
     order = np.argsort(-scores, kind="stable")
     counts = (ceil(len(order) * point / CURVE_POINTS) for point in range(1, CURVE_POINTS + 1))
     gaps = [abs((scores - right)[own].sum()) for own in np.array_split(order, BINS)]

@@ -177,7 +177,9 @@ def _without_foreign_keys(record: Json) -> Json:
         fitting &= {"tokens", "log_p"}
     foreign = {key for key in record.keys() & _OURS if not _OURS[key].is_valid(record[key])}
     foreign |= set(keys) - fitting
-    foreign |= set() if steps else {"values", "confidence"}
+    foreign |= (
+        set() if steps else {"values", "confidence", "scope", "withheld", "candidate", "reply"}
+    )
     return {key: value for key, value in record.items() if key not in foreign}
 
 

@@ -7,7 +7,7 @@ from feasible_mass.core.records import Example
 
 _RESULT_MARKER = re.compile(
     r"<[/|]{0,2}(start_)?(tool|function)[_ ▁]?(response|result|output)s?\|?>|\[TOOL_RESULTS\]"
-    r"|^\s*(function|tool)[ _](response|result|output):|^\s*observation:"
+    r"|^[ \t]*(function|tool)[ _](response|result|output):|^[ \t]*observation:"
     r"|\A(```\w*)?[\s\[]*\{\s*\"",
     re.IGNORECASE | re.MULTILINE,
 )

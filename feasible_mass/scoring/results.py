@@ -3,7 +3,14 @@
 from typing import Literal
 
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.records import ErrorKind, KeyOrder, Kind, Quantization, ToolChoice
+from feasible_mass.core.records import (
+    ErrorKind,
+    KeyOrder,
+    Kind,
+    Quantization,
+    ToolChoice,
+    Withheld,
+)
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.formats.call_format import CallFormatRecord
 from feasible_mass.scoring.confidence import Calibration
@@ -51,6 +58,7 @@ class _Data(Stored):
     synthetic: bool = False
     free_text_arguments: list[str] = []
     caseless_arguments: list[str] = []
+    no_call_tools: IfAny[list[str]] = []
     tool_choice: ToolChoice
     parallel_tool_calls: bool
     has_answer_forms: IfAny[bool] = False
@@ -80,6 +88,8 @@ class ModelRecord(Stored):
     call_format: Omitted[CallFormatRecord] = None  # where it is not the run's
     ships: Omitted[CallRules] = None  # what `export` would give it
     shots: Omitted[int] = None
+    prompt_chosen_on: Omitted[int] = None  # the development examples that chose shots and key order
+    min_confidence: Omitted[float] = None  # of its served cell
     untrained_on_the_prompt: IfAny[bool] = False  # in runs whose models all shared one prompt
     calibration: Omitted[Calibration] = None
     url: Omitted[str] = None  # where it is served, if it did not run here
@@ -105,6 +115,14 @@ class Rates(Stored):
 class KindRates(Rates):
     right: int
     called: int
+
+
+class ToolRates(Stored):
+    """The turns in which a call to one tool is due."""
+
+    n: int
+    right: int
+    errors: dict[ErrorKind, int]
 
 
 class ArgumentScores(Stored):
@@ -150,6 +168,8 @@ class CellScores(Rates):
     spent: Omitted[dict[str, float]] = None
     errors: dict[ErrorKind, int] = {}
     by_kind: dict[Kind, KindRates] = {}
+    by_tool: dict[str, ToolRates] = {}
+    withheld: IfAny[dict[Withheld, int]] = {}
     arguments: AllArguments = AllArguments()
     absence: Omitted[Absence] = None
     latency: Omitted[dict[str, float]] = None  # of a served model: `p50` and `p95`, in seconds

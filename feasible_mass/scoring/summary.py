@@ -67,6 +67,7 @@ def summarise_data(data: EvaluationSet) -> DataSummary:
         synthetic=data.source.startswith(PREFIX) or any(each.synthetic for each in examples),
         free_text_arguments=sorted({n for each in examples for n in each.match_rules.free_text}),
         caseless_arguments=sorted({n for each in examples for n in each.match_rules.caseless}),
+        no_call_tools=sorted({n for each in examples for n in each.match_rules.no_call}),
         **asdict(data.rules),
         has_answer_forms=bool(examples[0].form),
         absent=sum(bool(each.absent) for each in examples),

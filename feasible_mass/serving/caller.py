@@ -16,13 +16,13 @@ from feasible_mass.serving.served_model import ServedModel
 
 
 class ToolCaller:
-    """`feasible-mass serve` without HTTP. It decodes under the grammar, as `compare` does, and
+    """`feasible-mass serve` without HTTP. It decodes and withholds as the server does, and
     calls from several threads share their forward passes.
 
     `model` is the folder or Hub id of an adapter, a checkpoint, an export or a chat model. An
     adapter gets the base that it was trained on, in 4 or 8 bits if it was. `key_order` is
     "schema" for a model that was trained here, and otherwise "any". The other arguments are
-    `compare`'s. Those of its grounded cell default to those of the adapter's training.
+    `serve`'s flags, and default to what the adapter has stored.
     """
 
     def __init__(
@@ -41,15 +41,21 @@ class ToolCaller:
         call_syntax: str | None = None,
         thinking: bool | None = None,
         max_thought_tokens: int | None = None,
+        min_confidence: float | None = None,
+        withheld_reply: str | None = None,
+        no_call_tools: Sequence[str] | None = None,
     ) -> None:
+        if not (min_confidence is None or 0 <= min_confidence <= 1):
+            raise InputError(f"min_confidence is {min_confidence}. Give a number from 0 to 1.")
         keys: Json = {"dtype": dtype, "use_cpu": bool(use_cpu), "key_order": key_order}
         keys |= {"copy_arguments": copy_arguments, "beams": beams, "nearness": nearness}
         keys |= {"max_value_tax": max_value_tax, "max_span_tax": max_span_tax}
         keys |= {"call_syntax": call_syntax, "thinking": thinking}
         keys |= {"max_thought_tokens": max_thought_tokens}
+        keys |= {"withheld_reply": withheld_reply, "no_call_tools": no_call_tools}
         given = {key: value for key, value in keys.items() if value is not None}
-        own = None if catalogs is None else catalogs_of(catalogs)
-        self._model = ServedModel(find_model(os.fspath(model)), given, own).load()
+        source = find_model(os.fspath(model))
+        self._model = ServedModel(source, given, catalogs, min_confidence).load()
 
     def __call__(
         self,
@@ -62,7 +68,8 @@ class ToolCaller:
         catalogs: Catalogs | None = None,
         **parameters: Any,
     ) -> Reply:
-        """Return the assistant's next turn. The two call settings default to the adapter's.
+        """Return the assistant's next turn. `tool_choice` defaults to "auto", and
+        `parallel_tool_calls` to the adapter's.
         `catalogs` take the place of the caller's own, argument by argument. `parameters` are
         OpenAI's others, such as `temperature` or `response_format`."""
         if max_new_tokens is not None:

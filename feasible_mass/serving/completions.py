@@ -1,5 +1,6 @@
 """A reply as OpenAI's chat completion, whole or as the chunks of a stream."""
 
+import re
 import time
 from math import exp
 
@@ -10,24 +11,40 @@ from feasible_mass.serving.reply import Reply, call_id
 from feasible_mass.serving.served_model import ServedModel
 from feasible_mass.serving.turn import Turn
 
+_BEFORE_MARKUP = re.compile(r"\A[^<{]*")
+
 
 def completion_of(
     name: str, model: ServedModel, request: ChatRequest, turn: Turn, reply: Reply, output: Output
 ) -> Json:
-    ours = {"tax": reply.tax, "min_z": exp(min(reply.log_z)), "confidence": reply.confidence}
-    ours_too = {"valid": reply.valid, "problem": reply.problem, "answered_by": name}
     logprobs = model.logprobs(output, request.top_logprobs) if request.logprobs else None
-    choice = {
-        "index": 0,
-        "message": {"refusal": None} | reply.message,
-        "logprobs": None if logprobs is None else {"content": logprobs, "refusal": None},
-        "finish_reason": "tool_calls" if reply.calls else reply.finish_reason,
-        "feasible_mass": ours | ours_too,
-    }
+    choice = choice_of(name, reply)
+    choice["logprobs"] = None if logprobs is None else {"content": logprobs, "refusal": None}
     read, written = len(turn.task.job.prompt_ids), len(reply.token_ids)
     written += len(output.prompt_ids or ()) - read if output.thought is not None else 0
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     return _header(turn, name) | {"object": "chat.completion", "choices": [choice], "usage": usage}
+
+
+def choice_of(name: str, reply: Reply) -> Json:
+    """`name` is the model that answered. Only one that ran here has a tax."""
+    ours = {
+        "tax": reply.tax if reply.log_z else None,
+        "min_z": exp(min(reply.log_z)) if reply.log_z else None,
+        "confidence": reply.confidence,
+        "valid": reply.valid,
+        "problem": reply.problem,
+        "withheld": reply.withheld,
+        "candidate": vars(reply.candidate) if reply.candidate else None,
+        "answered_by": name,
+    }
+    return {
+        "index": 0,
+        "message": {"refusal": None} | reply.message,
+        "logprobs": None,
+        "finish_reason": "tool_calls" if reply.calls else reply.finish_reason,
+        "feasible_mass": ours,
+    }
 
 
 def _header(turn: Turn, name: str) -> Json:
@@ -46,12 +63,18 @@ class Chunks:
 
     def so_far(self, token_ids: list[int]) -> list[Json]:
         text = self._turn.task.call_format.text(token_ids).rstrip("\ufffd")  # half a character
-        return self._new(*self._split(text))
+        content, calls = self._split(text)
+        turn, form = self._turn, self._turn.choices.form
+        if turn.task.example.tools and (form is None or form.json_schema is None):
+            content = _BEFORE_MARKUP.findall(content)[0]  # what follows may be a garbled call
+        return self._new(content if turn.streams_text else "", calls if turn.streams_calls else [])
 
     def last(self, completion: Json, text: str) -> list[Json]:
         """Return what remains. Where nothing was sent yet, that is the completion's message."""
         choice, message = completion["choices"][0], completion["choices"][0]["message"]
-        if self._content or self._arguments:
+        if self._content and choice["feasible_mass"]["withheld"]:
+            chunks = [self._chunk({"content": f" {message['content']}"})]
+        elif self._content or self._arguments:
             chunks = self._new(*self._split(text))
         else:
             self._header["model"] = completion["model"]

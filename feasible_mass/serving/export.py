@@ -32,10 +32,11 @@ from feasible_mass.models.weights import load_base, with_adapter
 from feasible_mass.runs.adapter_folder import (
     ADAPTER_FILE,
     CALIBRATION_FILE,
+    CATALOGS_FILE,
     RESOLVED_CONFIG_FILE,
     SETTINGS_FILE,
     WEIGHTS_FILE,
-    AdapterSettings,
+    CatalogPaths,
     PeftSettings,
     grounding_keys,
 )
@@ -83,16 +84,10 @@ def export(
             _write_grammar(staged, example, call_format, rules, source.settings.named_arguments)
         write_text(staged / "serve.sh", f'#!/bin/sh\ncd "$(dirname "$0")" && exec {command} "$@"\n')
         (staged / "serve.sh").chmod(0o755)
-        AdapterSettings(
-            **dict(call_format.record()),
-            **asdict(rules),
-            quantization=None if merge else source.settings.quantization,
-            tool_prompt=source.settings.tool_prompt,
-            learned_tools=source.settings.learned_tools,
-            named_arguments=source.settings.named_arguments,
-            base=source.base if merge else None,
-        ).write(staged / SETTINGS_FILE)
-        _write_serving_defaults(staged, folder, source, rules)
+        changed = dict(call_format.record()) | asdict(rules)
+        changed |= {"quantization": None, "base": source.base} if merge else {}
+        source.settings.replace(**changed).write(staged / SETTINGS_FILE)
+        _write_serving_defaults(staged, out, folder, source)
         with explained_writing(out, Exception):
             call_format.tokenizer.save_pretrained(staged)
 
@@ -133,13 +128,14 @@ def _gguf_name(precision: str) -> str:
     return f"model-{precision}.gguf"
 
 
-def _write_serving_defaults(
-    staged: Path, folder: Path, source: ModelSource, rules: CallRules
-) -> None:
+def _write_serving_defaults(staged: Path, out: Path, folder: Path, source: ModelSource) -> None:
     """Write what `serve` takes from an adapter's folder besides its call settings."""
-    if keys := grounding_keys(folder):
+    keys = grounding_keys(folder)
+    if files := keys.pop("catalogs", None):
+        CatalogPaths.seen_from(out, files).write(staged / CATALOGS_FILE)
+    if keys:
         write_text(staged / RESOLVED_CONFIG_FILE, yaml.safe_dump(keys, allow_unicode=True))
-    if source.calibration() and rules == source.shipped_rules:
+    if source.calibration():
         shutil.copyfile(folder / CALIBRATION_FILE, staged / CALIBRATION_FILE)
 
 

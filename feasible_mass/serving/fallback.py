@@ -1,16 +1,18 @@
-"""Passes the requests that a model is unsure of on to a larger one."""
+"""Passes the requests that a model is unsure of on to a larger one, and checks its answers."""
 
-from contextlib import suppress
+import time
 from dataclasses import dataclass, replace
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Example, Json
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Json
 from feasible_mass.data.catalogs import CATALOGS_KEY
-from feasible_mass.data.messages import read_call
-from feasible_mass.formats.openai_chat import tool_call
-from feasible_mass.grounding.names import with_ids
+from feasible_mass.evaluate.asking import judged_answer
+from feasible_mass.evaluate.guards import Guards
+from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.models.endpoint import Endpoint, Refused
-from feasible_mass.serving.served_model import ServedModel
+from feasible_mass.serving.completions import choice_of
+from feasible_mass.serving.reply import Reply, reply_of
 from feasible_mass.serving.turn import Turn
 
 _OURS_ALONE = ("stream", "stream_options", CATALOGS_KEY)
@@ -23,51 +25,48 @@ class FallbackError(Exception):
 @dataclass(frozen=True)
 class Fallback:
     endpoint: Endpoint
-    thresholds: dict[str, float]  # by the served model's name: the confidence from which it answers
 
     @classmethod
-    def of(
-        cls, name: str, min_confidence: float | None, models: dict[str, ServedModel], seconds: float
-    ) -> "Fallback":
+    def named(cls, name: str) -> "Fallback":
         if not (endpoint := Endpoint.named(name)):
             raise InputError(f"--fallback is {name!r}. Write it as NAME@URL.")
-        thresholds = {}
-        for own, model in models.items():
-            chosen = model.calibration.threshold if model.calibration else None
-            if (threshold := chosen if min_confidence is None else min_confidence) is None:
-                cause = "reached its precision" if model.calibration else "been calibrated"
-                raise InputError(
-                    f"{own} has no threshold, since it has not {cause}. Run `compare` with "
-                    "--dev_data and --precision, or pass --min_confidence."
-                )
-            thresholds[own] = threshold
-        return cls(replace(endpoint, retries=1, seconds=seconds), thresholds)
+        return cls(replace(endpoint, retries=1))
 
-    def completion(self, body: Json, turn: Turn, own: Json) -> Json:
-        """Return `own`, or else the larger model's completion with our model's confidence."""
-        ours = own["choices"][0]["feasible_mass"]
-        if ours["confidence"] >= self.thresholds[own["model"]]:
-            return own
+    def completion(
+        self, body: Json, turn: Turn, guards: Guards, own: Json, deadline: float | None
+    ) -> Json:
+        """Return the larger model's completion, with our model's confidence. Its errors may name
+        an account, so only the server's log gets their text."""
         request = {key: value for key, value in body.items() if key not in _OURS_ALONE}
         try:
-            theirs, _ = self.endpoint.complete(request)
+            theirs, _ = self.endpoint.complete(request, deadline and deadline - time.monotonic())
+            reply = self._checked(theirs, turn, guards)
         except InputError as error:
+            notice(f"{own['id']} was passed on, but {error}")
             is_the_clients = isinstance(error, Refused) and error.status < 500
-            kind = InputError if is_the_clients else FallbackError
-            raise kind(f"the request was passed on, but {error}") from None
-        choice = theirs["choices"][0]
-        _turn_names_into_ids(choice["message"], turn.task.example)
-        unknown = dict.fromkeys(("tax", "min_z", "valid", "problem"))
-        choice["feasible_mass"] = ours | unknown | {"answered_by": self.endpoint.model}
-        return own | {
-            "model": self.endpoint.model,
-            "choices": [choice],
-            "usage": theirs.get("usage"),
-        }
+            what = "refused it" if is_the_clients else "gave no usable answer"
+            raise (InputError if is_the_clients else FallbackError)(
+                f"the request was passed on to a larger model, which {what}. The server's log "
+                f"has the cause, under {own['id']}."
+            ) from None
+        confidence = own["choices"][0]["feasible_mass"]["confidence"]
+        choice = choice_of(self.endpoint.model, replace(reply, confidence=confidence))
+        if not reply.abstained:
+            choice["logprobs"] = theirs["choices"][0].get("logprobs")
+        answered = {"model": self.endpoint.model, "choices": [choice], "usage": theirs.get("usage")}
+        return own | answered
 
-
-def _turn_names_into_ids(message: Json, example: Example) -> None:
-    for written in (message.get("tool_calls") or ()) if example.catalogs else ():
-        with suppress(InputError):  # a malformed call is passed on as it came
-            (call,) = with_ids([read_call(written)], example)
-            written["function"] = tool_call("", call)["function"]
+    def _checked(self, theirs: Json, turn: Turn, guards: Guards) -> Reply:
+        message, choices = theirs["choices"][0]["message"], turn.choices
+        if isinstance(refusal := message.get("refusal"), str) and refusal:
+            refused = {"role": "assistant", "content": None, "refusal": refusal}
+            return Reply([], "", True, None, "stop", [], [], message=refused)
+        form = None if message.get("tool_calls") else choices.form
+        example = replace(turn.task.example, tools=choices.tools, form=form)
+        sample = judged_answer(self.endpoint.model, example, theirs, choices.rules)
+        syntax = SYNTAXES[str(sample.output.syntax)]
+        output = guards.apply_to_fallback(sample, syntax, choices.rules)
+        reply = reply_of(example, output, syntax, choices.rules, turn.id)
+        if reply.calls and not output.abstained and isinstance(message.get("content"), str):
+            reply.message["content"] = message["content"] or None
+        return reply

@@ -89,7 +89,8 @@ class FeasibleMassProcessor(LogitsProcessor):
             keeps=lambda own: own.writes_json or not self._grounding,
             is_trained=bool(settings.model_fields_set),
         )
-        self._format = replace(CallFormat.of(deepcopy(tokenizer), style=style), key_order=order)
+        own = CallFormat.of(deepcopy(tokenizer), style=style)
+        self._format = replace(own, key_order=order, learned=settings.learned_schemas)
         if self._grounding:
             self._format.check_can_ground()
         self._grammar = self._format.grammar(self._example, self._rules)
@@ -150,6 +151,7 @@ class FeasibleMassProcessor(LogitsProcessor):
         written = Output(
             "", CONSTRAINED, text, ending, token_ids=output, log_z=trace.log_z, values=values
         )
+        written = replace(written, respelled=self._format.is_respelled(self._example))
         return reply_of(self._example, written, self._format.syntax, self._rules, new_turn_id())
 
 

@@ -25,6 +25,7 @@ from feasible_mass.core.records import (
     Judgement,
     Output,
     Tool,
+    Withheld,
 )
 from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.catalogs import read_catalogs
@@ -35,7 +36,9 @@ from feasible_mass.engine.schema_grammar import check_schemas_compile
 from feasible_mass.formats.openai_chat import tool_call
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.grounding.names import with_ids
-from feasible_mass.scoring.judge import judge
+from feasible_mass.schema.respelling import fitted
+from feasible_mass.schema.validity import first_fault
+from feasible_mass.scoring.judge import WITHHELD, calls_of, judge
 from feasible_mass.serving.chat_request import about
 
 ToolOrFunction = Json | Callable[..., Any]
@@ -44,8 +47,9 @@ Catalogs = Mapping[str, Catalog | Iterable[Entry] | str | os.PathLike[str]]
 
 @dataclass(frozen=True)
 class Reply:
-    """`calls` is empty for a plain reply, and for an output that is not valid, and where it has
-    `abstained`. `values` are those that come from a catalogue or are spans."""
+    """`calls` is empty for a plain reply, and for an output that is not valid. Where it has
+    `abstained`, the `candidate` call is `withheld` for that reason, and `message` says something
+    else. `text` is what the model wrote. `values` come from a catalogue, or are spans."""
 
     calls: list[Call]
     text: str
@@ -59,6 +63,8 @@ class Reply:
     confidence: float | None = None
     message: Json = field(default_factory=dict, compare=False)  # in OpenAI's form
     logprobs: list[Json] | None = None
+    withheld: Withheld | None = None
+    candidate: Call | None = None
 
     @property
     def z(self) -> list[float]:
@@ -72,7 +78,7 @@ class Reply:
 
 
 def prompt_of(messages: Any, tools: Any, catalogs: dict[str, Catalog] | None = None) -> Example:
-    """Read as data files are. A function stands for the schema that `transformers` gives it."""
+    """Read a request. A function stands for the schema that `transformers` gives it."""
     with about("tools"):
         if isinstance(tools, list | tuple):
             try:
@@ -123,19 +129,20 @@ def catalogs_of(given: Catalogs | None) -> dict[str, Catalog]:
 
 
 def reply_of(
-    example: Example,
-    output: Output,
-    syntax: Syntax,
-    rules: CallRules,
-    turn_id: str,
-    confidence: Callable[[Output, Judgement], float] | None = None,
+    example: Example, output: Output, syntax: Syntax, rules: CallRules, turn_id: str
 ) -> Reply:
-    verdict = judge(example, output, syntax, rules.tool_choice)
-    calls = syntax.parse(output.output, example.schemas) if verdict.valid and verdict.called else []
-    calls = with_ids(calls, example)
+    verdict = judge(example, replace(output, abstained=False), syntax, rules.tool_choice)
+    calls: list[Call] = []
     message: Json = {"role": "assistant", "content": None}
+    if output.abstained:
+        calls = _no_call(example, output)
+        message["content"] = None if calls else output.reply
+    elif verdict.valid and not example.form:
+        calls = with_ids(calls_of(output, example, syntax), example)
     if calls:
         message["tool_calls"] = [tool_call(call_id(turn_id, n), c) for n, c in enumerate(calls)]
+    elif output.abstained:
+        message |= {"refusal": verdict.problem} if output.withheld == "invalid_call" else {}
     elif _is_text(example, output, verdict, syntax):
         message["content"] = output.output
     elif output.finish_reason == "stop":
@@ -146,15 +153,28 @@ def reply_of(
         calls,
         output.output,
         verdict.valid,
-        verdict.problem,
-        output.finish_reason,
+        verdict.problem
+        or (WITHHELD[output.withheld] if output.abstained and output.withheld else None),
+        "stop" if output.abstained else output.finish_reason,
         list(output.token_ids or ()),
         list(output.log_z or ()),
         list(output.values or ()),
         output.abstained,
-        confidence(output, verdict) if confidence else None,
+        output.confidence,
         message,
+        withheld=output.withheld,
+        candidate=Call(**output.candidate) if output.candidate else None,
     )
+
+
+def _no_call(example: Example, output: Output) -> list[Call]:
+    """Return a call to the first offered tool that means "I cannot do that". After a result there
+    is none, since the turn must end."""
+    if output.candidate and not example.follows_a_result:
+        for name in filter(example.schemas.__contains__, example.match_rules.no_call):
+            call = Call(name, fitted({}, example.schemas[name]))
+            return [] if first_fault([call], example.schemas) else [call]
+    return []
 
 
 def _is_text(example: Example, output: Output, verdict: Judgement, syntax: Syntax) -> bool:

@@ -7,8 +7,7 @@ from functools import partial
 from secrets import token_hex
 
 from feasible_mass.config.settings import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
-from feasible_mass.core.catalog import Catalog
-from feasible_mass.core.errors import InputError, located
+from feasible_mass.core.errors import located
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, Decoded, Example, Json, Output
 from feasible_mass.data.argument_names import check_names
@@ -18,41 +17,36 @@ from feasible_mass.engine.job import Job
 from feasible_mass.engine.scheduler import Scheduler, Ticket
 from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.thinking import with_thoughts
+from feasible_mass.evaluate.served import MAX_NEW_TOKENS, Serving
 from feasible_mass.evaluate.task import Task
-from feasible_mass.evaluate.thresholds import Thresholds
-from feasible_mass.grounding.sources import Grounding
 from feasible_mass.models import hardware
 from feasible_mass.models.call_formats import load_for_config
 from feasible_mass.models.sources import ModelSource
 from feasible_mass.models.weights import cache_bytes_per_token, load_for_decoding
-from feasible_mass.runs.adapter_folder import RESOLVED_CONFIG_FILE
 from feasible_mass.schema.simple import simplified_value
-from feasible_mass.scoring.confidence import own_probability
 from feasible_mass.serving.chat_request import ChatRequest, ParameterError, about
-from feasible_mass.serving.reply import Reply, catalogs_of, prompt_of, reply_of, unenforced_rules
+from feasible_mass.serving.reply import Catalogs, Reply, prompt_of, reply_of, unenforced_rules
 from feasible_mass.serving.turn import Choices, Turn
-
-MAX_NEW_TOKENS = 256
-_LIMITS = ("max_value_tax", "max_span_tax")
+from feasible_mass.serving.watched_catalogs import WatchedCatalogs
 
 
 class ServedModel:
     def __init__(
-        self, source: ModelSource, keys: Json, catalogs: dict[str, Catalog] | None = None
+        self,
+        source: ModelSource,
+        keys: Json,
+        catalogs: Catalogs | None = None,
+        min_confidence: float | None = None,
     ) -> None:
         """Check all that needs no weights. `keys` are config keys that replace the model's own,
         and `catalogs` replace its files."""
-        self.source, self.calibration = source, source.calibration()
-        own = source.grounding_keys(self.calibration)
-        self._config = config = self._with_thresholds(Config.parse({}, None, own | keys))
+        self.source = source
+        self.serving = Serving.of(source, source.calibration(), keys, min_confidence)
+        self._config = config = self.serving.config
         is_trainings = catalogs is None and "catalogs" not in keys
-        place = (
-            f"the `catalogs` of {source.folder}/{RESOLVED_CONFIG_FILE}, which --catalogs replaces"
-        )
+        place = f"the catalogues of {source.folder}, which --catalogs replaces"
         with located(place) if is_trainings else nullcontext():
-            self._catalogs = catalogs_of(config.catalogs) if catalogs is None else catalogs
-        self._thresholds = Thresholds(**config.model_dump(include={*_LIMITS}))
-        self.rules = config.requested_rules(source.settings.call_rules).resolve()
+            self._catalogs = WatchedCatalogs(config.catalogs if catalogs is None else catalogs)
         self._device = hardware.best_device(config.use_cpu)
         self._dtype = hardware.weight_dtype(config.dtype, self._device)
         self.call_format = load_for_config(
@@ -64,12 +58,13 @@ class ServedModel:
     def settings(self) -> Json:
         """The call settings, and those of grounding that are not the defaults."""
         grounding = self._config.model_dump(include={*GROUNDING_KEYS}, exclude_defaults=True)
-        return vars(self.rules) | grounding
+        return vars(self.serving.rules) | grounding
 
     def load(self) -> "ServedModel":
         # The decoder's thread switches an option of its tokenizer, so it has a copy.
         own_format = replace(self.call_format, tokenizer=deepcopy(self.call_format.tokenizer))
         self._grammars = Grammars(own_format, self.source.vocab_size)
+        self.guards = self.serving.guards  # which may load an encoder
         model = load_for_decoding(self.source, self._dtype, self._device)
         new_engine = engine_factory(model, may_fuse=True)
         size, tokens = self._config.decode_batch_size, self._config.decode_batch_tokens
@@ -82,33 +77,37 @@ class ServedModel:
         return self
 
     def turn(self, request: ChatRequest) -> Turn:
-        config, example = self._config, self._example(request)
+        example, guards = self._example(request), self.guards
         with about("tool_choice"):
             asked = request.tool_choice, request.parallel_tool_calls
-            choices = Choices.of(*asked, self.rules, example.tools, request.answer_form())
-        is_grounded = choices.tools and (example.catalogs or config.copy_arguments)
-        if is_grounded:
-            with about("catalogs"):
-                self.call_format.check_can_ground()
+            choices = Choices.of(*asked, self.serving.rules, example.tools, request.answer_form())
         with about("messages"):
-            task = Task(
-                example,
-                self.call_format,
-                choices.rules,
-                self._token_limit(request, example),
-                request.temperature,
-                token_hex() if request.seed is None else str(request.seed),
-                CONSTRAINED,
+            task = self.serving.task(example, self.call_format, self._token_limit(request, example))
+            task = replace(
+                task,
+                rules=choices.rules,
+                temperature=request.temperature,
+                seed=token_hex() if request.seed is None else str(request.seed),
+                only=CONSTRAINED,
                 grammar=choices.grammar(example, self.call_format),
-                grounding=Grounding(example, config.copy_arguments, config.nearness),
-                beams=config.beams if is_grounded else 0,
+                beams=task.beams if choices.tools else 0,
                 top_p=request.top_p,
             )
-        has_gaps = unenforced_rules(choices.tools) or (
-            choices.form and simplified_value(choices.form.json_schema or {}).gaps
+        if task.beams:
+            with about("catalogs"):
+                self.call_format.check_can_ground()
+        schema = choices.form.json_schema if choices.form else None
+        may_change = (
+            self.call_format.thought
+            or unenforced_rules(choices.tools)
+            or simplified_value(schema or {}).gaps
+            or (task.beams and self._config.max_span_tax is not None)
         )
-        may_change = is_grounded and (example.catalogs or config.max_span_tax is not None)
-        return Turn(task, choices, not (has_gaps or may_change or self.call_format.thought))
+        is_replaced = schema is None and guards.may_replace_a_reply(example, bool(choices.tools))
+        is_withheld = guards.may_withhold_a_call(
+            example, choices.rules
+        ) or task.call_format.is_respelled(example)
+        return Turn(task, choices, not (may_change or is_replaced), not (may_change or is_withheld))
 
     def answer(self, turn: Turn, ticket: Ticket) -> tuple[Reply, Output]:
         def in_turn(jobs: list[Job]) -> list[tuple[Job, Decoded]]:
@@ -118,13 +117,15 @@ class ServedModel:
             decoded = dict(with_thoughts([task.job for task in tasks], in_turn))
             return [task.output("", CONSTRAINED, decoded[task.job]) for task in tasks]
 
-        (output,) = self._thresholds.outputs([turn.task], decode)
-        example, syntax = turn.example_for(output), self.call_format.syntax
+        (output,) = self.serving.decoded([turn.task], decode)
+        example, syntax, rules = (
+            turn.example_for(output),
+            self.call_format.syntax,
+            turn.choices.rules,
+        )
         could_call = bool(turn.choices.tools and not example.form)
-        confidence = partial(own_probability, syntax=syntax if could_call else None)
-        if self.calibration and could_call:
-            confidence = partial(self.calibration.confidence, syntax=syntax)
-        return reply_of(example, output, syntax, turn.choices.rules, turn.id, confidence), output
+        output = self.guards.apply(example, output, syntax, rules, could_call)
+        return reply_of(example, output, syntax, rules, turn.id), output
 
     def logprobs(self, output: Output, top: int) -> list[Json]:
         """Return OpenAI's entry for each token but the stop token, with no mask on its log p."""
@@ -145,7 +146,8 @@ class ServedModel:
     def _example(self, request: ChatRequest) -> Example:
         with about("catalogs"):
             own = read_catalogs({} if request.catalogs is None else request.catalogs)
-        example = prompt_of(request.messages, request.tools, merged(self._catalogs, own))
+        example = prompt_of(request.messages, request.tools, merged(self._catalogs.current(), own))
+        example = replace(example, match_rules=self._config.match_rules)
         if example.tools:
             with about("catalogs"):
                 check_names([], [replace(example, catalogs=own)])
@@ -157,39 +159,36 @@ class ServedModel:
     def _token_limit(self, request: ChatRequest, example: Example) -> int:
         asked = request.max_completion_tokens or request.max_tokens
         limit = asked or self._config.max_new_tokens or MAX_NEW_TOKENS
+        if not (context := self.source.context_length):
+            return limit
+        if self.call_format.has_more_tokens(example, context):
+            raise _too_long(f"over {context}", limit, context)
         thought = self.call_format.thought
         length = len(self.call_format.prompt_ids(example)) + (thought.max_tokens if thought else 0)
-        if (context := self.source.context_length) and length + (asked or 1) > context:
-            raise ParameterError(
-                f"a prompt of {length} tokens and {limit} new ones exceed the model's context, "
-                f"{context}. Shorten it, or ask for fewer.",
-                "messages",
-                "context_length_exceeded",
-            )
-        return min(limit, context - length) if context else limit
-
-    def _with_thresholds(self, config: Config) -> Config:
-        """Put the numbers that `compare` chose in the place of `auto`."""
-        chosen = self.calibration.settings if self.calibration else {}
-        unset = [key for key in _LIMITS if getattr(config, key) == "auto"]
-        if unknown := [key for key in unset if key not in chosen]:
-            raise InputError(
-                f"`{unknown[0]}` is `auto`, which is chosen by `compare`. Run that with "
-                "--dev_data, or give a number."
-            )
-        return config.model_copy(update={key: chosen[key] for key in unset})
+        if length + (asked or 1) > context:
+            raise _too_long(str(length), limit, context)
+        return min(limit, context - length)
 
     def _notice_other_calibration(self) -> None:
-        if not self.calibration:
+        if not (calibration := self.serving.calibration):
             return
-        fitted = self.calibration.settings or Config().model_dump(include={*GROUNDED_OPTIONS})
-        changed = [
-            key for key, value in fitted.items() if getattr(self._config, key, None) != value
-        ]
-        changed += ["catalogs"] * bool(self._catalogs and not self.calibration.settings)
-        changed += ["the call settings"] * (self.rules != self.source.shipped_rules)
+        fitted = Config.parse({}, None, calibration.settings).grounded_options
+        now = self._config.grounded_options
+        is_grounded = bool(self._catalogs or self._config.copy_arguments)
+        changed = [key for key in GROUNDED_OPTIONS if is_grounded and now[key] != fitted[key]]
+        if self._catalogs and not calibration.settings:
+            changed.append("catalogs")
         if changed:
             notice(
                 f"The confidence was calibrated with other values of {', '.join(changed)}, so it "
-                "may be off. Run `compare` with these, and with --dev_data."
+                "may be off. Run `compare` with these, and with --calibrate and --dev_data."
             )
+
+
+def _too_long(length: str, limit: int, context: int) -> ParameterError:
+    return ParameterError(
+        f"a prompt of {length} tokens and {limit} new ones exceed the model's context, {context}. "
+        "Shorten it, or ask for fewer.",
+        "messages",
+        "context_length_exceeded",
+    )

@@ -1,16 +1,21 @@
 """The routes of `feasible-mass serve`, and the socket that they listen on."""
 
+import asyncio
+import errno
 import signal
 import socket
 import time
 from hmac import compare_digest
+from typing import Any
 
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Json
 from feasible_mass.models.endpoint import OWNER
 from feasible_mass.serving.exchange import Exchanges, Limits, json_response
@@ -62,7 +67,7 @@ def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
     @app.exception_handler(HttpError)
     async def failed(_: Request, error: HttpError) -> Response:
         exchanges.metrics.count(error.status)
-        return json_response(error.body, error.status)
+        return json_response(error.body, error.status, error.headers)
 
     @app.exception_handler(HTTPException)
     async def unknown(request: Request, error: HTTPException) -> Response:
@@ -86,14 +91,51 @@ def bound_socket(host: str, port: int) -> socket.socket:
 
 
 def server_of(app: FastAPI, limits: Limits) -> uvicorn.Server:
-    patience = int(limits.max_seconds) + 5  # for a client that has stopped reading
+    class Impatient(H11Protocol):
+        """Closes a connection whose headers do not arrive in time. uvicorn waits for ever."""
+
+        _timer: asyncio.TimerHandle | None = None
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._await_headers()
+
+        def on_response_complete(self) -> None:
+            self._await_headers()
+            super().on_response_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            if self._timer:
+                self._timer.cancel()
+            super().connection_lost(exc)
+
+        def _await_headers(self) -> None:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self.loop.call_later(limits.patience, self._close_if_idle)
+
+        def _close_if_idle(self) -> None:
+            if not self.cycle or self.cycle.response_complete:
+                self.transport.close()
+
+    grace = int(limits.max_seconds) + 5  # for a client that has stopped reading
     config = uvicorn.Config(
-        app, log_level="warning", lifespan="off", timeout_graceful_shutdown=patience
+        app, http=Impatient, log_level="warning", lifespan="off", timeout_graceful_shutdown=grace
     )
     return uvicorn.Server(config)
+
+
+def _report_once_without_files(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """asyncio would log a traceback for each connection that waits to be accepted."""
+    if getattr(context.get("exception"), "errno", None) in (errno.EMFILE, errno.ENFILE):
+        notice_once("There are too many connections for the limit on open files. New ones wait.")
+    else:
+        loop.default_exception_handler(context)
 
 
 def run_until_stopped(server: uvicorn.Server, bound: socket.socket) -> None:
     """On SIGTERM uvicorn lets running requests end, and then calls the handler that it found."""
     signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
-    server.run([bound])
+    with asyncio.Runner() as runner:
+        runner.get_loop().set_exception_handler(_report_once_without_files)
+        runner.run(server.serve([bound]))

@@ -2,19 +2,17 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
-from threading import Lock
+from dataclasses import dataclass
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import abridged, first_line, some_of
-from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Json
 from feasible_mass.data.parts import kind_of
 from feasible_mass.engine.scheduler import Ticket
 from feasible_mass.serving.chat_request import ChatRequest, ParameterError
 from feasible_mass.serving.completions import Chunks, completion_of
 from feasible_mass.serving.fallback import Fallback
+from feasible_mass.serving.request_log import RequestLog
 from feasible_mass.serving.served_model import ServedModel
 
 NO_SUCH_MODEL = "model_not_found"
@@ -24,8 +22,7 @@ NO_SUCH_MODEL = "model_not_found"
 class Service:
     models: dict[str, ServedModel]
     fallback: Fallback | None = None
-    log: Path | None = None
-    _log_lock: Lock = field(default_factory=Lock)
+    log: RequestLog | None = None
 
     def complete(self, raw: bytes, ticket: Ticket, send: Callable[[list[Json]], None]) -> Json:
         """Return the completion. Where a stream is asked for, `send` gets its chunks before."""
@@ -33,14 +30,15 @@ class Service:
         name = self.model_named(request.model)
         turn = (model := self.models[name]).turn(request)
         chunks = Chunks(name, turn, bool(request.stream_options.include_usage))
-        if request.stream and turn.is_final_as_written and not self.fallback:
+        if request.stream and (turn.streams_text or turn.streams_calls) and not self.fallback:
             ticket.on_tokens = lambda token_ids: send(chunks.so_far(token_ids))
         reply, output = model.answer(turn, ticket)
         completion = completion_of(name, model, request, turn, reply, output)
-        if self.fallback:
-            completion = self.fallback.completion(body, turn, completion)
+        guards = model.guards
+        if self.fallback and (reply.withheld or (reply.confidence or 0) < guards.min_confidence):
+            completion = self.fallback.completion(body, turn, guards, completion, ticket.deadline)
         if self.log:
-            self._write(self.log, body, completion)
+            self.log.add(body, completion)
         if request.stream:
             send(chunks.last(completion, reply.text))
         return completion
@@ -51,15 +49,6 @@ class Service:
             message = f"no model is named {abridged(name)!r}. Use {some_of(list(self.models), 9)}."
             raise ParameterError(message, "model", NO_SUCH_MODEL)
         return name if name in self.models else next(iter(self.models))
-
-    def _write(self, log: Path, body: Json, completion: Json) -> None:
-        line = {"id": completion["id"], "labelled_by": completion["model"]}
-        text = strict_json.dumps(line | {"request": body, "response": completion})
-        try:
-            with self._log_lock, log.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(text + "\n")
-        except OSError as error:
-            notice_once(f"{log} cannot be written ({error.strerror}), so exchanges are lost.")
 
 
 def _body_of(raw: bytes) -> Json:

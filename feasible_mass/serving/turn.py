@@ -70,7 +70,8 @@ class Choices:
 class Turn:
     task: Task
     choices: Choices
-    is_final_as_written: bool  # nothing that is decoded can be replaced or withheld later
+    streams_text: bool  # as it is decoded, since nothing can replace it later
+    streams_calls: bool
     id: str = field(default_factory=new_turn_id)
 
     @property

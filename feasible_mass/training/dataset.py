@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
+from itertools import compress
 from math import inf
 
 import numpy as np
@@ -16,8 +18,10 @@ from feasible_mass.core.records import Example, Tool
 from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.checks import DatasetCheck
 from feasible_mass.data.credit import credit_for
+from feasible_mass.data.evaluation_set import with_no_call_tools
 from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
+from feasible_mass.data.unserved import Unserved, draw_unserved
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.schema_grammar import (
     accepts,
@@ -31,7 +35,7 @@ from feasible_mass.formats.canonical import canonical_arguments, canonical_text
 from feasible_mass.grounding.names import catalogued
 from feasible_mass.models.call_formats import load_call_format
 from feasible_mass.models.sources import ModelSource, find_model
-from feasible_mass.training.development import Development, divide
+from feasible_mass.training.development import Development, divide, held_out_to_calibrate
 from feasible_mass.training.objective import Masks, Objective
 from feasible_mass.training.rows import IGNORED, TrainingRow, labelled_row, training_row
 from feasible_mass.training.tool_prompt import (
@@ -74,6 +78,11 @@ class TrainingData:
     development: Development | None = None
     objective: Objective | None = None
     referenced: list[Example] = field(default_factory=list)
+    kept: list[Example] = field(default_factory=list)  # those of the rows
+    held_out: list[Example] = field(default_factory=list)  # to calibrate on
+    unserved: Unserved = field(default_factory=lambda: Unserved([], [], 0))
+    notes: list[str] = field(default_factory=list)
+    usable: int = 0
 
     def add(self, example: Example, findings: list[Finding]) -> bool:
         """Say whether it became a row."""
@@ -85,6 +94,8 @@ class TrainingData:
         self.findings += findings
         if row := self._row(example, findings):
             self.rows.append(row)
+            self.kept.append(example)
+            self.usable += 1
             self.has_parallel_calls |= len(example.calls) > 1
             self.has_answers_alone &= bool(example.form)
             own = catalogued(example.calls, example)
@@ -93,6 +104,41 @@ class TrainingData:
             )
             self.findings += _outside_grammar(example)
         return bool(row)
+
+    def hold_out(self) -> None:
+        marks = held_out_to_calibrate(self.kept)
+        self.held_out = list(compress(self.kept, marks))
+        trained = [not mark for mark in marks]
+        self.kept, self.rows = (list(compress(each, trained)) for each in (self.kept, self.rows))  # type: ignore[assignment]
+        if self.held_out:
+            self.notes.append(f"{len(self.held_out)} of them are held out, to set the thresholds.")
+
+    def mix_in_unserved(self, config: Config, others: list[Example]) -> None:
+        """Draw requests that the tools do not serve, and train on some of them."""
+        declining = (each for each in self.kept if each.calls and each.kind == "no_call")
+        reply = next(declining, Example("", [], [], [], config.withheld_reply))
+        self.unserved = draw_unserved(self.kept, [*self.held_out, *others], reply)
+        if config.tool_choice == "required" and "tool_choice" in config.model_fields_set:
+            return
+        count = round(config.unserved_ratio * sum(each.kind == "call" for each in self.kept))
+        lengths, before = list(self.lengths), len(self.rows)
+        for example in self.unserved.training[:count]:
+            if row := self._row(example, []):
+                self.rows.append(row)
+                self.kept.append(example)
+        self.lengths = lengths
+        if mixed := len(self.rows) - before:
+            self.notes.append(
+                f"{mixed} model-written requests that these tools do not serve are mixed in, so "
+                "that it learns when not to call. --unserved_ratio 0 leaves them out."
+            )
+
+    @property
+    def digest(self) -> str:
+        rows = sha256()
+        for row in self.rows:
+            rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
+        return rows.hexdigest()
 
     def masks(self, examples: list[Example]) -> Masks:
         """Return the split loss's grammars. `examples` are those of the rows."""
@@ -114,6 +160,7 @@ class TrainingData:
             if row := self._row(example, faults):
                 check_schemas_compile([example])
                 rows.append(row)
+                self.held_out.append(example)
                 is_taxed = example.has_structured_reference
                 grammars.append(self.call_format.grammar(example, rules) if is_taxed else None)
         if not rows:
@@ -129,7 +176,8 @@ class TrainingData:
         dev, context = self.development, ", the model's context" * self._limit_is_the_context
         held = f" Another {len(dev.rows)} are for development." if dev else ""
         return [
-            f"{len(self.rows)} of {self.examples} examples can be trained on.{held}",
+            f"{self.usable} of {self.examples} examples can be trained on.{held}",
+            *self.notes,
             f"Tokens: median {median}, 95th percentile {high}, longest {longest}. "
             f"The limit is {self.max_length}{context}.",
             *summary(self.findings, shown),
@@ -179,8 +227,9 @@ def _outside_grammar(example: Example) -> Iterator[Finding]:
                 yield Finding(example.source, example.id, "outside_grammar", f"{call.name}: {text}")
 
 
-def build_training_data(config: Config) -> TrainingData:
-    """Return the rows and the findings. It loads a tokenizer, but no weights."""
+def build_training_data(config: Config, begun_on: str | None = None) -> TrainingData:
+    """Return the rows and the findings. It loads a tokenizer, but no weights. `begun_on` is the
+    digest of an unfinished run's rows: one that began on all the examples alone goes on so."""
     if not (names := config.dataset_name):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
     loader = Loader.of(config, "train")
@@ -194,10 +243,10 @@ def build_training_data(config: Config) -> TrainingData:
     room = (config.max_new_tokens or MIN_NEW_TOKENS) if config.label_free else None
     evaluation = list(_evaluation_examples(config))
     examples, held = divide(examples, evaluation, config)
+    if config.no_call_tools:
+        examples, held = (with_no_call_tools(each, config) for each in (examples, held))
     if room:
-        examples = [
-            replace(e, calls=[], text="", answers=None, has_reference=False) for e in examples
-        ]
+        examples = [each.without_reference() for each in examples]
     check = DatasetCheck(evaluation)
     checked = [(example, check.findings(example)) for example in examples]
     usable = [e for e, found in checked if not any(each.kind in _LEFT_OUT for each in found)]
@@ -210,10 +259,17 @@ def build_training_data(config: Config) -> TrainingData:
     data = TrainingData(source, call_format, limit, loader.findings, credit, room, prompt, learned)
     if learned:  # a specialist is meant to be tested on its own tools
         checked = [(e, [f for f in found if f.kind != "shared_tool"]) for e, found in checked]
-    kept = [example for example, findings in checked if data.add(example, findings)]
+    for example, findings in checked:
+        data.add(example, findings)
     data.referenced = usable
     if not data.rows:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
+    if not room and data.digest != begun_on:
+        if not held and config.dev_size is None:
+            data.hold_out()
+        if learned:
+            data.mix_in_unserved(config, [*held, *evaluation])
+    kept = data.kept
     data.requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)
     data.requested = replace(data.requested, tool_choice=data.requested.resolve(kept).tool_choice)
     if config.splits_the_loss or config.kl_weight or config.self_distillation:

@@ -1,5 +1,6 @@
 """The development split: where it comes from, and its loss and tax during training."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +19,7 @@ from feasible_mass.mass.log_z import log_feasible_mass
 from feasible_mass.training.rows import TrainingRow, target_logits
 
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100
+_MOST_HELD_OUT, _FEWEST_TO_SPLIT = 200, 30  # where they are held out only for the calibration
 
 
 def divide(
@@ -43,6 +45,20 @@ def divide(
     with located("for a development split"):
         marked = list(zip(examples, split.held_out(size / len(examples), seed=0), strict=True))
     return [e for e, held in marked if not held], [e for e, held in marked if held]
+
+
+def held_out_to_calibrate(examples: list[Example]) -> list[bool]:
+    """Return whether each example is held out. Each tool and kind keeps some to train on."""
+    split = Split("conversation", joins_near_duplicates=True)
+    for example in examples:
+        split.add(example)
+    held = [False] * len(examples)
+    if len(examples) >= _FEWEST_TO_SPLIT:
+        with suppress(InputError):  # they are all one conversation
+            held = split.stratified(min(_DEFAULT_SHARE, _MOST_HELD_OUT / len(examples)), seed=0)
+    trained = {stratum for stratum, is_held in zip(split.strata, held, strict=True) if not is_held}
+    pairs = zip(examples, split.strata, held, strict=True)
+    return [is_held and stratum in trained and not each.form for each, stratum, is_held in pairs]
 
 
 def _check_apart(held: list[Example], others: list[Example], name: str) -> None:

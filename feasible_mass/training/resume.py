@@ -18,7 +18,7 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import check_output_folder, write_object
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
-from feasible_mass.core.staging import explained_writing, follow_umask, locked
+from feasible_mass.core.staging import explained_writing, follow_umask, locked, sync
 from feasible_mass.runs.adapter_folder import ADAPTER_FILE
 from feasible_mass.runs.folder import UNFINISHED
 from feasible_mass.runs.output_cache import unfinished_settings
@@ -140,6 +140,7 @@ class Checkpoints(TrainerCallback):
             self.describe(checkpoint := self.folder / f"checkpoint-{state.global_step}")
             follow_umask(checkpoint)
             if not args.save_only_model:
+                sync(*checkpoint.rglob("*"))
                 write_object(checkpoint / UNFINISHED, self.settings)
         self._being_saved, self._saved_step = None, state.global_step
         if args.should_save:

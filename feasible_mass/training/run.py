@@ -1,10 +1,11 @@
 """One training run, from a recipe to an adapter's folder."""
 
+import gc
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from hashlib import sha256
 from math import ceil
 from pathlib import Path
 
@@ -24,12 +25,16 @@ from feasible_mass.models.sources import fingerprints
 from feasible_mass.models.weights import load_base
 from feasible_mass.runs.adapter_folder import (
     ADAPTER_FILE,
+    CATALOGS_FILE,
     RESOLVED_CONFIG_FILE,
     SETTINGS_FILE,
     AdapterSettings,
+    CatalogPaths,
     shippable_files,
 )
+from feasible_mass.runs.output_cache import unfinished_settings
 from feasible_mass.training.arguments import precision, saves_only_to_resume, trainer_arguments
+from feasible_mass.training.calibration import calibrate, scope_classifier, shown_by
 from feasible_mass.training.dataset import FINDINGS_FILE, build_training_data
 from feasible_mass.training.label_free import LabelFreeTrainer
 from feasible_mass.training.progress import show_progress
@@ -51,6 +56,9 @@ _FREE_KEYS = (
         "key_order",
         "thinking",
         "max_thought_tokens",
+        "unserved_ratio",
+        "withheld_reply",
+        "scope_encoder",
         *MATCH_KEYS,
         *GROUNDING_KEYS,
     ),
@@ -60,13 +68,15 @@ _FREE_KEYS = (
 class Training:
     """Everything that can fail without weights fails before `run`."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, overwrite: bool = False) -> None:
         self._config = config = recipe.config
         self.folder, self._precision = config.adapter_folder, precision(config)
         check_installed(quantization := quantization_of(config))
         self._model_config = recipe.group(ModelConfig, dtype=self._precision.dtype)
         self._arguments = trainer_arguments(recipe, self._precision.use_cpu, self._precision.bf16)
-        self._data = build_training_data(config)
+        unfinished = {} if overwrite else unfinished_settings(self.folder) or {}
+        self._data = build_training_data(config, unfinished.get("training rows"))
+        self._overwrite, self._shown = overwrite, shown_by(self._data, config)
         self._source = replace(self._data.source, quantization=quantization)
         self._resolved = recipe.chosen | self._precision._asdict() | self._chosen_from_data(recipe)
         self._arguments.max_steps = self._resolved.get("max_steps", self._arguments.max_steps)
@@ -74,8 +84,10 @@ class Training:
         notice("\n".join(self._data.report(SHOWN)))
         if self._arguments.max_steps > 0:
             self._report_step_limit()
+        calibrates = self._arguments.should_save and not self._data.has_answers_alone
+        self._scope = scope_classifier(self._data, config) if calibrates else None
 
-    def run(self, overwrite: bool) -> None:
+    def run(self) -> None:
         passing = saves_only_to_resume(self._config)
         limit = 1 if passing else self._config.save_total_limit
         earlier = checkpoints(self.folder) if self._arguments.resume_from_checkpoint else []
@@ -83,18 +95,24 @@ class Training:
         kept = Checkpoints(
             self.folder, settings, None if passing and earlier else limit, self._describe
         )
-        with kept.run(self._arguments, overwrite) as checkpoint:
-            trainer = self._trainer()
-            trainer.add_callback(kept)
-            show_progress(trainer, self._global_batch)
-            if checkpoint:
-                notice(f"Resuming from {checkpoint}.")
-            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-            self._save(trainer)
+        with kept.run(self._arguments, self._overwrite) as checkpoint, ExitStack() as saving:
+            staged = self._save(self._trained(kept, checkpoint), saving)
+            gc.collect()  # the trainer's model, since the calibration loads one as a server does
+            if staged and not self._data.has_answers_alone:
+                calibrate(staged, self.folder, self._data, self._config, self._scope)
         if passing and self._arguments.should_save:
             for checkpoint in checkpoints(self.folder):
                 if checkpoint not in earlier:
                     shutil.rmtree(checkpoint)
+
+    def _trained(self, kept: Checkpoints, checkpoint: Path | None) -> TargetTrainer:
+        trainer = self._trainer()
+        trainer.add_callback(kept)
+        show_progress(trainer, self._global_batch)
+        if checkpoint:
+            notice(f"Resuming from {checkpoint}.")
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        return trainer
 
     @property
     def _global_batch(self) -> int:
@@ -134,13 +152,10 @@ class Training:
 
     def _settings(self) -> Json:
         """Return all that the weights depend on."""
-        rows = sha256()
-        for row in self._data.rows:
-            rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
         room = self._data.room_to_decode
         settings: Json = {"max_new_tokens": room} if room else {}
         settings["model"] = fingerprints({"": self._source})[""]
-        settings |= {"training rows": rows.hexdigest(), "global batch": self._global_batch}
+        settings |= {"training rows": self._data.digest, "global batch": self._global_batch}
         # Under the full prompt, the rows say whether `call_syntax` has changed anything.
         free = _FREE_KEYS + ("call_syntax",) * (self._data.tool_prompt == "full")
         return settings | {k: v for k, v in self._resolved.items() if not k.startswith(free)}
@@ -182,7 +197,8 @@ class Training:
             )
         return partial(TermsTrainer, objective=data.objective) if data.objective else TargetTrainer
 
-    def _describe(self, folder: Path) -> None:
+    def _describe(self, folder: Path, place: Path | None = None) -> None:
+        """`place` is where the folder will be, if it is yet to be moved."""
         AdapterSettings(
             **dict(self._data.call_format.record()),
             tool_choice=self._data.requested.tool_choice,
@@ -193,31 +209,34 @@ class Training:
             tool_prompt=self._data.call_format.tool_prompt,
             learned_tools=self._data.learned_tools,
             named_arguments=sorted(self._data.named_arguments),
+            **self._shown,
         ).write(folder / SETTINGS_FILE)
-        resolved = dict(self._resolved)
-        if files := self._config.catalogs:  # a server reads them, from whichever folder
-            resolved["catalogs"] = {
-                k: str(Path(v).expanduser().absolute()) for k, v in files.items()
-            }
-        write_text(folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(resolved, allow_unicode=True))
+        if files := self._config.catalogs:
+            CatalogPaths.seen_from(place or folder, files).write(folder / CATALOGS_FILE)
+        write_text(
+            folder / RESOLVED_CONFIG_FILE, yaml.safe_dump(self._resolved, allow_unicode=True)
+        )
 
-    def _save(self, trainer: TargetTrainer) -> None:
-        """Write the adapter. An earlier one stays whole until the new one is."""
+    def _save(self, trainer: TargetTrainer, saving: ExitStack) -> Path | None:
+        """Write the adapter to a place that replaces the earlier one when `saving` ends. Only the
+        process that saves gets that place."""
         if trainer.is_fsdp_enabled:  # with accelerate's default, the trainer would save nothing
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
         if not self._arguments.should_save:
             trainer.save_model(str(self.folder / STAGING))  # FSDP gathers from every process
-            return
-        with staged_folder(self.folder, ADAPTER_FILE) as staged:
-            with explained_writing(self.folder, Exception):
-                trainer.save_model(str(staged.path))
-            if not (staged.path / ADAPTER_FILE).exists():
-                raise InputError(
-                    f"the trainer saved no adapter. The checkpoints in {self.folder} stay."
-                )
-            for path in {*staged.path.iterdir()} - {*shippable_files(staged.path)}:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-            write_findings(staged.path / FINDINGS_FILE, self._data.findings)
-            self._describe(staged.path)
-            trainer.state.save_to_json(str(staged.path / "trainer_state.json"))
-            staged.stale += shippable_files(self.folder) * (self.folder / ADAPTER_FILE).exists()
+            return None
+        staged = saving.enter_context(staged_folder(self.folder, ADAPTER_FILE))
+        with explained_writing(self.folder, Exception):
+            trainer.save_model(str(staged.path))
+        if not (staged.path / ADAPTER_FILE).exists():
+            raise InputError(
+                f"the trainer saved no adapter. The checkpoints in {self.folder} stay."
+            )
+        for path in {*staged.path.iterdir()} - {*shippable_files(staged.path)}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        write_findings(staged.path / FINDINGS_FILE, self._data.findings)
+        self._describe(staged.path, self.folder)
+        trainer.state.save_to_json(str(staged.path / "trainer_state.json"))
+        if (self.folder / ADAPTER_FILE).exists():
+            staged.stale += [*shippable_files(self.folder), self.folder / CATALOGS_FILE]
+        return staged.path

@@ -7,27 +7,41 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool, schemas_of
-from feasible_mass.data.tools import spellings_of
+from feasible_mass.data.tools import spellings_of, tools_digest
+from feasible_mass.formats.learned_tools import learned_schemas
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import PromptStyle
 from feasible_mass.models.call_formats import asked_for, full_prompt
 
 _FIXED_SHARE = 0.9  # of the examples must offer every tool that is called
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
+_MOST_VERSIONS = 8  # of one tool, that are weighed against each other
 
 
 def called_tools(examples: list[Example]) -> list[Tool]:
-    """Return each tool that a reference calls, in the version that is called most often."""
+    """Return each tool that a reference calls, in the version that is called most often. The
+    respellings of a schema count as one version, which has the commonest of them."""
     calls: Counter[tuple[str, str]] = Counter()
-    versions = {}
+    spellings = {}
     for example in examples:
         offered = {tool["function"]["name"]: tool for tool in example.tools}
         for tool in filter(None, (offered.get(call.name) for call in example.calls)):
             key = tool["function"]["name"], strict_json.dumps(tool["function"]["parameters"])
             calls[key] += 1
-            versions[key] = tool
-    ranked = sorted(calls, key=calls.__getitem__)
-    return list({name: versions[name, schema] for name, schema in ranked}.values())
+            spellings[key] = tool
+    by_name: dict[str, list[tuple[Tool, int]]] = {}
+    for key in sorted(calls, key=calls.__getitem__):
+        by_name.setdefault(key[0], []).append((spellings[key], calls[key]))
+    return [_commonest(own[::-1]) for own in by_name.values()]
+
+
+def _commonest(counted: list[tuple[Tool, int]]) -> Tool:
+    def calls(tool: Tool) -> int:
+        return sum(
+            count for other, count in counted if learned_schemas([other], schemas_of([tool]))
+        )
+
+    return max((tool for tool, _ in counted[:_MOST_VERSIONS]), key=calls)
 
 
 def choose_tool_prompt(requested: str, examples: list[Example], tools: list[Tool]) -> str:
@@ -63,7 +77,9 @@ def choose_tool_prompt(requested: str, examples: list[Example], tools: list[Tool
 def notice_listed(learned: list[Tool], examples: list[Example]) -> None:
     """Name the offered tools that a specialist will not learn."""
     schemas = schemas_of(learned)
-    names = (n for e in examples if learned for n, s in e.schemas.items() if schemas.get(n) != s)
+    offers = {tools_digest(each.tools): each.tools for each in examples if learned}.values()
+    known = ((tools, learned_schemas(tools, schemas)) for tools in offers)
+    names = (name for tools, own in known for name in schemas_of(tools) if name not in own)
     if listed := list(dict.fromkeys(map(repr, names))):
         notice(
             f"The adapter will not learn {some_of(listed)}: no example calls them, or more call "

@@ -42,10 +42,7 @@ class Strategy(ABC):
 
 def follow_up(task: Task, said: str, request: str) -> Task:
     """Return the task with two more turns: what the model said, and a new request."""
-    turns = [
-        Message(role=role, content=task.call_format.without_turn_markers(text))
-        for role, text in (("assistant", said), ("user", request))
-    ]
+    turns = [Message(role="assistant", content=said), Message(role="user", content=request)]
     return replace(task, example=replace(task.example, messages=task.example.messages + turns))
 
 

@@ -1,0 +1,99 @@
+"""How a model is served: the settings that it brings, under those that replace them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.records import Example, Json, Output
+from feasible_mass.evaluate.guards import Guards
+from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.thresholds import DecodeTasks, Thresholds
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grounding.sources import Grounding
+from feasible_mass.models.encoder import load_encoder
+from feasible_mass.models.sources import ModelSource
+from feasible_mass.scoring.confidence import CAUTIOUS_THRESHOLD, Calibration
+from feasible_mass.scoring.scope import ScopeClassifier, open_request
+
+MAX_NEW_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Serving:
+    source: ModelSource
+    config: Config
+    calibration: Calibration | None
+    min_confidence: float | None = None  # in place of the stored threshold
+
+    @classmethod
+    def of(
+        cls,
+        source: ModelSource,
+        calibration: Calibration | None,
+        keys: Json,
+        min_confidence: float | None = None,
+    ) -> Self:
+        """`keys` are config keys that replace the model's own."""
+        own = source.own_keys(calibration)
+        given = {key: value for key, value in keys.items() if value != "auto" or key not in own}
+        return cls(source, Config.parse({}, None, own | given), calibration, min_confidence)
+
+    @property
+    def rules(self) -> CallRules:
+        """`auto` unless another choice is given, as in OpenAI's API."""
+        trained = self.source.settings.call_rules or CallRules()
+        config, own = self.config, replace(trained, tool_choice="auto")
+        choice = config.tool_choice if "tool_choice" in config.model_fields_set else None
+        return RequestedRules(choice, config.parallel_tool_calls, own).resolve()
+
+    @cached_property
+    def guards(self) -> Guards:
+        threshold, calibration = self.min_confidence, self.calibration
+        if threshold is None:
+            cautious = CAUTIOUS_THRESHOLD if self.source.settings.is_tuned else 0.0
+            threshold = calibration.least_confidence if calibration else cautious
+        unsure = calibration.max_unsure_tax if calibration else None
+        return Guards(
+            self.source.settings,
+            self.config.withheld_reply,
+            tuple(self.config.no_call_tools),
+            calibration,
+            threshold,
+            unsure,
+            self._tax_limit("max_value_tax"),
+            _scope_of(calibration.scope) if calibration and calibration.scope else None,
+        )
+
+    def task(self, example: Example, call_format: CallFormat, max_new_tokens: int) -> Task:
+        options = self.config.grounded_options
+        is_grounded = example.tools and (example.catalogs or options["copy_arguments"])
+        return Task(
+            example,
+            call_format,
+            self.rules,
+            max_new_tokens,
+            grounding=Grounding(example, options["copy_arguments"], options["nearness"]),
+            beams=options["beams"] if is_grounded else 0,
+        )
+
+    def decoded(self, tasks: list[Task], decode: DecodeTasks) -> list[Output]:
+        """Return the outputs before the guards."""
+        return Thresholds(max_span_tax=self._tax_limit("max_span_tax")).outputs(tasks, decode)
+
+    def guarded(self, tasks: list[Task], outputs: list[Output]) -> list[Output]:
+        return [
+            self.guards.apply(task.example, output, task.call_format.syntax, task.rules, True)
+            for task, output in zip(tasks, outputs, strict=True)
+        ]
+
+    def _tax_limit(self, key: str) -> float | None:
+        """`auto` counts as unset until a calibration has chosen a number."""
+        return None if (limit := getattr(self.config, key)) == "auto" else limit
+
+
+def _scope_of(classifier: ScopeClassifier) -> Callable[[Example, list[str]], float | None]:
+    encode = load_encoder(classifier.encoder, classifier.revision)
+    return lambda example, tools: classifier.probability(encode([open_request(example)])[0], tools)

@@ -1,0 +1,137 @@
+"""What makes a trained adapter ready to serve: what its data showed, and its thresholds."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from feasible_mass.config.settings import GROUNDED_OPTIONS, Config
+from feasible_mass.core.errors import InputError, first_line, is_out_of_memory
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import CONSTRAINED, Json, Output
+from feasible_mass.data.unserved import SOURCE
+from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.loop import decode
+from feasible_mass.engine.selection import engine_factory
+from feasible_mass.evaluate.calibrator import Calibrator
+from feasible_mass.evaluate.guards import is_among
+from feasible_mass.evaluate.render import HEADROOM
+from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.thresholds import DecodeTasks
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grounding.copies import copied_arguments
+from feasible_mass.models import hardware
+from feasible_mass.models.call_formats import load_for_config
+from feasible_mass.models.encoder import load_encoder
+from feasible_mass.models.sources import ModelSource, find_model
+from feasible_mass.models.weights import load_for_decoding
+from feasible_mass.runs.adapter_folder import CALIBRATION_FILE, StoredCalibration
+from feasible_mass.scoring.confidence import FEWEST_EXAMPLES
+from feasible_mass.scoring.scope import NO_TOOL, ScopeClassifier, open_request
+from feasible_mass.training.dataset import TrainingData
+
+_MOST_DECODED = 500  # of the user's development examples
+_MOST_FOR_A_CLASS = 500  # of the user's requests, that the scope classifier is fitted to
+_FEWEST_FOR_SCOPE = 30
+
+
+def shown_by(data: TrainingData, config: Config) -> Json:
+    """Return the fields of `AdapterSettings` that the guards read."""
+    examples = [each for each in data.referenced if each.has_reference]
+    repeated = {
+        call.name
+        for example in examples
+        for call in example.calls
+        if is_among(call, example.earlier_calls(in_this_turn=True), example)
+    }
+    # These two losses keep what the base does after a result.
+    keeps_the_base = bool(config.self_distillation or config.label_free)
+    return {
+        "copied_arguments": copied_arguments(examples),
+        "repeated_tools": sorted(repeated),
+        "trained_on_results": keeps_the_base or any(each.follows_a_result for each in examples),
+        "withheld_reply": config.withheld_reply,
+        "no_call_tools": config.no_call_tools,
+    }
+
+
+def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | None:
+    """Fit one to a specialist's requests and the bank's. It needs no trained weights."""
+    own = [e for e in data.kept if e.messages[-1]["role"] == "user" and SOURCE not in e.source]
+    is_wanted = config.scope_encoder.lower() != "none" and data.unserved.training
+    if not is_wanted or len(own) < _FEWEST_FOR_SCOPE:
+        return None
+    try:
+        encoder = load_encoder(config.scope_encoder, None)
+    except InputError as error:
+        raise InputError(f"{error} To do without it, pass --scope_encoder none.") from None
+    counts, pairs = Counter[str](), []
+    for example in random.Random(0).sample(own, len(own)):
+        names = [call.name for call in example.calls] if example.kind == "call" else [NO_TOOL]
+        for name in dict.fromkeys(names):
+            counts[name] += 1
+            if counts[name] <= _MOST_FOR_A_CLASS:
+                pairs.append((open_request(example), name))
+    pairs += [(open_request(each), NO_TOOL) for each in data.unserved.training]
+    texts, labels = zip(*pairs, strict=True)
+    return ScopeClassifier.fit(encoder(texts), labels, encoder.name, encoder.revision)
+
+
+def calibrate(
+    staged: Path, earlier: Path, data: TrainingData, config: Config, scope: ScopeClassifier | None
+) -> None:
+    """Store a calibration with the adapter in `staged`, which replaces the one in `earlier`."""
+    keys, precision = _carried_over(earlier / CALIBRATION_FILE, config)
+    keys |= config.model_dump(include={*GROUNDED_OPTIONS}, exclude_defaults=True)
+    source = find_model(str(staged))
+    call_format = load_for_config(source, Config())
+    own = random.Random(0).sample(data.held_out, min(len(data.held_out), _MOST_DECODED))
+    own = [
+        replace(e, match_rules=config.match_rules) if any(config.match_rules) else e for e in own
+    ]
+    examples = [*own, *data.unserved.development] if any(e.kind == "call" for e in own) else []
+    examples = examples if len(examples) >= FEWEST_EXAMPLES else []
+    limit = round(HEADROOM * max((len(call_format.target_ids(e)) for e in examples), default=0))
+    calibrator = Calibrator(source, call_format, keys, _decoder(source, call_format, config))
+    if examples:
+        notice(f"Setting the thresholds, on {len(examples)} requests that it was not trained on.")
+    try:
+        found = calibrator.calibrate(examples, limit, config.dev_data, scope, precision)
+    except (InputError, RuntimeError) as error:  # hours of training must not be lost over this
+        if not (isinstance(error, InputError) or is_out_of_memory(error)):
+            raise
+        notice(f"The thresholds stay at their cautious defaults: {first_line(error)}")
+        found = calibrator.calibrate([], limit, [], scope, precision)
+    found.write(staged / CALIBRATION_FILE)
+    notice(f"A call is withheld below a confidence of {found.least_confidence:.3f}.")
+
+
+def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
+    """Return what was asked of the adapter that is being replaced, and the precision."""
+    with suppress(InputError, OSError):
+        earlier = StoredCalibration.read(path)
+        unset = Config().model_dump(include={*GROUNDED_OPTIONS})
+        keys = earlier.settings | dict.fromkeys(earlier.chosen, "auto")
+        keys = {k: v for k, v in keys.items() if v != unset[k] and k not in config.model_fields_set}
+        if named := [*keys, *(["precision"] if earlier.precision else [])]:
+            notice(f"The earlier adapter's {', '.join(named)} hold for this one too.")
+        return keys, earlier.precision
+    return {}, None
+
+
+def _decoder(source: ModelSource, call_format: CallFormat, config: Config) -> DecodeTasks:
+    grammars, engines = Grammars(call_format, source.vocab_size), []
+
+    def outputs(tasks: list[Task]) -> list[Output]:
+        if tasks and not engines:
+            device = hardware.best_device(config.use_cpu)
+            model = load_for_decoding(source, hardware.weight_dtype(None, device), device)
+            engines.append(engine_factory(model, may_fuse=True))
+        # Where it can, a task speculates from its reference, which ends a right one in one pass.
+        jobs = [replace(task, only=CONSTRAINED if task.beams else None).job for task in tasks]
+        limits = config.decode_batch_size, config.decode_batch_tokens
+        decoded = dict(decode(jobs, engines[0](*limits), grammars)) if tasks else {}
+        return [t.output("", CONSTRAINED, decoded[job]) for t, job in zip(tasks, jobs, strict=True)]
+
+    return outputs
