@@ -29,6 +29,7 @@ def main(argv: list[str] | None = None) -> int:
     # Read when torch loads. A thread that spins while it waits starves the one that it waits for,
     # as soon as another process is busy.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", str(int(not sys.stderr.isatty())))
     parser = argparse.ArgumentParser(
         prog="feasible-mass",
         description="Fine-tune small models to call tools, and measure what a grammar adds.",

@@ -8,6 +8,7 @@ from feasible_mass.cli import decoding_flags, gate_flags
 from feasible_mass.cli.shared import add_clients, add_config, check_above, rate
 from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
 from feasible_mass.config.settings import GROUNDING_KEYS, MATCH_KEYS
+from feasible_mass.core.notices import notice
 
 _KEYS = ["tools", "replace_tools", "tool_choice", "parallel_tool_calls", "max_new_tokens"]
 _KEYS += ["key_order", *MATCH_KEYS, "decode_batch_size", "decode_batch_tokens"]
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="MODEL",
         help="base, lora, or the folder or Hub id of a model, adapter or checkpoint, each with an "
-        "optional :4bit, :8bit or :full, and :Nshot for N worked examples in its prompt; or "
+        "optional :4bit, :8bit or :full, and :Nshot to fix the worked examples in its prompt; or "
         "NAME@URL, behind an OpenAI-compatible base URL; the others are set against the first",
     )
     add_config(parser)
@@ -31,8 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="default: a folder under runs/")
     about = "decode everything, even what a run in or beside DIR has decoded"
     add("--no_reuse", "--no-reuse", action="store_true", help=about)
-    about = "that a confidence threshold aims at on dev_data (default: %(default)s)"
-    add("--precision", type=rate, default=0.95, metavar="RATE", help=about)
+    about = "fit each tuned model's confidence and thresholds to dev_data, and store them with it"
+    add("--calibrate", action="store_true", help=about)
+    about = "that the threshold of --calibrate aims at (default: 0.95)"
+    add("--precision", type=rate, metavar="RATE", help=about)
     add_clients(parser)
     add_config_flags(parser, _KEYS)
     decoding_flags.add_arguments(parser)
@@ -46,6 +49,10 @@ def run(flags: argparse.Namespace) -> int:
     from feasible_mass.training.recipe import read_recipe
 
     check_above(0, limit=flags.limit, clients=flags.clients)
+    if flags.precision is not None and not flags.calibrate:
+        notice(
+            "--precision has no effect here. To change the adapter's threshold, add --calibrate."
+        )
     recipe = read_recipe(flags.config, flags.config_flags + as_flags(given_keys(flags, _KEYS)))
     plan = plan_decoding(decoding_flags.given(flags), flags.shots_from, flags.models, recipe.config)
     gate = compare(
@@ -58,6 +65,7 @@ def run(flags: argparse.Namespace) -> int:
         out=flags.out,
         overwrite=flags.overwrite,
         reuse=not flags.no_reuse,
+        calibrate=flags.calibrate,
         precision=flags.precision,
         clients=flags.clients,
     )

@@ -22,13 +22,13 @@ from feasible_mass.data.misreadings import looks_like_a_call
 from feasible_mass.evaluate.guard_replies import ask_for, ask_for_entry, results_in_words
 from feasible_mass.formats.lenient import find_calls
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.grounding.arguments import Place
+from feasible_mass.grounding.arguments import Place, values_of
 from feasible_mass.grounding.copies import Said, invented
 from feasible_mass.grounding.names import catalogued, request_of, with_ids
 from feasible_mass.runs.adapter_folder import AdapterSettings
 from feasible_mass.schema.respelling import fitted
 from feasible_mass.scoring.confidence import Calibration, own_probability, tool_probability
-from feasible_mass.scoring.forced import forced_argument
+from feasible_mass.scoring.forced import forced_arguments
 from feasible_mass.scoring.judge import calls_of, judge
 from feasible_mass.scoring.matching import is_equal
 
@@ -73,9 +73,10 @@ class Guards:
             confidence = self.calibration.confidence(output, verdict, syntax)
         if not calls:
             objection = self._to_a_reply(example, output, syntax)
-        elif not (objection := self._to_calls(example, output, syntax, verdict, calls)):
-            if confidence < self.min_confidence and self._acts(calls):
-                objection = _Objection("doubt", self.withheld_reply, calls[0])
+        else:
+            objection = self._to_calls(example, output, syntax, verdict, calls)
+        if not objection and self._acts(calls) and confidence < self.min_confidence:
+            objection = _Objection("doubt", self.withheld_reply, calls[0])
         if objection and objection.reason != "doubt":
             confidence = 0.0
         return _withheld(replace(output, confidence=confidence), objection, example, rules)
@@ -97,7 +98,15 @@ class Guards:
 
     def may_replace_a_reply(self, example: Example, could_call: bool) -> bool:
         """A reply that goes wrong only from a brace or a tag on does not count."""
-        return self._cannot_follow(example) or (self._is_tuned and not could_call)
+        if self._cannot_follow(example):
+            return True
+        return self.expects_a_call(example) if could_call else self._is_tuned
+
+    def expects_a_call(self, example: Example) -> bool:
+        """Say whether the scope classifier holds that one of the tools serves the request."""
+        if not self.scope or example.follows_a_result:
+            return False
+        return (self.scope(example, []) or 0) < 0.5
 
     @property
     def _is_tuned(self) -> bool:
@@ -186,11 +195,13 @@ class Guards:
     ) -> _Objection | None:
         if not self._is_tuned:
             return None
-        if forced := forced_argument(output, syntax):
-            call = calls[forced.call]
-            if not (place := Place(call.name, forced.keys)).entry_in(example.catalogs):
-                return _Objection("overridden_value", ask_for(place, example), call)
         said = Said.in_all_of(example)
+        for number, keys in forced_arguments(output, syntax):
+            place = Place((call := calls[number]).name, keys)
+            values = [value for at, value in values_of([call]) if at.is_within([str(place)])]
+            was_said = values and all(value in said for value in values)
+            if not (was_said or place.entry_in(example.catalogs)):
+                return _Objection("overridden_value", ask_for(place, example), call)
         written = syntax.parse(output.output, example.schemas)  # without the defaults filled in
         for call, own in zip(calls, written, strict=True):
             for place in invented(own, example, self.trained.copied_arguments, said):

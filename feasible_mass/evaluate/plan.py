@@ -28,6 +28,9 @@ class DecodingPlan:
     shots: int = 3
     shots_from: Sequence[Example] = ()
     model_shots: dict[str, int] = field(default_factory=dict)  # in all the cells of these models
+    chosen_on: dict[str, int] = field(
+        default_factory=dict
+    )  # by a base: the examples for its prompt
     copy_arguments: list[str] = field(default_factory=list)
     beams: int = BEAMS
     nearness: float = 0.0
@@ -84,7 +87,7 @@ def plan_decoding(
     if model_shots and "shots" in plan.options:
         raise InputError(f"{next(iter(model_shots))} has shots already. Leave few_shot out.")
     unused = given.model_dump().keys() - plan.options
-    if shots_from and not model_shots:
+    if shots_from and len(models) == 1 and not model_shots:  # beside a tuned one, a base gets shots
         unused |= {"shots_from"} - plan.options
     for name in STRATEGIES:
         if keys := unused & set(strategy_named(name).options):
@@ -93,7 +96,7 @@ def plan_decoding(
         raise InputError("--sampling_seed has no effect on greedy decoding. Pass --temperature.")
     if plan.decodings and processes.count() > 1:
         raise InputError("--decoding times its strategies in one process. Start it with python.")
-    files = (shots_from or config.dataset_name) if model_shots or "shots" in plan.options else []
+    files = shots_from or (config.dataset_name if model_shots or "shots" in plan.options else [])
     return replace(
         plan, shots_from=Loader.of(config, "train").examples_of_each(files) if files else []
     )

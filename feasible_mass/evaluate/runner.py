@@ -121,14 +121,17 @@ class Runner:
     def decoded(
         self, name: str, tasks: Iterable[Task], outputs: OutputCache, label: str = ""
     ) -> dict[str, Decoded]:
-        """Return each task's traces by its key, decoding those not stored. For rank 0 only."""
-        distinct, label = _distinct(tasks), f"{name} {label}".strip()
+        """Return each task's traces by its key, decoding those not stored. For rank 0 only. The
+        other processes `assist` with the 2×2's tasks, which are those without a `label`."""
+        distinct, is_shared, label = _distinct(tasks), not label, f"{name} {label}".strip()
         keys = [task.key for task in distinct]
         fingerprint = strict_json.digest([self.weights[name], self.conditions[name].model_dump()])
         lengths = {task.key: len(task.job.reference_ids) for task in distinct}
         store, missing = outputs.open(label, fingerprint, lengths)
         numbers = [number for number, key in enumerate(keys) if key in missing]
-        own = [distinct[at] for at in self._queue.scatter(numbers, self._work(name, distinct))]
+        if is_shared:
+            numbers = self.queue.scatter(numbers, self._work(name, distinct))
+        own = [distinct[at] for at in numbers]
         if missing:
             for line in tqdm(self._lines_of_all(name, own), label, len(missing), smoothing=0):
                 store.add_line(line)
@@ -138,9 +141,9 @@ class Runner:
     def assist(self, name: str, tasks: Iterable[Task]) -> None:
         """Decode this process's share of a call of `decoded` in rank 0."""
         distinct = _distinct(tasks)
-        numbers = self._queue.receive(self._work(name, distinct))
+        numbers = self.queue.receive(self._work(name, distinct))
         for line in self._lines(name, [distinct[number] for number in numbers]):
-            self._queue.submit(line)
+            self.queue.submit(line)
 
     def unload(self) -> None:
         if self._loaded:
@@ -148,7 +151,7 @@ class Runner:
             gc.collect()
 
     @cached_property
-    def _queue(self) -> WorkQueue:
+    def queue(self) -> WorkQueue:
         return WorkQueue()
 
     def _work(self, name: str, tasks: list[Task]) -> str:
@@ -160,8 +163,8 @@ class Runner:
     def _lines_of_all(self, name: str, own: list[Task]) -> Iterator[str]:
         for line in self._lines(name, own):
             yield line
-            yield from self._queue.poll()
-        yield from self._queue.drain()
+            yield from self.queue.poll()
+        yield from self.queue.drain()
 
     def _lines(self, name: str, tasks: list[Task]) -> Iterator[str]:
         """Decode the tasks, and yield each one's line for the trace file."""

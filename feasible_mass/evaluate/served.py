@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 from feasible_mass.config.settings import Config
@@ -83,11 +83,42 @@ class Serving:
         """Return the outputs before the guards."""
         return Thresholds(max_span_tax=self._tax_limit("max_span_tax")).outputs(tasks, decode)
 
+    def answers(self, tasks: list[Task], decode: DecodeTasks) -> list[Output]:
+        """Return what is served."""
+        outputs = self.guarded(tasks, self.decoded(tasks, decode))
+        return self.with_missed_calls(tasks, outputs, decode)
+
     def guarded(self, tasks: list[Task], outputs: list[Output]) -> list[Output]:
-        return [
-            self.guards.apply(task.example, output, task.call_format.syntax, task.rules, True)
-            for task, output in zip(tasks, outputs, strict=True)
-        ]
+        return list(map(self._guarded, tasks, outputs))
+
+    def with_missed_calls(
+        self, tasks: list[Task], outputs: list[Output], decode: DecodeTasks
+    ) -> list[Output]:
+        """Where the model replied but the scope classifier expects a call, make the model call,
+        and take that call if it passes the guards."""
+        outputs = list(outputs)
+        declined = [at for at, each in enumerate(outputs) if self._is_declined(tasks[at], each)]
+        again = [tasks[at].made_to_call() for at in declined]
+        for at, output in zip(declined, self.decoded(again, decode), strict=True):
+            call = self._guarded(tasks[at], output)
+            if not call.withheld and (call.confidence or 0) >= self._own_threshold:
+                outputs[at] = call
+        return outputs
+
+    def _guarded(self, task: Task, output: Output) -> Output:
+        example, syntax = task.example_for(output), task.call_format.syntax
+        could_call = bool(task.callable_tools and not example.form)
+        return self.guards.apply(example, output, syntax, task.rules, could_call)
+
+    def _is_declined(self, task: Task, output: Output) -> bool:
+        is_reply = not task.call_format.syntax.tries_to_call(output.output)
+        return is_reply and bool(task.callable_tools) and self.guards.expects_a_call(task.example)
+
+    @property
+    def _own_threshold(self) -> float:
+        """A lower `min_confidence` withholds less, and must not turn more replies into calls."""
+        stored = self.calibration.least_confidence if self.calibration else 1.0
+        return max(stored, self.guards.min_confidence)
 
     def _tax_limit(self, key: str) -> float | None:
         """`auto` counts as unset until a calibration has chosen a number."""
@@ -96,4 +127,5 @@ class Serving:
 
 def _scope_of(classifier: ScopeClassifier) -> Callable[[Example, list[str]], float | None]:
     encode = load_encoder(classifier.encoder, classifier.revision)
-    return lambda example, tools: classifier.probability(encode([open_request(example)])[0], tools)
+    vector = lru_cache(256)(lambda request: encode([request])[0])
+    return lambda example, tools: classifier.probability(vector(open_request(example)), tools)

@@ -3,18 +3,37 @@
 from array import array
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.notices import notice_once
-from feasible_mass.core.records import CONSTRAINED, FREE, SPENT, Decoded, Example, Output, Sample
+from feasible_mass.core.records import (
+    CONSTRAINED,
+    FREE,
+    SPENT,
+    AnswerForm,
+    Decoded,
+    Example,
+    Output,
+    Sample,
+    Tool,
+    schemas_of,
+)
 from feasible_mass.engine.grammars import structural_tag
 from feasible_mass.engine.job import Job, Thinking
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grammar.tags import Grammar
+from feasible_mass.grammar.tags import Grammar, in_any_order, one_of
 from feasible_mass.grounding.sources import Grounding
 from feasible_mass.grounding.values import values_along
 from feasible_mass.scoring.judge import judge
+
+
+class Choices(NamedTuple):
+    """What a request lets its turn be. The prompt shows all the tools, whichever may be called."""
+
+    tools: list[Tool]
+    form: AnswerForm | None  # of a reply. Without one, it is any text that is no call
 
 
 @dataclass(frozen=True)
@@ -27,7 +46,7 @@ class Task:
     seed: str = ""  # with the example's id, it decides a sample
     only: str | None = None  # the one path to decode, which then gets no help from the reference
     prefilled: bool = False  # the prompt ends with the output's opening
-    grammar: Grammar | None = None  # in place of the example's own
+    choices: Choices | None = None  # a request's, in place of all the example's tools
     grounding: Grounding | None = None  # where its values would come from
     beams: int = 0  # above 0, the constrained path is grounded
     top_p: float = 1.0  # below 1 only in a served request, whose output is never stored
@@ -39,7 +58,7 @@ class Task:
         thinking = self._thinking()
         return Job(
             array("i", call_format.prompt_ids(example) + ([] if thinking else self._opening)),
-            None if self.only == FREE else self.grammar or call_format.grammar(example, self.rules),
+            None if self.only == FREE else self._grammar(),
             self.max_new_tokens,
             call_format.stop_ids,
             array("i", call_format.target_ids(example) if follows_reference else []),
@@ -57,6 +76,37 @@ class Task:
     def most_new_tokens(self) -> int:
         thought = self.call_format.thought
         return self.max_new_tokens + (thought.max_tokens if thought else 0)
+
+    @property
+    def callable_tools(self) -> list[Tool]:
+        return self.choices.tools if self.choices else self.example.tools
+
+    def made_to_call(self) -> "Task":
+        choices = self.choices and self.choices._replace(form=None)
+        return replace(self, rules=replace(self.rules, tool_choice="required"), choices=choices)
+
+    def example_for(self, output: Output) -> Example:
+        """Return the example by which the output is judged: as a call, or by a reply's form."""
+        if not self.choices:
+            return self.example
+        syntax, names = self.call_format.syntax, schemas_of(self.choices.tools)
+        is_call = output.output.startswith(tuple(syntax.before + syntax.head(n) for n in names))
+        return replace(self.example, form=None if is_call else self.choices.form)
+
+    def _grammar(self) -> Grammar:
+        call_format, rules = self.call_format, self.rules
+        if not self.choices:
+            return call_format.grammar(self.example, rules)
+        example = replace(self.example, tools=self.choices.tools)
+        as_reply = replace(example, form=self.choices.form)
+        if not (self.choices.tools and self.choices.form):
+            return call_format.grammar(as_reply, rules)
+        ordered = replace(call_format, key_order="schema")
+        either = one_of(
+            ordered.grammar(example, replace(rules, tool_choice="required")),
+            ordered.grammar(as_reply, rules),
+        )
+        return in_any_order(either) if call_format.key_order == "any" else either
 
     def _thinking(self) -> Thinking | None:
         if not (thought := (call_format := self.call_format).thought):

@@ -8,6 +8,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import torch.distributed
 
@@ -35,15 +36,26 @@ class WorkQueue:
         return own
 
     def receive(self, work: str) -> list[int]:
-        while not self._store.queue_len(queue := f"share/{processes.rank()}"):
-            time.sleep(_PAUSE)
-        dealt_for, tasks = json.loads(self._store.queue_pop(queue))
+        dealt_for, tasks = self._next_share()
         if dealt_for != work:
             raise InputError(
                 f"process {processes.rank()} has other data, weights or library versions than "
                 "the first. Give every machine the same."
             )
         return tasks
+
+    def agreed(self, value: Any) -> Any:
+        """Return the first process's JSON value, in every process."""
+        if processes.rank() == 0:
+            for rank in range(1, self._size):
+                self._store.queue_push(f"share/{rank}", json.dumps(value))
+            return value
+        return self._next_share()
+
+    def _next_share(self) -> Any:
+        while not self._store.queue_len(queue := f"share/{processes.rank()}"):
+            time.sleep(_PAUSE)
+        return json.loads(self._store.queue_pop(queue))
 
     def submit(self, line: str) -> None:
         self._store.queue_push("decoded", line)

@@ -40,7 +40,7 @@ def with_learned_schemas(example: Example, learned: Mapping[str, Schema]) -> Exa
 
     def message(sent: Message) -> Message:
         calls: Any = [
-            each | {"function": vars(call(Call(**each["function"])))}  # type: ignore[operator]
+            each | {"function": vars(call(Call(**each["function"])))}
             for each in sent.get("tool_calls", ())
         ]
         return sent | {"tool_calls": calls} if calls else sent

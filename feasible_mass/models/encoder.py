@@ -13,7 +13,7 @@ from feasible_mass.core.errors import InputError, first_line
 from feasible_mass.models.sources import absolute_if_local, hub_commit
 from feasible_mass.scoring.intervals import Floats
 
-_BATCH, _MOST_TOKENS, _MOST_CHARACTERS = 64, 128, 1000
+_BATCH, _MOST_TOKENS = 64, 128
 
 
 class Encoder:
@@ -39,7 +39,7 @@ class Encoder:
         for start in range(0, len(order), _BATCH):
             with self._lock:  # a tokenizer keeps its options as state
                 batch = self._tokenizer(
-                    [texts[at][:_MOST_CHARACTERS] or "-" for at in order[start : start + _BATCH]],
+                    [texts[at] or "-" for at in order[start : start + _BATCH]],
                     padding=True,
                     truncation=True,
                     max_length=_MOST_TOKENS,

@@ -31,9 +31,15 @@ def risk_table(found: list[Coverage]) -> Table:
 
 
 def _sentence(found: Coverage, calibration: Calibration) -> str:
-    aim, where = f"{100 * calibration.precision:g}%", f"{calibration.n} development examples"
+    where = f"{calibration.n} development examples"
+    if calibration.precision is None:
+        return (
+            f"{found.model}: {found.coverage.estimate:.0%} of its outputs reach the threshold, "
+            f"{calibration.least_confidence:.3f}. The confidence was fitted to {where}."
+        )
+    aim = f"{100 * calibration.precision:g}%"
     if calibration.threshold is None:
-        return f"{found.model}: no threshold gave {aim} precision on {where}, so it answers none."
+        return f"{found.model}: no threshold gave {aim} precision on {where}, so it is {aim}."
     sentence = (
         f"{found.model}: at {aim} precision it answers {found.coverage.estimate:.0%} of requests. "
         f"The threshold, {calibration.threshold:.3f}, was chosen on {where}"

@@ -1,4 +1,4 @@
-"""Accuracy by what is due, and by argument."""
+"""Accuracy by what is due, by tool and by argument."""
 
 from feasible_mass.report.table import Entry, Rows, Table, percent, rate
 from feasible_mass.scoring.results import ArgumentScores, Cell
@@ -6,12 +6,13 @@ from feasible_mass.scoring.verdict import calls_right
 
 _KINDS = {"call": "Call due %", "no_call": "None due %", "after_result": "After result %"}
 _SCORES = ["Precision %", "Recall %", "F1 %"]
+_MOST_TOOLS = 100  # with more, most have one example. results.json has them all
 
 
 def kinds_table(cells: list[Cell]) -> list[Table]:
     """Return accuracy by kind, or no table where every reference is a call."""
     counts = {kind: each.n for kind, each in cells[0].by_kind.items() if each.n}
-    if not (replies := sum(counts.values()) - counts.get("call", 0)):
+    if counts.keys() <= {"call"}:
         return []
     due = "call" in counts
     rows: Rows = [
@@ -21,7 +22,8 @@ def kinds_table(cells: list[Cell]) -> list[Table]:
         ]
         for cell in cells
     ]
-    never = [*(float(kind != "call") for kind in counts), replies / sum(counts.values())]
+    overall = 1 - counts.get("call", 0) / cells[0].n_referenced if cells[0].n_referenced else None
+    never = [*(float(kind != "call") for kind in counts), overall]
     rows.append(["never calls", "", *[f"0 of {counts.get('call')}"] * due, *map(percent, never)])
     titles = [*["Calls right"] * due, *(_KINDS[kind] for kind in counts), "All %"]
     return [Table(["Model", "Decoding", *titles], rows, 2 + due, "kinds")]
@@ -35,6 +37,19 @@ def arguments_table(cells: list[Cell]) -> list[Table]:
     ]
     header = ["Arguments", "Decoding", "Whole call %", *_SCORES]
     return [Table(header, rows, 2, "arguments")] if rows else []
+
+
+def each_tool_table(cells: list[Cell]) -> list[Table]:
+    """Return accuracy by the tool that is due, the last cell's weakest first."""
+    tools = cells[-1].by_tool
+    if not 1 < len(tools) <= _MOST_TOOLS:
+        return []
+    rows: Rows = [
+        [name, own.n, *(percent(cell.by_tool[name].right / own.n) for cell in cells)]
+        for name, own in sorted(tools.items(), key=lambda pair: pair[1].right / pair[1].n)
+    ]
+    header = ["Right %, by tool", "n", *(f"{cell.model} {cell.decoding}" for cell in cells)]
+    return [Table(header, rows, name="each-tool")]
 
 
 def each_argument_table(cells: list[Cell]) -> Table:

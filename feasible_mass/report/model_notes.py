@@ -45,6 +45,17 @@ def prompt_note(models: list[ModelRecord]) -> list[str]:
     ]
 
 
+def chosen_prompt_notes(models: list[ModelRecord]) -> list[str]:
+    orders = {"schema": "the schema's order", "any": "any order"}
+    return [
+        f"{model.name} has the tools and {model.shots or 'no'} examples in its prompt, and keys in "
+        f"{orders[model.key_order or 'schema']}: its best on {model.prompt_chosen_on} development "
+        "examples."
+        for model in models
+        if model.prompt_chosen_on
+    ]
+
+
 def format_notes(models: list[ModelRecord]) -> list[str]:
     """Name each model that is asked for another syntax than its own, or that thinks."""
     notes = []

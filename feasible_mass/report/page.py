@@ -10,6 +10,7 @@ from feasible_mass.core.staging import Staged, locked, staged_folder
 from feasible_mass.report import diagnosis_tables as diagnosed
 from feasible_mass.report import html
 from feasible_mass.report.browser_data import chunks_of, index_of
+from feasible_mass.report.console import console_section
 from feasible_mass.report.coverage_table import risk_table
 from feasible_mass.report.draw import markdown, markdown_table, print_sections
 from feasible_mass.report.figures import interaction_figure, risk_figure, square_of, tax_figures
@@ -34,7 +35,7 @@ _BY_MODEL = {
 }
 _OUR_FILE = re.compile(
     r"(rates|calls|errors|mass|strategies|strategy-gains|routing|tax-by-part|tax-spread|z-by-step"
-    r"|coverage|risk-coverage|served|served-gains|models|kinds|absence|arguments|each-argument"
+    r"|coverage|risk-coverage|served|served-gains|models|kinds|absence|arguments|each-argument|each-tool"
     r"|(contrasts|interaction|tools|fields|forced)(-\d+)+)\.(md|csv|tex|svg)"
 )
 
@@ -61,15 +62,15 @@ class _View:
 
 
 def publish_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> None:
-    """Store a new run with its report in the folder, which is locked, and print its tables."""
-    sections = [section_of(results, data) for data in results.data]
-    sections += [gate_section(results.gate)] if results.gate else []
+    """Store a new run with its report in the folder, which is locked, and print its summary."""
+    gate = [gate_section(results.gate)] if results.gate else []
+    sections = [*(section_of(results, data) for data in results.data), *gate]
     with staged_run(folder) as staged:
         files = store_run(staged.path, results, scored_sets)
         write_text(staged.path / TABLE, markdown(sections))
         _draw(staged, folder, files)
-    print_sections(sections)
-    notice(f"\nThe results are in {folder}. Open {folder / PAGE} to look through them.")
+    print_sections([*(console_section(results, data) for data in results.data), *gate])
+    notice(f"\nThe results are in {folder}. Open {PAGE} there, or {TABLE} for every table.")
 
 
 def write_report(folder: Path, files: list[JudgedFile]) -> None:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from feasible_mass.core.records import CONSTRAINED, ErrorKind
 from feasible_mass.report.absence_table import absence_table
 from feasible_mass.report.coverage_table import coverage_table
-from feasible_mass.report.kind_tables import arguments_table, kinds_table
+from feasible_mass.report.kind_tables import arguments_table, each_tool_table, kinds_table
 from feasible_mass.report.model_notes import (
+    chosen_prompt_notes,
     format_notes,
     models_table,
     prompt_note,
@@ -88,16 +89,17 @@ def section_of(results: Results, data: DataSummary) -> Section:
     parts += [
         *quantization_note(models),
         *prompt_note(models),
+        *chosen_prompt_notes(models),
         *format_notes(models),
         *shipping_note(models, data),
     ]
     parts += [*models_table(models), *kinds]
     if kinds and not scores.verdicts:
         parts += map(calls_sentence, cells)
-    parts += [_rates(cells, _RATES, "rates"), *arguments_table(cells)]
-    if data.tool_choice == "auto":
+    parts += [_rates(cells, _RATES, "rates"), *arguments_table(cells), *each_tool_table(cells)]
+    if data.tool_choice == "auto" or data.absent:
         parts.append(_rates(cells, _CALL_RATES, "calls"))
-    parts += [*_reference_note(cells[0], data), _errors(cells, data)]
+    parts += [*reference_note(cells[0], data), _errors(cells, data)]
     if masked := [cell for cell in cells if cell.tax_n or cell.rescued is not None]:
         parts += [_mass(masked), _mass_note(masked, data)]
     parts += [*costs_table(cells, data), *gains_table(scores.strategies)]
@@ -162,13 +164,13 @@ def _rates(cells: list[Cell], columns: dict[RateName, str], name: str) -> Table:
     return Table(["Model", "Decoding", *columns.values()], rows, 2, name)
 
 
-def _reference_note(cell: Cell, data: DataSummary) -> list[str]:
+def reference_note(cell: Cell, data: DataSummary) -> list[str]:
     if (referenced := cell.n_referenced) == cell.n:
         return []
     if data.absent:
         return [
             f"Accuracy and the contrasts cover the {referenced} examples whose reference is in its "
-            f"catalogue. Another {data.absent} ask for an entry that is absent."
+            f"catalogue. Another {data.absent} ask for an entry that is absent, so none is due."
         ]
     if not referenced:
         return ["No example has a reference, so accuracy is not measured."]

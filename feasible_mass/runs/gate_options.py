@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import SERVED
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.runs.baseline import read_baseline
+from feasible_mass.runs.read import read_results, run_folder_of
 from feasible_mass.scoring.gate import Gate, gated_cell
 from feasible_mass.scoring.summary import CellName
 
@@ -29,6 +32,8 @@ class GateOptions:
                 raise InputError("the gate has nothing to check. Pass a threshold, or --baseline.")
             return None
         cell = gated_cell(list(has_tax), self.model, self.decoding)
+        if self.baseline and not self.decoding and cell.decoding == SERVED:
+            cell = self._cell_of_both(cell, list(has_tax), self.baseline)
         if "tax" in self.limits and not has_tax[cell]:
             raise InputError(
                 f"{' '.join(cell)} has no `log_z`, and so no tax. Leave --max_tax out."
@@ -50,3 +55,13 @@ class GateOptions:
                 )
         baseline = read_baseline(self.baseline, sets, cell, out) if self.baseline else None
         return Gate(cell, self.limits, baseline, self.max_drop or 0.0)
+
+    def _cell_of_both(self, served: CellName, cells: list[CellName], baseline: Path) -> CellName:
+        """A cell with guards cannot be held against one without."""
+        others = [each for each in cells if each.model == served.model and each != served]
+        earlier = read_results(run_folder_of(baseline)).cells
+        if not others or any(each.decoding == SERVED for each in earlier):
+            return served
+        cell = gated_cell(others, served.model, None)
+        notice(f"The baseline has no served cell, so the gate judges {' '.join(cell)}.")
+        return cell

@@ -21,7 +21,7 @@ def highest(output: Output, signal: str, source: str = "catalog") -> float | Non
 def absence_scores(samples: list[Sample]) -> Absence | None:
     samples = [sample for sample in samples if sample.example.catalogs]
     absent = [s.judgement for s in samples if should_abstain(s.example)]
-    present = [s.output for s in samples if s.example.calls]
+    present = [s.output for s in samples if s.example.kind == "call"]
     if not (absent or any(each.abstained for each in present)):
         return None
     return Absence(

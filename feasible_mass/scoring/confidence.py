@@ -3,7 +3,7 @@ scope classifier."""
 
 from collections.abc import Sequence
 from itertools import accumulate, islice
-from math import exp, log, log1p
+from math import exp, expm1, log, log1p
 from typing import Self
 
 import numpy as np
@@ -18,10 +18,11 @@ from feasible_mass.scoring.scope import ScopeClassifier
 
 FEWEST_EXAMPLES = 20
 CAUTIOUS_THRESHOLD = 0.5  # a call that is more likely wrong than right is withheld
-# Each signal's weight before any example is seen. Without a scope classifier, these give one half
-# where the model's own probability is one half.
-_PRIOR = {"is_reply": 0, "log_surprisal": -1, "log_tax": 0, "margin": 0, "value_tax": 0, "scope": 1}
-_PRIOR_INTERCEPT = log(log(2))
+# Each signal's weight before any example is seen. The confidence is then the model's own
+# probability, times the scope classifier's odds.
+_PRIOR = dict.fromkeys(("is_reply", "log_surprisal", "log_tax", "margin", "value_tax"), 0.0)
+_PRIOR |= {"log_odds": 1.0, "scope": 1.0}
+_PRIOR_INTERCEPT = 0.0
 _FLOOR = 1e-4  # in nats. Below it a sum of rounded log p is noise
 _MOST_MARGIN = 15.0
 
@@ -79,6 +80,12 @@ class Calibration(Stored):
         return round(float(expit(score)), 6)
 
     @property
+    def asked_settings(self) -> Json:
+        """The settings as they were asked for, which also hold for the next calibration."""
+        given = {key: value for key, value in self.settings.items() if value not in (None, [])}
+        return given | dict.fromkeys(self.chosen, "auto")
+
+    @property
     def least_confidence(self) -> float:
         """From this on a call is made. Where no threshold reached the aim, that is the aim."""
         return self.threshold or self.precision or CAUTIOUS_THRESHOLD
@@ -128,7 +135,9 @@ def _signals(output: Output, syntax: Syntax) -> list[float]:
     margin = max(-_MOST_MARGIN, min(_MOST_MARGIN, margin))
     named = max((v.tax or 0 for v in output.values or () if v.source == "catalog"), default=0)
     scope = 0 if output.scope is None else logit(np.clip(output.scope, _FLOOR, 1 - _FLOOR))
-    return [is_reply, log(surprisal + _FLOOR), log(tax + _FLOOR), margin, log1p(named), scope]
+    odds = max(-_MOST_MARGIN, -surprisal - log(-expm1(-surprisal - _FLOOR)))
+    logs = log(surprisal + _FLOOR), log(tax + _FLOOR)
+    return [is_reply, *logs, margin, log1p(named), odds, scope]
 
 
 def _margin_between_tools(output: Output, syntax: Syntax) -> float:

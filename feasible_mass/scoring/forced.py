@@ -1,7 +1,7 @@
-"""The argument whose value the grammar forced on a model, as when 85 becomes 80."""
+"""The arguments whose values the grammar forced on a model, as when 85 becomes 80."""
 
+from collections.abc import Iterator
 from math import log
-from typing import NamedTuple
 
 from feasible_mass.core.records import Output
 from feasible_mass.formats.outline import Value
@@ -11,13 +11,9 @@ from feasible_mass.scoring.tax_profile import Override, placed_overrides
 _LOW_Z = log(0.2)
 
 
-class Forced(NamedTuple):
-    call: int  # its place among the output's calls
-    keys: tuple[str, ...]
-
-
-def forced_argument(output: Output, syntax: Syntax) -> Forced | None:
-    """Return the first argument that the model wanted to give another value, or to leave out."""
+def forced_arguments(output: Output, syntax: Syntax) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """Yield each argument that the model wanted to give another value, or to leave out, as its
+    call's number and its keys."""
     log_z, text = output.log_z or (), output.output
     overrides = [o for step, o in (placed_overrides(output) or {}).items() if log_z[step] < _LOW_Z]
     for override in overrides:
@@ -27,8 +23,7 @@ def forced_argument(output: Output, syntax: Syntax) -> Forced | None:
             # It would have ended the object, but another argument was required.
             added = [v for v in arguments if v.lead == override.at and override.wanted[:1] == "}"]
             if found := next(iter(added + changed), None):
-                return Forced(number, tuple(key for key in found.path[1:] if key is not None))
-    return None
+                yield number, tuple(key for key in found.path[1:] if key is not None)
 
 
 def changes(override: Override, value: Value, text: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import CONSTRAINED, ErrorKind, Sample, main_decoding
+from feasible_mass.core.records import CONSTRAINED, SERVED, ErrorKind, Sample, main_decoding
 from feasible_mass.core.stored import Stored
 from feasible_mass.scoring.intervals import Estimate, rate_contrast
 from feasible_mass.scoring.results import Cell, DataSummary, Scores
@@ -90,12 +90,13 @@ class Baseline(NamedTuple):
 
 
 def gated_cell(cells: list[CellName], model: str | None, decoding: str | None) -> CellName:
-    """Return the cell to gate: by default the last model, under the grammar if it has that cell."""
+    """Return the cell to gate: by default the last model, as served or else under the grammar."""
     model = model or cells[-1].model
     own = [cell.decoding for cell in cells if cell.model == model]
     if decoding and decoding not in own and (respelled := decoding.replace("-", "_")) in own:
         decoding = respelled
-    cell = CellName(model, decoding or main_decoding(own) or [CONSTRAINED, *own][-1])
+    usual = SERVED if SERVED in own else main_decoding(own)
+    cell = CellName(model, decoding or usual or [CONSTRAINED, *own][-1])
     if cell not in cells:
         listed = ", ".join(" ".join(each) for each in cells)
         raise InputError(f"there is no cell {' '.join(cell)} to gate. Name one of: {listed}.")
@@ -106,8 +107,6 @@ def _figures(cell: Cell, metric: str) -> dict[str, float | None]:
     """Return what a limit applies to. Right replies must not make up for wrong calls."""
     if metric in (errors := cell.call_errors()):
         count, most = errors[metric]
-        if metric == "false_calls" and cell.absence and cell.absence.absent > most:
-            count, most = cell.absence.absent_called, cell.absence.absent
         return {metric: count / most} if most else {}
     if metric == "accuracy" and 0 < (due := cell.by_kind["call"]).n < cell.n_referenced:
         return {"call_accuracy": due.accuracy, metric: cell.accuracy}

@@ -17,6 +17,7 @@ from feasible_mass.scoring.intervals import Floats
 
 NO_TOOL = ""
 _RIDGE = 0.05
+_MOST_CHARACTERS = 1000  # more than an encoder reads
 
 
 class ScopeClassifier(Stored):
@@ -74,4 +75,4 @@ def open_request(example: Example) -> str:
             texts.append(message["content"])
         elif texts and "?" not in message["content"]:
             break
-    return " ".join(reversed(texts))
+    return " ".join(reversed(texts))[:_MOST_CHARACTERS]

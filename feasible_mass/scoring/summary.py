@@ -88,11 +88,13 @@ def summarise(scored_sets: list[ScoredSet], models: Sequence[ModelRecord] = ()) 
         names = list(dict.fromkeys(name.model for name in samples))
         for model in names:
             own = {name.decoding: cell for name, cell in samples.items() if name.model == model}
+            if len(own) > 1:
+                own.pop(SERVED, None)
             if own.keys() - {FREE, CONSTRAINED} or data.decodings:
                 scores.strategies.extend(strategy_contrasts(own, data))
         for record in models:
             for name in (name for name in samples if name.model == record.name):
-                if record.calibration:
+                if record.calibration and name.decoding != SERVED:
                     scores.coverage.extend(
                         coverage_of(samples[name], record.calibration, data.name)
                     )
@@ -110,17 +112,18 @@ def summarise(scored_sets: list[ScoredSet], models: Sequence[ModelRecord] = ()) 
                 control = (
                     control if arm == GROUNDED and all(control) and relation != "other" else []
                 )
-                _add_pair(scores, referenced, control, [cells[name] for name in four], relation)
+                served = cells.get(CellName(pair[1], SERVED))
+                _add_pair(scores, referenced, control, [cells[n] for n in four], served, relation)
     return scores
 
 
 def _served_gains(samples: dict[CellName, list[Sample]], data: DataSummary) -> Iterator[ServedGain]:
-    """Set each served model against each that ran here, or else against the first served one."""
-    served = [name for name in samples if name.decoding == SERVED]
-    others = []
-    for model in dict.fromkeys(name.model for name in samples if name not in served):
+    """Set each model behind a URL against each that ran here, or else against the first such."""
+    here = dict.fromkeys(name.model for name in samples if name.decoding != SERVED)
+    served, others = [name for name in samples if name.model not in here], []
+    for model in here:
         own = [name.decoding for name in samples if name.model == model]
-        others.append(CellName(model, main_decoding(own) or own[0]))
+        others.append(CellName(model, SERVED if SERVED in own else main_decoding(own) or own[0]))
     for name, other in product(served, others or served[:1]):
         if name != other and (gain := accuracy_gain(samples[name], samples[other])):
             labels = {"model": name.model, "baseline": other.model, "against": other.decoding}
@@ -144,6 +147,7 @@ def _add_pair(
     samples: list[list[Sample]],
     control: list[list[Sample]],
     cells: list[Cell],
+    served: Cell | None,
     relation: Relation,
 ) -> None:
     """Add the contrasts of the baseline's two cells and the other model's, on the latest data.
@@ -158,7 +162,7 @@ def _add_pair(
         scores.call_interaction.extend(TwoByTwo(due, labels).interactions())
     if control:
         scores.snap_interaction.extend(TwoByTwo(control, labels).interactions()[:2])
-    sentences = verdict(cells, scores.where(**labels), scores.data[-1], relation)
+    sentences = verdict(cells, served, scores.where(**labels), scores.data[-1], relation)
     arm = None if cells[1].decoding == CONSTRAINED else cells[1].decoding
     scores.verdicts.append(Verdict(**labels, relation=relation, sentences=sentences, decoding=arm))
 

@@ -63,10 +63,10 @@ class Fallback:
             return Reply([], "", True, None, "stop", [], [], message=refused)
         form = None if message.get("tool_calls") else choices.form
         example = replace(turn.task.example, tools=choices.tools, form=form)
-        sample = judged_answer(self.endpoint.model, example, theirs, choices.rules)
+        sample = judged_answer(self.endpoint.model, example, theirs, turn.task.rules)
         syntax = SYNTAXES[str(sample.output.syntax)]
-        output = guards.apply_to_fallback(sample, syntax, choices.rules)
-        reply = reply_of(example, output, syntax, choices.rules, turn.id)
+        output = guards.apply_to_fallback(sample, syntax, turn.task.rules)
+        reply = reply_of(example, output, syntax, turn.task.rules, turn.id)
         if reply.calls and not output.abstained and isinstance(message.get("content"), str):
             reply.message["content"] = message["content"] or None
         return reply

@@ -26,7 +26,7 @@ from feasible_mass.models.weights import cache_bytes_per_token, load_for_decodin
 from feasible_mass.schema.simple import simplified_value
 from feasible_mass.serving.chat_request import ChatRequest, ParameterError, about
 from feasible_mass.serving.reply import Catalogs, Reply, prompt_of, reply_of, unenforced_rules
-from feasible_mass.serving.turn import Choices, Turn
+from feasible_mass.serving.turn import Turn, read_choices
 from feasible_mass.serving.watched_catalogs import WatchedCatalogs
 
 
@@ -80,16 +80,18 @@ class ServedModel:
         example, guards = self._example(request), self.guards
         with about("tool_choice"):
             asked = request.tool_choice, request.parallel_tool_calls
-            choices = Choices.of(*asked, self.serving.rules, example.tools, request.answer_form())
+            choices, rules = read_choices(
+                *asked, self.serving.rules, example.tools, request.answer_form()
+            )
         with about("messages"):
             task = self.serving.task(example, self.call_format, self._token_limit(request, example))
             task = replace(
                 task,
-                rules=choices.rules,
+                rules=rules,
                 temperature=request.temperature,
                 seed=token_hex() if request.seed is None else str(request.seed),
                 only=CONSTRAINED,
-                grammar=choices.grammar(example, self.call_format),
+                choices=choices,
                 beams=task.beams if choices.tools else 0,
                 top_p=request.top_p,
             )
@@ -104,9 +106,9 @@ class ServedModel:
             or (task.beams and self._config.max_span_tax is not None)
         )
         is_replaced = schema is None and guards.may_replace_a_reply(example, bool(choices.tools))
-        is_withheld = guards.may_withhold_a_call(
-            example, choices.rules
-        ) or task.call_format.is_respelled(example)
+        is_withheld = guards.may_withhold_a_call(example, rules) or task.call_format.is_respelled(
+            example
+        )
         return Turn(task, choices, not (may_change or is_replaced), not (may_change or is_withheld))
 
     def answer(self, turn: Turn, ticket: Ticket) -> tuple[Reply, Output]:
@@ -117,15 +119,9 @@ class ServedModel:
             decoded = dict(with_thoughts([task.job for task in tasks], in_turn))
             return [task.output("", CONSTRAINED, decoded[task.job]) for task in tasks]
 
-        (output,) = self.serving.decoded([turn.task], decode)
-        example, syntax, rules = (
-            turn.example_for(output),
-            self.call_format.syntax,
-            turn.choices.rules,
-        )
-        could_call = bool(turn.choices.tools and not example.form)
-        output = self.guards.apply(example, output, syntax, rules, could_call)
-        return reply_of(example, output, syntax, rules, turn.id), output
+        (output,) = self.serving.answers([task := turn.task], decode)
+        syntax = self.call_format.syntax
+        return reply_of(task.example_for(output), output, syntax, task.rules, turn.id), output
 
     def logprobs(self, output: Output, top: int) -> list[Json]:
         """Return OpenAI's entry for each token but the stop token, with no mask on its log p."""

@@ -2,8 +2,10 @@
 
 import random
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from feasible_mass.config.settings import GROUNDED_OPTIONS, Config
@@ -12,6 +14,7 @@ from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, Json, Output
 from feasible_mass.data.unserved import SOURCE
 from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
 from feasible_mass.evaluate.calibrator import Calibrator
@@ -112,8 +115,8 @@ def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
     with suppress(InputError, OSError):
         earlier = StoredCalibration.read(path)
         unset = Config().model_dump(include={*GROUNDED_OPTIONS})
-        keys = earlier.settings | dict.fromkeys(earlier.chosen, "auto")
-        keys = {k: v for k, v in keys.items() if v != unset[k] and k not in config.model_fields_set}
+        asked = earlier.asked_settings.items()
+        keys = {k: v for k, v in asked if v != unset[k] and k not in config.model_fields_set}
         if named := [*keys, *(["precision"] if earlier.precision else [])]:
             notice(f"The earlier adapter's {', '.join(named)} hold for this one too.")
         return keys, earlier.precision
@@ -121,17 +124,19 @@ def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
 
 
 def _decoder(source: ModelSource, call_format: CallFormat, config: Config) -> DecodeTasks:
-    grammars, engines = Grammars(call_format, source.vocab_size), []
+    grammars = Grammars(call_format, source.vocab_size)
+
+    @cache
+    def engines() -> Callable[[int, int], Engine]:
+        device = hardware.best_device(config.use_cpu)
+        model = load_for_decoding(source, hardware.weight_dtype(None, device), device)
+        return engine_factory(model, may_fuse=True)
 
     def outputs(tasks: list[Task]) -> list[Output]:
-        if tasks and not engines:
-            device = hardware.best_device(config.use_cpu)
-            model = load_for_decoding(source, hardware.weight_dtype(None, device), device)
-            engines.append(engine_factory(model, may_fuse=True))
         # Where it can, a task speculates from its reference, which ends a right one in one pass.
         jobs = [replace(task, only=CONSTRAINED if task.beams else None).job for task in tasks]
         limits = config.decode_batch_size, config.decode_batch_tokens
-        decoded = dict(decode(jobs, engines[0](*limits), grammars)) if tasks else {}
+        decoded = dict(decode(jobs, engines()(*limits), grammars)) if tasks else {}
         return [t.output("", CONSTRAINED, decoded[job]) for t, job in zip(tasks, jobs, strict=True)]
 
     return outputs

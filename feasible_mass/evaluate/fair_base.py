@@ -1,0 +1,163 @@
+"""Gives an untuned base the strongest of a few prompts and key orders, so that tuning is not
+credited with what a better prompt would do. The choice never sees the evaluation data."""
+
+import random
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from feasible_mass.config.settings import Config
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.notices import notice
+from feasible_mass.core.records import CONSTRAINED, GROUNDED, Example, KeyOrder
+from feasible_mass.data.checks import reference_problem, user_texts
+from feasible_mass.data.evaluation_set import EvaluationSet
+from feasible_mass.data.load import Loader
+from feasible_mass.engine.schema_grammar import check_schemas_compile
+from feasible_mass.evaluate.model_names import without_shots
+from feasible_mass.evaluate.plan import DecodingPlan
+from feasible_mass.evaluate.render import RenderedSet
+from feasible_mass.evaluate.runner import Runner
+from feasible_mass.evaluate.shots import covering_shots, with_shots
+from feasible_mass.evaluate.task import Task
+from feasible_mass.grounding.sources import Grounding
+from feasible_mass.models.sources import ModelSource
+from feasible_mass.runs.adapter_folder import resolved_config
+from feasible_mass.runs.output_cache import OutputCache
+
+_TRIALS, _FEWEST_TRIALS, _MOST_SHOTS = 36, 10, 32
+
+
+class BasePrompt(NamedTuple):
+    shots: int
+    key_order: KeyOrder
+    trials: int  # the development examples that chose it
+
+
+@dataclass(frozen=True)
+class FairBase:
+    name: str
+    tuned: ModelSource  # whose training data gives the shots and the development examples
+    runner: Runner
+    sets: list[RenderedSet]
+    plan: DecodingPlan
+    config: Config
+
+    @classmethod
+    def among(
+        cls, runner: Runner, sets: list[RenderedSet], plan: DecodingPlan, config: Config
+    ) -> list["FairBase"]:
+        """Return the untuned models that a tuned one of the run was made from."""
+        tuned = {s.merged_from or s.base: s for s in runner.sources.values() if s.settings.is_tuned}
+        if any(each.data.examples[0].form for each in sets):
+            return []
+        return [
+            cls(name, tuned[source.base], runner, sets, plan, config)
+            for name, source in runner.sources.items()
+            if source.base in tuned and not (source.adapter or source.is_trained_here)
+        ]
+
+    def choose(self, stored: OutputCache) -> BasePrompt | None:
+        """Choose the shots, and then the key order. A tie goes to what needs no choosing."""
+        own_order = self.runner.formats[self.name].key_order
+        orders: list[KeyOrder] = [own_order] if self.config.key_order else ["any", "schema"]
+        if len(orders) == 1 and not self._chooses_shots:
+            return None
+        shots = self._shots()
+        if len(orders) * len(shots) == 1 or len(trials := self._trials(shots)) < _FEWEST_TRIALS:
+            return None
+        scores: dict[tuple[int, KeyOrder], int] = {}
+
+        def score(count: int, order: KeyOrder) -> int:
+            if (count, order) not in scores:
+                tasks = [self._task(each, shots[count], order) for each in trials]
+                label = f"with {count} shots, in {order} order, on development examples"
+                decoded = self.runner.decoded(self.name, tasks, stored, label)
+                outputs = (t.judged(t.output("", CONSTRAINED, decoded[t.key])) for t in tasks)
+                scores[count, order] = sum(each.judgement.accurate for each in outputs)
+            return scores[count, order]
+
+        count = max(shots, key=lambda each: score(each, orders[-1]))
+        return BasePrompt(count, max(orders, key=lambda order: score(count, order)), len(trials))
+
+    @cached_property
+    def pool(self) -> list[Example]:
+        if self.plan.shots_from:
+            return list(self.plan.shots_from)
+        trained = resolved_config(self.tuned.folder) if self.tuned.folder else Config()
+        try:
+            loader = Loader.of(
+                trained.model_copy(update={"catalogs": self.config.catalogs}), "train"
+            )
+            if examples := loader.examples_of_each(trained.dataset_name):
+                return examples
+            cause = "it is not recorded."
+        except InputError as error:
+            cause = str(error)
+        notice(
+            f"{self.name} keeps its plain prompt, which may understate it, since the training data "
+            f"cannot be read: {cause} Pass it as --shots_from."
+        )
+        return []
+
+    @property
+    def _chooses_shots(self) -> bool:
+        """Examples of other tools teach little, so only a specialist's base gets any."""
+        is_given = without_shots(self.name)[0] != self.name or "shots" in self.plan.options
+        return bool(self.tuned.settings.learned_tools) and not is_given
+
+    @property
+    def _data(self) -> EvaluationSet:
+        return self.sets[0].data
+
+    def _shots(self) -> dict[int, list[Example]]:
+        """Return each number of shots that fits every file, with the first file's shots."""
+        if not self._chooses_shots:
+            count = self.plan.model_shots.get(self.name, 0)
+            return {count: covering_shots(self.pool, self._data, count) if count else []}
+        kinds = {call.name for each in self.pool for call in each.calls[:1]}
+        has_replies = any(not e.calls and e.has_reference for e in self.pool)
+        each_once = len(kinds) + (has_replies and self._data.rules.tool_choice == "auto")
+        found: dict[int, list[Example]] = {0: []}
+        for count in sorted({min(n * each_once, _MOST_SHOTS) for n in (1, 2)} - {0}):
+            with suppress(InputError):  # too few examples suit, or the context is too short
+                drawn = [covering_shots(self.pool, each.data, count) for each in self.sets]
+                for each, own in zip(self.sets, drawn, strict=True):
+                    longest = max(each.tasks[self.name], key=lambda task: len(task.job.prompt_ids))
+                    shown = replace(longest, example=with_shots(longest.example, own))
+                    self.runner.check_fit(self.name, [shown])
+                found[count] = drawn[0]
+        return found
+
+    def _trials(self, shots: dict[int, list[Example]]) -> list[Example]:
+        """Return development examples in which a call is due. Those decide the verdict, and a
+        prompt under which a model never calls would win on the others."""
+        examples = Loader.of(self.config, "dev").examples_of_each(self.config.dev_data) or self.pool
+        used = [e for each in self.sets for e in each.data.eligible]
+        used += (shot for own in shots.values() for shot in own)
+        seen, trials = {tuple(user_texts(each)) for each in used}, list[Example]()
+        for example in random.Random(0).sample(examples, len(examples)):
+            is_due = example.kind == "call" and self._data.rules.allow(example)
+            if is_due and tuple(user_texts(example)) not in seen and not reference_problem(example):
+                with suppress(InputError):  # this model cannot be asked it
+                    check_schemas_compile([example])
+                    self.runner.check_fit(
+                        self.name, [self._task(example, shots[max(shots)], "any")]
+                    )
+                    trials.append(example)
+                    seen.add(tuple(user_texts(example)))
+            if len(trials) == _TRIALS:
+                break
+        return trials
+
+    def _task(self, example: Example, shots: list[Example], order: KeyOrder) -> Task:
+        like, plan = self.sets[0].tasks[self.name][0], self.plan
+        return replace(
+            like,
+            example=with_shots(example, shots),
+            call_format=replace(like.call_format, key_order=order),
+            only=CONSTRAINED,
+            grounding=Grounding(example, plan.copy_arguments, plan.nearness),
+            beams=plan.beams if GROUNDED in plan.decodings else 0,
+        )

@@ -1,0 +1,43 @@
+"""The one screen that a command prints of each data file. The run folder has the rest."""
+
+from feasible_mass.core.records import SERVED, Kind
+from feasible_mass.report.model_notes import chosen_prompt_notes, self_scoring_note
+from feasible_mass.report.table import Entry, Section, Table, number, quantity, rate
+from feasible_mass.report.tables import reference_note, settings_line
+from feasible_mass.runs.results import Results
+from feasible_mass.scoring.results import Cell, DataSummary
+from feasible_mass.scoring.verdict import served_sentences, weakest_tool
+
+_KINDS: dict[Kind, str] = {"call": "Call due %", "no_call": "None due %"}
+_KINDS["after_result"] = "After result %"
+
+
+def console_section(results: Results, data: DataSummary) -> Section:
+    scores = results.where(data=data.name)
+    parts: list[Table | str] = [settings_line(data), *self_scoring_note(data), _table(scores.cells)]
+    parts += [*reference_note(scores.cells[0], data), *chosen_prompt_notes(results.models)]
+    parts += [
+        f"As served, {model.name} withholds a call below the confidence threshold, {least:.3f}."
+        for model in results.models
+        if (least := model.min_confidence) and not data.has_answer_forms
+    ]
+    said = [sentence for each in scores.verdicts for sentence in each.sentences]
+    last = scores.cells[-1]
+    said += served_sentences(last) if last.decoding == SERVED else weakest_tool(last)
+    return Section(data.name, [*parts, *dict.fromkeys(said)])
+
+
+def _table(cells: list[Cell]) -> Table:
+    columns: dict[str, list[Entry]] = {"Valid %": [rate(cell, "validity") for cell in cells]}
+    kinds = [kind for kind in _KINDS if cells[0].by_kind[kind].n]
+    for kind in kinds if len(kinds) > 1 else ():
+        columns[_KINDS[kind]] = [rate(cell.by_kind[kind], "accuracy") for cell in cells]
+    if len(kinds) < 2:
+        columns["Accurate %"] = [rate(cell, "accuracy") for cell in cells]
+    if any(cell.tax_n for cell in cells):
+        columns["Mean Z"] = [quantity(cell.mean_z) for cell in cells]
+        columns["Tax"] = [quantity(cell.tax) for cell in cells]
+    if any(cell.spent for cell in cells):
+        columns["Seconds"] = [number(c.spent["seconds"] if c.spent else None) for c in cells]
+    rows = zip(cells, *columns.values(), strict=True)
+    return Table(["Model", "Decoding", *columns], [[c.model, c.decoding, *r] for c, *r in rows], 2)
