@@ -18,8 +18,17 @@ from feasible_mass.evaluate.thresholds import DecodeTasks
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.models.sources import ModelSource
 from feasible_mass.runs.adapter_folder import StoredCalibration
-from feasible_mass.scoring.confidence import Calibration
+from feasible_mass.scoring.confidence import (
+    CAUTIOUS_THRESHOLD,
+    FEWEST_EXAMPLES,
+    Calibration,
+    is_right,
+    lowest_threshold,
+)
 from feasible_mass.scoring.scope import ScopeClassifier
+
+_MOST_FALSE = 0.06  # of the development requests where no call is due may get one
+_HIGHEST = 0.8  # that the threshold rises for them. A few may be served after all
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class Calibrator:
         scope: ScopeClassifier | None,
         precision: float | None,
     ) -> StoredCalibration:
-        """`files` are where the examples came from."""
+        """`files` hold the examples, unless those were held out of the training data."""
         serving = Serving.of(self.source, None, self.keys)
         examples = [e for e in examples if (e.has_reference or e.absent) and not e.form]
         tasks = [serving.task(each, self.call_format, max_new_tokens) for each in examples]
@@ -51,10 +60,21 @@ class Calibrator:
             for task, output in zip(tasks, outputs, strict=True)
             if any(map(is_unsure, output.values or ()))
         ]
-        blank = Calibration.blank().replace(scope=scope, max_unsure_tax=_rewording_limit(unsure))
-        guarded = replace(serving, calibration=blank, min_confidence=0).guarded(tasks, outputs)
-        samples = [task.judged(output) for task, output in zip(tasks, guarded, strict=True)]
-        fitted = blank.fit(samples, self.call_format.syntax, precision)
+        found = Calibration.blank(scope).replace(max_unsure_tax=_rewording_limit(unsure))
+
+        def samples(calibration: Calibration) -> list[Sample]:
+            undoubting = replace(serving, calibration=calibration, min_confidence=0)
+            answers = undoubting.with_second_tries(
+                tasks, undoubting.guarded(tasks, outputs), self.decode
+            )
+            return [task.judged(output) for task, output in zip(tasks, answers, strict=True)]
+
+        # Rows that were held out of training repeat its phrasings, so their calls are all easy. A
+        # fit to those and the bank would take every new phrasing for an unserved request.
+        if files or not scope:
+            found = found.fit(samples(found), self.call_format.syntax)
+        threshold = _threshold(samples(found), precision)
+        fitted = found.replace(threshold=threshold, precision=precision, n=len(examples))
 
         settings = serving.config.model_dump(include={*GROUNDED_OPTIONS})
         return StoredCalibration(
@@ -81,6 +101,19 @@ class Calibrator:
         # The tax holds the penalty that it was measured under.
         nearness = {"nearness": serving.config.grounded_options["nearness"]} if chosen else {}
         return Serving.of(self.source, None, self.keys | nearness | chosen), list(chosen)
+
+
+def _threshold(samples: list[Sample], precision: float | None) -> float | None:
+    """Return the cautious threshold, or a higher one: the one that reaches `precision`, or without
+    that aim the one that keeps false calls rare. None says that nothing reaches the aim."""
+    if precision is not None and len(samples) >= FEWEST_EXAMPLES:
+        scores = [each.output.confidence or 0 for each in samples]
+        lowest = lowest_threshold(scores, list(map(is_right, samples)), precision)
+        return lowest and max(lowest, CAUTIOUS_THRESHOLD)
+    undue = [each for each in samples if each.example.kind != "call"]
+    false = sorted((s.output.confidence or 0 for s in undue if s.judgement.called), reverse=True)
+    needed = false[int(_MOST_FALSE * len(undue)) :][:1] if len(undue) >= FEWEST_EXAMPLES else []
+    return round(min(_HIGHEST, max([CAUTIOUS_THRESHOLD, *(each + 1e-6 for each in needed)])), 6)
 
 
 def _rewording_limit(unsure: list[Sample]) -> float | None:

@@ -187,5 +187,5 @@ class Comparison:
         pairs = list(zip(main, first, strict=True))
         if serving.calibration and all(a.output == b.output for a, b in pairs):
             main[:] = [replace(own, confidence=each.confidence) for own, each in pairs]
-        served = serving.with_missed_calls(tasks, first, decode)
+        served = serving.with_second_tries(tasks, first, decode)
         cells.append([replace(each, decoding=SERVED, spent=None) for each in served])

@@ -199,8 +199,8 @@ class Guards:
         for number, keys in forced_arguments(output, syntax):
             place = Place((call := calls[number]).name, keys)
             values = [value for at, value in values_of([call]) if at.is_within([str(place)])]
-            was_said = values and all(value in said for value in values)
-            if not (was_said or place.entry_in(example.catalogs)):
+            was_said = bool(values) and all(value in said for value in values)
+            if not was_said and place.entry_in(example.catalogs) is None:
                 return _Objection("overridden_value", ask_for(place, example), call)
         written = syntax.parse(output.output, example.schemas)  # without the defaults filled in
         for call, own in zip(calls, written, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 from typing import Self
 
@@ -12,6 +13,7 @@ from feasible_mass.evaluate.guards import Guards
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import DecodeTasks, Thresholds
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grounding.arguments import values_of
 from feasible_mass.grounding.sources import Grounding
 from feasible_mass.models.encoder import load_encoder
 from feasible_mass.models.sources import ModelSource
@@ -19,6 +21,7 @@ from feasible_mass.scoring.confidence import CAUTIOUS_THRESHOLD, Calibration
 from feasible_mass.scoring.scope import ScopeClassifier, open_request
 
 MAX_NEW_TOKENS = 256
+_ALIKE = 0.8  # "yogurt" and "yoghurt" are, and "John" and "join" are not
 
 
 @dataclass(frozen=True)
@@ -86,43 +89,78 @@ class Serving:
     def answers(self, tasks: list[Task], decode: DecodeTasks) -> list[Output]:
         """Return what is served."""
         outputs = self.guarded(tasks, self.decoded(tasks, decode))
-        return self.with_missed_calls(tasks, outputs, decode)
+        return self.with_second_tries(tasks, outputs, decode)
 
     def guarded(self, tasks: list[Task], outputs: list[Output]) -> list[Output]:
         return list(map(self._guarded, tasks, outputs))
 
-    def with_missed_calls(
+    def with_second_tries(
         self, tasks: list[Task], outputs: list[Output], decode: DecodeTasks
     ) -> list[Output]:
-        """Where the model replied but the scope classifier expects a call, make the model call,
-        and take that call if it passes the guards."""
-        outputs = list(outputs)
-        declined = [at for at, each in enumerate(outputs) if self._is_declined(tasks[at], each)]
-        again = [tasks[at].made_to_call() for at in declined]
-        for at, output in zip(declined, self.decoded(again, decode), strict=True):
-            call = self._guarded(tasks[at], output)
-            if not call.withheld and (call.confidence or 0) >= self._own_threshold:
-                outputs[at] = call
+        """Decode again where a narrower grammar may give the right call, and take that call if it
+        passes the guards."""
+        tries = dict(enumerate(map(self._second_try, tasks, outputs)))
+        again, outputs = {at: task for at, task in tries.items() if task}, list(outputs)
+        for at, output in zip(again, self.decoded(list(again.values()), decode), strict=True):
+            first, second = outputs[at], self._guarded(tasks[at], output)
+            is_sure = not second.withheld and (second.confidence or 0) >= self._own_threshold
+            is_alike = not first.candidate or _is_respelling(first, second, tasks[at])
+            if is_sure and is_alike:
+                outputs[at] = second
         return outputs
+
+    def _second_try(self, task: Task, output: Output) -> Task | None:
+        """A model that replied is made to call, if the scope classifier expects a call. One that
+        wrote a value that is nowhere is held to spans, since it may only have misspelled one."""
+        syntax, grounding = task.call_format.syntax, task.grounding
+        if not task.callable_tools or task.temperature:
+            return None
+        if not syntax.tries_to_call(output.output):
+            return task.made_to_call() if self.guards.expects_a_call(task.example) else None
+        if (
+            output.withheld == "invented_value"
+            and output.abstained
+            and grounding
+            and syntax.writes_json
+        ):
+            copied = [*grounding.copy_arguments, *self.source.settings.copied_arguments]
+            held = replace(grounding, copy_arguments=copied)
+            return replace(task, grounding=held, beams=task.beams or 1)
+        return None
 
     def _guarded(self, task: Task, output: Output) -> Output:
         example, syntax = task.example_for(output), task.call_format.syntax
         could_call = bool(task.callable_tools and not example.form)
         return self.guards.apply(example, output, syntax, task.rules, could_call)
 
-    def _is_declined(self, task: Task, output: Output) -> bool:
-        is_reply = not task.call_format.syntax.tries_to_call(output.output)
-        return is_reply and bool(task.callable_tools) and self.guards.expects_a_call(task.example)
-
     @property
     def _own_threshold(self) -> float:
-        """A lower `min_confidence` withholds less, and must not turn more replies into calls."""
+        """A lower `min_confidence` withholds less, and must not let more second tries through."""
         stored = self.calibration.least_confidence if self.calibration else 1.0
         return max(stored, self.guards.min_confidence)
 
     def _tax_limit(self, key: str) -> float | None:
         """`auto` counts as unset until a calibration has chosen a number."""
         return None if (limit := getattr(self.config, key)) == "auto" else limit
+
+
+def _is_respelling(first: Output, second: Output, task: Task) -> bool:
+    """Say whether the two make the same calls, but for a few letters of their texts."""
+    parse, schemas = task.call_format.syntax.parse, task.example.schemas
+    try:
+        before, after = (values_of(parse(each.output, schemas)) for each in (first, second))
+    except ValueError:
+        return False
+    return len(before) == len(after) and all(
+        place == other and (old == new or _is_misspelled(old, new))
+        for (place, old), (other, new) in zip(before, after, strict=True)
+    )
+
+
+def _is_misspelled(written: object, said: object) -> bool:
+    if not (isinstance(written, str) and isinstance(said, str)):
+        return False
+    return SequenceMatcher(None, written.casefold(), said.casefold()).ratio() >= _ALIKE
 
 
 def _scope_of(classifier: ScopeClassifier) -> Callable[[Example, list[str]], float | None]:

@@ -46,10 +46,11 @@ class Task:
     seed: str = ""  # with the example's id, it decides a sample
     only: str | None = None  # the one path to decode, which then gets no help from the reference
     prefilled: bool = False  # the prompt ends with the output's opening
-    choices: Choices | None = None  # a request's, in place of all the example's tools
+    grammar: Grammar | None = None  # in place of the example's own
     grounding: Grounding | None = None  # where its values would come from
     beams: int = 0  # above 0, the constrained path is grounded
     top_p: float = 1.0  # below 1 only in a served request, whose output is never stored
+    choices: Choices | None = None  # a request's, in place of all the example's tools
 
     @cached_property
     def job(self) -> Job:
@@ -96,7 +97,7 @@ class Task:
     def _grammar(self) -> Grammar:
         call_format, rules = self.call_format, self.rules
         if not self.choices:
-            return call_format.grammar(self.example, rules)
+            return self.grammar or call_format.grammar(self.example, rules)
         example = replace(self.example, tools=self.choices.tools)
         as_reply = replace(example, form=self.choices.form)
         if not (self.choices.tools and self.choices.form):

@@ -35,7 +35,7 @@ def _sentence(found: Coverage, calibration: Calibration) -> str:
     if calibration.precision is None:
         return (
             f"{found.model}: {found.coverage.estimate:.0%} of its outputs reach the threshold, "
-            f"{calibration.least_confidence:.3f}. The confidence was fitted to {where}."
+            f"{calibration.least_confidence:.3f}. It was set on {where}."
         )
     aim = f"{100 * calibration.precision:g}%"
     if calibration.threshold is None:

@@ -18,11 +18,12 @@ from feasible_mass.scoring.scope import ScopeClassifier
 
 FEWEST_EXAMPLES = 20
 CAUTIOUS_THRESHOLD = 0.5  # a call that is more likely wrong than right is withheld
-# Each signal's weight before any example is seen. The confidence is then the model's own
-# probability, times the scope classifier's odds.
-_PRIOR = dict.fromkeys(("is_reply", "log_surprisal", "log_tax", "margin", "value_tax"), 0.0)
-_PRIOR |= {"log_odds": 1.0, "scope": 1.0}
-_PRIOR_INTERCEPT = 0.0
+_SIGNALS = ("is_reply", "log_surprisal", "log_tax", "margin", "value_tax", "log_odds", "scope")
+# The intercept and the weights before any example is seen. Alone, a model gives its own
+# probability. Those with a scope classifier come from four specialists' development requests, in
+# phrasings that training lacked and with near misses among them.
+_PRIOR = 0.0, {"log_odds": 1.0}
+_PRIOR_WITH_SCOPE = 1.1, {"log_odds": 0.6, "scope": 0.35}
 _FLOOR = 1e-4  # in nats. Below it a sum of rounded log p is noise
 _MOST_MARGIN = 15.0
 
@@ -42,40 +43,33 @@ class Calibration(Stored):
     max_unsure_tax: Omitted[float] = None  # up to which an unsure catalogue name is a rewording
 
     @classmethod
-    def blank(cls) -> Self:
+    def blank(cls, scope: ScopeClassifier | None) -> Self:
         """Return what holds before any example is seen."""
+        intercept, weights = _PRIOR_WITH_SCOPE if scope else _PRIOR
         return cls(
-            intercept=_PRIOR_INTERCEPT,
-            weights=_PRIOR,
+            intercept=intercept,
+            weights=weights,
             precision=None,
             threshold=CAUTIOUS_THRESHOLD,
             development=[],
             n=0,
+            scope=scope,
         )
 
-    def fit(self, samples: list[Sample], syntax: Syntax, precision: float | None) -> Self:
-        """With a `precision`, the threshold rises until the samples above it reach that."""
-        if len(samples) < FEWEST_EXAMPLES:
-            return self.replace(precision=precision)
+    def fit(self, samples: list[Sample], syntax: Syntax) -> Self:
+        """Return the weights that these samples give, starting from the present ones."""
         usable = [s for s in samples if is_answer(s.output, s.judgement)]
-        signals = np.array([_signals(s.output, syntax) for s in usable]).reshape(-1, len(_PRIOR))
-        intercept, *weights = _regression(signals, np.array(list(map(_is_right, usable))))
-        fitted = self.replace(
-            intercept=intercept,
-            weights=dict(zip(_PRIOR, weights, strict=True)),
-            precision=precision,
-            n=len(samples),
-        )
-        if precision is None:
-            return fitted
-        scores = [fitted.confidence(s.output, s.judgement, syntax) for s in samples]
-        lowest = lowest_threshold(scores, list(map(_is_right, samples)), precision)
-        return fitted.replace(threshold=lowest and max(lowest, CAUTIOUS_THRESHOLD))
+        if len(usable) < FEWEST_EXAMPLES:
+            return self
+        signals = np.array([_signals(s.output, syntax) for s in usable])
+        prior = np.array([self.intercept, *(self.weights.get(name, 0) for name in _SIGNALS)])
+        intercept, *weights = _regression(signals, np.array(list(map(is_right, usable))), prior)
+        return self.replace(intercept=intercept, weights=dict(zip(_SIGNALS, weights, strict=True)))
 
     def confidence(self, output: Output, judgement: Judgement, syntax: Syntax) -> float:
         if not is_answer(output, judgement):
             return 0.0
-        signals = zip(_PRIOR, _signals(output, syntax), strict=True)
+        signals = zip(_SIGNALS, _signals(output, syntax), strict=True)
         score = self.intercept + sum(self.weights.get(name, 0) * value for name, value in signals)
         return round(float(expit(score)), 6)
 
@@ -95,7 +89,7 @@ def is_answer(output: Output, judgement: Judgement) -> bool:
     return judgement.valid and not output.abstained
 
 
-def _is_right(sample: Sample) -> bool:
+def is_right(sample: Sample) -> bool:
     return not sample.judgement.called if sample.example.absent else sample.judgement.accurate
 
 
@@ -175,14 +169,11 @@ def _rivals(output: Output, step: int) -> list[tuple[str | None, float]]:
     return [*rivals, (None, min(log_ps, default=0.0))]  # type: ignore[list-item]
 
 
-def _regression(signals: Floats, right: Floats) -> list[float]:
+def _regression(signals: Floats, right: Floats, prior: Floats) -> list[float]:
     """Return the intercept and the weights. A ridge holds them near the prior, and so finite."""
-    prior = np.array([_PRIOR_INTERCEPT, *_PRIOR.values()])
-    if not len(right):
-        return prior.tolist()
     centre, scale = signals.mean(0), np.maximum(signals.std(0), 0.1)
     inputs = np.column_stack([np.ones(len(right)), (signals - centre) / scale])
-    offsets, ridge = prior[0] + signals @ prior[1:], np.array([0.1, *np.ones(len(_PRIOR))])
+    offsets, ridge = prior[0] + signals @ prior[1:], np.array([0.1, *np.ones(len(_SIGNALS))])
 
     def loss(weights: Floats) -> tuple[float, Floats]:
         scores = offsets + inputs @ weights
