@@ -11,7 +11,6 @@ from feasible_mass.formats.canonical import canonical_arguments
 from feasible_mass.schema.respelling import as_learned, fitted
 
 MARK = "{#- The adapter has learned these tools, so only new or changed ones are listed. #}\n"
-_NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 Learned = dict[str, list[Any]]  # by a tool's name, the spellings of its schema
 
@@ -54,10 +53,8 @@ def with_learned_schemas(example: Example, learned: Mapping[str, Schema]) -> Exa
 
 
 def tool_filter(learned: Learned) -> str:
-    """Return the Jinja that drops learned tools in other runtimes. It compares whole schemas, in
-    any order of their keys."""
-    spellings = {name: own + [{}] * (_NO_ARGUMENTS in own) for name, own in learned.items()}
-    lines = (f"    {_literal(name)}: {_literal(own)}" for name, own in spellings.items())
+    """Return the Jinja that drops learned tools, for the runtimes that have only the template."""
+    lines = (f"    {_literal(name)}: {_literal(own)}" for name, own in learned.items())
     unlearned = (files(__package__) / "unlearned_tools.jinja").read_text(encoding="utf-8")
     return MARK + "{%- set learned = {\n" + ",\n".join(lines) + "\n} %}\n" + unlearned
 
