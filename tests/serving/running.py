@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 from feasible_mass.serving.exchange import Limits
+from feasible_mass.serving.request_log import RequestLog
 from feasible_mass.serving.server import app_of, bound_socket, server_of
 from feasible_mass.serving.service import Service
 
@@ -15,7 +16,7 @@ from feasible_mass.serving.service import Service
 def serving(models, key=None, fallback=None, log=None, **limits):
     """Yield the base URL."""
     limits = Limits(**{"max_body_bytes": 2**20, "max_requests": 64, "max_seconds": 60} | limits)
-    server = server_of(app_of(Service(models, fallback, log), limits, key), limits)
+    server = server_of(app_of(Service(models, fallback, log and RequestLog(log)), limits, key), limits)
     with bound_socket("127.0.0.1", 0) as bound:
         url = f"http://127.0.0.1:{bound.getsockname()[1]}/v1"
         (thread := Thread(target=server.run, args=([bound],))).start()
