@@ -17,7 +17,7 @@ lora_alpha: 128
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 175 # one epoch
+max_steps: auto # one epoch
 per_device_train_batch_size: 8
 gradient_accumulation_steps: 1
 learning_rate: 1.0e-3
@@ -29,4 +29,3 @@ seed: 0
 tool_choice: required
 parallel_tool_calls: false
 max_new_tokens: 64
-nearness: 40 # chosen on public/home-dev.jsonl

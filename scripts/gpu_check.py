@@ -150,8 +150,8 @@ def check_commands(folder: Path) -> None:
         more = ["--limit", 4, "--max_new_tokens", 24, "--dtype", dtype, "--out", folder / dtype]
         more += ["--key_order", "schema"]
         command("compare", "base", "lora", *flags, *more)
-        cells = read_results(folder / dtype).cells
-        base, tuned = taxes[dtype] = [cell.reference_tax or 0 for cell in cells[1::2]]
+        cells = read_results(folder / dtype).where(decoding=CONSTRAINED).cells
+        base, tuned = taxes[dtype] = [cell.reference_tax or 0 for cell in cells]
         require(tuned < base, f"{dtype}: training lowers the tax, {base:.1f} to {tuned:.1f}")
         if dtype != "float32":
             require(abs(tuned / taxes["float32"][1] - 1) < 0.05, "within 5% of float32's")
@@ -179,7 +179,8 @@ def check_other_training(folder: Path, flags: list[object]) -> None:
         require(gap < tolerance, f"{name}: the first loss is within {gap:.1%} of the plain one")
     more = ["--limit", 4, "--max_new_tokens", 8, "--dtype", "auto", "--key_order", "schema"]
     command("compare", "base:4bit", folder / "QLoRA", *flags, *more, "--out", folder / "4bit")
-    base, tuned = (cell.reference_tax or 0 for cell in read_results(folder / "4bit").cells[1::2])
+    cells = read_results(folder / "4bit").where(decoding=CONSTRAINED).cells
+    base, tuned = (cell.reference_tax or 0 for cell in cells)
     require(tuned < base, f"QLoRA lowers the tax, {base:.1f} to {tuned:.1f}")
 
 

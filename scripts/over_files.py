@@ -9,6 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import SERVED
 from feasible_mass.report.draw import markdown_table
 from feasible_mass.report.table import Rows, Table, percent, points
 from feasible_mass.runs.read import read_run
@@ -30,9 +31,10 @@ def table_of(run: Path) -> Table:
     rows: Rows = []
     rates, contrasts = [], []
     for file in read_run(run):
-        if len(file.cells) != len(CELLS):
+        cells = [samples for name, samples in file.cells.items() if name.decoding != SERVED]
+        if len(cells) != len(CELLS):
             raise InputError(f"{run} is no 2×2. Name the folder of `compare base lora`.")
-        right = np.array([[s.judgement.accurate for s in c] for c in file.cells.values()], float)
+        right = np.array([[s.judgement.accurate for s in c] for c in cells], float)
         clusters = [example.cluster for example in file.examples]
         rates.append(right.mean(1))
         contrasts.append(

@@ -36,7 +36,7 @@ def has_the_entries(sample: Sample) -> bool:
 
 def section_of(file: JudgedFile) -> Section:
     base, *seeds = dict.fromkeys(cell.model for cell in file.cells)
-    decodings = list(dict.fromkeys(cell.decoding for cell in file.cells))
+    decodings = list(dict.fromkeys(cell.decoding for cell in file.cells if cell.model == base))
     clusters = [each.cluster for each in file.examples if each.calls]
     if not seeds or not {FREE, GROUNDED} <= {*decodings}:
         raise InputError("the run needs a base and an adapter, each free and grounded.")

@@ -6,6 +6,7 @@ Before raising a bound, run these and the test that each one names.
 import pytest
 import torch
 from transformers import Trainer
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from feasible_mass.grammar.earley import Recogniser
 from feasible_mass.grammar.expressions import ROOT
@@ -32,6 +33,12 @@ def test_transformers_names_the_attention_that_was_set():
 def test_the_trainer_still_asks_for_its_sampler():
     """`Trainer._get_train_sampler`; see training/test_resume.py."""
     assert "_get_train_sampler" in Trainer.get_train_dataloader.__code__.co_names
+
+
+def test_uvicorn_tells_its_protocol_when_a_response_has_ended():
+    """`H11Protocol.on_response_complete` and its `cycle`; see serving/test_server.py."""
+    assert "on_response_complete" in H11Protocol.handle_events.__code__.co_names
+    assert "cycle" in H11Protocol.__init__.__code__.co_names
 
 
 def test_torch_has_the_backward_product_of_onednn():

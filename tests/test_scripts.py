@@ -44,7 +44,9 @@ def test_the_ablations_rows_are_those_of_its_runs(tiny_folder, tmp_path, monkeyp
     ablation.main()
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
     cells = json.loads((tmp_path / "compare-0" / "results.json").read_text())["cells"]
-    for row, cell in zip(rows[2:7], cells[1::2], strict=True):
+    for row, cell in zip(
+        rows[2:7], [c for c in cells if c["decoding"] == "constrained"], strict=True
+    ):
         assert row.split()[1] in cell["model"] and row.endswith(f" {cell['tax']:.2f} |")
     sys.argv += ["--learning_rate", "0.5"]
     with pytest.raises(InputError, match="other settings"):

@@ -1,7 +1,14 @@
 """The one screen that a command prints of each data file. The run folder has the rest."""
 
 from feasible_mass.core.records import SERVED, Kind
-from feasible_mass.report.model_notes import chosen_prompt_notes, self_scoring_note
+from feasible_mass.report.model_notes import (
+    chosen_prompt_notes,
+    format_notes,
+    quantization_note,
+    self_scoring_note,
+)
+from feasible_mass.report.served_table import served_tables
+from feasible_mass.report.strategy_tables import gains_table
 from feasible_mass.report.table import Entry, Section, Table, number, quantity, rate
 from feasible_mass.report.tables import reference_note, settings_line
 from feasible_mass.runs.results import Results
@@ -15,7 +22,12 @@ _KINDS["after_result"] = "After result %"
 def console_section(results: Results, data: DataSummary) -> Section:
     scores = results.where(data=data.name)
     parts: list[Table | str] = [settings_line(data), *self_scoring_note(data), _table(scores.cells)]
-    parts += [*reference_note(scores.cells[0], data), *chosen_prompt_notes(results.models)]
+    parts += reference_note(scores.cells[0], data)
+    for notes in (quantization_note, chosen_prompt_notes, format_notes):
+        parts += notes(results.models)
+    parts += served_tables(scores, results.models)
+    if not scores.verdicts:
+        parts += gains_table(scores.strategies)
     parts += [
         f"As served, {model.name} withholds a call below the confidence threshold, {least:.3f}."
         for model in results.models

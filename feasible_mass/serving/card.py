@@ -12,7 +12,12 @@ from feasible_mass.data.credit import credit_for
 from feasible_mass.data.sources import cached_hub_id
 from feasible_mass.report.draw import escaped, markdown
 from feasible_mass.report.kind_tables import kinds_table
-from feasible_mass.report.model_notes import format_notes, prompt_note, shipping_note
+from feasible_mass.report.model_notes import (
+    chosen_prompt_notes,
+    format_notes,
+    prompt_note,
+    shipping_note,
+)
 from feasible_mass.report.table import Rows, Section, Table, number, rate
 from feasible_mass.report.tables import contrasts_table, settings_line
 from feasible_mass.runs.adapter_folder import (
@@ -138,6 +143,7 @@ def _labels(run: AdapterRun) -> dict[str, str]:
 
 def _sections(run: AdapterRun) -> list[Section]:
     sections, labels = [], _labels(run)
+    named = [m.replace(name=labels[m.name]) for m in run.results.models if m.name in labels]
     for data in run.results.data:
         scores = run.results.where(data=data.name)
         cells = [
@@ -151,9 +157,8 @@ def _sections(run: AdapterRun) -> list[Section]:
             *["The adapter was trained on this file."] * (data.source in run.trained_on),
             settings_line(data),
             *prompt_note(run.bases),
-            *format_notes(
-                [m.replace(name=labels[m.name]) for m in run.results.models if m.name in labels]
-            ),
+            *chosen_prompt_notes(named),
+            *format_notes(named),
             *shipping_note([run.own[0].replace(name="the adapter")], data),
             *kinds_table(cells),
             Table(["Model", "Decoding", "Valid %", "Accurate %", "Tax"], rows, 2),

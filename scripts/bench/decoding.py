@@ -7,27 +7,31 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-from bench.measure import COMPARE, Timed, matmul_gflops, run_in_turns
+from bench.measure import Timed, matmul_gflops, run_in_turns
 from bench.workload import Workload
 from feasible_mass.core.records import Json
 from feasible_mass.formats.token_text import shared_length
 
 TIE = 1e-3  # logits closer than this can change places with the order of a sum
-_WITHOUT_LOOKUP = """
+# The baselines have no served cell, so ours is left out too.
+_FOUR_CELLS = """
 import sys
 from unittest.mock import patch
 from feasible_mass.cli import main
-with patch("feasible_mass.engine.speculation._guess", return_value=[]):
-    sys.exit(main(["compare", *sys.argv[1:]]))
+patch("feasible_mass.evaluate.comparison.Comparison._add_served").start()
+{more}
+sys.exit(main(["compare", *sys.argv[1:]]))
 """
+_WITHOUT_LOOKUP = 'patch("feasible_mass.engine.speculation._guess", return_value=[]).start()'
 
 
-def compare(flags: list[object], run: Path) -> Timed:
-    return Timed(COMPARE, *flags, "--out", run, log=run.with_suffix(".log"))
+def compare(flags: list[object], run: Path, more: str = "") -> Timed:
+    program = _FOUR_CELLS.format(more=more)
+    return Timed("-c", program, *flags, "--out", run, log=run.with_suffix(".log"))
 
 
 def unguessed(flags: list[object], run: Path) -> Timed:
-    return Timed("-c", _WITHOUT_LOOKUP, *flags, "--out", run, log=run.with_suffix(".log"))
+    return compare(flags, run, _WITHOUT_LOOKUP)
 
 
 def generate(run: Path, batch_size: int) -> Timed:

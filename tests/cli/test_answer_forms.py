@@ -29,7 +29,7 @@ def test_each_form_is_learned_decoded_and_scored_again(tiny_folder, tmp_path, ru
     flags += ["--dataset_name", data, "--eval_data", data, "--use_cpu", "true"]
     run("train", *flags, "--max_steps", 90, "--learning_rate", 0.02, "--mass_weight", 1)
     printed = run("compare", "base", "lora", *flags, "--max_new_tokens", 30, "--out", out).out
-    assert "Wrong answer" in printed and "tool_choice" not in printed
+    assert "Wrong answer" in (out / "table.md").read_text() and "tool_choice" not in printed
 
     samples = {(s["model"], s["decoding"], s["id"]): s for s in read_lines(out / "samples.jsonl")}
     assert re.fullmatch("(yes|no)[.!]", samples["base", "constrained", "regex"]["output"])

@@ -6,7 +6,7 @@ import pytest
 from feasible_mass import ToolCaller
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
-from tests.builders import read_lines, tool, write_lines
+from tests.builders import SYNTHETIC, read_lines, tool, write_lines
 
 ONE_OF_TWO = tool("weather", {"city": {"enum": ["Oslo", "Lima"]}}, ["city"])
 
@@ -16,11 +16,15 @@ def rows(path, prefix, count, call):
     records = []
     for n in range(count):
         asked = [{"role": "user", "content": f"{prefix} {n}"}]
-        (made,) = call(asked, [ONE_OF_TWO]).calls
+        (made,) = call(asked, [ONE_OF_TWO], tool_choice="required").calls
         other = Call("weather", {"city": min({"Oslo", "Lima"} - {made.arguments["city"]})})
         reference = assistant_turn([made if n % 4 else other])
         records.append({"messages": [*asked, reference], "tools": [ONE_OF_TWO]})
     write_lines(path, records)
+
+
+def table(folder):
+    return " ".join((folder / "out/table.md").read_text().split())
 
 
 @pytest.fixture
@@ -37,10 +41,12 @@ def compare(adapter, tmp_path, run):
 
 
 def test_the_calibration_is_stored_reported_served_and_exported(compare, tmp_path, run):
-    printed = compare("--dev_data", tmp_path / "dev.jsonl", "--precision", "70%")
-    assert "at 70% precision it answers" in " ".join(printed.out.split())
+    compare("--calibrate", "--dev_data", tmp_path / "dev.jsonl", "--precision", "70%")
+    assert "at 70% precision it answers" in table(tmp_path)
     stored = json.loads((tmp_path / "adapter/calibration.json").read_text())
-    samples = [s for s in read_lines(tmp_path / "out/samples.jsonl") if "confidence" in s]
+    samples = [
+        s for s in read_lines(tmp_path / "out/samples.jsonl") if s["decoding"] == "constrained"
+    ]
     answered = [s["correct"] for s in samples if s["confidence"] >= stored["threshold"]]
     (found,) = json.loads((tmp_path / "out/results.json").read_text())["coverage"]
     assert (stored["n"], len(samples)) == (24, 12)
@@ -54,24 +60,34 @@ def test_the_calibration_is_stored_reported_served_and_exported(compare, tmp_pat
     for name in ("adapter", "merged"):
         reply = ToolCaller(tmp_path / name, use_cpu=True)(asked, [ONE_OF_TWO])
         assert reply.confidence == pytest.approx(samples[1]["confidence"], abs=0.01)
-    assert "Answered %" in compare().out
+    compare()
+    assert "Answered %" in table(tmp_path)
     printed = compare(data="dev.jsonl")
-    assert "Answered %" not in printed.out and "was calibrated on" in printed.err
+    assert "Answered %" not in table(tmp_path) and "was calibrated on" in printed.err
 
 
-def test_nothing_is_chosen_on_the_test_set_or_stored_for_other_settings(compare, tmp_path):
-    assert "No confidence is calibrated" in compare("--dev_data", tmp_path / "test.jsonl").err
-    printed = compare("--dev_data", tmp_path / "dev.jsonl", "--tool_choice", "auto")
-    assert "Answered %" in printed.out and "not stored" in printed.err
-    assert not (tmp_path / "adapter/calibration.json").exists()
+def test_a_calibration_is_replaced_only_when_asked_for_and_past_the_gate(compare, tmp_path):
+    before = (stored := tmp_path / "adapter/calibration.json").read_bytes()
+    dev = ["--dev_data", tmp_path / "dev.jsonl"]
+    assert "add --calibrate" in compare(*dev, "--precision", "70%").err
+    with pytest.raises(AssertionError, match="since the gate failed"):
+        compare(*dev, "--calibrate", "--min_accuracy", 1)
+    with pytest.raises(AssertionError, match="would flatter"):
+        compare("--calibrate", "--dev_data", tmp_path / "test.jsonl")
+    assert stored.read_bytes() == before
 
 
-def test_a_chosen_threshold_is_served_and_no_later_run_drops_it(compare, tmp_path):
+def test_a_chosen_threshold_outlasts_later_runs_and_training(compare, tiny_folder, tmp_path, run):
     (tmp_path / "cities.json").write_text('["Oslo", "Lima"]')
     flags = ["--dev_data", tmp_path / "dev.jsonl", "--catalogs", f"city={tmp_path}/cities.json"]
-    flags += ["--beams", 1, "--max_new_tokens", 60]
-    compare(*flags, "--decoding", "grounded", "--max_value_tax", 0.001)
-    for decoding in ("grounded", "constrained"):
-        assert "other values of max_value_tax" in compare(*flags, "--decoding", decoding).err
+    flags += ["--calibrate", "--beams", 1, "--max_new_tokens", 60]
+    compare(*flags, "--max_value_tax", 0.001)
+    compare(*flags, "--precision", "60%")
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--output_dir", tmp_path / "adapter"]
+    flags += ["--dataset_name", tmp_path / "dev.jsonl", "--max_steps", 1, "--use_cpu", "true"]
+    run("train", *flags, "--max_length", 4096, "--overwrite")
+    stored = json.loads((tmp_path / "adapter/calibration.json").read_text())
+    assert (stored["settings"]["max_value_tax"], stored["precision"]) == (0.001, 0.6)
     call = ToolCaller(tmp_path / "adapter", use_cpu=True, catalogs={"city": ["Rome", "Lima"]})
-    assert call([{"role": "user", "content": "Oslo?"}], [ONE_OF_TWO]).abstained
+    asked = [{"role": "user", "content": "Oslo?"}]
+    assert call(asked, [ONE_OF_TWO], tool_choice="required").withheld == "not_in_catalog"

@@ -45,11 +45,11 @@ def test_an_adapter_learns_its_familys_syntax_and_is_served_in_it(family, flags_
     run("train", *flags, "--max_steps", 110, "--learning_rate", 0.02, "--save_strategy", "no")
     printed = run("compare", "base", "lora", *flags, "--out", tmp_path / "out").out
     samples = read_lines(tmp_path / "out" / "samples.jsonl")
-    assert [each["correct"] for each in samples] == [False, False, True, True]
+    assert [each["correct"] for each in samples[:4]] == [False, False, True, True]
     assert -sum(samples[3]["log_z"]) < 0.1 * -sum(samples[1]["reference_log_z"])
     assert "hermes" not in {each["syntax"] for each in samples} and "another call" not in printed
 
-    model = ServedModel(find_model(str(tmp_path / "adapter")), {"use_cpu": True}).load()
+    model = ServedModel(find_model(str(tmp_path / "adapter")), {"use_cpu": True}, None, 0).load()
     with serving({"lora": model}) as url:
         chat = OpenAI(base_url=url, api_key="unused").chat.completions
         with chat.stream(model="lora", messages=ASKED, tools=[WEATHER]) as stream:
@@ -133,7 +133,7 @@ def test_a_thought_ends_at_its_tag_and_is_served_beside_the_answer(tmp_path):
     swapped = [last, tokenizer.convert_tokens_to_ids("</think>")]
     model.lm_head.weight.data[swapped] = model.lm_head.weight.data[swapped[::-1]]
     model.save_pretrained(tmp_path)
-    reply = ToolCaller(tmp_path)(ASKED, [WEATHER], max_new_tokens=5)
+    reply = ToolCaller(tmp_path)(ASKED, [WEATHER], max_new_tokens=5, tool_choice="required")
     assert reply.message["reasoning_content"] == tokenizer.decode(thought).strip()
     assert reply.text.startswith("<") and len(reply.log_z) == 5
     at_once = ToolCaller(tmp_path, thinking=False)(ASKED, [WEATHER], max_new_tokens=5)

@@ -108,6 +108,9 @@ def test_compare_gates_the_last_model_against_the_last(
     data = write_lines(tmp_path / "d.jsonl", RECORDS[:2])
     flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true", "--data", data]
     flags += ["--max_new_tokens", 64]
+    unsure = ["compare", adapter, *flags, "--out", tmp_path / "served", "--min_accuracy", 1]
+    assert main(list(map(str, unsure))) == 3  # a tiny model is right, and its calls are withheld
+    flags += ["--gate_decoding", "constrained"]
     run("compare", "base", adapter, *flags, "--out", tmp_path / "old", "--min_accuracy", 1)
     worse = ["compare", tiny_folder, *flags, "--baseline", tmp_path / "old", "--max_tax", 50]
     assert main([*map(str, worse), "--out", str(tmp_path / "new")]) == 3

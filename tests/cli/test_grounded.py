@@ -1,6 +1,7 @@
 """From a CSV of devices to right ids, through every command and the Python interface."""
 
 import json
+import shutil
 
 import over_seeds
 import pytest
@@ -68,6 +69,7 @@ def test_the_caller_gives_the_ids_of_a_catalogue_that_it_never_saw(home):
         use_cpu=True,
         catalogs={"on.device": home[0] / "home.csv"},
         max_value_tax=3,
+        min_confidence=0,
     )
     assert ask(ASKED, [ON, NOTE]).calls == [on(7)]
     reply = ask(ASKED, [ON, NOTE], catalogs={"device": OTHER_HOME})
@@ -90,7 +92,29 @@ def test_the_caller_gives_the_ids_of_a_catalogue_that_it_never_saw(home):
 def test_an_adapter_and_its_export_default_to_the_catalogue_of_training(home, run, tmp_path):
     run("export", home[0] / "adapter", "--out", tmp_path / "out")
     for folder in (home[0] / "adapter", tmp_path / "out"):
-        assert ToolCaller(folder, use_cpu=True)(ASKED, [ON, NOTE]).calls == [on(7)]
+        assert ToolCaller(folder, use_cpu=True, min_confidence=0)(ASKED, [ON, NOTE]).calls == [
+            on(7)
+        ]
+
+
+def test_a_name_that_the_catalogue_lacks_is_withheld_even_where_a_call_is_demanded(home):
+    ask = ToolCaller(home[0] / "adapter", use_cpu=True, min_confidence=0)
+    near = {"device": [{"value": 1, "aliases": ["big lump"]}]}
+    for choice in ("auto", "required"):
+        reply = ask(ASKED, [ON, NOTE], catalogs=near, tool_choice=choice)
+        assert (reply.calls, reply.withheld, reply.candidate) == ([], "not_in_catalog", on(1))
+
+
+def test_a_copied_project_reads_its_own_catalogue_and_follows_its_edits(home, tmp_path):
+    copy = shutil.copytree(home[0], tmp_path / "copy")
+    (copy / "home.csv").write_text("id,name\n70,Big Lamp\n")
+    ask = ToolCaller(copy / "adapter", use_cpu=True, min_confidence=0)
+    assert ask(ASKED, [ON, NOTE]).calls == [on(70)]
+    (copy / "home.csv").write_text("id,name\n700,Big Lamp\n")
+    assert ask(ASKED, [ON, NOTE]).calls == [on(700)]
+    (copy / "home.csv").unlink()
+    with pytest.raises(InputError, match="Restore its file"):
+        ask(ASKED, [ON, NOTE])
 
 
 def test_names_that_nothing_turns_into_ids_are_warned_of(home, run, caplog, tmp_path):
@@ -120,7 +144,8 @@ def test_the_processor_grounds_someone_elses_generate(home):
 def test_a_span_gives_way_to_the_free_value_only_above_the_gate(home):
     def reply(**options):
         ask = ToolCaller(home[0] / "adapter", use_cpu=True, copy_arguments=["text"], **options)
-        return ask([{"role": "user", "content": "Zq"}], [NOTE], max_new_tokens=60)
+        asked = [{"role": "user", "content": "Zq"}]
+        return ask(asked, [NOTE], max_new_tokens=60, tool_choice="required")
 
     held = reply()
     assert held.calls == [Call("note", {"text": "Zq"})] and held.values[0].source == "span"
@@ -151,13 +176,14 @@ def test_compare_grounds_by_default_and_its_run_is_scored_and_drawn_again(home, 
     results = json.loads((out / "results.json").read_text())
     assert results["verdicts"][0]["decoding"] == "grounded" and results["snap_interaction"]
     called = {c["decoding"]: c["absence"]["absent_called"] for c in results["cells"][4:]}
-    assert called == {"free": 0, "constrained": 0, "snap": 1, "grounded": 1}
+    assert called == {"free": 0, "constrained": 0, "snap": 1, "grounded": 1, "served": 0}
 
     stored = ["--data", out / "examples/test.jsonl", "--predictions", out / "samples.jsonl"]
     run("score", *stored, "--out", tmp_path / "again")
     assert json.loads((tmp_path / "again/results.json").read_text())["cells"] == results["cells"]
     gated = ["score", *stored, "--out", tmp_path / "gate", "--max_false_calls", 0.5]
-    assert main(list(map(str, gated))) == 3
+    assert main([*map(str, gated), "--gate_decoding", "grounded"]) == 3
+    run(*gated, "--overwrite")
     run("report", out)
     rates, contrasts = over_seeds.section_of(*read_run(out)).parts
     assert rates.texts[2][:3:2] == ["snap", "100.0 (100.0 to 100.0)"]
@@ -192,6 +218,7 @@ def test_thresholds_are_chosen_on_development_data_and_the_controls_see_the_name
         "grounded": False,
         "listed": True,
         "retrieved": True,
+        "served": False,
     }
 
 

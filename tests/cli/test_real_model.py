@@ -27,10 +27,11 @@ def test_a_few_steps_lower_the_tax_and_give_the_table(tmp_path):
         *("-m", "accelerate.commands.launch", "train/lora.py"),
         *("--max_steps", 8, "--gradient_accumulation_steps", 2, *adapter),
     )
-    table = launch("eval/compare.py", "base", "lora", "--limit", 6, "--out", out, *adapter)
+    few = ["--limit", 6, "--key_order", "any"]  # so that no development example is decoded
+    table = launch("eval/compare.py", "base", "lora", *few, "--out", out, *adapter)
 
-    assert "Interaction" in table and max(map(len, table.splitlines())) <= 100
-    _, base, tuned_free, tuned = json.loads((out / "results.json").read_text())["cells"]
+    assert "The interaction is" in table and max(map(len, table.splitlines())) <= 100
+    _, base, tuned_free, tuned, _ = json.loads((out / "results.json").read_text())["cells"]
     assert tuned["reference_tax"] < base["reference_tax"] / 2
     assert tuned_free["validity"] > 0
     samples = read_lines(out / "samples.jsonl")

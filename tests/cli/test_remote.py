@@ -143,12 +143,13 @@ def test_label_keeps_valid_answers_marks_them_and_resumes(prompts, tmp_path, run
     assert "model-labelled, by large" in " ".join(printed.out.split())
 
 
-def test_label_takes_a_local_model(adapter, tmp_path, run):
+def test_label_takes_a_local_model_but_not_its_guesses(adapter, tmp_path, run, refused):
     bare = write_lines(
         tmp_path / "bare.jsonl", [{"messages": record("a")["messages"][:1], "tools": [WEATHER]}]
     )
     flags = ["--out", tmp_path / "out.jsonl", "--use_cpu", "--parallel_tool_calls", "false"]
-    run("label", bare, "--model", adapter, *flags)
+    assert "withheld" in refused("label", bare, "--model", adapter, *flags)
+    run("label", bare, "--model", adapter, *flags, "--tool_choice", "required", "--overwrite")
     (found,) = load_examples(str(tmp_path / "out.jsonl"))
     assert (found.calls, found.labelled_by) == ([OSLO], "adapter")
 
@@ -158,3 +159,29 @@ def test_openais_key_goes_to_no_other_provider(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     assert Endpoint("m", "https://api.openai.com/v1")._key == KEY
     assert Endpoint("m", "https://other.invalid/v1")._key is None
+
+
+@pytest.mark.parametrize("is_openais", [False, True])
+def test_only_the_server_of_openai_base_url_gets_openais_settings(monkeypatch, is_openais):
+    secrets = {"OPENAI_API_KEY": "secret-a", "OPENAI_ORG_ID": "secret-b"}
+    secrets |= {"OPENAI_PROJECT_ID": "secret-c", "OPENAI_CUSTOM_HEADERS": "X-Gateway: secret-d"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    with stand_in(lambda _: {"content": "Hi"}, headers := []) as (url, _):
+        monkeypatch.setenv("OPENAI_BASE_URL", url if is_openais else "http://127.0.0.1:1/v1")
+        Endpoint("m", url).complete({"messages": []})
+    assert headers[0].count("secret-") == (4 if is_openais else 0)
+
+
+def test_a_malformed_answer_is_a_finding_and_blocks_no_other(tmp_path, run):
+    answers = {"good": calling(*vars(OSLO).values()), "cut": {"tool_calls": "oops"}}
+    answers["refused"] = {"content": None, "refusal": "No."}
+    rows = [{"id": name, "prompt": name, "tools": [WEATHER]} for name in answers]
+    prompts, out = write_lines(tmp_path / "p.jsonl", rows), tmp_path / "out.jsonl"
+    with stand_in(lambda body: answers[body["messages"][-1]["content"]]) as (url, _):
+        run("label", prompts, "--model", f"large@{url}", "--out", out)
+    assert [each["id"] for each in read_lines(out)] == ["good"]
+    assert {each["id"] for each in read_lines(tmp_path / "out.findings.jsonl")} == {
+        "cut",
+        "refused",
+    }

@@ -138,7 +138,7 @@ def test_only_what_no_neighbour_has_is_decoded(compare, tiny_folder, tmp_path, r
 def test_an_adapter_trained_again_is_decoded_again(compare, run, decoded):
     compare.insert(2, "lora")
     train = ["train", *compare[3:7], "--dataset_name", "synthetic:test", "--max_length", 4096]
-    for steps, jobs in ((2, 12), (3, 18)):
+    for steps, jobs in ((2, 18), (3, 30)):
         run(*train, "--max_steps", steps, "--overwrite")
         run(*compare, "--out", "out", "--overwrite")
         assert decoded.jobs == jobs

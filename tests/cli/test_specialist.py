@@ -62,22 +62,25 @@ def compare(home, tiny_folder, tmp_path, run):
 def test_the_settings_are_chosen_from_the_data_and_recorded(home):
     resolved = yaml.safe_load((home / "adapter" / "resolved_config.yaml").read_text())
     assert [resolved[key] for key in ("tool_prompt", "tool_choice")] == ["none", "auto"]
-    assert resolved["max_steps"] == 22  # ten epochs of 17 examples, 8 a step
+    assert resolved["max_steps"] == 29  # ten epochs of 17 examples and 6 of the bank, 8 a step
     learned = stored(home / "adapter" / "call_format.json")["learned_tools"]
     assert {each["function"]["name"] for each in learned} == {"weather", "ping", "count"}
 
 
 def test_each_model_gets_its_own_prompt(home, tiny_folder, compare, tmp_path):
-    printed, _ = compare("base", "lora")
+    printed, _ = compare("base:0shot", "lora")
     saved, base = (AutoTokenizer.from_pretrained(each) for each in (home / "adapter", tiny_folder))
     asked = [{"role": "user", "content": "test 0"}]
     bare = base.apply_chat_template(asked, add_generation_prompt=True)["input_ids"]
     as_written = saved.apply_chat_template(asked, tools=TOOLS, add_generation_prompt=True)
     first = [s for s in read_lines(tmp_path / "out" / "samples.jsonl") if s["id"] == "test-1"]
-    assert [s["prompt_ids"] for s in first[2:]] == [bare] * 2 == [as_written["input_ids"]] * 2
+    assert [s["prompt_ids"] for s in first[2:]] == [bare] * 3 == [as_written["input_ids"]] * 3
     assert first[0]["prompt_ids"] == first[1]["prompt_ids"]
     assert '"name": "weather"' in base.decode(first[0]["prompt_ids"])
-    assert "has not learned" not in printed.err and "never calls" in printed.out
+    assert (
+        "has not learned" not in printed.err
+        and "never calls" in (tmp_path / "out/table.md").read_text()
+    )
 
 
 def test_a_new_tool_is_listed_with_a_notice_that_can_be_routed(home, caplog):

@@ -46,7 +46,7 @@ def test_the_adapter_loads_with_plain_peft_and_compare_decodes_it(family, flags,
     assert model.config.vocab_size == len(tokenizer) + PADDING
     examples = {example.id: example for example in generate("test")}
     samples = read_lines(out / "samples.jsonl")
-    assert len(samples) == 12 and len({sample["id"] for sample in samples}) == 3
+    assert len(samples) == 15 and len({sample["id"] for sample in samples}) == 3
     for sample in samples:
         example = examples[sample["id"]]
         prompt = tokenizer.apply_chat_template(

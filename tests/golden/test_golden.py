@@ -130,6 +130,7 @@ def test_decoded_outputs_keep_their_keys(tiny_folder, tmp_path, run):
 def test_the_default_run_stores_the_same_files(tiny_folder, tmp_path, run, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = ["--model_name_or_path", tiny_folder, "--use_cpu", "true", "--max_steps", 2]
+    flags += ["--dev_size", 0]  # a random model takes long over the calibration's requests
     run("train", *flags)
     run("compare", "base", "lora", *flags, "--limit", 2, "--max_new_tokens", 3, "--out", "out")
     run("export", "--out", "export")

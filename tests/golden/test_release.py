@@ -1,6 +1,7 @@
 """The released code writes each kind of folder, and today's code carries on with it."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -82,9 +83,12 @@ def assert_holds(new, old):
 
 
 @pytest.mark.parametrize("out", ["runs/again", "apart/unfinished"])
-def test_a_run_is_reused_and_an_unfinished_one_resumed(home, tiny_folder, run, out, no_model_loads):
-    run("compare", "base", "lora", *flags(home, tiny_folder), *ITS_ORDER, "--out", home / out)
-    assert_holds(*(read_lines(home / name / "samples.jsonl") for name in (out, "runs/run")))
+def test_a_run_is_reused_and_an_unfinished_one_resumed(home, tiny_folder, run, out):
+    given = [*flags(home, tiny_folder), *ITS_ORDER, "--out", home / out]
+    decoded = re.findall(r"(?m)^(.+): +0%", run("compare", "base", "lora", *given).err)
+    assert {name.strip() for name in decoded} <= {"lora, served"}  # a cell that it did not have
+    new, old = (read_lines(home / name / "samples.jsonl") for name in (out, "runs/run"))
+    assert_holds([each for each in new if each["decoding"] != "served"], old)
 
 
 def test_a_study_is_reused(home, tiny_folder, run, no_model_loads):

@@ -138,7 +138,7 @@ def test_a_sampled_run_on_two_files_marks_the_tokens_that_were_taken(
         tmp_path / "o",
     ]
     run("compare", "lora", *on_adapter, *flags)
-    sample = read_lines(tmp_path / "o" / "samples.jsonl")[2]
+    sample = read_lines(tmp_path / "o" / "samples.jsonl")[3]
     assert sample["tokens"] != sample["top_tokens"][::5]
     with opened(browser, (tmp_path / "o" / "report.html").as_uri()) as page:
         page.locator("nav button").last.click()

@@ -46,8 +46,15 @@ def with_confidence(samples, scores):
     return [replace(s, output=replace(s.output, confidence=float(c))) for s, c in pairs]
 
 
+def fit(samples, precision):
+    fitted = Calibration.blank(None).fit(samples, HERMES)
+    scores = [fitted.confidence(s.output, s.judgement, HERMES) for s in samples]
+    right = [s.judgement.accurate for s in samples]
+    return fitted.replace(precision=precision, threshold=lowest_threshold(scores, right, precision))
+
+
 def test_the_fit_finds_the_true_chances_and_its_threshold_holds_on_other_samples():
-    fitted = Calibration.fit(drawn(4000, 0)[0], HERMES, 0.95, ["dev"])
+    fitted = fit(drawn(4000, 0)[0], 0.95)
     samples, chances = drawn(4000, 1)
     scores = np.array([fitted.confidence(s.output, s.judgement, HERMES) for s in samples])
     assert np.abs(scores - chances).mean() < 0.02
@@ -61,7 +68,7 @@ def test_the_fit_finds_the_true_chances_and_its_threshold_holds_on_other_samples
 
 def test_coverage_risk_and_calibration_error_by_hand():
     samples = with_confidence(map(sample, [True] * 9 + [False] * 11), [0.9] * 10 + [0.3] * 10)
-    fitted = Calibration.fit(samples, HERMES, 0.9, []).replace(threshold=0.9)
+    fitted = fit(samples, 0.9).replace(threshold=0.9)
     (found,) = coverage_of(samples, fitted, "test")
     assert (found.coverage.estimate, found.precision.estimate) == (0.5, 0.9)
     assert found.risks == pytest.approx([0.1] * 10 + [0.55] * 10)
@@ -80,7 +87,7 @@ def test_the_threshold_is_the_lowest_that_reaches_the_precision(pairs):
 
 @pytest.mark.parametrize("right", [False, True])
 def test_a_fit_on_one_outcome_stays_finite_and_an_invalid_output_gets_0(right):
-    fitted, one = Calibration.fit([sample(right)] * 30, HERMES, 0.95, []), sample(right)
+    fitted, one = fit([sample(right)] * 30, 0.95), sample(right)
     assert 0.9 < abs(fitted.confidence(one.output, one.judgement, HERMES) - (not right)) < 1
     assert (fitted.threshold is None) != right
     assert fitted.confidence(one.output, replace(one.judgement, valid=False), HERMES) == 0

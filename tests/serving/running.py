@@ -16,7 +16,8 @@ from feasible_mass.serving.service import Service
 def serving(models, key=None, fallback=None, log=None, **limits):
     """Yield the base URL."""
     limits = Limits(**{"max_body_bytes": 2**20, "max_requests": 64, "max_seconds": 60} | limits)
-    server = server_of(app_of(Service(models, fallback, log and RequestLog(log)), limits, key), limits)
+    service = Service(models, fallback, log and RequestLog(log))
+    server = server_of(app_of(service, limits, key), limits)
     with bound_socket("127.0.0.1", 0) as bound:
         url = f"http://127.0.0.1:{bound.getsockname()[1]}/v1"
         (thread := Thread(target=server.run, args=([bound],))).start()
@@ -28,15 +29,17 @@ def serving(models, key=None, fallback=None, log=None, **limits):
 
 
 @contextmanager
-def stand_in(answer):
+def stand_in(answer, headers=None):
     """Yield a base URL and the requests that it got. `answer` turns a body into a message, or
-    into a status and an error."""
+    into a status and an error. The list `headers` gets each request's."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             seen.append((body, self.headers["Authorization"]))
+            if headers is not None:
+                headers.append(str(self.headers))
             if isinstance(given := answer(body), tuple):
                 status, reply = given[0], {"error": given[1]}
             else:

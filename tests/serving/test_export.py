@@ -39,7 +39,7 @@ def test_an_export_gives_the_adapters_prompts_and_taxes(merge, adapter, tmp_path
 
     data = write_lines(tmp_path / "d.jsonl", [record("a", OSLO)])
     run("compare", adapter, out, "--data", data, "--use_cpu", "true", "--out", table, "--no_reuse")
-    _, ours, _, exported = read_lines(table / "samples.jsonl")
+    _, ours, _, _, exported, _ = read_lines(table / "samples.jsonl")
     assert exported["reference_log_z"] == pytest.approx(ours["reference_log_z"], abs=1e-4)
     prompt = AutoTokenizer.from_pretrained(out).apply_chat_template(
         example().messages, tools=[WEATHER], add_generation_prompt=True, return_tensors="pt"

@@ -19,7 +19,7 @@ from tests.training.helpers import training_flags
 
 SHIPPED = {
     *("README.md", "adapter_config.json", "adapter_model.safetensors", "call_format.json"),
-    *("chat_template.jinja", "tokenizer.json", "tokenizer_config.json"),
+    *("chat_template.jinja", "tokenizer.json", "tokenizer_config.json", "calibration.json"),
 }
 
 

@@ -1,6 +1,7 @@
 import json
 import threading
 from copy import deepcopy
+from functools import partial
 from math import exp
 
 import pytest
@@ -22,7 +23,8 @@ ASKED = example().messages
 
 @pytest.fixture(scope="module")
 def call(adapter):
-    return ToolCaller(adapter, use_cpu=True)
+    """A tiny model is never sure of a whole call, so one is demanded."""
+    return partial(ToolCaller(adapter, use_cpu=True), tool_choice="required")
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +45,7 @@ def prompts(tokenizer, *conversations):
 def test_a_call_is_that_of_compares_constrained_cell(call, adapter, tmp_path, run):
     data = write_lines(tmp_path / "d.jsonl", [record("a", OSLO)])
     run("compare", adapter, "--data", data, "--use_cpu", "true", "--out", tmp_path / "out")
-    _, sample = read_lines(tmp_path / "out" / "samples.jsonl")
+    _, sample, _ = read_lines(tmp_path / "out" / "samples.jsonl")
     reply = call(ASKED, [WEATHER])
     assert (reply.calls, reply.valid, reply.token_ids) == ([OSLO], True, sample["token_ids"])
     assert reply.z == pytest.approx([exp(each) for each in sample["log_z"]], abs=1e-4)
@@ -56,7 +58,7 @@ def test_an_interrupted_call_spoils_no_later_one(adapter, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    call = ToolCaller(adapter, use_cpu=True)
+    call = ToolCaller(adapter, use_cpu=True, min_confidence=0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(torch.nn.Embedding, "forward", interrupt)
         call(ASKED, [WEATHER])
@@ -146,6 +148,6 @@ def test_the_cache_is_sized_to_the_free_memory(adapter, model, monkeypatch):
     layers = model(torch.tensor([[5]]), use_cache=True).cache.layers
     per_token = sum(each.keys.nbytes + each.values.nbytes for each in layers)
     monkeypatch.setattr("feasible_mass.models.hardware.free_bytes", lambda _: 300 * per_token)
-    call = ToolCaller(adapter, use_cpu=True)
+    call = ToolCaller(adapter, use_cpu=True, min_confidence=0)
     assert call._model.scheduler._batch._engine._batch_tokens == 100
     assert call(ASKED, [WEATHER]).calls == [OSLO]

@@ -5,9 +5,10 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from math import exp
 from threading import Event
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import httpx2
@@ -27,7 +28,11 @@ from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine import loop
+from feasible_mass.engine.scheduler import Ticket
+from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.models.sources import find_model
+from feasible_mass.pipelines import serve
+from feasible_mass.serving.chat_request import ChatRequest
 from feasible_mass.serving.fallback import Fallback
 from feasible_mass.serving.served_model import ServedModel
 from tests.builders import OSLO, SYNTHETIC, read_lines, tool, write_lines
@@ -63,9 +68,15 @@ def agent(tiny_folder, tmp_path_factory):
     return folder / "adapter"
 
 
+def loaded(agent, min_confidence=0):
+    """A tiny model is never sure of a whole call, so it gets no threshold."""
+    model = ServedModel(find_model(str(agent)), {"use_cpu": True}, None, min_confidence)
+    return {"lora": model.load()}
+
+
 @pytest.fixture(scope="module")
 def models(agent):
-    return {"lora": ServedModel(find_model(str(agent)), {"use_cpu": True}).load()}
+    return loaded(agent)
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +170,8 @@ def test_a_langchain_agent_completes_a_tool_loop(url, streams):
 
 
 def test_the_caller_takes_the_sdks_objects_and_gives_its_form(agent, url):
-    call, message = ToolCaller(agent, use_cpu=True), complete(url, False).choices[0].message
+    call = ToolCaller(agent, use_cpu=True, min_confidence=0)
+    message = complete(url, False).choices[0].message
     own = call(**REQUEST, temperature=0, logprobs=True)
     assert own.message["tool_calls"][0]["function"] == message.tool_calls[0].function.model_dump()
     assert "".join(each["token"] for each in own.logprobs) == own.text
@@ -177,9 +189,9 @@ def test_parallel_calls_follow_the_adapter_or_the_request(url, streams, parallel
 
 
 def test_a_stream_comes_in_parts_and_has_the_same_usage(agent):
-    fresh = {"lora": ServedModel(find_model(str(agent)), {"use_cpu": True}).load()}
-    with serving(fresh) as url:
-        lines = post(url, REQUEST | {"messages": BOTH, "stream": True}).text.split("\n\n")
+    with serving(loaded(agent)) as url:
+        request = REQUEST | {"messages": BOTH, "stream": True}
+        lines = post(url, request | {"tool_choice": "required"}).text.split("\n\n")
         assert len(lines) > 8 and lines[-2:] == ["data: [DONE]", ""]
         assert complete(url, True).usage.model_dump() == complete(url, False).usage.model_dump()
 
@@ -256,7 +268,7 @@ def test_concurrent_requests_share_passes_and_equal_compare(url, agent, run, tmp
     ]
     data, flags = write_lines(tmp_path / "d.jsonl", rows), ["--max_new_tokens", 40]
     run("compare", agent, "--data", data, "--use_cpu", "true", "--out", tmp_path / "out", *flags)
-    expected = [s for s in read_lines(tmp_path / "out/samples.jsonl") if s["decoding"] != "free"]
+    expected = [s for s in read_lines(tmp_path / "out/samples.jsonl") if s["decoding"] == "served"]
 
     def tokens(row):
         request = {"messages": row["messages"], "tools": row["tools"], "max_tokens": 40}
@@ -417,11 +429,11 @@ def test_a_failed_pass_gets_500_and_spoils_no_later_request(url, monkeypatch):
 
 
 @both_ways
-def test_the_fallback_answers_below_the_threshold_and_is_named(models, streams):
+def test_the_fallback_answers_below_the_threshold_and_is_named(agent, streams):
     with stand_in(lambda _: calling("weather", {"city": "Lima"})) as (other, seen):
         for threshold, who, city in ((0, "lora", "Oslo"), (1, "large", "Lima")):
-            fallback = Fallback.of(f"large@{other}", threshold, models, 60)
-            with serving(models, fallback=fallback) as url:
+            fallback = Fallback.named(f"large@{other}")
+            with serving(loaded(agent, threshold), fallback=fallback) as url:
                 found = complete(url, streams)
             assert calls_of(found) == [Call("weather", {"city": city})]
             assert found.model == found.choices[0].feasible_mass["answered_by"] == who
@@ -429,33 +441,137 @@ def test_the_fallback_answers_below_the_threshold_and_is_named(models, streams):
     assert passed_on == REQUEST | {"model": "large"} and "unused" not in key
 
 
-@pytest.mark.parametrize(("theirs", "ours"), [(503, 502), (400, 400)])
-def test_a_fallback_that_fails_gives_no_answer(models, theirs, ours):
+@pytest.fixture(scope="module")
+def doubting(agent):
+    return loaded(agent, 1)
+
+
+@both_ways
+def test_a_stream_sends_nothing_of_a_withheld_call(doubting, streams):
+    with serving(doubting) as url:
+        (choice,) = complete(url, streams).choices
+    assert (choice.message.content, choice.message.tool_calls) == ("I cannot do that.", None)
+    assert (choice.feasible_mass["candidate"], choice.finish_reason) == (vars(OSLO), "stop")
+
+
+@contextmanager
+def passing_on(models, answer, **more):
     with (
-        stand_in(lambda _: (theirs, {"message": "no"})) as (other, _),
-        serving(models, fallback=Fallback.of(f"large@{other}", 1, models, 60)) as url,
+        stand_in(answer) as (other, _),
+        serving(models, fallback=Fallback.named(f"large@{other}"), **more) as url,
     ):
-        assert post(url).status_code == ours
+        yield url
 
 
-def test_the_log_is_read_by_prepare_as_model_labelled(models, run, tmp_path):
-    with serving(models, log=tmp_path / "log.jsonl") as url:
-        complete(url, False, logprobs=True), complete(url, True, messages=BOTH)
-    printed = run("prepare", tmp_path / "log.jsonl", "--out", tmp_path / "out.jsonl")
-    rows = read_lines(tmp_path / "out.jsonl")
-    assert [row["messages"][-1]["tool_calls"][-1]["function"] for row in rows] == [
-        vars(OSLO),
-        vars(TOKYO),
-    ]
-    assert {row["labelled_by"] for row in rows} == {"lora"} and not printed.err
+@pytest.mark.parametrize(("theirs", "ours"), [(503, 502), (400, 400)])
+def test_a_fallbacks_error_stays_in_our_log(doubting, caplog, theirs, ours):
+    with passing_on(doubting, lambda _: (theirs, {"message": "org-secret"})) as url:
+        response = post(url)
+    assert response.status_code == ours
+    assert "org-secret" in caplog.text and "org-secret" not in response.text
+
+
+@both_ways
+@pytest.mark.parametrize("answer", [calling("wipe", {}), calling("weather", {"city": 7})])
+def test_a_fallbacks_call_is_judged_as_ours_is(doubting, answer, streams):
+    with passing_on(doubting, lambda _: answer) as url:
+        (choice,) = complete(url, streams).choices
+    assert not choice.message.tool_calls and choice.feasible_mass["withheld"] == "invalid_call"
+
+
+def test_the_deadline_holds_for_the_fallback_and_the_sdk_does_not_try_again(doubting):
+    released = Event()
+    with passing_on(doubting, lambda _: released.wait() and {"content": ""}, max_seconds=3) as url:
+        try:
+            with pytest.raises(openai.RateLimitError, match="over 3 seconds"):
+                openai.OpenAI(base_url=url, api_key="unused").chat.completions.create(**REQUEST)
+            assert eventually(lambda: metric(url, "open_requests") == 0)
+            assert metric(url, 'requests_total{status="429"}') == 1
+        finally:
+            released.set()
+
+
+def test_the_log_is_private_and_teaches_only_the_fallbacks_answers(models, doubting, run, tmp_path):
+    log = tmp_path / "log.jsonl"
+    with serving(models, log=log) as url:
+        complete(url, True, messages=BOTH, user="ann@example.com")
+    with passing_on(doubting, lambda _: calling(*vars(OSLO).values()), log=log) as url:
+        complete(url, False)
+    assert log.stat().st_mode & 0o777 == 0o600 and "ann@" not in log.read_text()
+
+    def references(*flags):
+        run("prepare", log, "--out", tmp_path / "out.jsonl", "--overwrite", *flags)
+        rows = read_lines(tmp_path / "out.jsonl")
+        return [(r.get("labelled_by"), len(r["messages"][-1].get("tool_calls", ()))) for r in rows]
+
+    assert references() == [(None, 0), ("large", 1)]
+    assert references("--keep_own_answers") == [("lora", 2), ("large", 1)]
+
+
+def test_a_failed_write_leaves_no_half_line_in_the_log(tmp_path):
+    program = """
+import resource, sys
+from pathlib import Path
+from feasible_mass.serving.request_log import RequestLog
+
+log = RequestLog(Path(sys.argv[1]))
+resource.setrlimit(resource.RLIMIT_FSIZE, (500, resource.RLIM_INFINITY))
+for name, size in (("before", 1), ("cut", 900), ("after", 1)):
+    log.add({"messages": "x" * size}, {"id": name, "model": "m"})
+"""
+    subprocess.run([sys.executable, "-Bc", program, tmp_path / "log.jsonl"], check=True)
+    assert [each["id"] for each in read_lines(tmp_path / "log.jsonl")] == ["before", "after"]
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /v1/chat/completions HTTP/1.1\r\nHost"])
+def test_a_connection_without_whole_headers_is_closed(models, sent):
+    with (
+        serving(models, max_seconds=0.2) as url,
+        socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30) as connection,
+    ):
+        connection.sendall(sent)
+        assert connection.recv(1) == b""
+
+
+def test_a_prompt_far_over_the_context_is_refused_before_it_is_tokenised(url, monkeypatch):
+    monkeypatch.delattr(CallFormat, "prompt_ids")
+    response = post(url, REQUEST | {"messages": [{"role": "user", "content": "word " * 150_000}]})
+    assert response.json()["error"]["code"] == "context_length_exceeded"
+
+
+def test_a_short_request_ends_while_a_long_prompt_is_read(agent, monkeypatch):
+    (model,), ended = loaded(agent).values(), []
+    long = [{"role": "user", "content": "Rain or shine? " * 150}]
+
+    def answer(messages):
+        request = ChatRequest.of(REQUEST | {"messages": messages, "max_tokens": 2})
+        reply, _ = model.answer(model.turn(request), Ticket())
+        ended.append(messages)
+        return reply
+
+    with ThreadPoolExecutor(2) as pool:
+        with held(monkeypatch) as reached:
+            first = pool.submit(answer, long)
+            assert reached.wait(30)
+            pool.submit(answer, ASKED)
+            assert eventually(lambda: model.scheduler._waiting)
+        reply = first.result()
+    assert ended == [ASKED, long]
+    prompt = AutoTokenizer.from_pretrained(agent).apply_chat_template(
+        long, tools=[WEATHER], add_generation_prompt=True, return_tensors="pt"
+    )
+    whole = AutoPeftModelForCausalLM.from_pretrained(agent)(**prompt).logits[0, -1].log_softmax(-1)
+    _, output = model.answer(model.turn(ChatRequest.of(REQUEST | {"messages": long})), Ticket())
+    assert output.log_p[0] == pytest.approx(whole[reply.token_ids[0]].item(), abs=1e-3)
 
 
 def test_compare_scores_the_served_copy_beside_the_adapter(url, agent, run, tmp_path):
     flags = ["--data", agent.parent / "d.jsonl", "--use_cpu", "true", "--out", tmp_path / "out"]
     assert "Seconds, p95" in run("compare", agent, f"lora@{url}", *flags).out
     results = json.loads((tmp_path / "out/results.json").read_text())
-    assert [cell["accuracy"] for cell in results["cells"]] == [1, 1, 1]
-    assert [gain["estimate"] for gain in results["served_gains"]] == [0]
+    free, constrained, served, behind_the_url = (cell["accuracy"] for cell in results["cells"])
+    assert free == constrained == behind_the_url == 1
+    assert [gain["estimate"] for gain in results["served_gains"]] == [pytest.approx(1 - served)]
     run("report", tmp_path / "out", "--overwrite")
 
 
@@ -481,8 +597,6 @@ def test_sigterm_lets_a_running_request_end(agent):
     ("flags", "message"),
     [
         (["--fallback", "large"], "NAME@URL"),
-        (["--fallback", "large@http://127.0.0.1:1/v1"], "--min_confidence"),
-        (["--min_confidence", "0.5"], "--fallback"),
         (["--max_requests", "0"], "above 0"),
         (["--port", "70000"], "--port"),
         (["--port", "0", "--log", "log.jsonl.gz"], "JSON Lines"),
@@ -491,3 +605,10 @@ def test_sigterm_lets_a_running_request_end(agent):
 )
 def test_a_bad_flag_is_named(agent, refused, flags, message):
     assert message in refused("serve", agent, "--use_cpu", "true", *flags)
+
+
+def test_a_host_beyond_loopback_needs_a_key(agent, refused, monkeypatch):
+    monkeypatch.delenv("FEASIBLE_MASS_API_KEY", raising=False)
+    beyond = SimpleNamespace(getsockname=lambda: ("192.0.2.1", 8000))  # nothing is bound
+    monkeypatch.setattr(serve, "bound_socket", lambda *_: nullcontext(beyond))
+    assert "--no_api_key" in refused("serve", agent, "--use_cpu", "true")

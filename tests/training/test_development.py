@@ -30,7 +30,7 @@ def test_the_logged_tax_and_loss_are_those_of_the_checkpoint(flags, dev, tmp_pat
     checkpoints = [folder / f"checkpoint-{step}" for step in (2, 4)]
     run("compare", *checkpoints, *flags, "--data", dev, "--max_new_tokens", 1, "--out", out)
     cells = json.loads((out / "results.json").read_text())["cells"]
-    taxes = {2: cells[1]["reference_tax"], 4: cells[3]["reference_tax"]}
+    taxes = {2: cells[1]["reference_tax"], 4: cells[4]["reference_tax"]}
     assert logged(folder, "eval_tax") == pytest.approx(taxes, rel=1e-4)
 
     model = AutoPeftModelForCausalLM.from_pretrained(checkpoints[0])

@@ -1,0 +1,128 @@
+"""A specialist that was trained on calls alone, with no flag, in a real client's loop."""
+
+import asyncio
+import json
+import shutil
+
+import agents
+import openai
+import pytest
+
+from feasible_mass import ToolCaller
+from feasible_mass.cli import main
+from feasible_mass.core.records import Call
+from feasible_mass.data.messages import assistant_turn
+from feasible_mass.models.sources import find_model
+from feasible_mass.serving.served_model import ServedModel
+from tests.builders import read_lines, tool, write_lines
+from tests.serving.running import serving
+
+ARGUMENTS = {"restaurant": {"type": "string"}, "guests": {"type": "integer"}}
+BOOK = tool("book_table", ARGUMENTS | {"time": {"type": "string"}}, ARGUMENTS)
+BOOKING = Call("book_table", {"restaurant": "Casa Azul", "guests": 4})
+REQUEST = "Book a table for 4 at Casa Azul."
+OPENINGS = ["Book", "Reserve", "Get us", "I want", "We need", "Find me", "Hold", "Arrange"]
+ENDINGS = [
+    "a table for 4 at Casa Azul.",
+    "seats at Casa Azul, as 4 will dine.",
+    "dinner for a party of 4 in Casa Azul.",
+    "4 places at the restaurant Casa Azul.",
+    "lunch over at Casa Azul with 4 guests.",
+]
+
+
+def asking(text):
+    return [{"role": "user", "content": text}]
+
+
+def rows(*pairs):
+    turns = ((text, assistant_turn(calls, "" if calls else "No.")) for text, calls in pairs)
+    return [{"messages": [*asking(text), turn], "tools": [BOOK]} for text, turn in turns]
+
+
+@pytest.fixture(scope="module")
+def home(tiny_folder, tmp_path_factory):
+    home = tmp_path_factory.mktemp("defaults")
+    requests = [f"{opening} {ending}" for opening in OPENINGS for ending in ENDINGS]
+    write_lines(home / "log.jsonl", rows(*((text, [BOOKING]) for text in requests)))
+    flags = ["--model_name_or_path", tiny_folder, "--dataset_name", home / "log.jsonl"]
+    flags += ["--output_dir", home / "adapter", "--use_cpu", "true"]
+    flags += ["--max_steps", 150, "--learning_rate", 0.005]  # its weights are random
+    assert main(["train", *map(str, flags)]) == 0
+    return home
+
+
+@pytest.fixture(scope="module")
+def ask(home):
+    caller = ToolCaller(home / "adapter", use_cpu=True)
+    return lambda text, **options: caller(asking(text), [BOOK], **options)
+
+
+def test_the_agents_sdk_books_once_and_ends(home):
+    booked = []
+
+    @agents.function_tool
+    def book_table(guests: int, restaurant: str, time: str | None = None) -> str:
+        """Reserve a table."""
+        booked.append((restaurant, guests, time))
+        return "Table 7 is yours."
+
+    async def converse(url):
+        async with openai.AsyncOpenAI(base_url=url, api_key="unused") as client:
+            model = agents.OpenAIChatCompletionsModel("lora", client)
+            agent = agents.Agent("host", model=model, tools=[book_table])
+            untraced = agents.RunConfig(tracing_disabled=True)  # traces go to OpenAI
+            return await agents.Runner.run(agent, REQUEST, run_config=untraced)
+
+    model = ServedModel(find_model(str(home / "adapter")), {"use_cpu": True}).load()
+    with serving({"lora": model}) as url:
+        result = asyncio.run(converse(url))
+    assert booked == [("Casa Azul", 4, None)]
+    assert result.final_output == "Here is the result: Table 7 is yours."
+
+
+def test_it_calls_only_for_what_its_tool_serves(ask):
+    assert ask(REQUEST).calls == [BOOKING]
+    for text in ("Good night!", "Unlock the car", "Who wrote Dune?", "Book a table for 4 at Nobu."):
+        reply = ask(text)
+        assert not reply.calls and reply.message["content"], text
+    assert ask("Good night!", tool_choice="required").calls
+    assert ask(REQUEST, tool_choice="none").message["content"] == "I cannot do that."
+
+
+def test_compare_shows_what_is_served_against_a_fair_base_and_changes_no_adapter(
+    home, ask, tiny_folder, tmp_path, run
+):
+    pairs = [("Please book 4 seats at Casa Azul", [BOOKING]), ("Book for 4 at Nobu.", [])]
+    data = write_lines(tmp_path / "test.jsonl", rows(*pairs, ("Sing to me", [])))
+    before = {path: path.read_bytes() for path in (home / "adapter").iterdir()}
+    flags = ["--model_name_or_path", tiny_folder, "--output_dir", home / "adapter", "--data", data]
+    flags += ["--use_cpu", "true", "--out", tmp_path / "out", "--max_new_tokens", 80]
+    printed = run("compare", "base", "lora", *flags).out
+    assert before == {path: path.read_bytes() for path in (home / "adapter").iterdir()}
+    assert len(printed.splitlines()) < 50 and "On the floor: base free" in printed
+
+    samples = [s for s in read_lines(tmp_path / "out/samples.jsonl") if s["decoding"] == "served"]
+    for row, sample in zip(read_lines(data), samples, strict=True):
+        reply = ask(row["messages"][0]["content"])
+        assert (sample["called"], sample.get("withheld")) == (bool(reply.calls), reply.withheld)
+        assert sample["confidence"] == pytest.approx(reply.confidence, abs=1e-3)
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert results["models"][0]["prompt_chosen_on"] == 36
+    assert results["cells"][-1]["by_tool"]["book_table"]["n"] == 1
+
+
+def test_an_export_keeps_the_guards_and_an_uncalibrated_adapter_is_cautious(
+    home, ask, tmp_path, run
+):
+    run("export", home / "adapter", "--merge", "--tool_choice", "required", "--out", tmp_path / "x")
+    exported = ToolCaller(tmp_path / "x", use_cpu=True)
+    for text in (REQUEST, "Book a table for 4 at Nobu."):
+        theirs, ours = exported(asking(text), [BOOK]), ask(text)
+        assert (theirs.calls, theirs.withheld) == (ours.calls, ours.withheld)
+        assert theirs.confidence == pytest.approx(ours.confidence, abs=0.01)
+    assert "calibration.json" in run("push", home / "adapter", "--dry_run").err
+
+    older = shutil.copytree(home / "adapter", tmp_path / "older")
+    (older / "calibration.json").unlink()
+    assert ServedModel(find_model(str(older)), {}).serving.guards.min_confidence == 0.5

@@ -1,0 +1,136 @@
+"""Each guard, on outputs with made-up traces."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import Call, MatchRules
+from feasible_mass.data.messages import assistant_turn
+from feasible_mass.evaluate.guards import Guards
+from feasible_mass.formats.syntaxes import HERMES
+from feasible_mass.grounding.copies import Said, copied_arguments
+from feasible_mass.runs.adapter_folder import AdapterSettings
+from feasible_mass.serving.reply import prompt_of, reply_of
+from tests.builders import tool
+from tests.report.traces import call, traced
+
+HEAT = tool(
+    "heat",
+    {"room": {"type": "string"}, "degrees": {"type": "integer", "maximum": 80}},
+    ["room", "degrees"],
+)
+UNCLEAR = tool("unclear", {})
+DEN = Call("heat", {"room": "den", "degrees": 70})
+ASKED = [{"role": "user", "content": "Heat the den to 70."}]
+ANSWERED = [*ASKED, assistant_turn([DEN]), {"role": "tool", "content": '{"error": "no boiler"}'}]
+NO = "I cannot do that."
+
+
+def written(room='"den"', degrees="70"):
+    return call(f'{{"|room|":| |{room}|,| "|degrees|":| |{degrees}|}}}}', "heat")
+
+
+def served(marked, messages=ASKED, choice="auto", least=0.0, sure=True, tools=(HEAT,), **shown):
+    shown = {"copied_arguments": ["heat.room"], "trained_on_results": False} | shown
+    declining = tuple(each["function"]["name"] for each in tools[1:])
+    guards = Guards(AdapterSettings(**shown), NO, declining, min_confidence=least)
+    example = replace(prompt_of(messages, list(tools)), match_rules=MatchRules(no_call=declining))
+    output = traced(marked)
+    if sure:
+        output = replace(output, log_p=[-0.001] * len(output.tokens))
+    rules = CallRules("auto" if choice == "none" else choice)
+    output = guards.apply(example, output, HERMES, rules, could_call=choice != "none")
+    return reply_of(example, output, HERMES, rules, "id")
+
+
+def asking(text, *earlier):
+    return [*earlier, {"role": "user", "content": text}]
+
+
+def test_a_doubtful_call_is_withheld_unless_the_threshold_is_0_or_a_call_is_demanded():
+    assert served(written(), least=0.5).calls == served(written(), sure=False).calls == [DEN]
+    doubted = served(written(), least=0.5, sure=False)
+    assert doubted.message == {"role": "assistant", "content": NO}
+    assert (doubted.calls, doubted.withheld, doubted.candidate) == ([], "doubt", DEN)
+    demanded = served(written(), choice="required", least=0.5, sure=False)
+    assert (demanded.calls, demanded.withheld, demanded.abstained) == ([DEN], "doubt", False)
+
+
+def test_a_withheld_call_becomes_the_tool_that_declines():
+    reply = served(written(), least=0.5, sure=False, tools=(HEAT, UNCLEAR))
+    assert (reply.calls, reply.candidate) == ([Call("unclear", {})], DEN)
+
+
+def test_an_invented_value_is_asked_for_only_where_training_always_copied():
+    reply = served(written('"attic"'))
+    assert (reply.calls, reply.withheld) == ([], "invented_value")
+    assert reply.message["content"] == "What should I use for room?"
+    assert served(written('"attic"'), copied_arguments=[]).calls
+    earlier = asking("The ATTIC is cold."), [assistant_turn([], "Shall I heat it?")]
+    assert served(written('"attic"'), asking("Yes, to 70.", *earlier[0], *earlier[1])).calls
+
+
+def test_a_value_that_the_grammar_forced_is_asked_for():
+    forced = written(degrees="8|0«5»")
+    reply = served(forced, asking("Heat the den to 85."))
+    assert (reply.calls, reply.withheld) == ([], "overridden_value")
+    assert reply.message["content"] == "What should I use for degrees? It must be at most 80."
+    assert served(forced, asking("Heat the den to 80.")).calls
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+@pytest.mark.parametrize("saw_results", [False, True, None])
+def test_the_call_that_was_just_answered_is_not_made_again(choice, saw_results):
+    reply = served(written(), ANSWERED, choice, trained_on_results=saw_results)
+    assert (reply.calls, reply.withheld) == ([], "repeated_call")
+    assert reply.message["content"] == "Here is the result: error: no boiler"
+
+
+def test_repeats_and_chains_that_training_shows_are_made():
+    saw = {"trained_on_results": True}
+    assert served(written(), ANSWERED, **saw, repeated_tools=["heat"]).calls == [DEN]
+    assert served(written(degrees="60"), ANSWERED, **saw).calls
+    assert served("It failed.", ANSWERED, **saw).message["content"] == "It failed."
+
+
+@pytest.mark.parametrize("marked", ["Done, it is warm.", written(degrees="60")])
+def test_an_adapter_that_saw_no_results_says_only_what_the_result_does(marked):
+    reply = served(marked, ANSWERED)
+    assert reply.message == {"role": "assistant", "content": "Here is the result: error: no boiler"}
+
+
+def test_thanks_does_not_repeat_a_call_but_asking_again_does():
+    before = [*ANSWERED, assistant_turn([], "It failed.")]
+    assert served(written(), asking("Thanks!", *before)).withheld == "repeated_call"
+    assert served(written(), asking("Try the den at 70 again.", *before)).calls == [DEN]
+
+
+@pytest.mark.parametrize(
+    "text", ["<tool_call_call>\n{}", json.dumps(vars(DEN)), 'heat(room="den", degrees=70)']
+)
+def test_a_garbled_call_is_never_the_content(text):
+    reply = served(text, choice="none")
+    assert (reply.message["content"], reply.withheld) == (NO, "garbled_call")
+
+
+@pytest.mark.parametrize(
+    ("text", "said", "not_said"),
+    [
+        ("Text  Ann Lee, please", ["ann lee", "Ann"], ["An", "John", ""]),
+        ("twenty-five of them, or a dozen", [25, 12], [26, 125]),
+        ("Pay 1,200.50 or 3,5", [1200.5, 3.5], [1201, 12]),
+    ],
+)
+def test_a_value_is_said_however_it_is_cased_or_counted(text, said, not_said):
+    assert [value for value in said + not_said if value in Said([text])] == said
+
+
+def test_an_argument_counts_as_copied_from_ten_values_on():
+    def examples(count):
+        for n in range(count):
+            asked = prompt_of(asking(f"Make room{n} cosy"), [HEAT])
+            yield replace(asked, calls=[Call("heat", {"room": f"room{n}", "degrees": 70})])
+
+    assert (copied_arguments(examples(9)), copied_arguments(examples(10))) == ([], ["heat.room"])
