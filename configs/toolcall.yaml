@@ -28,11 +28,12 @@ warmup_steps: 2
 logging_steps: 10
 seed: 0
 
-# dev_size: 20 # held out of training; their loss and tax are logged
+# dev_size: 20 # held out to set the thresholds, in place of a tenth; their loss and tax are logged
 # save_steps: 25 # keeps checkpoints. A killed run resumes without it too
 # push_to_hub: true # private unless hub_private_repo is false; needs HF_TOKEN or `hf auth login`
 # hub_model_id: USER/NAME
 
-# Training records both settings. `compare` measures them, and `export` ships them.
+# Training records both settings. `compare` measures them, and `export` ships them. `serve` starts
+# from `auto`.
 tool_choice: null # auto if some reference is a plain reply, else required
 parallel_tool_calls: null # true if some reference has several calls

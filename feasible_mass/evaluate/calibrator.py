@@ -28,7 +28,7 @@ from feasible_mass.scoring.confidence import (
 from feasible_mass.scoring.scope import ScopeClassifier
 
 _MOST_FALSE = 0.06  # of the development requests where no call is due may get one
-_HIGHEST = 0.8  # that the threshold rises for them. A few may be served after all
+_HIGHEST = 0.65  # the threshold rises no further, since above it many right calls are lost
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class Serving:
         return self.with_second_tries(tasks, outputs, decode)
 
     def guarded(self, tasks: list[Task], outputs: list[Output]) -> list[Output]:
-        return list(map(self._guarded, tasks, outputs))
+        return [_guarded(self.guards, *each) for each in zip(tasks, outputs, strict=True)]
 
     def with_second_tries(
         self, tasks: list[Task], outputs: list[Output], decode: DecodeTasks
@@ -101,11 +101,17 @@ class Serving:
         passes the guards."""
         tries = dict(enumerate(map(self._second_try, tasks, outputs)))
         again, outputs = {at: task for at, task in tries.items() if task}, list(outputs)
+        undoubting = replace(self.guards, min_confidence=0.0)
+        trusting = replace(undoubting, trained=undoubting.trained.replace(copied_arguments=[]))
         for at, output in zip(again, self.decoded(list(again.values()), decode), strict=True):
-            first, second = outputs[at], self._guarded(tasks[at], output)
-            is_sure = not second.withheld and (second.confidence or 0) >= self._own_threshold
-            is_alike = not first.candidate or _is_respelling(first, second, tasks[at])
-            if is_sure and is_alike:
+            first, second = outputs[at], _guarded(undoubting, tasks[at], output)
+            if first.candidate:
+                if not _is_respelling(first, second, tasks[at]):
+                    continue
+                # The model is as sure of the call as it was. Only the spelling is not its own.
+                confidence = _guarded(trusting, tasks[at], first).confidence
+                second = replace(second, confidence=confidence)
+            if not second.withheld and (second.confidence or 0) >= self._own_threshold:
                 outputs[at] = second
         return outputs
 
@@ -128,11 +134,6 @@ class Serving:
             return replace(task, grounding=held, beams=task.beams or 1)
         return None
 
-    def _guarded(self, task: Task, output: Output) -> Output:
-        example, syntax = task.example_for(output), task.call_format.syntax
-        could_call = bool(task.callable_tools and not example.form)
-        return self.guards.apply(example, output, syntax, task.rules, could_call)
-
     @property
     def _own_threshold(self) -> float:
         """A lower `min_confidence` withholds less, and must not let more second tries through."""
@@ -142,6 +143,12 @@ class Serving:
     def _tax_limit(self, key: str) -> float | None:
         """`auto` counts as unset until a calibration has chosen a number."""
         return None if (limit := getattr(self.config, key)) == "auto" else limit
+
+
+def _guarded(guards: Guards, task: Task, output: Output) -> Output:
+    example, syntax = task.example_for(output), task.call_format.syntax
+    could_call = bool(task.callable_tools and not example.form)
+    return guards.apply(example, output, syntax, task.rules, could_call)
 
 
 def _is_respelling(first: Output, second: Output, task: Task) -> bool:

@@ -5,13 +5,18 @@ from dataclasses import replace
 
 import pytest
 
+from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call, MatchRules
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.evaluate.guards import Guards
+from feasible_mass.evaluate.served import Serving
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.grounding.copies import Said, copied_arguments
+from feasible_mass.models.call_formats import load_for_config
+from feasible_mass.models.sources import find_model
 from feasible_mass.runs.adapter_folder import AdapterSettings
+from feasible_mass.scoring.confidence import Calibration
 from feasible_mass.serving.reply import prompt_of, reply_of
 from tests.builders import tool
 from tests.report.traces import call, traced
@@ -134,3 +139,32 @@ def test_an_argument_counts_as_copied_from_ten_values_on():
             yield replace(asked, calls=[Call("heat", {"room": f"room{n}", "degrees": 70})])
 
     assert (copied_arguments(examples(9)), copied_arguments(examples(10))) == ([], ["heat.room"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_sure", "room"),
+    [
+        ("labratory", "laboratory", True, "laboratory"),
+        ("labratory", "laboratory", False, None),
+        ("garage", "laboratory", True, None),
+    ],
+)
+def test_a_misspelled_value_is_taken_from_the_request_and_an_invented_one_is_not(
+    adapter, first, second, is_sure, room
+):
+    source = find_model(str(adapter))
+    source = replace(source, settings=source.settings.replace(copied_arguments=["heat.room"]))
+    serving = Serving.of(source, Calibration.blank(None), {})
+    example = prompt_of(asking("Heat the laboratory to 70."), [HEAT])
+    task = serving.task(example, load_for_config(source, Config()), 64)
+
+    def decode(tasks):
+        is_held = bool(tasks[0].grounding.copy_arguments)
+        output = traced(written(f'"{second if is_held else first}"'))
+        log_p = -0.001 if is_sure and not is_held else -1.0  # it never chose the right spelling
+        return [replace(output, log_p=[log_p] * len(output.tokens))]
+
+    [output] = serving.answers([task], decode)
+    reply = reply_of(example, output, HERMES, task.rules, "id")
+    assert reply.calls == ([Call("heat", {"room": room, "degrees": 70})] if room else [])
+    assert reply.withheld == (None if room else "invented_value")
