@@ -23,7 +23,7 @@ _NUMBER_WORDS |= {word: 10 * at for at, word in enumerate(_TENS, 2)}
 
 
 class Said:
-    """The texts of a conversation. Case and spacing do not count, nor how a number is written."""
+    """The texts of a conversation. Case and inner spacing do not count, nor how a number is written."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._texts = list(map(folded, texts))
@@ -36,6 +36,8 @@ class Said:
     def __contains__(self, value: Any) -> bool:
         if not isinstance(value, str):
             return not isinstance(value, bool) and abs(value) in self._numbers
+        if value != value.strip():  # a small model may copy a word with the space before it
+            return False
         value = folded(value)
         return any(value in Spans((text,)) for text in self._texts if value and value in text)
 

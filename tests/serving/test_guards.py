@@ -145,6 +145,7 @@ def test_an_argument_counts_as_copied_from_ten_values_on():
     ("first", "second", "is_sure", "room"),
     [
         ("labratory", "laboratory", True, "laboratory"),
+        (" laboratory", "laboratory", True, "laboratory"),
         ("labratory", "laboratory", False, None),
         ("garage", "laboratory", True, None),
     ],
