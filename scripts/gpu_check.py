@@ -23,7 +23,7 @@ from transformers import AutoModelForCausalLM
 from bench.workload import Workload
 from feasible_mass import cli
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.records import CONSTRAINED
+from feasible_mass.core.records import CONSTRAINED, FREE
 from feasible_mass.data.synthetic import generate
 from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.job import Job
@@ -126,6 +126,8 @@ def check_outputs(work: Workload, name: str) -> None:
     grammars, errors, regrets = Grammars(work.call_format, source.vocab_size), [], []
     examples = {example.id: example for example in work.examples}
     for sample in (each for each in work.samples.values() if each["model"] == name):
+        if sample["decoding"] not in (FREE, CONSTRAINED):
+            continue
         tokens = sample["token_ids"]
         logits = model(torch.tensor([sample["prompt_ids"] + tokens[:-1]])).logits[0, -len(tokens) :]
         if sample["decoding"] == CONSTRAINED:

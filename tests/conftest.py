@@ -69,6 +69,13 @@ def tiny_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def sharp_folder(tmp_path_factory):
+    from tests.tiny import save_tiny
+
+    return save_tiny("smollm2", tmp_path_factory.mktemp("sharp"), sharpness=3)
+
+
+@pytest.fixture(scope="session")
 def adapter(tiny_folder, tmp_path_factory):
     """A tiny model that has learned one call by heart, and its checkpoints. Never change it."""
     folder = tmp_path_factory.mktemp("trained")

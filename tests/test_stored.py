@@ -15,7 +15,7 @@ from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import render
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.models.sources import find_model
-from feasible_mass.runs.adapter_folder import AdapterSettings
+from feasible_mass.runs.adapter_folder import AdapterSettings, StoredCalibration
 from feasible_mass.runs.trace_file import TraceFile
 from feasible_mass.serving.export_folder import ExportManifest, check_can_export, staged_export
 from feasible_mass.training.recipe import read_recipe
@@ -83,3 +83,16 @@ def test_a_version_1_run_with_traces_shows_where_its_tax_is_paid(tmp_path, run):
     paid = [sum(map(float, row[1:])) for row in csv.reader(table.splitlines()[1:])]
     cells = json.loads((V1 / "traced-run" / "results.json").read_bytes())["cells"]
     assert paid == pytest.approx([cell["tax"] for cell in cells[1::2]])
+
+
+def test_a_version_1_calibration_keeps_its_weights_and_threshold():
+    stored = json.loads((path := V1 / "served" / "calibration.json").read_bytes())
+    calibration = StoredCalibration.read(path)
+    assert calibration.model_dump().items() >= stored.items()
+    assert calibration.least_confidence == stored["threshold"]
+
+
+def test_a_version_1_log_gives_the_rows_that_it_gave(tmp_path, run):
+    out = tmp_path / "rows.jsonl"
+    run("prepare", V1 / "served" / "log.jsonl", "--keep_own_answers", "--out", out)
+    assert read_lines(out) == read_lines(V1 / "served" / "prepared.jsonl")

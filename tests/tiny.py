@@ -118,8 +118,11 @@ def tiny_model(architecture, tokenizer, **overrides):
     return AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
 
 
-def save_tiny(family, folder):
+def save_tiny(family, folder, sharpness=1):
+    """LoRA leaves the head alone, so only a sharper model can learn to be sure of a call."""
     tokenizer = tiny_tokenizer(family)
     tokenizer.save_pretrained(folder)
-    tiny_model(FAMILIES[family][0], tokenizer).save_pretrained(folder)
+    model = tiny_model(FAMILIES[family][0], tokenizer)
+    model.get_output_embeddings().weight.data *= sharpness
+    model.save_pretrained(folder)
     return folder

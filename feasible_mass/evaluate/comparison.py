@@ -176,7 +176,7 @@ class Comparison:
         rendered: RenderedSet,
         cells: list[list[Output]],
     ) -> None:
-        """Add the served cell. The main cell gets its confidence, if it has the same outputs."""
+        """Add the served cell. The main cell gets confidences too, if it has the served prompts."""
         limit = self.plan.max_new_tokens or min(
             MAX_NEW_TOKENS, rendered.settings.max_new_tokens or 0
         )
@@ -184,8 +184,8 @@ class Comparison:
         tasks = [serving.task(example, call_format, limit) for example in rendered.data.examples]
         (main,) = (c for c in cells if (c[0].model, c[0].decoding) == (name, self._main))
         first = serving.guarded(tasks, serving.decoded(tasks, decode))
-        pairs = list(zip(main, first, strict=True))
-        if serving.calibration and all(a.output == b.output for a, b in pairs):
+        if serving.calibration and [o.prompt_ids for o in main] == [o.prompt_ids for o in first]:
+            pairs = zip(main, serving.guarded(tasks, main), strict=True)
             main[:] = [replace(own, confidence=each.confidence) for own, each in pairs]
         served = serving.with_second_tries(tasks, first, decode)
         cells.append([replace(each, decoding=SERVED, spent=None) for each in served])

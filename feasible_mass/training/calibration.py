@@ -34,7 +34,7 @@ from feasible_mass.scoring.confidence import FEWEST_EXAMPLES
 from feasible_mass.scoring.scope import NO_TOOL, ScopeClassifier, open_request
 from feasible_mass.training.dataset import TrainingData
 
-_MOST_DECODED = 500  # of the user's development examples
+_FEWEST_DECODED, _MOST_DECODED = 40, 500  # of the user's development examples
 _MOST_FOR_A_CLASS = 500  # of the user's requests, that the scope classifier is fitted to
 _FEWEST_FOR_SCOPE = 30
 
@@ -82,14 +82,21 @@ def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | No
 
 
 def calibrate(
-    staged: Path, earlier: Path, data: TrainingData, config: Config, scope: ScopeClassifier | None
+    staged: Path,
+    earlier: Path,
+    data: TrainingData,
+    config: Config,
+    scope: ScopeClassifier | None,
+    drawn: int,
 ) -> None:
-    """Store a calibration with the adapter in `staged`, which replaces the one in `earlier`."""
+    """Store a calibration with the adapter in `staged`, which replaces the one in `earlier`.
+    Training has `drawn` so many examples, and a short run gets a short calibration."""
     keys, precision = _carried_over(earlier / CALIBRATION_FILE, config)
     keys |= config.model_dump(include={*GROUNDED_OPTIONS}, exclude_defaults=True)
     source = find_model(str(staged))
     call_format = load_for_config(source, Config())
-    own = random.Random(0).sample(data.held_out, min(len(data.held_out), _MOST_DECODED))
+    most = min(max(drawn // 2, _FEWEST_DECODED), _MOST_DECODED)
+    own = random.Random(0).sample(data.held_out, min(len(data.held_out), most))
     own = [
         replace(e, match_rules=config.match_rules) if any(config.match_rules) else e for e in own
     ]

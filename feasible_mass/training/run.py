@@ -96,10 +96,15 @@ class Training:
             self.folder, settings, None if passing and earlier else limit, self._describe
         )
         with kept.run(self._arguments, self._overwrite) as checkpoint, ExitStack() as saving:
-            staged = self._save(self._trained(kept, checkpoint), saving)
+            trainer = self._trained(kept, checkpoint)
+            staged, drawn = (
+                self._save(trainer, saving),
+                trainer.state.global_step * self._global_batch,
+            )
+            del trainer
             gc.collect()  # the trainer's model, since the calibration loads one as a server does
             if staged and not self._data.has_answers_alone:
-                calibrate(staged, self.folder, self._data, self._config, self._scope)
+                calibrate(staged, self.folder, self._data, self._config, self._scope, drawn)
         if passing and self._arguments.should_save:
             for checkpoint in checkpoints(self.folder):
                 if checkpoint not in earlier:

@@ -34,12 +34,12 @@ def on(device):
 
 
 @pytest.fixture(scope="module")
-def home(tiny_folder, tmp_path_factory):
+def home(sharp_folder, tmp_path_factory):
     """A tiny model that has learned by heart to write "big lamp", which is 7 in its home."""
     folder = tmp_path_factory.mktemp("home")
     (folder / "home.csv").write_text("id,name\n7,Big Lamp\n8,Door\n9,Twin\n10,twin\n")
     data = write_lines(folder / "train.jsonl", [row("a", on(7)), row("gone", on(99))])
-    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--output_dir", folder / "adapter"]
+    flags = [*SYNTHETIC, "--model_name_or_path", sharp_folder, "--output_dir", folder / "adapter"]
     flags += [
         "--use_cpu",
         "true",

@@ -37,7 +37,9 @@ def test_a_quantised_base_is_trained_and_set_beside_the_full_one(bits, tiny_fold
     assert f"base:{bits}bit in {bits} bits, lora in {bits} bits." in printed
     assert printed.count("Neither is tuned") == 1
     cells = json.loads((out / "results.json").read_text())["cells"]
-    base, quantised, lora, lora_on_full = (cell["reference_tax"] for cell in cells[1::2])
+    base, quantised, lora, lora_on_full = (
+        c["reference_tax"] for c in cells if c["decoding"] == "constrained"
+    )
     assert lora < quantised != base and lora != lora_on_full
 
     settings = {f"load_in_{bits}bit": True, "bnb_4bit_quant_type": "nf4"}

@@ -25,7 +25,7 @@ def test_a_few_steps_lower_the_tax_and_give_the_table(tmp_path):
     adapter += ["--parallel_tool_calls", "false"]
     launch(
         *("-m", "accelerate.commands.launch", "train/lora.py"),
-        *("--max_steps", 8, "--gradient_accumulation_steps", 2, *adapter),
+        *("--max_steps", 8, "--dev_size", 0, "--gradient_accumulation_steps", 2, *adapter),
     )
     few = ["--limit", 6, "--key_order", "any"]  # so that no development example is decoded
     table = launch("eval/compare.py", "base", "lora", *few, "--out", out, *adapter)

@@ -86,7 +86,7 @@ def assert_holds(new, old):
 def test_a_run_is_reused_and_an_unfinished_one_resumed(home, tiny_folder, run, out):
     given = [*flags(home, tiny_folder), *ITS_ORDER, "--out", home / out]
     decoded = re.findall(r"(?m)^(.+): +0%", run("compare", "base", "lora", *given).err)
-    assert {name.strip() for name in decoded} <= {"lora, served"}  # a cell that it did not have
+    assert {name.strip() for name in decoded} <= {"Loading weights", "lora served"}  # a new cell
     new, old = (read_lines(home / name / "samples.jsonl") for name in (out, "runs/run"))
     assert_holds([each for each in new if each["decoding"] != "served"], old)
 

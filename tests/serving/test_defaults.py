@@ -41,11 +41,11 @@ def rows(*pairs):
 
 
 @pytest.fixture(scope="module")
-def home(tiny_folder, tmp_path_factory):
+def home(sharp_folder, tmp_path_factory):
     home = tmp_path_factory.mktemp("defaults")
     requests = [f"{opening} {ending}" for opening in OPENINGS for ending in ENDINGS]
     write_lines(home / "log.jsonl", rows(*((text, [BOOKING]) for text in requests)))
-    flags = ["--model_name_or_path", tiny_folder, "--dataset_name", home / "log.jsonl"]
+    flags = ["--model_name_or_path", sharp_folder, "--dataset_name", home / "log.jsonl"]
     flags += ["--output_dir", home / "adapter", "--use_cpu", "true"]
     flags += ["--max_steps", 150, "--learning_rate", 0.005]  # its weights are random
     assert main(["train", *map(str, flags)]) == 0
@@ -91,16 +91,16 @@ def test_it_calls_only_for_what_its_tool_serves(ask):
 
 
 def test_compare_shows_what_is_served_against_a_fair_base_and_changes_no_adapter(
-    home, ask, tiny_folder, tmp_path, run
+    home, ask, sharp_folder, tmp_path, run
 ):
     pairs = [("Please book 4 seats at Casa Azul", [BOOKING]), ("Book for 4 at Nobu.", [])]
     data = write_lines(tmp_path / "test.jsonl", rows(*pairs, ("Sing to me", [])))
     before = {path: path.read_bytes() for path in (home / "adapter").iterdir()}
-    flags = ["--model_name_or_path", tiny_folder, "--output_dir", home / "adapter", "--data", data]
+    flags = ["--model_name_or_path", sharp_folder, "--output_dir", home / "adapter", "--data", data]
     flags += ["--use_cpu", "true", "--out", tmp_path / "out", "--max_new_tokens", 80]
     printed = run("compare", "base", "lora", *flags).out
     assert before == {path: path.read_bytes() for path in (home / "adapter").iterdir()}
-    assert len(printed.splitlines()) < 50 and "On the floor: base free" in printed
+    assert len(printed.splitlines()) < 50 and "near the floor" in printed
 
     samples = [s for s in read_lines(tmp_path / "out/samples.jsonl") if s["decoding"] == "served"]
     for row, sample in zip(read_lines(data), samples, strict=True):

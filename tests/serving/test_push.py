@@ -80,9 +80,10 @@ def test_the_card_holds_the_table_and_its_example_runs_on_what_was_uploaded(
     assert hub.private == {"me/calls": True} and hub.files["me/calls"].keys() == SHIPPED
 
     card = ModelCard(hub.files["me/calls"]["README.md"].decode())
-    cell = json.loads(results.read_text())["cells"][-1]
+    *_, cell, served = json.loads(results.read_text())["cells"]
     indexed = {each.metric_name: each.metric_value for each in card.data.eval_results}
     assert indexed["accuracy, constrained"] == cell["accuracy"] == 1
+    assert indexed["accuracy, served"] == served["accuracy"]
     assert indexed["tax, constrained"] == pytest.approx(cell["tax"], abs=1e-4)
     assert (
         card.text.count("| adapter | constrained | 100.0") == 1

@@ -28,6 +28,7 @@ from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine import loop
+from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.scheduler import Ticket
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.models.sources import find_model
@@ -50,7 +51,7 @@ FORMAT = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": SC
 
 
 @pytest.fixture(scope="module")
-def agent(tiny_folder, tmp_path_factory):
+def agent(sharp_folder, tmp_path_factory):
     """An adapter that has learned a call, a reply to its result, and two calls at once."""
     folder = tmp_path_factory.mktemp("agent")
     after = [
@@ -60,7 +61,7 @@ def agent(tiny_folder, tmp_path_factory):
     ]
     talks = [ASKED + after, [*BOTH, assistant_turn([OSLO, TOKYO])]]
     data = write_lines(folder / "d.jsonl", [{"messages": m, "tools": [WEATHER]} for m in talks])
-    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--output_dir", folder / "adapter"]
+    flags = [*SYNTHETIC, "--model_name_or_path", sharp_folder, "--output_dir", folder / "adapter"]
     flags += ["--dataset_name", data, "--tool_prompt", "none", "--tool_choice", "auto"]
     flags += ["--use_cpu", "true", "--max_steps", 200, "--learning_rate", 0.01]
     flags += ["--parallel_tool_calls", "true", "--logging_steps", 200]
@@ -120,16 +121,16 @@ def metric(url, name):
 
 
 @contextmanager
-def held(monkeypatch):
+def held(monkeypatch, owner=loop, name="_step"):
     """Keep the decoder before its next forward pass, until the block ends."""
-    gate, reached, step = Event(), Event(), loop._step
+    gate, reached, step = Event(), Event(), getattr(owner, name)
 
     def waiting(*arguments):
         reached.set()
         gate.wait()
-        step(*arguments)
+        return step(*arguments)
 
-    monkeypatch.setattr(loop, "_step", waiting)
+    monkeypatch.setattr(owner, name, waiting)
     try:
         yield reached
     finally:
@@ -550,7 +551,7 @@ def test_a_short_request_ends_while_a_long_prompt_is_read(agent, monkeypatch):
         return reply
 
     with ThreadPoolExecutor(2) as pool:
-        with held(monkeypatch) as reached:
+        with held(monkeypatch, PackedEngine, "read_ahead") as reached:
             first = pool.submit(answer, long)
             assert reached.wait(30)
             pool.submit(answer, ASKED)
