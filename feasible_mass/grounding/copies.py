@@ -23,7 +23,7 @@ _NUMBER_WORDS |= {word: 10 * at for at, word in enumerate(_TENS, 2)}
 
 
 class Said:
-    """The texts of a conversation. Case and inner spacing do not count, nor how a number is written."""
+    """A conversation's texts. Case, inner spacing and the spelling of a number do not count."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._texts = list(map(folded, texts))
