@@ -4,9 +4,10 @@ import shutil
 import pytest
 
 from feasible_mass import ToolCaller
+from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
-from tests.builders import SYNTHETIC, read_lines, tool, write_lines
+from tests.builders import OSLO, SYNTHETIC, read_lines, tool, write_lines
 
 ONE_OF_TWO = tool("weather", {"city": {"enum": ["Oslo", "Lima"]}}, ["city"])
 
@@ -27,9 +28,21 @@ def table(folder):
     return " ".join((folder / "out/table.md").read_text().split())
 
 
+@pytest.fixture(scope="module")
+def adapter(sharp_folder, tmp_path_factory):
+    """It calls for whatever it is asked."""
+    folder, turn = tmp_path_factory.mktemp("caller"), assistant_turn([OSLO])
+    talks = ([{"role": "user", "content": f"{'dt'[n % 2]} {n + 30}"}, turn] for n in range(20))
+    data = write_lines(folder / "d.jsonl", [{"messages": m, "tools": [ONE_OF_TWO]} for m in talks])
+    flags = [*SYNTHETIC, "--model_name_or_path", sharp_folder, "--output_dir", folder / "adapter"]
+    flags += ["--dataset_name", data, "--tool_prompt", "short", "--use_cpu", "true"]
+    assert main(["train", *map(str, [*flags, "--max_steps", 100, "--learning_rate", 0.01])]) == 0
+    return folder / "adapter"
+
+
 @pytest.fixture
 def compare(adapter, tmp_path, run):
-    own = shutil.copytree(adapter, tmp_path / "adapter", ignore=shutil.ignore_patterns("check*"))
+    own = shutil.copytree(adapter, tmp_path / "adapter")
     call = ToolCaller(own, use_cpu=True)
     rows(tmp_path / "dev.jsonl", "d", 24, call), rows(tmp_path / "test.jsonl", "t", 12, call)
 

@@ -169,7 +169,7 @@ def test_compare_grounds_by_default_and_its_run_is_scored_and_drawn_again(home, 
     }
     everywhere = {
         (cell, id_)
-        for cell in ("free", "constrained", "snap", "grounded")
+        for cell in ("free", "constrained", "snap", "grounded", "served")
         for id_ in ("own", "other")
     }
     assert right - {("grounded", "near")} == everywhere | {("snap", "near")}

@@ -95,7 +95,8 @@ def test_the_card_holds_the_table_and_its_example_runs_on_what_was_uploaded(
     (example,) = re.findall(r"```python\n(.*?)```", card.text, re.DOTALL)
     example += f"""
 from feasible_mass import ToolCaller
-print(ToolCaller(name)(*{[record("a")["messages"][:1], record("a")["tools"]]!r}).calls)"""
+call = ToolCaller(name, min_confidence=0)  # a tiny model is never sure
+print(call(*{[record("a")["messages"][:1], record("a")["tools"]]!r}).calls)"""
     done = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.endswith(f"{[OSLO]}\n"), done.stderr
 

@@ -247,14 +247,19 @@ def test_logprobs_and_usage_are_those_of_a_plain_forward_pass(url, agent):
     assert found.choices[0].feasible_mass["confidence"] <= exp(expected[:, 0].sum()) + 1e-3
 
 
-def test_a_seed_decides_a_sample_and_a_small_top_p_is_greedy(url):
-    def text(**options):
-        found = complete(url, False, tool_choice="none", max_tokens=12, **options)
-        return found.choices[0].message.content
+def test_a_seed_decides_a_sample_and_a_small_top_p_is_greedy(tiny_folder):
+    with serving(
+        {"base": ServedModel(find_model(str(tiny_folder)), {"use_cpu": True}).load()}
+    ) as url:
 
-    assert text(temperature=2, seed=1) == text(temperature=2, seed=1) != text(temperature=2, seed=2)
-    assert text(temperature=2) != text(temperature=2)
-    assert text(temperature=2, top_p=1e-6) == text()
+        def text(**options):
+            found = complete(url, False, tool_choice="none", max_tokens=12, **options)
+            return found.choices[0].message.content
+
+        first = text(temperature=2, seed=1)
+        assert first == text(temperature=2, seed=1) != text(temperature=2, seed=2)
+        assert text(temperature=2) != text(temperature=2)
+        assert text(temperature=2, top_p=1e-6) == text()
 
 
 def test_concurrent_requests_share_passes_and_equal_compare(url, agent, run, tmp_path, monkeypatch):
