@@ -59,7 +59,8 @@ class FairBase:
         ]
 
     def choose(self, stored: OutputCache) -> BasePrompt | None:
-        """Choose the shots, and then the key order. A tie goes to what needs no choosing."""
+        """Choose the shots, and then the key order. A tie goes to fewer shots, and to the
+        schema's order if there are any, since shots are written in it."""
         own_order = self.runner.formats[self.name].key_order
         orders: list[KeyOrder] = [own_order] if self.config.key_order else ["any", "schema"]
         if len(orders) == 1 and not self._chooses_shots:
@@ -79,7 +80,8 @@ class FairBase:
             return scores[count, order]
 
         count = max(shots, key=lambda each: score(each, orders[-1]))
-        return BasePrompt(count, max(orders, key=lambda order: score(count, order)), len(trials))
+        preferred = orders[::-1] if count else orders
+        return BasePrompt(count, max(preferred, key=lambda order: score(count, order)), len(trials))
 
     @cached_property
     def pool(self) -> list[Example]:

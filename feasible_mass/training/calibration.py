@@ -115,6 +115,8 @@ def calibrate(
         found = calibrator.calibrate([], limit, [], scope, precision)
     found.write(staged / CALIBRATION_FILE)
     notice(f"A call is withheld below a confidence of {found.least_confidence:.3f}.")
+    if source.settings.trained_on_results is False:
+        notice("No example follows a tool's result, so after one it ends the turn with the result.")
 
 
 def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
