@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -12,6 +13,7 @@ from feasible_mass.grounding.arguments import Place, shapes_at
 
 _MOST_CHARACTERS = 2000  # of one result
 _MOST_LISTED = 8
+_ASKING = "What should I use for "
 
 
 def ask_for(place: Place, example: Example) -> str:
@@ -19,10 +21,10 @@ def ask_for(place: Place, example: Example) -> str:
     shapes = shapes_at(place, example.schemas)
     about = next((each["description"] for each in shapes if each.get("description")), "")
     about = abridged(about.strip().rstrip("."), 120)
-    question = f"What should I use for {_in_words(place)}{f' ({about})' if about else ''}?"
+    question = f"{_ASKING}{_in_words(place)}{f' ({about})' if about else ''}?"
     listed = [str(v) for each in shapes for v in each.get("enum", ()) if isinstance(v, str)]
     bounds = [
-        f"{words} {each[key]:g}"
+        f"{words} {strict_json.dumps(each[key])}"
         for each in shapes
         for key, words in (("minimum", "at least"), ("maximum", "at most"))
         if key in each
@@ -30,6 +32,16 @@ def ask_for(place: Place, example: Example) -> str:
     if 0 < len(listed) <= _MOST_LISTED:
         return f"{question} It can be {' or '.join(listed)}."
     return f"{question} It must be {' and '.join(bounds)}." if bounds else question
+
+
+def without_questions(example: Example) -> Example:
+    """Leave out `ask_for`'s questions, since a limit that one names is no value that was said."""
+    kept = [
+        message
+        for message in example.messages
+        if not (message["role"] == "assistant" and message["content"].startswith(_ASKING))
+    ]
+    return replace(example, messages=kept)
 
 
 def ask_for_entry(place: Place) -> str:

@@ -19,7 +19,12 @@ from feasible_mass.core.records import (
     Withheld,
 )
 from feasible_mass.data.misreadings import looks_like_a_call
-from feasible_mass.evaluate.guard_replies import ask_for, ask_for_entry, results_in_words
+from feasible_mass.evaluate.guard_replies import (
+    ask_for,
+    ask_for_entry,
+    results_in_words,
+    without_questions,
+)
 from feasible_mass.formats.lenient import find_calls
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.grounding.arguments import Place, values_of
@@ -85,7 +90,7 @@ class Guards:
         """The same for a larger model's output, of which only the text is known."""
         example, output, verdict = sample.example, sample.output, sample.judgement
         calls = [] if example.form else self._calls(example, output, syntax)
-        objection = self._to_a_repeat(example, calls) or self._to_names(example, output, calls)
+        objection = self._to_a_repeat(example, calls, []) or self._to_names(example, output, calls)
         is_allowed = verdict.valid and (len(calls) < 2 or rules.parallel_tool_calls)
         if verdict.called and not is_allowed and output.finish_reason == "stop":
             objection = objection or _Objection("invalid_call", self.withheld_reply, *calls[:1])
@@ -146,7 +151,9 @@ class Guards:
         verdict: Judgement,
         calls: list[Call],
     ) -> _Objection | None:
-        if repeat := self._to_a_repeat(example, calls):
+        # An adapter that saw only single requests also repeats a call when it is thanked.
+        earlier = example.earlier_calls() if self.trained.trained_on_results is False else []
+        if repeat := self._to_a_repeat(example, calls, earlier):
             return repeat
         objection = self._to_names(example, output, calls)
         if not (objection or verdict.valid):
@@ -159,22 +166,26 @@ class Guards:
             return objection._replace(reply=self.withheld_reply)  # no value would help
         return objection
 
-    def _to_a_repeat(self, example: Example, calls: list[Call]) -> _Objection | None:
+    def _to_a_repeat(
+        self, example: Example, calls: list[Call], earlier: list[Call]
+    ) -> _Objection | None:
         answered = example.earlier_calls(in_this_turn=True)
-        # An adapter that saw only single requests also repeats a call when it is thanked.
-        earlier = example.earlier_calls() if self.trained.trained_on_results is False else []
-        for call in with_ids(calls, example):
+        for own, call in zip(calls, with_ids(calls, example), strict=True):
             if call.name in self.trained.repeated_tools or not self._acts([call]):
                 continue
             if is_among(call, answered, example) or (
-                is_among(call, earlier, example) and not self._is_asked_again(call, example)
+                is_among(call, earlier, example) and not self._is_asked_again(own, example)
             ):
                 return _Objection("repeated_call", self._ending(example), call)
         return None
 
     def _is_asked_again(self, call: Call, example: Example) -> bool:
         said = Said([request_of(example)])
-        return not invented(call, example, self.trained.copied_arguments, said)
+        if invented(call, example, self.trained.copied_arguments, said):
+            return False
+        values = [value for _, value in values_of([call])]
+        is_expected = self.expects_a_call(example) if self.scope else not values
+        return is_expected or any(value in said for value in values)
 
     def _to_names(self, example: Example, output: Output, calls: list[Call]) -> _Objection | None:
         doubted = {each.argument for each in output.values or () if self._is_absent(each)}
@@ -195,7 +206,7 @@ class Guards:
     ) -> _Objection | None:
         if not self._is_tuned:
             return None
-        said = Said.in_all_of(example)
+        said = Said.in_all_of(without_questions(example))
         for number, keys in forced_arguments(output, syntax):
             place = Place((call := calls[number]).name, keys)
             values = [value for at, value in values_of([call]) if at.is_within([str(place)])]

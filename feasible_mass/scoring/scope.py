@@ -18,6 +18,7 @@ from feasible_mass.scoring.intervals import Floats
 NO_TOOL = ""
 _RIDGE = 0.05
 _MOST_CHARACTERS = 1000  # more than an encoder reads
+_MOST_JOINED = 300  # characters, so that earlier messages never push the last one out
 
 
 class ScopeClassifier(Stored):
@@ -72,6 +73,8 @@ def open_request(example: Example) -> str:
     texts: list[str] = []
     for message in reversed(example.messages):
         if message["role"] == "user":
+            if texts and sum(map(len, [*texts, message["content"]])) > _MOST_JOINED:
+                break
             texts.append(message["content"])
         elif texts and "?" not in message["content"]:
             break

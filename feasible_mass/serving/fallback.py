@@ -12,7 +12,7 @@ from feasible_mass.evaluate.guards import Guards
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.models.endpoint import Endpoint, Refused
 from feasible_mass.serving.completions import choice_of
-from feasible_mass.serving.reply import Reply, reply_of
+from feasible_mass.serving.reply import Reply, reply_of, within_form
 from feasible_mass.serving.turn import Turn
 
 _OURS_ALONE = ("stream", "stream_options", CATALOGS_KEY)
@@ -40,7 +40,7 @@ class Fallback:
         request = {key: value for key, value in body.items() if key not in _OURS_ALONE}
         try:
             theirs, _ = self.endpoint.complete(request, deadline and deadline - time.monotonic())
-            reply = self._checked(theirs, turn, guards)
+            reply = within_form(self._checked(theirs, turn, guards, body), turn.choices.form)
         except InputError as error:
             notice(f"{own['id']} was passed on, but {error}")
             is_the_clients = isinstance(error, Refused) and error.status < 500
@@ -56,17 +56,20 @@ class Fallback:
         answered = {"model": self.endpoint.model, "choices": [choice], "usage": theirs.get("usage")}
         return own | answered
 
-    def _checked(self, theirs: Json, turn: Turn, guards: Guards) -> Reply:
+    def _checked(self, theirs: Json, turn: Turn, guards: Guards, body: Json) -> Reply:
         message, choices = theirs["choices"][0]["message"], turn.choices
         if isinstance(refusal := message.get("refusal"), str) and refusal:
             refused = {"role": "assistant", "content": None, "refusal": refusal}
             return Reply([], "", True, None, "stop", [], [], message=refused)
         form = None if message.get("tool_calls") else choices.form
         example = replace(turn.task.example, tools=choices.tools, form=form)
-        sample = judged_answer(self.endpoint.model, example, theirs, turn.task.rules)
+        # It was sent the client's settings alone, and OpenAI's default allows several calls.
+        several = body.get("parallel_tool_calls") is not False
+        rules = replace(turn.task.rules, parallel_tool_calls=several)
+        sample = judged_answer(self.endpoint.model, example, theirs, rules)
         syntax = SYNTAXES[str(sample.output.syntax)]
-        output = guards.apply_to_fallback(sample, syntax, turn.task.rules)
-        reply = reply_of(example, output, syntax, turn.task.rules, turn.id)
+        output = guards.apply_to_fallback(sample, syntax, rules)
+        reply = reply_of(example, output, syntax, rules, turn.id)
         if reply.calls and not output.abstained and isinstance(message.get("content"), str):
             reply.message["content"] = message["content"] or None
         return reply

@@ -17,6 +17,7 @@ from feasible_mass.core.catalog import Catalog, Entry
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import (
+    AnswerForm,
     Call,
     Example,
     FinishReason,
@@ -165,6 +166,14 @@ def reply_of(
         withheld=output.withheld,
         candidate=Call(**output.candidate) if output.candidate else None,
     )
+
+
+def within_form(reply: Reply, form: AnswerForm | None) -> Reply:
+    """A client that asked for JSON parses `content`, so a guard's words come as a refusal."""
+    text = reply.message.get("content")
+    if not (reply.abstained and text and form and form.json_schema is not None):
+        return reply
+    return replace(reply, message=reply.message | {"content": None, "refusal": text})
 
 
 def _no_call(example: Example, output: Output) -> list[Call]:

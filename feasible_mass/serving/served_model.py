@@ -25,7 +25,14 @@ from feasible_mass.models.sources import ModelSource
 from feasible_mass.models.weights import cache_bytes_per_token, load_for_decoding
 from feasible_mass.schema.simple import simplified_value
 from feasible_mass.serving.chat_request import ChatRequest, ParameterError, about
-from feasible_mass.serving.reply import Catalogs, Reply, prompt_of, reply_of, unenforced_rules
+from feasible_mass.serving.reply import (
+    Catalogs,
+    Reply,
+    prompt_of,
+    reply_of,
+    unenforced_rules,
+    within_form,
+)
 from feasible_mass.serving.turn import Turn, read_choices
 from feasible_mass.serving.watched_catalogs import WatchedCatalogs
 
@@ -105,7 +112,10 @@ class ServedModel:
             or simplified_value(schema or {}).gaps
             or (task.beams and self._config.max_span_tax is not None)
         )
-        is_replaced = schema is None and guards.may_replace_a_reply(example, bool(choices.tools))
+        if schema is None:
+            is_replaced = guards.may_replace_a_reply(example, bool(choices.tools))
+        else:
+            is_replaced = bool(choices.tools) and guards.expects_a_call(example)
         is_withheld = guards.may_withhold_a_call(example, rules) or task.call_format.is_respelled(
             example
         )
@@ -121,7 +131,8 @@ class ServedModel:
 
         (output,) = self.serving.answers([task := turn.task], decode)
         syntax = self.call_format.syntax
-        return reply_of(task.example_for(output), output, syntax, task.rules, turn.id), output
+        reply = reply_of(task.example_for(output), output, syntax, task.rules, turn.id)
+        return within_form(reply, turn.choices.form), output
 
     def logprobs(self, output: Output, top: int) -> list[Json]:
         """Return OpenAI's entry for each token but the stop token, with no mask on its log p."""

@@ -90,6 +90,13 @@ def test_it_calls_only_for_what_its_tool_serves(ask):
     assert ask(REQUEST, tool_choice="none").message["content"] == "I cannot do that."
 
 
+def test_a_client_that_asks_for_json_gets_a_guards_words_as_a_refusal(home):
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "integer"}}}
+    call = ToolCaller(home / "adapter", use_cpu=True, min_confidence=1)
+    reply = call(asking(REQUEST), [BOOK], response_format=form)
+    assert (reply.message["content"], reply.message["refusal"]) == (None, "I cannot do that.")
+
+
 def test_compare_shows_what_is_served_against_a_fair_base_and_changes_no_adapter(
     home, ask, sharp_folder, tmp_path, run
 ):

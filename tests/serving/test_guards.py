@@ -17,6 +17,7 @@ from feasible_mass.models.call_formats import load_for_config
 from feasible_mass.models.sources import find_model
 from feasible_mass.runs.adapter_folder import AdapterSettings
 from feasible_mass.scoring.confidence import Calibration
+from feasible_mass.scoring.scope import open_request
 from feasible_mass.serving.reply import prompt_of, reply_of
 from tests.builders import tool
 from tests.report.traces import call, traced
@@ -83,6 +84,9 @@ def test_a_value_that_the_grammar_forced_is_asked_for():
     assert (reply.calls, reply.withheld) == ([], "overridden_value")
     assert reply.message["content"] == "What should I use for degrees? It must be at most 80."
     assert served(forced, asking("Heat the den to 80.")).calls
+    before = [*asking("Heat the den to 85."), assistant_turn([], reply.message["content"])]
+    assert served(forced, asking("85, please.", *before)).withheld == "overridden_value"
+    assert served(forced, asking("80, then.", *before)).calls
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
@@ -108,7 +112,9 @@ def test_an_adapter_that_saw_no_results_says_only_what_the_result_does(marked):
 
 def test_thanks_does_not_repeat_a_call_but_asking_again_does():
     before = [*ANSWERED, assistant_turn([], "It failed.")]
-    assert served(written(), asking("Thanks!", *before)).withheld == "repeated_call"
+    for copied in (["heat.room"], []):
+        thanked = served(written(), asking("Thanks!", *before), copied_arguments=copied)
+        assert thanked.withheld == "repeated_call"
     assert served(written(), asking("Try the den at 70 again.", *before)).calls == [DEN]
 
 
@@ -169,3 +175,11 @@ def test_a_misspelled_value_is_taken_from_the_request_and_an_invented_one_is_not
     reply = reply_of(example, output, HERMES, task.rules, "id")
     assert reply.calls == ([Call("heat", {"room": room, "degrees": 70})] if room else [])
     assert reply.withheld == (None if room else "invented_value")
+
+
+def test_the_scope_classifier_reads_an_answer_with_its_request_but_no_long_past():
+    question = assistant_turn([], "Which room?")
+    answered = asking("The den.", *asking("Heat a room."), question)
+    assert open_request(prompt_of(answered, [HEAT])) == "Heat a room. The den."
+    after_much = asking("Heat the den.", *asking("Some context. " * 100))
+    assert open_request(prompt_of(after_much, [HEAT])) == "Heat the den."

@@ -485,6 +485,15 @@ def test_a_fallbacks_call_is_judged_as_ours_is(doubting, answer, streams):
     assert not choice.message.tool_calls and choice.feasible_mass["withheld"] == "invalid_call"
 
 
+def test_a_fallback_may_make_several_calls_unless_the_request_forbids_it(agent):
+    keys = {"use_cpu": True, "parallel_tool_calls": False}
+    doubting = {"lora": ServedModel(find_model(str(agent)), keys, None, 1).load()}
+    both = {"tool_calls": [calling(*vars(c).values())["tool_calls"][0] for c in (OSLO, TOKYO)]}
+    with passing_on(doubting, lambda _: both) as url:
+        assert calls_of(complete(url, False)) == [OSLO, TOKYO]
+        assert not calls_of(complete(url, False, parallel_tool_calls=False))
+
+
 def test_the_deadline_holds_for_the_fallback_and_the_sdk_does_not_try_again(doubting):
     released = Event()
     with passing_on(doubting, lambda _: released.wait() and {"content": ""}, max_seconds=3) as url:
@@ -503,6 +512,8 @@ def test_the_log_is_private_and_teaches_only_the_fallbacks_answers(models, doubt
         complete(url, True, messages=BOTH, user="ann@example.com")
     with passing_on(doubting, lambda _: calling(*vars(OSLO).values()), log=log) as url:
         complete(url, False)
+    with passing_on(doubting, lambda _: calling("wipe", {}), log=log) as url:
+        complete(url, False, messages=[{"role": "user", "content": "Wipe it."}])
     assert log.stat().st_mode & 0o777 == 0o600 and "ann@" not in log.read_text()
 
     def references(*flags):
@@ -510,8 +521,8 @@ def test_the_log_is_private_and_teaches_only_the_fallbacks_answers(models, doubt
         rows = read_lines(tmp_path / "out.jsonl")
         return [(r.get("labelled_by"), len(r["messages"][-1].get("tool_calls", ()))) for r in rows]
 
-    assert references() == [(None, 0), ("large", 1)]
-    assert references("--keep_own_answers") == [("lora", 2), ("large", 1)]
+    assert references() == [(None, 0), ("large", 1), (None, 0)]
+    assert references("--keep_own_answers") == [("lora", 2), ("large", 1), ("large", 0)]
 
 
 def test_a_failed_write_leaves_no_half_line_in_the_log(tmp_path):
