@@ -26,6 +26,7 @@ _PRIOR = 0.0, {"log_odds": 1.0}
 _PRIOR_WITH_SCOPE = 1.1, {"log_odds": 0.6, "scope": 0.35}
 _FLOOR = 1e-4  # in nats. Below it a sum of rounded log p is noise
 _MOST_MARGIN = 15.0
+_REWORDING = 8.0  # nats that a name may cost a model which was asked for it in other words
 
 
 class Calibration(Stored):
@@ -61,7 +62,7 @@ class Calibration(Stored):
         usable = [s for s in samples if is_answer(s.output, s.judgement)]
         if len(usable) < FEWEST_EXAMPLES:
             return self
-        signals = np.array([_signals(s.output, syntax) for s in usable])
+        signals = np.array([_signals(s.output, syntax, self._rewording) for s in usable])
         prior = np.array([self.intercept, *(self.weights.get(name, 0) for name in _SIGNALS)])
         intercept, *weights = _regression(signals, np.array(list(map(is_right, usable))), prior)
         return self.replace(intercept=intercept, weights=dict(zip(_SIGNALS, weights, strict=True)))
@@ -69,9 +70,13 @@ class Calibration(Stored):
     def confidence(self, output: Output, judgement: Judgement, syntax: Syntax) -> float:
         if not is_answer(output, judgement):
             return 0.0
-        signals = zip(_SIGNALS, _signals(output, syntax), strict=True)
+        signals = zip(_SIGNALS, _signals(output, syntax, self._rewording), strict=True)
         score = self.intercept + sum(self.weights.get(name, 0) * value for name, value in signals)
         return round(float(expit(score)), 6)
+
+    @property
+    def _rewording(self) -> float:
+        return 0.0 if self.max_unsure_tax is None else _REWORDING
 
     @property
     def asked_settings(self) -> Json:
@@ -118,7 +123,7 @@ def lowest_threshold(
     return float(reaching[-1]) if len(reaching) else None
 
 
-def _signals(output: Output, syntax: Syntax) -> list[float]:
+def _signals(output: Output, syntax: Syntax, rewording: float) -> list[float]:
     """A reply has many right wordings, so only its decision not to call counts."""
     if is_reply := not syntax.tries_to_call(output.output):
         surprisal = -log1p(-(chance := _chance_of_a_call(output, syntax)))
@@ -127,9 +132,11 @@ def _signals(output: Output, syntax: Syntax) -> list[float]:
         surprisal, margin = abs(sum(output.log_p or ())), _margin_between_tools(output, syntax)
     tax = 0 if is_reply else output.tax or 0
     margin = max(-_MOST_MARGIN, min(_MOST_MARGIN, margin))
-    named = max((v.tax or 0 for v in output.values or () if v.source == "catalog"), default=0)
+    names = [value for value in output.values or () if value.source == "catalog"]
+    named = max((name.tax or 0 for name in names), default=0)
     scope = 0 if output.scope is None else logit(np.clip(output.scope, _FLOOR, 1 - _FLOOR))
-    odds = max(-_MOST_MARGIN, -surprisal - log(-expm1(-surprisal - _FLOOR)))
+    own = max(0, surprisal - sum(min(rewording, -(name.log_p or 0)) for name in names))
+    odds = max(-_MOST_MARGIN, -own - log(-expm1(-own - _FLOOR)))
     logs = log(surprisal + _FLOOR), log(tax + _FLOOR)
     return [is_reply, *logs, margin, log1p(named), odds, scope]
 

@@ -7,7 +7,7 @@ import pytest
 
 from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.records import Call, MatchRules
+from feasible_mass.core.records import Call, GroundedValue, MatchRules
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.evaluate.guards import Guards
 from feasible_mass.evaluate.served import Serving
@@ -17,6 +17,7 @@ from feasible_mass.models.call_formats import load_for_config
 from feasible_mass.models.sources import find_model
 from feasible_mass.runs.adapter_folder import AdapterSettings
 from feasible_mass.scoring.confidence import Calibration
+from feasible_mass.scoring.judge import judge
 from feasible_mass.scoring.scope import open_request
 from feasible_mass.serving.reply import prompt_of, reply_of
 from tests.builders import tool
@@ -183,3 +184,14 @@ def test_the_scope_classifier_reads_an_answer_with_its_request_but_no_long_past(
     assert open_request(prompt_of(answered, [HEAT])) == "Heat a room. The den."
     after_much = asking("Heat the den.", *asking("Some context. " * 100))
     assert open_request(prompt_of(after_much, [HEAT])) == "Heat the den."
+
+
+@pytest.mark.parametrize(
+    ("max_unsure_tax", "log_p", "is_sure"), [(None, -5, False), (30, -5, True), (30, -12, False)]
+)
+def test_a_name_may_be_unlikely_only_where_rewordings_were_right(max_unsure_tax, log_p, is_sure):
+    output, name = traced(written()), GroundedValue("heat.room", "den", "catalog", (1,), 20, log_p)
+    output = replace(output, log_p=[log_p] + [0] * (len(output.tokens) - 1), values=(name,))
+    calibration = Calibration.blank(None).replace(max_unsure_tax=max_unsure_tax)
+    verdict = judge(prompt_of(ASKED, [HEAT]), output, HERMES, "auto")
+    assert (calibration.confidence(output, verdict, HERMES) > 0.5) == is_sure
