@@ -188,8 +188,8 @@ class Loader:
 
 def _is_own_answer(record: Json) -> bool:
     """Say whether this is a line of `serve --log` that the served model answered itself. A
-    fallback's answer has no tax, but a withheld one has our words. Whoever
-    corrects an answer changes `labelled_by`."""
+    fallback's answer has no tax, but a withheld one has our words. Whoever corrects an answer
+    changes `labelled_by`."""
     match record:
         case {"labelled_by": author, "response": {"choices": [{"feasible_mass": dict(ours)}]}}:
             is_ours = ours.get("tax") is not None or bool(ours.get("withheld"))

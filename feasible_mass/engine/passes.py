@@ -4,6 +4,8 @@ On CPU two passes run side by side, with half of the threads each. That is faste
 the other, because Python and the small operations of one overlap with the other's.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate, groupby
 from math import ceil
 
@@ -59,8 +61,11 @@ class Passes:
         with sdpa_kernel(_KERNELS):
             if len(layouts) == 1:
                 return self._forward(layouts[0], reads[0])
-            run = self._pool.map if self._lanes > 1 else map
-            return torch.cat(list(run(self._forward, layouts, reads)))
+            logits: Iterator[Tensor] = map(self._forward, layouts, reads)
+            if self._lanes > 1:
+                with suppress(RuntimeError):  # Python closes the pool when the main thread ends
+                    logits = self._pool.map(self._forward, layouts, reads)
+            return torch.cat(list(logits))
 
     def _split(self, queries: list[Query]) -> list[list[int]]:
         """Split the queries' indices into stretches of equal cost."""

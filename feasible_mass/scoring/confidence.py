@@ -26,7 +26,7 @@ _PRIOR = 0.0, {"log_odds": 1.0}
 _PRIOR_WITH_SCOPE = 1.1, {"log_odds": 0.6, "scope": 0.35}
 _FLOOR = 1e-4  # in nats. Below it a sum of rounded log p is noise
 _MOST_MARGIN = 15.0
-_REWORDING = 8.0  # nats that a name may cost a model which was asked for it in other words
+_REWORDING = 5.0  # nats that a name may cost a model which was asked for it in other words
 
 
 class Calibration(Stored):

@@ -187,7 +187,7 @@ def test_the_scope_classifier_reads_an_answer_with_its_request_but_no_long_past(
 
 
 @pytest.mark.parametrize(
-    ("max_unsure_tax", "log_p", "is_sure"), [(None, -5, False), (30, -5, True), (30, -12, False)]
+    ("max_unsure_tax", "log_p", "is_sure"), [(None, -4, False), (30, -4, True), (30, -12, False)]
 )
 def test_a_name_may_be_unlikely_only_where_rewordings_were_right(max_unsure_tax, log_p, is_sure):
     output, name = traced(written()), GroundedValue("heat.room", "den", "catalog", (1,), 20, log_p)
