@@ -512,8 +512,8 @@ def test_the_log_is_private_and_teaches_only_the_fallbacks_answers(models, doubt
         complete(url, True, messages=BOTH, user="ann@example.com")
     with passing_on(doubting, lambda _: calling(*vars(OSLO).values()), log=log) as url:
         complete(url, False)
-    with passing_on(doubting, lambda _: calling("wipe", {}), log=log) as url:
-        complete(url, False, messages=[{"role": "user", "content": "Wipe it."}])
+    with passing_on(doubting, lambda _: calling("weather", {"city": "Rome"}), log=log) as url:
+        complete(url, False, messages=BOTH, catalogs={"city": ["Lima", "Quito"]})  # is withheld
     assert log.stat().st_mode & 0o777 == 0o600 and "ann@" not in log.read_text()
 
     def references(*flags):
