@@ -28,9 +28,7 @@ class DecodingPlan:
     shots: int = 3
     shots_from: Sequence[Example] = ()
     model_shots: dict[str, int] = field(default_factory=dict)  # in all the cells of these models
-    chosen_on: dict[str, int] = field(
-        default_factory=dict
-    )  # by a base: the examples for its prompt
+    chosen_on: dict[str, int] = field(default_factory=dict)  # how many chose each base's prompt
     copy_arguments: list[str] = field(default_factory=list)
     beams: int = BEAMS
     nearness: float = 0.0

@@ -101,6 +101,8 @@ class Serving:
         passes the guards."""
         tries = dict(enumerate(map(self._second_try, tasks, outputs)))
         again, outputs = {at: task for at, task in tries.items() if task}, list(outputs)
+        if not again:
+            return outputs
         undoubting = replace(self.guards, min_confidence=0.0)
         trusting = replace(undoubting, trained=undoubting.trained.replace(copied_arguments=[]))
         for at, output in zip(again, self.decoded(list(again.values()), decode), strict=True):

@@ -82,6 +82,12 @@ class Task:
     def callable_tools(self) -> list[Tool]:
         return self.choices.tools if self.choices else self.example.tools
 
+    @property
+    def openings(self) -> tuple[str, ...]:
+        """The texts with which the turn's first call may begin."""
+        syntax = self.call_format.syntax
+        return tuple(syntax.before + syntax.head(name) for name in schemas_of(self.callable_tools))
+
     def made_to_call(self) -> "Task":
         choices = self.choices and self.choices._replace(form=None)
         return replace(self, rules=replace(self.rules, tool_choice="required"), choices=choices)
@@ -90,8 +96,7 @@ class Task:
         """Return the example by which the output is judged: as a call, or by a reply's form."""
         if not self.choices:
             return self.example
-        syntax, names = self.call_format.syntax, schemas_of(self.choices.tools)
-        is_call = output.output.startswith(tuple(syntax.before + syntax.head(n) for n in names))
+        is_call = output.output.startswith(self.openings)
         return replace(self.example, form=None if is_call else self.choices.form)
 
     def _grammar(self) -> Grammar:

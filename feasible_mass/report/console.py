@@ -1,6 +1,7 @@
 """The one screen that a command prints of each data file. The run folder has the rest."""
 
-from feasible_mass.core.records import SERVED, Kind
+from feasible_mass.core.records import SERVED
+from feasible_mass.report.kind_tables import KIND_TITLES
 from feasible_mass.report.model_notes import (
     chosen_prompt_notes,
     format_notes,
@@ -14,9 +15,6 @@ from feasible_mass.report.tables import reference_note, settings_line
 from feasible_mass.runs.results import Results
 from feasible_mass.scoring.results import Cell, DataSummary
 from feasible_mass.scoring.verdict import served_sentences, weakest_tool
-
-_KINDS: dict[Kind, str] = {"call": "Call due %", "no_call": "None due %"}
-_KINDS["after_result"] = "After result %"
 
 
 def console_section(results: Results, data: DataSummary) -> Section:
@@ -41,9 +39,9 @@ def console_section(results: Results, data: DataSummary) -> Section:
 
 def _table(cells: list[Cell]) -> Table:
     columns: dict[str, list[Entry]] = {"Valid %": [rate(cell, "validity") for cell in cells]}
-    kinds = [kind for kind in _KINDS if cells[0].by_kind[kind].n]
+    kinds = [kind for kind in KIND_TITLES if cells[0].by_kind[kind].n]
     for kind in kinds if len(kinds) > 1 else ():
-        columns[_KINDS[kind]] = [rate(cell.by_kind[kind], "accuracy") for cell in cells]
+        columns[KIND_TITLES[kind]] = [rate(cell.by_kind[kind], "accuracy") for cell in cells]
     if len(kinds) < 2:
         columns["Accurate %"] = [rate(cell, "accuracy") for cell in cells]
     if any(cell.tax_n for cell in cells):

@@ -1,10 +1,15 @@
 """Accuracy by what is due, by tool and by argument."""
 
+from feasible_mass.core.records import Kind
 from feasible_mass.report.table import Entry, Rows, Table, percent, rate
 from feasible_mass.scoring.results import ArgumentScores, Cell
 from feasible_mass.scoring.verdict import calls_right
 
-_KINDS = {"call": "Call due %", "no_call": "None due %", "after_result": "After result %"}
+KIND_TITLES: dict[Kind, str] = {
+    "call": "Call due %",
+    "no_call": "None due %",
+    "after_result": "After result %",
+}
 _SCORES = ["Precision %", "Recall %", "F1 %"]
 _MOST_TOOLS = 100  # with more, most have one example. results.json has them all
 
@@ -25,7 +30,7 @@ def kinds_table(cells: list[Cell]) -> list[Table]:
     overall = 1 - counts.get("call", 0) / cells[0].n_referenced if cells[0].n_referenced else None
     never = [*(float(kind != "call") for kind in counts), overall]
     rows.append(["never calls", "", *[f"0 of {counts.get('call')}"] * due, *map(percent, never)])
-    titles = [*["Calls right"] * due, *(_KINDS[kind] for kind in counts), "All %"]
+    titles = [*["Calls right"] * due, *(KIND_TITLES[kind] for kind in counts), "All %"]
     return [Table(["Model", "Decoding", *titles], rows, 2 + due, "kinds")]
 
 

@@ -102,7 +102,7 @@ class Chunks:
                 end = len(body)
             calls.append((self._heads[head], body[:end]))
             rest = body[end + len(syntax.tail + syntax.separator) :]
-        may_be_a_call = any(each.startswith(text[: len(each)]) for each in self._turn.openings)
+        may_be_a_call = any(each.startswith(text[: len(each)]) for each in self._turn.task.openings)
         return "" if may_be_a_call else text, calls
 
     def _new(self, content: str, calls: list[tuple[str, str]]) -> list[Json]:

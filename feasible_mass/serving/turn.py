@@ -52,8 +52,3 @@ class Turn:
         """The text with which each possible call begins, and its tool's name."""
         names = (tool["function"]["name"] for tool in self.choices.tools)
         return {self.task.call_format.syntax.head(name): name for name in names}
-
-    @property
-    def openings(self) -> tuple[str, ...]:
-        """The same for the turn's first call."""
-        return tuple(self.task.call_format.syntax.before + head for head in self.heads)

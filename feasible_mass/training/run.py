@@ -97,10 +97,8 @@ class Training:
         )
         with kept.run(self._arguments, self._overwrite) as checkpoint, ExitStack() as saving:
             trainer = self._trained(kept, checkpoint)
-            staged, drawn = (
-                self._save(trainer, saving),
-                trainer.state.global_step * self._global_batch,
-            )
+            staged = self._save(trainer, saving)
+            drawn = trainer.state.global_step * self._global_batch
             del trainer
             gc.collect()  # the trainer's model, since the calibration loads one as a server does
             if staged and not self._data.has_answers_alone:
