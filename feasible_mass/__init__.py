@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from feasible_mass.core.catalog import Catalog
     from feasible_mass.core.errors import InputError
-    from feasible_mass.mass.log_z import log_feasible_mass
+    from feasible_mass.engine.log_z import log_feasible_mass
     from feasible_mass.serving.caller import ToolCaller
     from feasible_mass.serving.processor import FeasibleMassProcessor
     from feasible_mass.serving.reply import Reply
@@ -30,7 +30,7 @@ _HOMES = {
     "InputError": "core.errors",
     "Reply": "serving.reply",
     "ToolCaller": "serving.caller",
-    "log_feasible_mass": "mass.log_z",
+    "log_feasible_mass": "engine.log_z",
 }
 
 # On import it asks for a bfloat16 kernel, which is never used here.

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from feasible_mass import cli
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import read_object, write_object, write_records
 from feasible_mass.core.records import CONSTRAINED, FREE, Json
@@ -17,13 +17,13 @@ from feasible_mass.data.chat import as_record
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
+from feasible_mass.engine.adapter_folder import ADAPTER_FILE
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.sources import find_model
+from feasible_mass.evaluate.runs.folder import RESULTS, SAMPLES
+from feasible_mass.evaluate.scoring.intervals import Floats, rate_contrast
 from feasible_mass.report.draw import markdown
 from feasible_mass.report.table import Section, Table, points
-from feasible_mass.runs.adapter_folder import ADAPTER_FILE
-from feasible_mass.runs.folder import RESULTS, SAMPLES
-from feasible_mass.scoring.intervals import Floats, rate_contrast
 from feasible_mass.training.recipe import read_recipe
 
 ARMS = {

@@ -20,9 +20,9 @@ from bench.serving import report_serving
 from bench.soak import report_soak
 from bench.training import report_training
 from bench.workload import Workload
-from feasible_mass.config.settings import DEFAULT_CONFIG
+from feasible_mass.core.config import DEFAULT_CONFIG
 from feasible_mass.core.errors import InputError
-from feasible_mass.serving.gguf_file import check_can_write
+from feasible_mass.export.gguf_file import check_can_write
 
 DECODING_CONFIG = "configs/synthetic.yaml"  # its adapter must have been trained
 DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")

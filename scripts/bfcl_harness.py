@@ -18,19 +18,19 @@ from tqdm.auto import tqdm
 from feasible_mass.core.records import FREE, Json, Sample
 from feasible_mass.data.bfcl import read_ground_truth
 from feasible_mass.data.json_records import read_records
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.hardware import keep_freed_memory
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.hardware import keep_freed_memory
-from feasible_mass.models.sources import find_model
-from feasible_mass.models.weights import load_for_decoding
+from feasible_mass.engine.sources import find_model
+from feasible_mass.engine.weights import load_for_decoding
+from feasible_mass.evaluate.runs.read import read_run
+from feasible_mass.evaluate.runs.trace_file import TraceFile
+from feasible_mass.evaluate.scoring.summary import CellName
+from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.report.draw import markdown_table
 from feasible_mass.report.table import Rows, Table
-from feasible_mass.runs.read import read_run
-from feasible_mass.runs.trace_file import TraceFile
-from feasible_mass.scoring.summary import CellName
 
 PYTHON_HINT = " Note that the provided function is in Python 3 syntax."  # BFCL appends it
 MAX_NEW_TOKENS = 256

@@ -14,10 +14,10 @@ from over_files import mean_of
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Sample
+from feasible_mass.evaluate.runs.read import read_run
+from feasible_mass.evaluate.scoring.intervals import rate_contrast
 from feasible_mass.report.draw import markdown_table
 from feasible_mass.report.table import Rows, Table, percent, points
-from feasible_mass.runs.read import read_run
-from feasible_mass.scoring.intervals import rate_contrast
 
 THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 Files = list[list[Sample]]

@@ -9,7 +9,7 @@ from pathlib import Path
 from feasible_mass.core import strict_json
 from feasible_mass.core.files import write_text
 from feasible_mass.data.load import load_examples
-from feasible_mass.grounding.arguments import values_of
+from feasible_mass.grammar.grounding.arguments import values_of
 
 MOST_NEW = 0.01
 

@@ -25,18 +25,18 @@ from feasible_mass import cli
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import CONSTRAINED, FREE
 from feasible_mass.data.synthetic import generate
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.job import Job
+from feasible_mass.engine.kernel import choose_fused
+from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
 from feasible_mass.engine.selection import engine_factory, engine_for
+from feasible_mass.evaluate.runs.read import read_results
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.mass.kernel import choose_fused
-from feasible_mass.mass.log_z import allowed_tokens
-from feasible_mass.runs.read import read_results
 from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
 
 REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"

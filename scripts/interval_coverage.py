@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit, ndtri
 
-from feasible_mass.scoring.contrasts import INTERACTION_SIGNS
-from feasible_mass.scoring.intervals import Floats, log_odds_contrast, rate_contrast
+from feasible_mass.evaluate.scoring.contrasts import INTERACTION_SIGNS
+from feasible_mass.evaluate.scoring.intervals import Floats, log_odds_contrast, rate_contrast
 
 SIGNS = np.array(INTERACTION_SIGNS)
 RATES = {  # base free, base constrained, tuned free, tuned constrained

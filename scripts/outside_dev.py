@@ -11,7 +11,7 @@ from feasible_mass.core.records import Example
 from feasible_mass.core.staging import staged_files
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.load import Loader
-from feasible_mass.data.mix.groups import NO_CALL
+from feasible_mass.research.mix.groups import NO_CALL
 
 SNIPS_REQUESTS = 100
 

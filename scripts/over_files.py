@@ -10,10 +10,10 @@ import numpy as np
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import SERVED
+from feasible_mass.evaluate.runs.read import read_run
+from feasible_mass.evaluate.scoring.intervals import Estimate, rate_contrast
 from feasible_mass.report.draw import markdown_table
 from feasible_mass.report.table import Rows, Table, percent, points
-from feasible_mass.runs.read import read_run
-from feasible_mass.scoring.intervals import Estimate, rate_contrast
 
 CELLS = ["Base, free", "constrained", "Tuned, free", "constrained"]
 CONTRASTS = {"Tuning, under the grammar": (0, -1, 0, 1), "Interaction": (1, -1, -1, 1)}

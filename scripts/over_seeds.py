@@ -12,15 +12,15 @@ import numpy as np
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import FREE, GROUNDED, Sample
+from feasible_mass.evaluate.runs.judged_run import JudgedFile
+from feasible_mass.evaluate.runs.read import read_run
+from feasible_mass.evaluate.scoring.contrasts import INTERACTION_SIGNS
+from feasible_mass.evaluate.scoring.intervals import Floats, log_odds_contrast, rate_contrast
+from feasible_mass.evaluate.scoring.summary import CellName
 from feasible_mass.formats.lenient import find_calls
-from feasible_mass.grounding.names import catalogued, with_ids
+from feasible_mass.grammar.grounding.names import catalogued, with_ids
 from feasible_mass.report.draw import markdown
 from feasible_mass.report.table import Rows, Section, Table, estimate, points
-from feasible_mass.runs.judged_run import JudgedFile
-from feasible_mass.runs.read import read_run
-from feasible_mass.scoring.contrasts import INTERACTION_SIGNS
-from feasible_mass.scoring.intervals import Floats, log_odds_contrast, rate_contrast
-from feasible_mass.scoring.summary import CellName
 
 
 def is_right(sample: Sample) -> bool:

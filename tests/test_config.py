@@ -2,7 +2,7 @@
 
 import pytest
 
-from feasible_mass.config.yaml_file import read_some_keys
+from feasible_mass.core.config_file import read_some_keys
 from feasible_mass.core.errors import InputError
 
 

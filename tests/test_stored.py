@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.config import Config
 from feasible_mass.data.evaluation_set import load_evaluation_sets
+from feasible_mass.engine.adapter_folder import AdapterSettings, StoredCalibration
+from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import render
 from feasible_mass.evaluate.runner import Runner
-from feasible_mass.models.sources import find_model
-from feasible_mass.runs.adapter_folder import AdapterSettings, StoredCalibration
-from feasible_mass.runs.trace_file import TraceFile
-from feasible_mass.serving.export_folder import ExportManifest, check_can_export, staged_export
+from feasible_mass.evaluate.runs.trace_file import TraceFile
+from feasible_mass.export.export_folder import ExportManifest, check_can_export, staged_export
 from feasible_mass.training.recipe import read_recipe
 from tests.builders import read_lines
 

@@ -8,7 +8,7 @@ from feasible_mass.core.errors import printable
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.findings import SHOWN
 from feasible_mass.data.outputs import write_data
-from feasible_mass.grounding.span_support import span_report
+from feasible_mass.grammar.grounding.span_support import span_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

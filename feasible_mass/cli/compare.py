@@ -6,8 +6,8 @@ from pathlib import Path
 
 from feasible_mass.cli import decoding_flags, gate_flags
 from feasible_mass.cli.shared import add_clients, add_config, check_above, rate
-from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
-from feasible_mass.config.settings import GROUNDING_KEYS, MATCH_KEYS
+from feasible_mass.core.config import GROUNDING_KEYS, MATCH_KEYS
+from feasible_mass.core.flags import add_config_flags, as_flags, given_keys
 from feasible_mass.core.notices import notice
 
 _KEYS = ["tools", "replace_tools", "tool_choice", "parallel_tool_calls", "max_new_tokens"]

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.data.converters import CONVERTERS, snips
 from feasible_mass.pipelines.convert import convert
+from feasible_mass.research.converters import CONVERTERS, snips
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

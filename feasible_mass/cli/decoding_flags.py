@@ -5,11 +5,11 @@ import math
 from typing import TYPE_CHECKING
 
 from feasible_mass.cli.shared import number_or_nan
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
 from feasible_mass.evaluate.strategies import STRATEGIES
 
 if TYPE_CHECKING:
-    from feasible_mass.scoring.results import DecodingSettings
+    from feasible_mass.evaluate.scoring.results import DecodingSettings
 
 _MOST = 64  # drafts, retries or shots
 
@@ -50,7 +50,7 @@ def _count(text: str) -> int:
 
 
 def given(flags: argparse.Namespace) -> "DecodingSettings":
-    from feasible_mass.scoring.results import DecodingSettings
+    from feasible_mass.evaluate.scoring.results import DecodingSettings
 
     decodings = list(dict.fromkeys(flags.decoding or ())) or None
     return DecodingSettings.model_validate(

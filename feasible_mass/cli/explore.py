@@ -3,7 +3,7 @@
 import argparse
 
 from feasible_mass.cli.shared import add_config
-from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
+from feasible_mass.core.flags import add_config_flags, as_flags, given_keys
 
 _KEYS = ["model_name_or_path", "output_dir", "dtype", "use_cpu"]
 _KEYS += ["tools", "tool_choice", "parallel_tool_calls", "key_order", "catalogs", "copy_arguments"]

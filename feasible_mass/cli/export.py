@@ -7,8 +7,8 @@ from feasible_mass.cli.shared import add_adapter, add_switch, find_adapter
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
-from feasible_mass.serving.export_folder import check_can_export
-from feasible_mass.serving.served_tools import tools_to_serve
+from feasible_mass.export.export_folder import check_can_export
+from feasible_mass.export.served_tools import tools_to_serve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +33,8 @@ def run(flags: argparse.Namespace) -> None:
     if flags.llama_cpp and flags.gguf is None:
         raise InputError("--llama_cpp has nothing to write. Pass --gguf.")
 
-    from feasible_mass.serving.export import export
-    from feasible_mass.serving.gguf_file import find_converter
+    from feasible_mass.export.export import export
+    from feasible_mass.export.gguf_file import find_converter
 
     requested = RequestedRules(flags.tool_choice, flags.parallel_tool_calls)
     precisions = [] if flags.gguf is None else list(dict.fromkeys(flags.gguf or ("f16", "q8_0")))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from feasible_mass.cli.shared import number_or_nan, rate
 
 if TYPE_CHECKING:
-    from feasible_mass.runs.gate_options import GateOptions
+    from feasible_mass.evaluate.runs.gate_options import GateOptions
 
 REGRESSION = 3  # the exit code: 1 is a crash, and 2 is bad input
 
@@ -41,7 +41,7 @@ def _nats(text: str) -> float:
 
 
 def gate_options(flags: argparse.Namespace) -> "GateOptions":
-    from feasible_mass.runs.gate_options import GateOptions
+    from feasible_mass.evaluate.runs.gate_options import GateOptions
 
     given = {"accuracy": flags.min_accuracy, "validity": flags.min_validity, "tax": flags.max_tax}
     given |= {"missed_calls": flags.max_missed_calls, "false_calls": flags.max_false_calls}

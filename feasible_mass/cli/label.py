@@ -5,7 +5,7 @@ from pathlib import Path
 
 from feasible_mass.cli import model_flags
 from feasible_mass.cli.shared import add_clients, check_above
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.data.mix.build import build_mix
-from feasible_mass.data.mix.groups import GROUP_SIZE
+from feasible_mass.research.mix.build import build_mix
+from feasible_mass.research.mix.groups import GROUP_SIZE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from feasible_mass.config.flags import add_config_flags, as_flags, given_keys
-from feasible_mass.config.settings import DEFAULT_CONFIG, GROUNDING_KEYS, Config
-from feasible_mass.config.yaml_file import read_some_keys
+from feasible_mass.core.config import DEFAULT_CONFIG, GROUNDING_KEYS, Config
+from feasible_mass.core.config_file import read_some_keys
+from feasible_mass.core.flags import add_config_flags, as_flags, given_keys
 from feasible_mass.core.records import Json
 
 _FINDING = ["model_name_or_path", "output_dir"]

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.config.flags import add_config_flags, given_keys
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
+from feasible_mass.core.flags import add_config_flags, given_keys
 from feasible_mass.data.split import SPLIT_KINDS
 from feasible_mass.pipelines.prepare import TEST_SIZE, PrepareOptions, prepare
 

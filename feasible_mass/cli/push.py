@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from feasible_mass.cli.shared import add_adapter, add_switch, find_adapter
-from feasible_mass.config.flags import given_keys
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
+from feasible_mass.core.flags import given_keys
 from feasible_mass.core.notices import notice
-from feasible_mass.runs.adapter_folder import shippable_files
+from feasible_mass.engine.adapter_folder import shippable_files
 
 _HUB_KEYS = ("hub_model_id", "hub_private_repo", "hub_revision")
 
@@ -25,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from feasible_mass.serving.adapter_run import find_adapter_run
-    from feasible_mass.serving.card import model_card
-    from feasible_mass.serving.hub import Repository, hub_config, push_adapter, repository_name
+    from feasible_mass.export.adapter_run import find_adapter_run
+    from feasible_mass.export.card import model_card
+    from feasible_mass.export.hub import Repository, hub_config, push_adapter, repository_name
 
     folder, in_file = find_adapter(flags, (*_HUB_KEYS, "data_credit"))
     config = hub_config(folder, in_file, Config(**given_keys(flags, _HUB_KEYS)))

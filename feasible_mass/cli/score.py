@@ -5,9 +5,9 @@ from pathlib import Path
 
 from feasible_mass.cli import gate_flags
 from feasible_mass.cli.shared import add_switch
-from feasible_mass.config.flags import add_config_flags, given_keys
-from feasible_mass.config.settings import MATCH_KEYS
-from feasible_mass.config.yaml_file import read_some_keys
+from feasible_mass.core.config import MATCH_KEYS
+from feasible_mass.core.config_file import read_some_keys
+from feasible_mass.core.flags import add_config_flags, given_keys
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
 _KEYS = ("tools", "replace_tools", "catalogs", *MATCH_KEYS)

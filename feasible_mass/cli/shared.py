@@ -4,10 +4,10 @@ import argparse
 import math
 from pathlib import Path
 
-from feasible_mass.config.settings import DEFAULT_CONFIG, Config
-from feasible_mass.config.yaml_file import read_some_keys
+from feasible_mass.core.config import DEFAULT_CONFIG, Config
+from feasible_mass.core.config_file import read_some_keys
 from feasible_mass.core.errors import InputError
-from feasible_mass.runs.adapter_folder import ADAPTER_FILE, WEIGHTS_FILE
+from feasible_mass.engine.adapter_folder import ADAPTER_FILE, WEIGHTS_FILE
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

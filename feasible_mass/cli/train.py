@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from feasible_mass.serving.hub import Repository, push_adapter
+    from feasible_mass.export.hub import Repository, push_adapter
     from feasible_mass.training.recipe import read_recipe
     from feasible_mass.training.resume import check_can_train
     from feasible_mass.training.run import Training

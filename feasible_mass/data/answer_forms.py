@@ -13,7 +13,7 @@ from feasible_mass.core.records import AnswerForm, Example, Json
 from feasible_mass.data.embedded import check_is_text, decoded
 from feasible_mass.data.json_records import read_records
 from feasible_mass.grammar.answer_forms import checked_schema, compiled_regex, recogniser
-from feasible_mass.schema.searching import MOST_SECONDS, too_slow
+from feasible_mass.grammar.schema.searching import MOST_SECONDS, too_slow
 
 FORM_KEY = "answer_form"
 NO_ANSWER = object()

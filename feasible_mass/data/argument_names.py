@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Example, Schema
 from feasible_mass.data.tools import tools_digest
-from feasible_mass.grounding.sources import EVERY_ARGUMENT
-from feasible_mass.schema.structure import items_of, properties_of
+from feasible_mass.grammar.grounding.sources import EVERY_ARGUMENT
+from feasible_mass.grammar.schema.structure import items_of, properties_of
 
 
 def check_argument_names(config: Config, examples: list[Example]) -> None:

@@ -10,9 +10,9 @@ from feasible_mass.data.findings import Finding
 from feasible_mass.data.misreadings import misreadings
 from feasible_mass.data.tools import tools_digest
 from feasible_mass.grammar.answer_forms import form_problem
-from feasible_mass.grounding.names import naming_problem
-from feasible_mass.schema.simple import simplified, simplified_value
-from feasible_mass.schema.validity import call_problem
+from feasible_mass.grammar.grounding.names import naming_problem
+from feasible_mass.grammar.schema.simple import simplified, simplified_value
+from feasible_mass.grammar.schema.validity import call_problem
 
 _HUGE = 100_000  # characters
 _FEW_WORDS = 3  # "Yes, please" is the same query only after the same earlier ones

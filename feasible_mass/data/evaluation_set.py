@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example
@@ -20,7 +20,7 @@ from feasible_mass.data.checks import GrammarGapCheck, absence, reference_proble
 from feasible_mass.data.findings import WHEN_SCORED, Finding, notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.misreadings import misreadings
-from feasible_mass.grounding.names import catalogued
+from feasible_mass.grammar.grounding.names import catalogued
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, LimitError, located
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Example, Json, Tool
@@ -22,7 +22,7 @@ from feasible_mass.data.remarks import RemarkTally, account_for, remark, remarks
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files, is_padded_file, records_of
 from feasible_mass.data.tools import read_tools_file
-from feasible_mass.grounding.names import with_catalogs
+from feasible_mass.grammar.grounding.names import with_catalogs
 
 _OWN_ANSWER = (
     "the served model's own answer is no reference, so the request stays a prompt for `label`. "

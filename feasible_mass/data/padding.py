@@ -6,9 +6,9 @@ from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import FunctionCall, Json, Message, Schema
 from feasible_mass.data.messages import parts_of_item, role_of
 from feasible_mass.data.remarks import remark
-from feasible_mass.schema.nulls import with_nulls
-from feasible_mass.schema.structure import items_of, properties_of, shapes_of
-from feasible_mass.schema.validity import declares, validator_of
+from feasible_mass.grammar.schema.nulls import with_nulls
+from feasible_mass.grammar.schema.structure import items_of, properties_of, shapes_of
+from feasible_mass.grammar.schema.validity import declares, validator_of
 
 
 def is_padded(record: Json) -> bool:

@@ -17,8 +17,8 @@ from feasible_mass.data.json_records import read_records
 from feasible_mass.data.messages import in_namespace
 from feasible_mass.data.parts import first_of, kind_of
 from feasible_mass.data.remarks import Remark, RemarkTally, account_for, remark, remarks_of_a_row
-from feasible_mass.schema.slips import slips_in, slips_in_keys
-from feasible_mass.schema.standard import standard_schema
+from feasible_mass.grammar.schema.slips import slips_in, slips_in_keys
+from feasible_mass.grammar.schema.standard import standard_schema
 
 MAX_TOOLS = 2048
 _OWN_TYPES = (None, "function", "tool", "custom", "object")  # any other is the provider's

@@ -11,9 +11,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from feasible_mass.core.records import Example, Json, Message, Tool
-from feasible_mass.grounding.arguments import values_of
-from feasible_mass.grounding.names import with_names
-from feasible_mass.schema.structure import parts_with_paths
+from feasible_mass.grammar.grounding.arguments import values_of
+from feasible_mass.grammar.grounding.names import with_names
+from feasible_mass.grammar.schema.structure import parts_with_paths
 
 SOURCE = "the bank of unserved requests"
 _HELD_OUT = 0.15  # of the topics

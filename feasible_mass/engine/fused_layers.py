@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from feasible_mass.engine.packed_weights import PackedLinear, can_pack
 from feasible_mass.engine.tree_attention import Layout
-from feasible_mass.models.packed_weights import PackedLinear, can_pack
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid")
 

@@ -12,8 +12,8 @@ from collections.abc import Hashable, Sequence
 
 from cachetools import LRUCache
 
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.job import DecodePath
+from feasible_mass.grammar.grammars import Grammars
 
 MOST_CONTEXTS, MOST_SYMBOLS = 20_000, 16  # of the history, and after one context
 PASS_COST = 24  # a forward pass takes about as long as this many more tokens in it

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Trace
-from feasible_mass.engine.grounded import GroundedMatcher
 from feasible_mass.engine.interface import Continuation, Prompt
-from feasible_mass.engine.matcher import Matcher
+from feasible_mass.grammar.grounded import GroundedMatcher
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.matcher import Matcher
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.grounding.sources import Grounding
 
 
 class Thinking(NamedTuple):

@@ -12,17 +12,17 @@ from torch import Tensor
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Decoded
-from feasible_mass.engine.grammars import Grammars, Walk, accepted_part
+from feasible_mass.engine.choice import choose
 from feasible_mass.engine.history import OutputHistory
 from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.job import DecodePath, Job, Step
-from feasible_mass.engine.matcher import Matcher
 from feasible_mass.engine.sampling import with_noise
 from feasible_mass.engine.search import BRANCHES, Probe, ValueSearch
 from feasible_mass.engine.speculation import speculate
 from feasible_mass.engine.thinking import with_thoughts
-from feasible_mass.mass.choice import choose
-from feasible_mass.mass.top_k import allowed_top_k, top_k
+from feasible_mass.engine.top_k import allowed_top_k, top_k
+from feasible_mass.grammar.grammars import Grammars, Walk, accepted_part
+from feasible_mass.grammar.matcher import Matcher
 
 
 def decode(

@@ -15,11 +15,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 
 from feasible_mass.engine import tree_attention
+from feasible_mass.engine.hardware import lane_pool
+from feasible_mass.engine.packed_weights import PackedLinear
 from feasible_mass.engine.paged_attention import PagedLayout, Pages, stretches
 from feasible_mass.engine.tree_attention import InPlaceLayout, Layout
 from feasible_mass.engine.tree_cache import Query
-from feasible_mass.models.hardware import lane_pool
-from feasible_mass.models.packed_weights import PackedLinear
 
 PASS_TOKENS = 768  # enough for matmuls at full rate; it bounds the activations and the masks
 PAGED_PASS_TOKENS = 4096

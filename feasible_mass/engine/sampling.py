@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feasible_mass.engine.choice import ROWS_AT_ONCE
 from feasible_mass.engine.job import DecodePath
-from feasible_mass.mass.choice import ROWS_AT_ONCE
-from feasible_mass.mass.log_z import allowed_tokens
+from feasible_mass.engine.log_z import allowed_tokens
 
 Seeds = list[list[int]]  # for each row, its job's seed and its step
 

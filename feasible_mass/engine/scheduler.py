@@ -9,12 +9,12 @@ from threading import Lock, Thread
 import torch
 
 from feasible_mass.core.records import Decoded
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.history import OutputHistory
 from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import Batch
-from feasible_mass.engine.matcher import Matcher
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.matcher import Matcher
 
 
 class Cancelled(Exception):

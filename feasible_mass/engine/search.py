@@ -12,14 +12,14 @@ from math import inf, log
 
 import numpy as np
 
-from feasible_mass.engine.grammars import Grammars, accepted_part
-from feasible_mass.engine.grounded import GroundedMatcher
 from feasible_mass.engine.job import DecodePath, Step, no_allowed_token
 from feasible_mass.engine.speculation import speculated
-from feasible_mass.grounding.cursor import Cursor
-from feasible_mass.grounding.names import as_written, request_of
-from feasible_mass.grounding.nearest import nearest
-from feasible_mass.grounding.texts import Names
+from feasible_mass.grammar.grammars import Grammars, accepted_part
+from feasible_mass.grammar.grounded import GroundedMatcher
+from feasible_mass.grammar.grounding.cursor import Cursor
+from feasible_mass.grammar.grounding.names import as_written, request_of
+from feasible_mass.grammar.grounding.nearest import nearest
+from feasible_mass.grammar.grounding.texts import Names
 
 RIVAL = log(20)  # a branch is dropped once it is this much less probable than the best value
 BRANCHES = 8  # the fewest tokens that are tried at a step

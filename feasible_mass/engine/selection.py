@@ -13,7 +13,7 @@ from feasible_mass.engine.fused_layers import fuse_layers
 from feasible_mass.engine.interface import Continuation, Engine, Prompt
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
-from feasible_mass.models.weights import attention_of
+from feasible_mass.engine.weights import attention_of
 
 
 def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> Engine:

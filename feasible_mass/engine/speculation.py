@@ -6,8 +6,8 @@ A forward pass checks them, so they never change an output.
 from collections.abc import Callable
 from itertools import takewhile
 
-from feasible_mass.engine.grammars import Grammars, accepted_part
 from feasible_mass.engine.job import DecodePath
+from feasible_mass.grammar.grammars import Grammars, accepted_part
 
 LONGEST_MATCH = 16
 Guess = Callable[[DecodePath], list[int] | None]  # None where it has nothing to go by

@@ -15,13 +15,13 @@ from feasible_mass.core.records import SERVED, SPENT, Example, Json, Output, Sam
 from feasible_mass.core.stored import first_problem
 from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.remarks import remarks_of_a_row
+from feasible_mass.evaluate.endpoint import Endpoint, Refused
+from feasible_mass.evaluate.runs.journal import Journal
+from feasible_mass.evaluate.scoring.judge import judge
+from feasible_mass.evaluate.scoring.prediction_lines import from_response, read_output
+from feasible_mass.evaluate.scoring.predictions import in_offered_names, judge_missing
 from feasible_mass.formats.openai_chat import request_for, with_plain_names
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
-from feasible_mass.models.endpoint import Endpoint, Refused
-from feasible_mass.runs.journal import Journal
-from feasible_mass.scoring.judge import judge
-from feasible_mass.scoring.prediction_lines import from_response, read_output
-from feasible_mass.scoring.predictions import in_offered_names, judge_missing
 
 MAX_TOKENS = 1024
 _MOST_REFUSED_AT_FIRST = 8

@@ -12,15 +12,15 @@ from feasible_mass.core.records import CONSTRAINED, FREE, SERVED, Decoded, Outpu
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import RenderedSet
 from feasible_mass.evaluate.runner import Runner
-from feasible_mass.evaluate.served import MAX_NEW_TOKENS, Serving
+from feasible_mass.evaluate.runs.output_cache import OutputCache
+from feasible_mass.evaluate.runs.unfinished import UnfinishedComparison
+from feasible_mass.evaluate.scoring.results import DecodingSettings
+from feasible_mass.evaluate.scoring.summary import CellName, ScoredSet
 from feasible_mass.evaluate.strategies import strategy_named
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import DecodeTasks
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.runs.output_cache import OutputCache
-from feasible_mass.runs.unfinished import UnfinishedComparison
-from feasible_mass.scoring.results import DecodingSettings
-from feasible_mass.scoring.summary import CellName, ScoredSet
+from feasible_mass.serving.served import MAX_NEW_TOKENS, Serving
 
 Outputs = dict[RenderedSet, list[list[Output]]]  # for each cell, an output for each example
 ServingOf = Callable[[str, CallFormat, DecodeTasks], Serving]  # by a tuned model's name

@@ -7,24 +7,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, GROUNDED, Example, KeyOrder
 from feasible_mass.data.checks import reference_problem, user_texts
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.load import Loader
-from feasible_mass.engine.schema_grammar import check_schemas_compile
+from feasible_mass.engine.adapter_folder import resolved_config
+from feasible_mass.engine.sources import ModelSource
 from feasible_mass.evaluate.model_names import without_shots
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import RenderedSet
 from feasible_mass.evaluate.runner import Runner
+from feasible_mass.evaluate.runs.output_cache import OutputCache
 from feasible_mass.evaluate.shots import covering_shots, with_shots
 from feasible_mass.evaluate.task import Task
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.models.sources import ModelSource
-from feasible_mass.runs.adapter_folder import resolved_config
-from feasible_mass.runs.output_cache import OutputCache
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.schema_grammar import check_schemas_compile
 
 _TRIALS, _FEWEST_TRIALS, _MOST_SHOTS = 36, 10, 32
 

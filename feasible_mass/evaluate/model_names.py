@@ -5,13 +5,13 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
-from feasible_mass.models.endpoint import Endpoint
-from feasible_mass.models.quantization import check_installed, quantization_of
-from feasible_mass.models.sources import ModelSource, find_model
-from feasible_mass.runs.adapter_folder import ADAPTER_FILE
+from feasible_mass.engine.adapter_folder import ADAPTER_FILE
+from feasible_mass.engine.quantization import check_installed, quantization_of
+from feasible_mass.engine.sources import ModelSource, find_model
+from feasible_mass.evaluate.endpoint import Endpoint
 
 _BITS = {"4bit": 4, "8bit": 8, "full": None}
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from feasible_mass.config.settings import BEAMS, Config
 from feasible_mass.core import processes
+from feasible_mass.core.config import BEAMS, Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, FREE, GROUNDED, SNAP, Example
 from feasible_mass.data.load import Loader
 from feasible_mass.evaluate.model_names import without_shots
+from feasible_mass.evaluate.scoring.results import DecodingSettings
 from feasible_mass.evaluate.strategies import STRATEGIES, strategy_named
-from feasible_mass.scoring.results import DecodingSettings
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import SERVED, Json, Sample
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.evaluate.asking import MAX_TOKENS, Asker, RemoteModel
+from feasible_mass.evaluate.endpoint import Endpoint
 from feasible_mass.evaluate.plan import DecodingPlan
-from feasible_mass.models.endpoint import Endpoint
-from feasible_mass.runs.journal import Journal
-from feasible_mass.runs.output_cache import OutputCache
-from feasible_mass.scoring.results import ModelRecord
-from feasible_mass.scoring.summary import CellName
+from feasible_mass.evaluate.runs.journal import Journal
+from feasible_mass.evaluate.runs.output_cache import OutputCache
+from feasible_mass.evaluate.scoring.results import ModelRecord
+from feasible_mass.evaluate.scoring.summary import CellName
 
 
 @dataclass(frozen=True)

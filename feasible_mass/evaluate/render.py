@@ -9,14 +9,14 @@ from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Example
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.findings import Finding
-from feasible_mass.engine.schema_grammar import check_schemas_compile
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.runner import Runner
+from feasible_mass.evaluate.scoring.results import DecodingSettings
 from feasible_mass.evaluate.shots import choose_shots, covering_shots, with_shots
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import rendering_fault
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.scoring.results import DecodingSettings
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.schema_grammar import check_schemas_compile
 
 MIN_NEW_TOKENS = 128
 HEADROOM = 1.25  # a right output may be wordier than its reference

@@ -7,28 +7,28 @@ from functools import cache, cached_property
 import torch
 from tqdm.auto import tqdm
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Decoded
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine import hardware
+from feasible_mass.engine.call_formats import load_call_formats, vocabulary_digest
 from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
+from feasible_mass.engine.sources import ModelSource, fingerprints
+from feasible_mass.engine.weights import load_for_decoding
+from feasible_mass.evaluate.runs.output_cache import OutputCache
+from feasible_mass.evaluate.runs.results import versions_of
+from feasible_mass.evaluate.runs.trace_file import as_line
+from feasible_mass.evaluate.runs.unfinished import Conditions
+from feasible_mass.evaluate.scoring.results import ModelRecord
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.work_queue import WorkQueue
 from feasible_mass.formats.call_format import CallFormatRecord
 from feasible_mass.formats.templates import displaced_syntax
 from feasible_mass.formats.thought import always_thinks
-from feasible_mass.models import hardware
-from feasible_mass.models.call_formats import load_call_formats, vocabulary_digest
-from feasible_mass.models.sources import ModelSource, fingerprints
-from feasible_mass.models.weights import load_for_decoding
-from feasible_mass.runs.output_cache import OutputCache
-from feasible_mass.runs.results import versions_of
-from feasible_mass.runs.trace_file import as_line
-from feasible_mass.runs.unfinished import Conditions
-from feasible_mass.scoring.results import ModelRecord
+from feasible_mass.grammar.grammars import Grammars
 
 LIBRARIES = ("torch", "transformers", "peft", "xgrammar")
 # Raise one when a job would decode differently there, so that no old one is reused.

@@ -11,7 +11,7 @@ from feasible_mass.core.records import Example, Message
 from feasible_mass.data.checks import reference_problem, user_texts
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.grounding.names import with_names
+from feasible_mass.grammar.grounding.names import with_names
 
 
 def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:

@@ -20,13 +20,13 @@ from feasible_mass.core.records import (
     Tool,
     schemas_of,
 )
-from feasible_mass.engine.grammars import structural_tag
 from feasible_mass.engine.job import Job, Thinking
+from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.grammars import structural_tag
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.grounding.values import values_along
 from feasible_mass.grammar.tags import Grammar, in_any_order, one_of
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.grounding.values import values_along
-from feasible_mass.scoring.judge import judge
 
 
 class Choices(NamedTuple):

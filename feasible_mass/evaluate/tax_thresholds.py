@@ -7,10 +7,10 @@ import numpy as np
 
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.records import Sample
+from feasible_mass.evaluate.scoring.absence import highest, should_abstain
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import DecodeTasks, Thresholds
-from feasible_mass.grounding.names import catalogued, with_catalogs
-from feasible_mass.scoring.absence import highest, should_abstain
+from feasible_mass.grammar.grounding.names import catalogued, with_catalogs
 
 _MOST_REMOVED = 0.05  # of a catalogue at once
 

@@ -12,17 +12,17 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Example, Message
-from feasible_mass.engine.grammars import Grammars
-from feasible_mass.engine.matcher import Matcher
-from feasible_mass.engine.schema_grammar import explained
+from feasible_mass.engine.log_z import allowed_tokens, log_mass
 from feasible_mass.explore.languages import Language, read_language
 from feasible_mass.explore.request import MOST_PROMPT_TOKENS, PageRequest
 from feasible_mass.explore.stepper import Stepper, sampling_distribution
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.lenient import find_calls
-from feasible_mass.grounding.names import with_ids
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.mass.log_z import allowed_tokens, log_mass
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounding.names import with_ids
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.matcher import Matcher
+from feasible_mass.grammar.schema_grammar import explained
 from feasible_mass.report.html import Payload
 
 _TOP, _TOP_ALLOWED = 8, 5  # the bars of a step

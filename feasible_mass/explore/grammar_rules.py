@@ -7,7 +7,6 @@ import re
 from functools import partial
 from math import inf
 
-from feasible_mass.engine.schema_grammar import simple_ebnf
 from feasible_mass.grammar.ebnf import read_ebnf
 from feasible_mass.grammar.expressions import (
     ROOT,
@@ -22,8 +21,9 @@ from feasible_mass.grammar.expressions import (
     parts_of,
     unwrapped,
 )
+from feasible_mass.grammar.schema.patterns import ANY_CHARACTER, Chain, Choice, Repeat
+from feasible_mass.grammar.schema_grammar import simple_ebnf
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.schema.patterns import ANY_CHARACTER, Chain, Choice, Repeat
 
 _MOST_BRANCHES = 8  # of an enum
 _COMMA, _COLON = Text(", "), Text(": ")

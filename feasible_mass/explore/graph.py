@@ -18,8 +18,8 @@ from feasible_mass.grammar.expressions import (
     chain,
     parts_of,
 )
+from feasible_mass.grammar.schema.patterns import Chain, Chars, Choice, Repeat
 from feasible_mass.report.html import Payload
-from feasible_mass.schema.patterns import Chain, Chars, Choice, Repeat
 
 MOST_STATES, _MOST_ITEMS = 1500, 300_000
 _GAP, _ROW, _CHARACTER, _PADDING = 22, 38, 7.6, 18  # in pixels

@@ -3,7 +3,7 @@
 from math import inf
 
 from feasible_mass.core.errors import printable
-from feasible_mass.schema.patterns import ANY_CHARACTER, Ranges, category, without
+from feasible_mass.grammar.schema.patterns import ANY_CHARACTER, Ranges, category, without
 
 _LONGEST = 34
 

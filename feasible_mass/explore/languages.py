@@ -15,7 +15,7 @@ from feasible_mass.data.checks import GrammarGapCheck
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.remarks import remarks_of_a_row
 from feasible_mass.data.tools import read_tools, tools_in
-from feasible_mass.engine.schema_grammar import check_schemas_compile, ebnf_accepts
+from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.explore.grammar_rules import rules_to_draw
 from feasible_mass.explore.graph import Graph
 from feasible_mass.formats.call_format import CallFormat
@@ -23,12 +23,12 @@ from feasible_mass.grammar import sizes
 from feasible_mass.grammar.answer_forms import checked_schema, json_problem, regex_tree
 from feasible_mass.grammar.ebnf import read_ebnf
 from feasible_mass.grammar.expressions import ROOT, Rules
+from feasible_mass.grammar.schema.simple import simplified_value
+from feasible_mass.grammar.schema.slips import slips_in
+from feasible_mass.grammar.schema.structure import parts_with_paths
+from feasible_mass.grammar.schema_grammar import check_schemas_compile, ebnf_accepts
 from feasible_mass.grammar.tags import Grammar, in_any_order, json_value
 from feasible_mass.grammar.value_rules import pattern_ebnf
-from feasible_mass.schema.simple import simplified_value
-from feasible_mass.schema.slips import slips_in
-from feasible_mass.schema.structure import parts_with_paths
-from feasible_mass.scoring.judge import judge
 
 LanguageKind = Literal["schema", "tools", "regex", "ebnf"]
 

@@ -31,10 +31,10 @@ from feasible_mass.formats.templates import (
 from feasible_mass.formats.thought import Thought
 from feasible_mass.formats.token_text import TokenText
 from feasible_mass.formats.turn_grammar import turn_grammar
+from feasible_mass.grammar.grounding.cursor import Cursor
+from feasible_mass.grammar.grounding.names import with_names
+from feasible_mass.grammar.grounding.sources import Grounding
 from feasible_mass.grammar.tags import Grammar, form_grammar, in_any_order
-from feasible_mass.grounding.cursor import Cursor
-from feasible_mass.grounding.names import with_names
-from feasible_mass.grounding.sources import Grounding
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer

@@ -6,8 +6,8 @@ from jsonschema.protocols import Validator
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Json, Schema
-from feasible_mass.schema.simple import resolved, simplified, simplified_value
-from feasible_mass.schema.validity import validator_of
+from feasible_mass.grammar.schema.simple import resolved, simplified, simplified_value
+from feasible_mass.grammar.schema.validity import validator_of
 
 
 def canonical_arguments(arguments: Json, schema: Schema) -> Json:

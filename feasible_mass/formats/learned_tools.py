@@ -8,7 +8,7 @@ from typing import Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Call, Example, Message, Schema, Tool
 from feasible_mass.formats.canonical import canonical_arguments
-from feasible_mass.schema.respelling import as_learned, fitted
+from feasible_mass.grammar.schema.respelling import as_learned, fitted
 
 MARK = "{#- The adapter has learned these tools, so only new or changed ones are listed. #}\n"
 

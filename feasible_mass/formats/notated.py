@@ -12,9 +12,9 @@ from feasible_mass.formats.notation import Members, Notation
 from feasible_mass.formats.notation_reader import Reader
 from feasible_mass.formats.outline import Outline, Value
 from feasible_mass.formats.syntax import Schemas, Syntax
+from feasible_mass.grammar.schema.simple import resolved, simplified
+from feasible_mass.grammar.schema.validity import validator_of
 from feasible_mass.grammar.tags import Grammar, literal, notated_arguments, sequence
-from feasible_mass.schema.simple import resolved, simplified
-from feasible_mass.schema.validity import validator_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Schema
 from feasible_mass.formats.syntax import Syntax
+from feasible_mass.grammar.grounding.arguments import declared_places, with_text_at
+from feasible_mass.grammar.schema.simple import simplified
 from feasible_mass.grammar.tags import WHITESPACE, Grammar, literal, one_of, sequence
-from feasible_mass.grounding.arguments import declared_places, with_text_at
-from feasible_mass.schema.simple import simplified
 
 
 def turn_grammar(

@@ -14,12 +14,12 @@ from feasible_mass.grammar import sizes
 from feasible_mass.grammar.earley import Recogniser
 from feasible_mass.grammar.ebnf import read_ebnf
 from feasible_mass.grammar.expressions import ROOT, Rules
-from feasible_mass.schema.patterns import Node, as_python, whole_texts
-from feasible_mass.schema.searching import compiled
-from feasible_mass.schema.simple import simplified_value
-from feasible_mass.schema.slips import slips_in
-from feasible_mass.schema.standard import standard_value_schema
-from feasible_mass.schema.validity import validator_of
+from feasible_mass.grammar.schema.patterns import Node, as_python, whole_texts
+from feasible_mass.grammar.schema.searching import compiled
+from feasible_mass.grammar.schema.simple import simplified_value
+from feasible_mass.grammar.schema.slips import slips_in
+from feasible_mass.grammar.schema.standard import standard_value_schema
+from feasible_mass.grammar.schema.validity import validator_of
 
 
 def checked_schema(written: Any) -> Schema:

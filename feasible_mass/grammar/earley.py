@@ -5,7 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from feasible_mass.grammar.expressions import ROOT, Expression, RuleName, Rules, Text
-from feasible_mass.schema.patterns import Chain, Chars, Choice, Repeat
+from feasible_mass.grammar.schema.patterns import Chain, Chars, Choice, Repeat
 
 Symbol = str | Chars  # a rule's name, or one character
 Item = tuple[str, int, int, int]  # a rule, its alternative, the symbols passed, where it began

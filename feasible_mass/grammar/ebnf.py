@@ -5,7 +5,14 @@ import sys
 from math import inf
 
 from feasible_mass.grammar.expressions import Expression, RuleName, Rules, Text
-from feasible_mass.schema.patterns import ANY_CHARACTER, Chain, Chars, Choice, Repeat, without
+from feasible_mass.grammar.schema.patterns import (
+    ANY_CHARACTER,
+    Chain,
+    Chars,
+    Choice,
+    Repeat,
+    without,
+)
 
 _LEXEME = re.compile(
     r"""\#[^\n]*|"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|\{[\d\s,]+(?:-1)?\}|[\w.-]+\s*::=|[\w.-]+|\(=|\S""",

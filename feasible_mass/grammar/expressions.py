@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from feasible_mass.schema.patterns import Chain, Choice
+from feasible_mass.grammar.schema.patterns import Chain, Choice
 
 ROOT = "root"
 Expression = Any  # one of these three, or a `patterns.Node` that holds expressions

@@ -6,7 +6,7 @@ from math import inf
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Schema
 from feasible_mass.core.strict_json import MAX_DEPTH
-from feasible_mass.schema.patterns import (
+from feasible_mass.grammar.schema.patterns import (
     MOST_UNROLLED,
     Chain,
     Choice,
@@ -15,7 +15,7 @@ from feasible_mass.schema.patterns import (
     found_in,
     strings,
 )
-from feasible_mass.schema.structure import children_of
+from feasible_mass.grammar.schema.structure import children_of
 
 MOST_REPEATS = 1000
 _CLASS_OR_ESCAPE = r"\\.|\[(?:\\.|[^\]\\])*\]"

@@ -4,8 +4,8 @@ from typing import TypedDict
 
 from feasible_mass.core.records import AnswerForm, Schema
 from feasible_mass.grammar.answer_forms import regex_tree
+from feasible_mass.grammar.schema.simple import simplified_value
 from feasible_mass.grammar.value_rules import pattern_ebnf
-from feasible_mass.schema.simple import simplified_value
 
 
 class Grammar(TypedDict, total=False):

@@ -12,7 +12,7 @@ from math import inf
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Schema
 from feasible_mass.grammar.number_pattern import number_pattern
-from feasible_mass.schema.patterns import (
+from feasible_mass.grammar.schema.patterns import (
     ANY_CHARACTER,
     Chain,
     Chars,

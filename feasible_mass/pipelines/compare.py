@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core import processes
+from feasible_mass.core.config import Config
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import GROUNDED
 from feasible_mass.data.evaluation_set import (
@@ -18,20 +18,20 @@ from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.remote import RemoteCells
 from feasible_mass.evaluate.render import RenderedSet, render, renderable
 from feasible_mass.evaluate.runner import Runner
-from feasible_mass.evaluate.served_models import ServedModels, with_served_keys
-from feasible_mass.report.model_notes import shipping_note
-from feasible_mass.report.page import publish_run
-from feasible_mass.runs.gate_options import GateOptions
-from feasible_mass.runs.output_cache import (
+from feasible_mass.evaluate.runs.gate_options import GateOptions
+from feasible_mass.evaluate.runs.output_cache import (
     OutputCache,
     check_can_start,
     default_folder,
     in_progress,
 )
-from feasible_mass.runs.results import CommandSettings, Provenance, Results, versions_of
-from feasible_mass.scoring.gate import GateResult
-from feasible_mass.scoring.results import ModelRecord
-from feasible_mass.scoring.summary import summarise_data
+from feasible_mass.evaluate.runs.results import CommandSettings, Provenance, Results, versions_of
+from feasible_mass.evaluate.scoring.gate import GateResult
+from feasible_mass.evaluate.scoring.results import ModelRecord
+from feasible_mass.evaluate.scoring.summary import summarise_data
+from feasible_mass.report.model_notes import shipping_note
+from feasible_mass.report.page import publish_run
+from feasible_mass.serving.served_models import ServedModels, with_served_keys
 from feasible_mass.training.recipe import Recipe
 
 

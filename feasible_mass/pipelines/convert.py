@@ -6,9 +6,9 @@ from pathlib import Path
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.converters import CONVERTERS, WITH_SPLITS
 from feasible_mass.data.outputs import beside, write_data
-from feasible_mass.schema.validity import call_problem
+from feasible_mass.grammar.schema.validity import call_problem
+from feasible_mass.research.converters import CONVERTERS, WITH_SPLITS
 
 
 def convert(name: str, folder: Path, split: str | None, out: Path, overwrite: bool) -> None:

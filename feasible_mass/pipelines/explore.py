@@ -5,13 +5,13 @@ from contextlib import suppress
 from feasible_mass.core.notices import notice
 from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.tools import read_tools_file
+from feasible_mass.engine import hardware
+from feasible_mass.engine.adapter_folder import ADAPTER_FILE
+from feasible_mass.engine.call_formats import check_one_vocabulary, load_call_formats
+from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.model_names import find_models, requested_rules
 from feasible_mass.explore.explorer import Explorer
 from feasible_mass.explore.server import Server
-from feasible_mass.models import hardware
-from feasible_mass.models.call_formats import check_one_vocabulary, load_call_formats
-from feasible_mass.models.weights import load_for_decoding
-from feasible_mass.runs.adapter_folder import ADAPTER_FILE
 from feasible_mass.training.recipe import Recipe
 
 

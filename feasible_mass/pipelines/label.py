@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Json, Sample
@@ -16,11 +16,11 @@ from feasible_mass.data.load import Loader
 from feasible_mass.data.misreadings import looks_like_a_call
 from feasible_mass.data.outputs import beside, write_data
 from feasible_mass.evaluate.asking import MAX_TOKENS, Asker, Complete, RemoteModel
+from feasible_mass.evaluate.endpoint import Endpoint, Refused
+from feasible_mass.evaluate.runs.journal import Journal
+from feasible_mass.evaluate.scoring.replies import reply_problem
 from feasible_mass.formats.syntaxes import SYNTAXES
-from feasible_mass.grounding.names import with_ids
-from feasible_mass.models.endpoint import Endpoint, Refused
-from feasible_mass.runs.journal import Journal
-from feasible_mass.scoring.replies import reply_problem
+from feasible_mass.grammar.grounding.names import with_ids
 
 
 def label(

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.config import Config
 from feasible_mass.core.staging import locked
 from feasible_mass.data.evaluation_set import load_evaluation_sets
+from feasible_mass.evaluate.runs.folder import check_run_folder
+from feasible_mass.evaluate.runs.gate_options import GateOptions
+from feasible_mass.evaluate.runs.results import CommandSettings, Provenance, Results, versions_of
+from feasible_mass.evaluate.scoring.gate import GateResult
+from feasible_mass.evaluate.scoring.predictions import score_predictions
+from feasible_mass.evaluate.scoring.summary import by_cell
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.report.page import publish_run
-from feasible_mass.runs.folder import check_run_folder
-from feasible_mass.runs.gate_options import GateOptions
-from feasible_mass.runs.results import CommandSettings, Provenance, Results, versions_of
-from feasible_mass.scoring.gate import GateResult
-from feasible_mass.scoring.predictions import score_predictions
-from feasible_mass.scoring.summary import by_cell
 
 
 def score(

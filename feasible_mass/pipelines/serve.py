@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
+from feasible_mass.engine import hardware
+from feasible_mass.evaluate.endpoint import OWN_KEY
 from feasible_mass.evaluate.model_names import find_models
-from feasible_mass.models import hardware
-from feasible_mass.models.endpoint import OWN_KEY
 from feasible_mass.serving.exchange import Limits
 from feasible_mass.serving.fallback import Fallback
 from feasible_mass.serving.request_log import RequestLog

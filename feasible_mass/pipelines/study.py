@@ -8,13 +8,13 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.staging import locked
 from feasible_mass.data.evaluation_set import load_evaluation_sets
 from feasible_mass.evaluate.model_names import find_models, requested_rules
+from feasible_mass.evaluate.runs.folder import RESULTS, RUNS
+from feasible_mass.evaluate.runs.output_cache import check_can_start, in_progress
+from feasible_mass.evaluate.runs.unfinished import UnfinishedStudy
 from feasible_mass.report.tables import settings_line
-from feasible_mass.runs.folder import RESULTS, RUNS
-from feasible_mass.runs.output_cache import check_can_start, in_progress
-from feasible_mass.runs.unfinished import UnfinishedStudy
-from feasible_mass.study import toy
-from feasible_mass.study.experiment import Experiment
-from feasible_mass.study.result import StudyHeader
+from feasible_mass.research.study import toy
+from feasible_mass.research.study.experiment import Experiment
+from feasible_mass.research.study.result import StudyHeader
 from feasible_mass.training.recipe import Recipe
 
 
@@ -50,7 +50,7 @@ def study(
         experiment = Experiment(
             sources, data, config.model_copy(update={"thinking": False}), stored
         )
-        result = import_module(f"feasible_mass.study.{name}").run(experiment)
+        result = import_module(f"feasible_mass.research.study.{name}").run(experiment)
         header = experiment.header(name)
         result.parts.insert(0, f"{data.name}: {settings_line(header.data)}")
         result.write(folder, header)

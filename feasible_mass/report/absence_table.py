@@ -1,7 +1,7 @@
 """Requests for what a catalogue lacks: who calls all the same, and which signal warns of them."""
 
+from feasible_mass.evaluate.scoring.results import Cell, DataSummary
 from feasible_mass.report.table import Rows, Table, estimate
-from feasible_mass.scoring.results import Cell, DataSummary
 
 _SIGNALS = {"tax": "AUROC of tax", "log_p": "of log p", "distance": "of distance"}
 _NOTE = (

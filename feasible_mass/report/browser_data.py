@@ -17,11 +17,11 @@ from feasible_mass.core.records import (
     Sample,
     main_decoding,
 )
+from feasible_mass.evaluate.runs.judged_run import JudgedFile
+from feasible_mass.evaluate.scoring.diagnosis import tools_of
+from feasible_mass.evaluate.scoring.summary import CellName
 from feasible_mass.report.html import Payload
 from feasible_mass.report.references import reference_lines
-from feasible_mass.runs.judged_run import JudgedFile
-from feasible_mass.scoring.diagnosis import tools_of
-from feasible_mass.scoring.summary import CellName
 
 CHUNK = 50  # examples. The page unpacks only those that it shows
 _LONG = 500  # characters. A longer message is stored with what is shared

@@ -1,6 +1,9 @@
 """The one screen that a command prints of each data file. The run folder has the rest."""
 
 from feasible_mass.core.records import SERVED
+from feasible_mass.evaluate.runs.results import Results
+from feasible_mass.evaluate.scoring.results import Cell, DataSummary
+from feasible_mass.evaluate.scoring.verdict import served_sentences, weakest_tool
 from feasible_mass.report.kind_tables import KIND_TITLES
 from feasible_mass.report.model_notes import (
     chosen_prompt_notes,
@@ -12,9 +15,6 @@ from feasible_mass.report.served_table import served_tables
 from feasible_mass.report.strategy_tables import gains_table
 from feasible_mass.report.table import Entry, Section, Table, number, quantity, rate
 from feasible_mass.report.tables import reference_note, settings_line
-from feasible_mass.runs.results import Results
-from feasible_mass.scoring.results import Cell, DataSummary
-from feasible_mass.scoring.verdict import served_sentences, weakest_tool
 
 
 def console_section(results: Results, data: DataSummary) -> Section:

@@ -1,8 +1,8 @@
 """How much a model answers if it passes on what it is unsure of, and how often it is then right."""
 
+from feasible_mass.evaluate.scoring.confidence import Calibration
+from feasible_mass.evaluate.scoring.results import Coverage, ModelRecord
 from feasible_mass.report.table import Rows, Table, estimate, percent
-from feasible_mass.scoring.confidence import Calibration
-from feasible_mass.scoring.results import Coverage, ModelRecord
 
 
 def coverage_table(found: list[Coverage], models: list[ModelRecord]) -> list[Table | str]:

@@ -1,10 +1,10 @@
 """A diagnosis as tables and sentences."""
 
+from feasible_mass.evaluate.scoring.diagnosis import Diagnosis
+from feasible_mass.evaluate.scoring.intervals import MIN_COUNT, Estimate
+from feasible_mass.evaluate.scoring.routing import Routing
+from feasible_mass.evaluate.scoring.tax_profile import PARTS, tax_by_part
 from feasible_mass.report.table import Number, Rows, Table, estimate, number
-from feasible_mass.scoring.diagnosis import Diagnosis
-from feasible_mass.scoring.intervals import MIN_COUNT, Estimate
-from feasible_mass.scoring.routing import Routing
-from feasible_mass.scoring.tax_profile import PARTS, tax_by_part
 
 
 def tax_by_part_table(diagnoses: list[Diagnosis]) -> Table:

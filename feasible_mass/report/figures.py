@@ -4,12 +4,18 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from feasible_mass.core.records import CONSTRAINED, FREE
+from feasible_mass.evaluate.runs.judged_run import JudgedFile
+from feasible_mass.evaluate.scoring.diagnosis import Diagnosis
+from feasible_mass.evaluate.scoring.intervals import Estimate
+from feasible_mass.evaluate.scoring.results import Cell, CellScores, Verdict
+from feasible_mass.evaluate.scoring.tax_profile import (
+    PARTS,
+    TAX_BOUNDS,
+    mean_z_by_step,
+    spread,
+    tax_by_part,
+)
 from feasible_mass.report.plot import Plot, Series
-from feasible_mass.runs.judged_run import JudgedFile
-from feasible_mass.scoring.diagnosis import Diagnosis
-from feasible_mass.scoring.intervals import Estimate
-from feasible_mass.scoring.results import Cell, CellScores, Verdict
-from feasible_mass.scoring.tax_profile import PARTS, TAX_BOUNDS, mean_z_by_step, spread, tax_by_part
 
 _TAX_CLASSES = [
     f"<{TAX_BOUNDS[0]}",

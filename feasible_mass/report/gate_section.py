@@ -1,7 +1,12 @@
 """A gate's result as a table, with the examples that flipped."""
 
+from feasible_mass.evaluate.scoring.gate import (
+    UPPER_LIMITS,
+    ChangeCheck,
+    GateResult,
+    ThresholdCheck,
+)
 from feasible_mass.report.table import Entry, Number, Section, Table, number, points
-from feasible_mass.scoring.gate import UPPER_LIMITS, ChangeCheck, GateResult, ThresholdCheck
 
 
 def gate_section(gate: GateResult) -> Section:

@@ -1,9 +1,9 @@
 """Accuracy by what is due, by tool and by argument."""
 
 from feasible_mass.core.records import Kind
+from feasible_mass.evaluate.scoring.results import ArgumentScores, Cell
+from feasible_mass.evaluate.scoring.verdict import calls_right
 from feasible_mass.report.table import Entry, Rows, Table, percent, rate
-from feasible_mass.scoring.results import ArgumentScores, Cell
-from feasible_mass.scoring.verdict import calls_right
 
 KIND_TITLES: dict[Kind, str] = {
     "call": "Call due %",

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from feasible_mass.evaluate.scoring.results import DataSummary, ModelRecord
 from feasible_mass.formats.templates import UNSUPPORTED
 from feasible_mass.report.table import Table
-from feasible_mass.scoring.results import DataSummary, ModelRecord
 
 _PROMPTS = {"full": "full", "short": "short form", "none": "none: learned"}
 _SELF_SCORED = {

@@ -7,6 +7,11 @@ from pathlib import Path
 from feasible_mass.core.files import write_text
 from feasible_mass.core.notices import notice
 from feasible_mass.core.staging import Staged, locked, staged_folder
+from feasible_mass.evaluate.runs.folder import PAGE, PAGE_FILES, TABLE, staged_run, store_run
+from feasible_mass.evaluate.runs.judged_run import JudgedFile
+from feasible_mass.evaluate.runs.results import Results
+from feasible_mass.evaluate.scoring.results import Cell, Verdict
+from feasible_mass.evaluate.scoring.summary import ScoredSet
 from feasible_mass.report import diagnosis_tables as diagnosed
 from feasible_mass.report import html
 from feasible_mass.report.browser_data import chunks_of, index_of
@@ -20,11 +25,6 @@ from feasible_mass.report.kind_tables import each_argument_table
 from feasible_mass.report.table import Table
 from feasible_mass.report.table_files import as_csv, as_latex
 from feasible_mass.report.tables import UNITS_NOTE, section_of, settings_line
-from feasible_mass.runs.folder import PAGE, PAGE_FILES, TABLE, staged_run, store_run
-from feasible_mass.runs.judged_run import JudgedFile
-from feasible_mass.runs.results import Results
-from feasible_mass.scoring.results import Cell, Verdict
-from feasible_mass.scoring.summary import ScoredSet
 
 _GENERATOR = '<meta name="generator" content="feasible-mass">'
 _TABLE_FORMS = {"md": lambda table: markdown_table(table) + "\n", "csv": as_csv, "tex": as_latex}

@@ -1,8 +1,8 @@
 """Models behind a URL: their accuracy beside the others', and their latency."""
 
 from feasible_mass.core.records import SERVED
+from feasible_mass.evaluate.scoring.results import ModelRecord, Scores
 from feasible_mass.report.table import Rows, Table, number, points, rate
-from feasible_mass.scoring.results import ModelRecord, Scores
 
 
 def served_tables(scores: Scores, models: list[ModelRecord]) -> list[Table | str]:

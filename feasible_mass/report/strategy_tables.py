@@ -1,8 +1,8 @@
 """The decoding strategies side by side: what each costs, and what it gains."""
 
 from feasible_mass.core.records import SPENT
+from feasible_mass.evaluate.scoring.results import Cell, DataSummary, StrategyContrast
 from feasible_mass.report.table import Rows, Table, estimate, number, points, quantity, rate
-from feasible_mass.scoring.results import Cell, DataSummary, StrategyContrast
 
 
 def costs_table(cells: list[Cell], data: DataSummary) -> list[Table | str]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from feasible_mass.scoring.intervals import Estimate
-from feasible_mass.scoring.results import RateName, Rates
+from feasible_mass.evaluate.scoring.intervals import Estimate
+from feasible_mass.evaluate.scoring.results import RateName, Rates
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,17 @@
 from dataclasses import replace
 
 from feasible_mass.core.records import CONSTRAINED, ErrorKind
+from feasible_mass.evaluate.runs.results import Results
+from feasible_mass.evaluate.scoring.results import (
+    Cell,
+    DataSummary,
+    Gain,
+    Interaction,
+    RateName,
+    Scores,
+    Verdict,
+)
+from feasible_mass.evaluate.scoring.verdict import calls_sentence
 from feasible_mass.report.absence_table import absence_table
 from feasible_mass.report.coverage_table import coverage_table
 from feasible_mass.report.kind_tables import arguments_table, each_tool_table, kinds_table
@@ -28,17 +39,6 @@ from feasible_mass.report.table import (
     quantity,
     rate,
 )
-from feasible_mass.runs.results import Results
-from feasible_mass.scoring.results import (
-    Cell,
-    DataSummary,
-    Gain,
-    Interaction,
-    RateName,
-    Scores,
-    Verdict,
-)
-from feasible_mass.scoring.verdict import calls_sentence
 
 _GAIN_LABELS = {
     "grammar_alone": "Grammar alone",

@@ -9,7 +9,7 @@ from typing import Any
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json, KeyOrder
 from feasible_mass.engine.scheduler import Ticket
-from feasible_mass.models.sources import find_model
+from feasible_mass.engine.sources import find_model
 from feasible_mass.serving.chat_request import ChatRequest
 from feasible_mass.serving.reply import Catalogs, Reply, ToolOrFunction, catalogs_of
 from feasible_mass.serving.served_model import ServedModel

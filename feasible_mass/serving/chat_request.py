@@ -12,8 +12,8 @@ from feasible_mass.core.records import AnswerForm, Json
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.data.parts import kind_of
 from feasible_mass.data.request_settings import reply_schema
+from feasible_mass.engine.top_k import TOP_K
 from feasible_mass.grammar.answer_forms import checked_schema
-from feasible_mass.mass.top_k import TOP_K
 
 # They say how a request is billed, cached or traced, and change no reply.
 _WITHOUT_EFFECT = frozenset(

@@ -8,10 +8,10 @@ from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
 from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.evaluate.asking import judged_answer
-from feasible_mass.evaluate.guards import Guards
+from feasible_mass.evaluate.endpoint import Endpoint, Refused
 from feasible_mass.formats.syntaxes import SYNTAXES
-from feasible_mass.models.endpoint import Endpoint, Refused
 from feasible_mass.serving.completions import choice_of
+from feasible_mass.serving.guards import Guards
 from feasible_mass.serving.reply import Reply, reply_of, within_form
 from feasible_mass.serving.turn import Turn
 

@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, PreTrainedTokenizerBase
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Json, KeyOrder, Output, ToolChoice, Trace
 from feasible_mass.data.argument_names import check_names
-from feasible_mass.engine.grammars import Grammars
-from feasible_mass.engine.matcher import Matcher
+from feasible_mass.engine.adapter_folder import SETTINGS_FILE, AdapterSettings
+from feasible_mass.engine.log_z import allowed_tokens, log_mass
+from feasible_mass.engine.sources import optional_file
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import PromptStyle
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.grounding.values import values_along
-from feasible_mass.mass.log_z import allowed_tokens, log_mass
-from feasible_mass.models.sources import optional_file
-from feasible_mass.runs.adapter_folder import SETTINGS_FILE, AdapterSettings
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.grounding.values import values_along
+from feasible_mass.grammar.matcher import Matcher
 from feasible_mass.serving.reply import (
     Catalogs,
     Reply,

@@ -33,13 +33,13 @@ from feasible_mass.data.catalogs import read_catalogs
 from feasible_mass.data.chat import read_prompt
 from feasible_mass.data.checks import GrammarGapCheck
 from feasible_mass.data.tools import read_tools
-from feasible_mass.engine.schema_grammar import check_schemas_compile
+from feasible_mass.evaluate.scoring.judge import WITHHELD, calls_of, judge
 from feasible_mass.formats.openai_chat import tool_call
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.grounding.names import with_ids
-from feasible_mass.schema.respelling import fitted
-from feasible_mass.schema.validity import first_fault
-from feasible_mass.scoring.judge import WITHHELD, calls_of, judge
+from feasible_mass.grammar.grounding.names import with_ids
+from feasible_mass.grammar.schema.respelling import fitted
+from feasible_mass.grammar.schema.validity import first_fault
+from feasible_mass.grammar.schema_grammar import check_schemas_compile
 from feasible_mass.serving.chat_request import about
 
 ToolOrFunction = Json | Callable[..., Any]

@@ -6,24 +6,23 @@ from dataclasses import replace
 from functools import partial
 from secrets import token_hex
 
-from feasible_mass.config.settings import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
+from feasible_mass.core.config import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
 from feasible_mass.core.errors import located
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, Decoded, Example, Json, Output
 from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.catalogs import merged, read_catalogs
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine import hardware
+from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.scheduler import Scheduler, Ticket
 from feasible_mass.engine.selection import engine_factory
+from feasible_mass.engine.sources import ModelSource
 from feasible_mass.engine.thinking import with_thoughts
-from feasible_mass.evaluate.served import MAX_NEW_TOKENS, Serving
+from feasible_mass.engine.weights import cache_bytes_per_token, load_for_decoding
 from feasible_mass.evaluate.task import Task
-from feasible_mass.models import hardware
-from feasible_mass.models.call_formats import load_for_config
-from feasible_mass.models.sources import ModelSource
-from feasible_mass.models.weights import cache_bytes_per_token, load_for_decoding
-from feasible_mass.schema.simple import simplified_value
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.schema.simple import simplified_value
 from feasible_mass.serving.chat_request import ChatRequest, ParameterError, about
 from feasible_mass.serving.reply import (
     Catalogs,
@@ -33,6 +32,7 @@ from feasible_mass.serving.reply import (
     unenforced_rules,
     within_form,
 )
+from feasible_mass.serving.served import MAX_NEW_TOKENS, Serving
 from feasible_mass.serving.turn import Turn, read_choices
 from feasible_mass.serving.watched_catalogs import WatchedCatalogs
 

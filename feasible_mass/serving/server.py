@@ -17,7 +17,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Json
-from feasible_mass.models.endpoint import OWNER
+from feasible_mass.evaluate.endpoint import OWNER
 from feasible_mass.serving.exchange import Exchanges, Limits, json_response
 from feasible_mass.serving.http_errors import HttpError
 from feasible_mass.serving.service import Service

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from trl import SFTConfig
 
-from feasible_mass.config.settings import Config
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
-from feasible_mass.models import hardware
+from feasible_mass.engine import hardware
 from feasible_mass.training.recipe import Recipe
 
 _SAVE_EVERY, _EVALUATE_EVERY = 0.05, 0.2  # as shares of the run

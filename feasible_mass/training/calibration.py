@@ -8,30 +8,30 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from feasible_mass.config.settings import GROUNDED_OPTIONS, Config
+from feasible_mass.core.config import GROUNDED_OPTIONS, Config
 from feasible_mass.core.errors import InputError, first_line, is_out_of_memory
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import CONSTRAINED, Json, Output
 from feasible_mass.data.unserved import SOURCE
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine import hardware
+from feasible_mass.engine.adapter_folder import CALIBRATION_FILE, StoredCalibration
+from feasible_mass.engine.call_formats import load_for_config
+from feasible_mass.engine.encoder import load_encoder
 from feasible_mass.engine.interface import Engine
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
-from feasible_mass.evaluate.calibrator import Calibrator
-from feasible_mass.evaluate.guards import is_among
+from feasible_mass.engine.sources import ModelSource, find_model
+from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.render import HEADROOM
+from feasible_mass.evaluate.scoring.confidence import FEWEST_EXAMPLES
+from feasible_mass.evaluate.scoring.scope import NO_TOOL, ScopeClassifier, open_request
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import DecodeTasks
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grounding.copies import copied_arguments
-from feasible_mass.models import hardware
-from feasible_mass.models.call_formats import load_for_config
-from feasible_mass.models.encoder import load_encoder
-from feasible_mass.models.sources import ModelSource, find_model
-from feasible_mass.models.weights import load_for_decoding
-from feasible_mass.runs.adapter_folder import CALIBRATION_FILE, StoredCalibration
-from feasible_mass.scoring.confidence import FEWEST_EXAMPLES
-from feasible_mass.scoring.scope import NO_TOOL, ScopeClassifier, open_request
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounding.copies import copied_arguments
+from feasible_mass.serving.calibrator import Calibrator
+from feasible_mass.serving.guards import is_among
 from feasible_mass.training.dataset import TrainingData
 
 _FEWEST_DECODED, _MOST_DECODED = 40, 500  # of the user's development examples

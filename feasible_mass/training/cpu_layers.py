@@ -6,7 +6,7 @@ import torch
 from peft.tuners import lora
 from torch import Tensor
 
-from feasible_mass.models.hardware import prefers_onednn
+from feasible_mass.engine.hardware import prefers_onednn
 
 
 def _product(rows: Tensor, weight: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from zipfile import BadZipFile, ZipFile
 from safetensors import SafetensorError, safe_open
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.runs.adapter_folder import ADAPTER_FILE, WEIGHTS_FILE
+from feasible_mass.engine.adapter_folder import ADAPTER_FILE, WEIGHTS_FILE
 
 
 def check_checkpoint(checkpoint: Path) -> None:

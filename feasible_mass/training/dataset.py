@@ -9,9 +9,9 @@ from math import inf
 
 import numpy as np
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool
@@ -22,19 +22,19 @@ from feasible_mass.data.evaluation_set import with_no_call_tools
 from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
 from feasible_mass.data.unserved import Unserved, draw_unserved
-from feasible_mass.engine.grammars import Grammars
-from feasible_mass.engine.schema_grammar import (
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.sources import ModelSource, find_model
+from feasible_mass.evaluate.render import MIN_NEW_TOKENS
+from feasible_mass.formats.call_format import CallFormat, rendering_fault
+from feasible_mass.formats.canonical import canonical_arguments, canonical_text
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounding.names import catalogued
+from feasible_mass.grammar.schema_grammar import (
     accepts,
     check_schemas_compile,
     ebnf_accepts,
     form_ebnf,
 )
-from feasible_mass.evaluate.render import MIN_NEW_TOKENS
-from feasible_mass.formats.call_format import CallFormat, rendering_fault
-from feasible_mass.formats.canonical import canonical_arguments, canonical_text
-from feasible_mass.grounding.names import catalogued
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import ModelSource, find_model
 from feasible_mass.training.development import Development, divide, held_out_to_calibrate
 from feasible_mass.training.objective import Masks, Objective
 from feasible_mass.training.rows import IGNORED, TrainingRow, labelled_row, training_row

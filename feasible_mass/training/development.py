@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, located, some_of
 from feasible_mass.core.records import Example
 from feasible_mass.data.findings import notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.log_z import log_feasible_mass
+from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.mass.log_z import log_feasible_mass
 from feasible_mass.training.rows import TrainingRow, target_logits
 
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100

@@ -9,7 +9,7 @@ from torch import Tensor
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
-from feasible_mass.models.weights import attention_of
+from feasible_mass.engine.weights import attention_of
 from feasible_mass.training.order import FILLER
 from feasible_mass.training.rows import NUMBER, Batch, TrainingRow, labelled_row
 from feasible_mass.training.terms_trainer import TermsTrainer

@@ -6,10 +6,10 @@ from threading import Lock
 import torch
 from torch import Tensor
 
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.log_z import allowed_tokens, log_mass
+from feasible_mass.engine.terms import choice_drift, choice_loss, decided, drift
+from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.mass.log_z import allowed_tokens, log_mass
-from feasible_mass.mass.terms import choice_drift, choice_loss, decided, drift
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from feasible_mass.core.errors import is_out_of_memory
+from feasible_mass.engine.hardware import lane_pool
 from feasible_mass.engine.selection import has_only_full_attention
-from feasible_mass.models.hardware import lane_pool
 from feasible_mass.training.packs import Group, Pack, Row, plan_groups
 from feasible_mass.training.rows import IGNORED
 

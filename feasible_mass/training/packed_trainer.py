@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from trl import SFTTrainer
 
-from feasible_mass.models.hardware import keep_freed_memory
+from feasible_mass.engine.hardware import keep_freed_memory
 from feasible_mass.training.cpu_layers import use_fast_layers
 from feasible_mass.training.packed_step import PackedStep, can_pack
 from feasible_mass.training.packs import Row, rows_of

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 from trl import ModelConfig, SFTConfig, TrlParser
 
-from feasible_mass.config.flags import add_config_flags, as_flags
-from feasible_mass.config.settings import NO_TOKEN_IN_A_CONFIG, Config, OwnKeys
-from feasible_mass.config.yaml_file import read_config
+from feasible_mass.core.config import NO_TOKEN_IN_A_CONFIG, Config, OwnKeys
+from feasible_mass.core.config_file import read_config
 from feasible_mass.core.errors import InputError, check_keys, located
+from feasible_mass.core.flags import add_config_flags, as_flags
 from feasible_mass.core.records import Json
 
 _DEFAULTS: dict[str, Any] = {

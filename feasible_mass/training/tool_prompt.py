@@ -2,16 +2,16 @@
 
 from collections import Counter
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core import strict_json
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool, schemas_of
 from feasible_mass.data.tools import spellings_of, tools_digest
+from feasible_mass.engine.call_formats import asked_for, full_prompt
 from feasible_mass.formats.learned_tools import learned_schemas
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import PromptStyle
-from feasible_mass.models.call_formats import asked_for, full_prompt
 
 _FIXED_SHARE = 0.9  # of the examples must offer every tool that is called
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2

@@ -17,18 +17,18 @@ from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.records import CONSTRAINED, Example
 from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.load import load_examples
-from feasible_mass.engine.grammars import Grammars
-from feasible_mass.engine.grounded import Vocabulary
+from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
+from feasible_mass.engine.sources import find_model
+from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.task import Task
-from feasible_mass.grounding.names import catalogued, request_of, with_names
-from feasible_mass.grounding.nearest import nearest
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.grounding.texts import Names
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
-from feasible_mass.models.weights import load_for_decoding
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounded import Vocabulary
+from feasible_mass.grammar.grounding.names import catalogued, request_of, with_names
+from feasible_mass.grammar.grounding.nearest import nearest
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.grounding.texts import Names
 
 T = TypeVar("T")
 _TURN = 16  # examples that each way of decoding gets before the next

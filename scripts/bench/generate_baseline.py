@@ -17,8 +17,8 @@ from xgrammar.contrib.hf import LogitsProcessor
 
 from bench.workload import Workload
 from feasible_mass.core.records import CONSTRAINED, FREE, Example, Json
-from feasible_mass.engine.grammars import Grammars
-from feasible_mass.models.weights import load_base
+from feasible_mass.engine.weights import load_base
+from feasible_mass.grammar.grammars import Grammars
 
 
 class _Witness:

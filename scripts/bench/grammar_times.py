@@ -5,7 +5,7 @@ from statistics import fmean, median
 
 from bench.workload import Workload
 from feasible_mass.core.records import CONSTRAINED
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.grammar.grammars import Grammars
 
 
 def report_grammars(work: Workload) -> None:

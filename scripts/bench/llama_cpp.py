@@ -13,10 +13,10 @@ import xgrammar
 from bench.servers import Server, running
 from bench.workload import Workload
 from feasible_mass.core.records import CONSTRAINED, FREE, Example, Json
-from feasible_mass.engine.grammars import structural_tag
+from feasible_mass.engine.weights import load_for_decoding
+from feasible_mass.export.gguf_file import write_gguf
+from feasible_mass.grammar.grammars import structural_tag
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.models.weights import load_for_decoding
-from feasible_mass.serving.gguf_file import write_gguf
 
 # xgrammar's escapes that llama.cpp lacks.
 _ESCAPES = {k: rf"\x{ord(v):02x}" for k, v in zip("0abefv'?-", "\0\a\b\x1b\f\v'?-", strict=True)}

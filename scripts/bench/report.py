@@ -9,8 +9,8 @@ from bench import ROOT
 from bench.measure import Timed, run_in_turns
 from feasible_mass.core.files import write_records
 from feasible_mass.data.json_records import read_records
-from feasible_mass.runs.folder import EXAMPLES, PAGE, SAMPLES
-from feasible_mass.runs.read import read_results
+from feasible_mass.evaluate.runs.folder import EXAMPLES, PAGE, SAMPLES
+from feasible_mass.evaluate.runs.read import read_results
 from tests.browser import chromium
 
 OPENINGS = 5

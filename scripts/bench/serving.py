@@ -15,8 +15,8 @@ import torch
 from bench.servers import Server, body_for, ours, running, shuffled
 from feasible_mass.core.records import Call, Example
 from feasible_mass.data.messages import read_call
+from feasible_mass.evaluate.scoring.judge import is_correct
 from feasible_mass.formats.lenient import find_calls
-from feasible_mass.scoring.judge import is_correct
 
 LOADS = {1: 40, 8: 64, 32: 128}  # clients: the requests that they send between them
 WARM_UP = 128

@@ -10,9 +10,9 @@ from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import ModelConfig, SFTConfig, SFTTrainer, get_peft_config
 
 from bench.measure import Timed, run_in_turns
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
-from feasible_mass.models.weights import load_base
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.sources import find_model
+from feasible_mass.engine.weights import load_base
 from feasible_mass.training.dataset import build_training_data
 from feasible_mass.training.recipe import read_recipe
 from feasible_mass.training.trainer import TargetTrainer

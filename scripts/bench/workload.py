@@ -9,12 +9,12 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Example, Json
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import load_examples
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.sources import ModelSource, find_model
+from feasible_mass.evaluate.runs.folder import EXAMPLES, SAMPLES
+from feasible_mass.evaluate.runs.read import read_results
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.tags import Grammar
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import ModelSource, find_model
-from feasible_mass.runs.folder import EXAMPLES, SAMPLES
-from feasible_mass.runs.read import read_results
 
 
 @dataclass(frozen=True)

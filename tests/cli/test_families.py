@@ -12,12 +12,12 @@ from feasible_mass import FeasibleMassProcessor, ToolCaller
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.log_z import allowed_tokens
+from feasible_mass.engine.sources import find_model
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.probes import Probe
 from feasible_mass.formats.thought import split_thought, thought_of
-from feasible_mass.mass.log_z import allowed_tokens
-from feasible_mass.models.sources import find_model
+from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.serving.served_model import ServedModel
 from tests.builders import LIMA, OSLO, SYNTHETIC, WEATHER, example, read_lines, record, write_lines
 from tests.serving.running import serving

@@ -13,9 +13,9 @@ from feasible_mass import Catalog, FeasibleMassProcessor, InputError, ToolCaller
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.engine.schema_grammar import ebnf_accepts
+from feasible_mass.evaluate.runs.read import read_run
 from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.runs.read import read_run
+from feasible_mass.grammar.schema_grammar import ebnf_accepts
 from tests.builders import SYNTHETIC, read_lines, tool, write_lines
 
 ON = tool("on", {"device": {"type": "integer"}}, ["device"])
@@ -268,7 +268,7 @@ def test_settings_that_cannot_ground_are_refused(on_adapter, refused, flags, mes
 
 
 def test_the_home_task_shares_no_device_or_template_between_its_splits(public_data):
-    from feasible_mass.data.converters import home_llm
+    from feasible_mass.research.converters import home_llm
 
     def split(name):
         examples = [each for _, each in home_llm.convert(public_data / "home-llm", name)]

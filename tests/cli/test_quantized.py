@@ -9,8 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from feasible_mass import ToolCaller
-from feasible_mass.engine import loop
-from feasible_mass.models import quantization
+from feasible_mass.engine import loop, quantization
 from tests.builders import WEATHER, example, read_lines
 from tests.tiny import save_tiny
 from tests.training.helpers import logged, training_flags

@@ -7,8 +7,8 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call
 from feasible_mass.data.load import load_examples
 from feasible_mass.data.messages import assistant_turn
+from feasible_mass.evaluate.endpoint import Endpoint
 from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.models.endpoint import Endpoint
 from tests.builders import LIMA, OSLO, WEATHER, read_lines, record, tool, write_lines
 from tests.serving.running import calling, stand_in
 

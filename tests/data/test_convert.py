@@ -1,9 +1,9 @@
 import json
 
 from feasible_mass.core.records import Call
-from feasible_mass.data.converters import snips
-from feasible_mass.data.converters.seal_tools import SPLITS
 from feasible_mass.data.load import load_examples
+from feasible_mass.research.converters import snips
+from feasible_mass.research.converters.seal_tools import SPLITS
 from tests.builders import WEATHER, read_lines, write_lines
 
 

@@ -15,8 +15,8 @@ from feasible_mass.data import json_records
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.load import Loader, load_examples
 from feasible_mass.data.tools import MAX_TOOLS, read_tools, read_tools_file
-from feasible_mass.schema.simple import simplified
-from feasible_mass.schema.validity import call_problem
+from feasible_mass.grammar.schema.simple import simplified
+from feasible_mass.grammar.schema.validity import call_problem
 from tests.builders import LIMA, OSLO, record, tool, write_lines
 from tests.data import conversation as talk
 from tests.data.conversation import EXAMPLES, FUNCTION, NAMED, SCHEMA, TOOLS, said

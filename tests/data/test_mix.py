@@ -7,11 +7,11 @@ import pytest
 
 from feasible_mass.core.records import Call
 from feasible_mass.data.load import Loader
-from feasible_mass.data.mix.contrast import contrasting
-from feasible_mass.data.mix.requests import Request, requests_in
-from feasible_mass.data.mix.values import Values
-from feasible_mass.data.mix.variants import Variants
-from feasible_mass.data.mix.written import written_requests
+from feasible_mass.research.mix.contrast import contrasting
+from feasible_mass.research.mix.requests import Request, requests_in
+from feasible_mass.research.mix.values import Values
+from feasible_mass.research.mix.variants import Variants
+from feasible_mass.research.mix.written import written_requests
 from tests.builders import example, read_lines, tool
 
 WRITTEN = [*written_requests(), *written_requests("informal.txt")]

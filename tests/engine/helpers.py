@@ -1,8 +1,8 @@
 from feasible_mass.core.records import CONSTRAINED, FREE
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_for
 from feasible_mass.evaluate.task import Task
+from feasible_mass.grammar.grammars import Grammars
 
 
 def outputs(model, call_format, examples, rules, limit, engine=engine_for, size=32, tokens=24_576):

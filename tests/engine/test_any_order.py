@@ -17,14 +17,14 @@ from feasible_mass import FeasibleMassProcessor, ToolCaller
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call
-from feasible_mass.engine.any_order import AnyOrderMatcher, KeyRules, TokenBytes
-from feasible_mass.engine.grammars import Grammars, accepted_part, structural_tag
+from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.canonical import canonical_arguments
 from feasible_mass.formats.syntaxes import SYNTAXES
+from feasible_mass.grammar.any_order import AnyOrderMatcher, KeyRules, TokenBytes
+from feasible_mass.grammar.grammars import Grammars, accepted_part, structural_tag
+from feasible_mass.grammar.schema.simple import simplified
 from feasible_mass.grammar.tags import in_any_order, json_value
-from feasible_mass.mass.log_z import allowed_tokens
-from feasible_mass.schema.simple import simplified
 from tests.builders import OSLO, WEATHER, example, read_lines, record, tool, write_lines
 from tests.schema.test_agreement import INTEGER, SCHEMAS, around, is_valid, likely, meant
 from tests.tiny import tiny_tokenizer

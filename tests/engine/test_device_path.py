@@ -8,20 +8,19 @@ import torch
 from scipy import stats
 
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import Quantization
 from feasible_mass.data.synthetic import generate
-from feasible_mass.engine import paged_attention, passes, selection
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine import choice, paged_attention, passes, selection, weights
 from feasible_mass.engine.interface import Continuation, Prompt
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import Batch, decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.sampling import hashed_noise
+from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.mass import choice
-from feasible_mass.models import weights
-from feasible_mass.models.sources import Quantization, find_model
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounding.sources import Grounding
 from tests.builders import OSLO, example
 from tests.tiny import tiny_model, tiny_tokenizer
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
+from feasible_mass.engine import packed_weights
 from feasible_mass.engine.fused_layers import FAMILIES
 from feasible_mass.engine.interface import Continuation, Prompt
 from feasible_mass.engine.selection import engine_factory
-from feasible_mass.models import packed_weights
 from tests.tiny import DENSE_GRANITE_4, tiny_model, tiny_tokenizer
 
 SETTINGS = {

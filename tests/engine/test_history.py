@@ -3,9 +3,9 @@ from types import SimpleNamespace
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call, Example
 from feasible_mass.engine import history
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.history import OutputHistory
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.grammars import Grammars
 from tests.builders import WEATHER
 from tests.tiny import tiny_tokenizer
 

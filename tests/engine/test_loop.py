@@ -11,14 +11,14 @@ import xgrammar
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.data.synthetic import generate
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.cpu_linear import use_weight_first_products
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
 from feasible_mass.engine.selection import engine_for
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.models.cpu_linear import use_weight_first_products
+from feasible_mass.grammar.grammars import Grammars
 from tests.engine.helpers import outputs
 from tests.tiny import PADDING, tiny_model, tiny_tokenizer
 

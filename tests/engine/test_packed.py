@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from feasible_mass.engine import paged_attention
 from feasible_mass.engine import passes as pass_sizes
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.interface import Continuation, Prompt
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.grammars import Grammars
 from tests.tiny import tiny_model, tiny_tokenizer
 
 FORMAT = CallFormat.of(tiny_tokenizer("smollm2"))

@@ -2,11 +2,11 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_for
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.grammars import Grammars
 from tests.tiny import tiny_model, tiny_tokenizer
 
 FORMAT = CallFormat.of(tiny_tokenizer("smollm2"))

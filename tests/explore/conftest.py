@@ -3,11 +3,11 @@ from threading import Thread
 import pytest
 
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.sources import find_model
+from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.explore.explorer import Explorer
 from feasible_mass.explore.server import Server
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
-from feasible_mass.models.weights import load_for_decoding
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call
-from feasible_mass.engine.schema_grammar import ebnf_accepts
 from feasible_mass.explore.languages import read_language
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.syntaxes import HERMES
+from feasible_mass.grammar.schema_grammar import ebnf_accepts
 from tests.builders import LIMA, OSLO, WEATHER
 from tests.tiny import tiny_tokenizer
 

@@ -14,11 +14,11 @@ from feasible_mass.core.records import Call
 from feasible_mass.data.load import load_examples
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.data.synthetic import generate
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.log_z import allowed_tokens
+from feasible_mass.engine.sources import find_model
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.mass.log_z import allowed_tokens
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
+from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.training.rows import training_row
 from tests.builders import LIMA, OSLO, example, tool
 from tests.tiny import FAMILIES, PADDING, tiny_tokenizer
@@ -235,7 +235,7 @@ def test_only_three_of_bfcls_references_are_out_of_reach(bfcl_folder):
 
 
 def test_the_grammar_cache_is_bounded_but_keeps_one_of_any_size(monkeypatch):
-    monkeypatch.setattr("feasible_mass.engine.grammars.CACHE_BYTES", 1)
+    monkeypatch.setattr("feasible_mass.grammar.grammars.CACHE_BYTES", 1)
     call_format, grammars = setting("smollm2")
     first, second = (call_format.grammar(example(tools=[tool(n, {})]), ONE_CALL) for n in "xy")
     compiled = grammars.compiled(first)

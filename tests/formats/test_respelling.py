@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.engine.grammars import Grammars
-from feasible_mass.schema.respelling import as_learned, fitted
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.schema.respelling import as_learned, fitted
 from tests.builders import example, tool
 from tests.formats.test_learned_tools import prompt, specialist
 

@@ -7,9 +7,9 @@ import pytest
 
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call
-from feasible_mass.engine.grammars import Grammars
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import PromptStyle
+from feasible_mass.grammar.grammars import Grammars
 from tests.builders import LIMA, OSLO, example, read_lines, record, tool, write_lines
 from tests.tiny import tiny_tokenizer
 

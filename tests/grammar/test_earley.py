@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feasible_mass.engine.schema_grammar import ebnf_accepts
 from feasible_mass.grammar.answer_forms import recogniser
+from feasible_mass.grammar.schema_grammar import ebnf_accepts
 
 PATTERNS = st.recursive(
     st.sampled_from(["a", "b", "[ab]", "[^a]", "c?"]),

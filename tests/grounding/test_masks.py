@@ -14,15 +14,15 @@ from hypothesis import strategies as st
 from feasible_mass import Catalog
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import CONSTRAINED, Call
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grounding.sources import Grounding
-from feasible_mass.grounding.texts import Spans
-from feasible_mass.mass.log_z import allowed_tokens
+from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.grounding.texts import Spans
 from tests.builders import example, tool
 from tests.tiny import FAMILIES, tiny_model, tiny_tokenizer
 

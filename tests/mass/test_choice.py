@@ -9,9 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feasible_mass.mass import choice
-from feasible_mass.mass.choice import choose_in_torch, choose_on_cpu
-from feasible_mass.mass.top_k import top_k
+from feasible_mass.engine import choice
+from feasible_mass.engine.choice import choose_in_torch, choose_on_cpu
+from feasible_mass.engine.top_k import top_k
 from tests.mass.test_log_z import brute_force, pack
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's 0 / 0
@@ -23,7 +23,7 @@ def chosen(version, logits, masks, padding_bit=False):
     choose, device = (choose_on_cpu, "cpu") if version == "cpu" else (choose_in_torch, DEVICE)
     if version == "kernel":
         pytest.importorskip("triton")
-        from feasible_mass.mass.kernel import choose_fused as choose
+        from feasible_mass.engine.kernel import choose_fused as choose
     bitmask = torch.stack([pack(mask, padding_bit) for mask in masks])
     return [column.tolist() for column in choose(logits.to(device), bitmask.to(device))]
 
@@ -73,7 +73,7 @@ def test_the_kernel_compiles_for_an_h100(tmp_path):
     program = """
 import triton
 from triton.backends.compiler import GPUTarget
-from feasible_mass.mass import kernel
+from feasible_mass.engine import kernel
 for dtype in ("fp32", "bf16", "fp16"):
     types = f"*{dtype} *i32 *fp32 *i32 *fp32 *fp32 *i32 *i32 i32 i32 constexpr constexpr".split()
     signature = dict(zip(kernel.choose_kernel.arg_names, types, strict=True))
@@ -89,7 +89,7 @@ for dtype in ("fp32", "bf16", "fp16"):
 
 def test_torch_takes_over_where_triton_cannot_build(monkeypatch, caplog):
     pytest.importorskip("triton")
-    from feasible_mass.mass import kernel
+    from feasible_mass.engine import kernel
 
     def no_compiler(*_):
         raise RuntimeError("Failed to find C compiler")

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feasible_mass.mass.geometry import fisher_rao, masked, path_length, slerp
+from feasible_mass.engine.geometry import fisher_rao, masked, path_length, slerp
 
 LOGITS = st.lists(st.floats(-8, 8), min_size=4, max_size=4).map(
     lambda values: torch.tensor(values, dtype=torch.float64)

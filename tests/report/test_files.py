@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.report.plot import Plot, Series
 from feasible_mass.report.table import Number, Table, estimate, number
 from feasible_mass.report.table_files import as_csv, as_latex
-from feasible_mass.scoring.intervals import Estimate
 from tests.builders import OSLO, SYNTHETIC, read_lines, record, write_lines
 from tests.report.traces import MARKUP
 

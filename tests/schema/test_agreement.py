@@ -14,14 +14,14 @@ from jsonschema.validators import validator_for
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call
-from feasible_mass.engine.schema_grammar import accepts
 from feasible_mass.formats.canonical import canonical_arguments
-from feasible_mass.schema import searching
-from feasible_mass.schema.patterns import found_in
-from feasible_mass.schema.searching import matches
-from feasible_mass.schema.simple import simplified
-from feasible_mass.schema.standard import standard_schema
-from feasible_mass.schema.validity import call_problem
+from feasible_mass.grammar.schema import searching
+from feasible_mass.grammar.schema.patterns import found_in
+from feasible_mass.grammar.schema.searching import matches
+from feasible_mass.grammar.schema.simple import simplified
+from feasible_mass.grammar.schema.standard import standard_schema
+from feasible_mass.grammar.schema.validity import call_problem
+from feasible_mass.grammar.schema_grammar import accepts
 
 INTEGER, STRING, NULL = ({"type": kind} for kind in ("integer", "string", "null"))
 

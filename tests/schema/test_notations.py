@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feasible_mass.core.records import Call
-from feasible_mass.engine.notation_grammar import notated_ebnf
-from feasible_mass.engine.schema_grammar import ebnf_accepts
 from feasible_mass.formats.canonical import canonical_arguments
 from feasible_mass.formats.syntaxes import SYNTAXES
-from feasible_mass.schema.simple import simplified
+from feasible_mass.grammar.notation_grammar import notated_ebnf
+from feasible_mass.grammar.schema.simple import simplified
+from feasible_mass.grammar.schema_grammar import ebnf_accepts
 from tests.schema.test_agreement import (
     CASES,
     DEFS,

@@ -2,8 +2,8 @@ import pytest
 
 from feasible_mass.core.records import Output
 from feasible_mass.data.answer_forms import NUMBER, read_form
+from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.scoring.judge import judge
 from tests.builders import ANSWER_SCHEMA, example
 
 JSON = {"json_schema": ANSWER_SCHEMA, "answer_field": "answer"}, '{"why": "x", "answer": 1200}'

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
 from feasible_mass.core.records import Judgement, Output, Sample
+from feasible_mass.evaluate.scoring.confidence import Calibration, lowest_threshold, own_probability
+from feasible_mass.evaluate.scoring.coverage import coverage_of
 from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.scoring.confidence import Calibration, lowest_threshold, own_probability
-from feasible_mass.scoring.coverage import coverage_of
 from tests.builders import OSLO, example
 
 TOKENS = ['<tool_call>\n{"name": "', 'weather"', ', "arguments": {"city": "Oslo"}}\n</tool_call>']

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from feasible_mass.scoring.intervals import log_odds_contrast, rate_contrast, wilson
+from feasible_mass.evaluate.scoring.intervals import log_odds_contrast, rate_contrast, wilson
 from scripts.interval_coverage import DESIGNS, RATES, coverage
 
 SIGNS = (1, -1, -1, 1)

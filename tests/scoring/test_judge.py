@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feasible_mass.core.records import Call, MatchRules, Output
+from feasible_mass.evaluate.scoring.judge import is_correct, judge
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
-from feasible_mass.scoring.judge import is_correct, judge
 from tests.builders import LIMA, OSLO, example, tool
 
 RIGHT = HERMES.write([OSLO])

@@ -7,10 +7,10 @@ import pytest
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call, Output, Sample
 from feasible_mass.data.messages import assistant_turn
+from feasible_mass.evaluate.scoring.arguments import argument_scores
+from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
-from feasible_mass.scoring.arguments import argument_scores
-from feasible_mass.scoring.judge import judge
 from tests.builders import LIMA, OSLO, WEATHER, example, read_lines, record, tool, write_lines
 
 RESULT = [assistant_turn([OSLO]) | {"weight": 0}, {"role": "tool", "content": "21 degrees"}]

@@ -12,7 +12,7 @@ from feasible_mass import ToolCaller
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.models.sources import find_model
+from feasible_mass.engine.sources import find_model
 from feasible_mass.serving.served_model import ServedModel
 from tests.builders import read_lines, tool, write_lines
 from tests.serving.running import serving

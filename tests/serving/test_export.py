@@ -10,9 +10,9 @@ from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from feasible_mass.core.records import Call
+from feasible_mass.engine.weights import load_base
+from feasible_mass.export import export
 from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.models.weights import load_base
-from feasible_mass.serving import export
 from tests.builders import OSLO, WEATHER, example, read_lines, record, tool, write_lines
 from tests.training.helpers import training_flags
 

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import pytest
 
-from feasible_mass.config.settings import Config
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.config import Config
 from feasible_mass.core.records import Call, GroundedValue, MatchRules
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.evaluate.guards import Guards
-from feasible_mass.evaluate.served import Serving
+from feasible_mass.engine.adapter_folder import AdapterSettings
+from feasible_mass.engine.call_formats import load_for_config
+from feasible_mass.engine.sources import find_model
+from feasible_mass.evaluate.scoring.confidence import Calibration
+from feasible_mass.evaluate.scoring.judge import judge
+from feasible_mass.evaluate.scoring.scope import open_request
 from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.grounding.copies import Said, copied_arguments
-from feasible_mass.models.call_formats import load_for_config
-from feasible_mass.models.sources import find_model
-from feasible_mass.runs.adapter_folder import AdapterSettings
-from feasible_mass.scoring.confidence import Calibration
-from feasible_mass.scoring.judge import judge
-from feasible_mass.scoring.scope import open_request
+from feasible_mass.grammar.grounding.copies import Said, copied_arguments
+from feasible_mass.serving.guards import Guards
 from feasible_mass.serving.reply import prompt_of, reply_of
+from feasible_mass.serving.served import Serving
 from tests.builders import tool
 from tests.report.traces import call, traced
 

@@ -22,14 +22,14 @@ from bench.llama_cpp import _gbnf
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.engine.grammars import Grammars
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.log_z import allowed_tokens
+from feasible_mass.engine.sources import find_model
+from feasible_mass.export.gguf_file import check_can_write, write_gguf
+from feasible_mass.export.ollama import modelfile
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.openai_chat import request_for
-from feasible_mass.mass.log_z import allowed_tokens
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
-from feasible_mass.serving.gguf_file import check_can_write, write_gguf
-from feasible_mass.serving.ollama import modelfile
+from feasible_mass.grammar.grammars import Grammars
 from tests.builders import LIMA, OSLO, WEATHER, example, write_lines
 from tests.serving.running import eventually
 from tests.tiny import tiny_model, tiny_tokenizer

@@ -11,10 +11,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from feasible_mass import FeasibleMassProcessor, InputError, ToolCaller
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.engine.grammars import Grammars
-from feasible_mass.mass.log_z import allowed_tokens
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.log_z import allowed_tokens
+from feasible_mass.engine.sources import find_model
+from feasible_mass.grammar.grammars import Grammars
 from tests.builders import OSLO, WEATHER, example, read_lines, record, write_lines
 from tests.serving.running import eventually
 
@@ -147,7 +147,7 @@ def test_an_idle_caller_keeps_no_thread_that_a_fork_would_lose(call):
 def test_the_cache_is_sized_to_the_free_memory(adapter, model, monkeypatch):
     layers = model(torch.tensor([[5]]), use_cache=True).cache.layers
     per_token = sum(each.keys.nbytes + each.values.nbytes for each in layers)
-    monkeypatch.setattr("feasible_mass.models.hardware.free_bytes", lambda _: 300 * per_token)
+    monkeypatch.setattr("feasible_mass.engine.hardware.free_bytes", lambda _: 300 * per_token)
     call = ToolCaller(adapter, use_cpu=True, min_confidence=0)
     assert call._model.scheduler._batch._engine._batch_tokens == 100
     assert call(ASKED, [WEATHER]).calls == [OSLO]

@@ -30,8 +30,8 @@ from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine import loop
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.scheduler import Ticket
+from feasible_mass.engine.sources import find_model
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.models.sources import find_model
 from feasible_mass.pipelines import serve
 from feasible_mass.serving.chat_request import ChatRequest
 from feasible_mass.serving.fallback import Fallback

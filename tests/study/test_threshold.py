@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from feasible_mass.study import toy
-from feasible_mass.study.threshold import threshold_test
+from feasible_mass.research.study import toy
+from feasible_mass.research.study.threshold import threshold_test
 
 DOSES, LENGTHS = np.linspace(0, 1, 9), np.tile([5, 20], 100)[:, None]
 CURVES = {

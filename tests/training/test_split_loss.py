@@ -9,8 +9,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from feasible_mass.data.load import Loader
-from feasible_mass.models.call_formats import load_call_format
-from feasible_mass.models.sources import find_model
+from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.sources import find_model
 from feasible_mass.training import terms_trainer
 from feasible_mass.training.rows import logits_padded
 from feasible_mass.training.terms_trainer import TermsTrainer

@@ -7,8 +7,8 @@ from typing import Any
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json, Schema
 from feasible_mass.data.embedded import decoded, parse_python
-from feasible_mass.schema.branches import TYPES
-from feasible_mass.schema.standard import PYTHON_TYPES
+from feasible_mass.grammar.schema.branches import TYPES
+from feasible_mass.grammar.schema.standard import PYTHON_TYPES
 
 _REMARK = re.compile(r",\s*(optional|default)\b.*", re.IGNORECASE | re.DOTALL)
 

@@ -11,8 +11,8 @@ from feasible_mass.core.records import Call, Example, Function, Tool
 from feasible_mass.data.synthetic.generator import PREFIX
 from feasible_mass.data.synthetic.schema_values import ValuePools, Values, words_of
 from feasible_mass.data.synthetic.tool_specs import read_yaml
-from feasible_mass.schema.simple import simplified
-from feasible_mass.schema.validity import call_problem
+from feasible_mass.grammar.schema.simple import simplified
+from feasible_mass.grammar.schema.validity import call_problem
 
 CALL_COUNTS = (1, 1, 1, 1, 2, 1, 1, 1, 1, 0)  # in turn, for each tool
 _TRIES = 50

@@ -13,9 +13,9 @@ from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.synthetic.schema_values import ValuePools, words_of
-from feasible_mass.grounding.arguments import values_of
-from feasible_mass.schema.simple import resolved, simplified
-from feasible_mass.schema.validity import validator_of
+from feasible_mass.grammar.grounding.arguments import values_of
+from feasible_mass.grammar.schema.simple import resolved, simplified
+from feasible_mass.grammar.schema.validity import validator_of
 
 
 def read_values(

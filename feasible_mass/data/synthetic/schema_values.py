@@ -8,9 +8,9 @@ from typing import Any
 
 from feasible_mass.core.records import Json, Schema
 from feasible_mass.data.synthetic.tool_specs import read_yaml
-from feasible_mass.schema.patterns import Chain, Chars, Choice, Node, strings
-from feasible_mass.schema.simple import resolved
-from feasible_mass.schema.validity import validator_of
+from feasible_mass.grammar.schema.patterns import Chain, Chars, Choice, Node, strings
+from feasible_mass.grammar.schema.simple import resolved
+from feasible_mass.grammar.schema.validity import validator_of
 
 ValuePools = dict[str, list[Any]]  # by `tool.argument`, with dots for deeper keys
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from feasible_mass.config.settings import GROUNDED_OPTIONS
+from feasible_mass.core.config import GROUNDED_OPTIONS
 from feasible_mass.core.records import CONSTRAINED, Output
 from feasible_mass.evaluate.strategies.base import Decode, Strategy
 from feasible_mass.evaluate.task import Task

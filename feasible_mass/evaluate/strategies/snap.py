@@ -7,10 +7,10 @@ from typing import Any
 from feasible_mass.core.records import CONSTRAINED, Example, GroundedValue, Output
 from feasible_mass.evaluate.strategies.base import Decode, Strategy
 from feasible_mass.evaluate.task import Task
-from feasible_mass.grounding.names import catalogued, snapped
-from feasible_mass.grounding.nearest import nearest
-from feasible_mass.grounding.prompts import with_all_names, with_nearest_names
-from feasible_mass.grounding.values import matches
+from feasible_mass.grammar.grounding.names import catalogued, snapped
+from feasible_mass.grammar.grounding.nearest import nearest
+from feasible_mass.grammar.grounding.prompts import with_all_names, with_nearest_names
+from feasible_mass.grammar.grounding.values import matches
 
 
 class Snap(Strategy):

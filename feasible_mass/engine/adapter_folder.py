@@ -1,0 +1,168 @@
+"""What an adapter's folder records beside its weights."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from pydantic import field_validator
+
+from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.config import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
+from feasible_mass.core.config_file import read_some_keys
+from feasible_mass.core.errors import InputError, some_of
+from feasible_mass.core.notices import notice_once
+from feasible_mass.core.records import (
+    Example,
+    Json,
+    KeyOrder,
+    Quantization,
+    Schema,
+    ToolChoice,
+    schemas_of,
+)
+from feasible_mass.core.stored import IfAny, Omitted, Stored
+from feasible_mass.data.tools import read_tools
+from feasible_mass.evaluate.scoring.confidence import Calibration
+from feasible_mass.formats.call_format import CallFormatRecord
+from feasible_mass.grammar.grounding.arguments import declared_places_in
+
+ADAPTER_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+SETTINGS_FILE, RESOLVED_CONFIG_FILE = "call_format.json", "resolved_config.yaml"
+CALIBRATION_FILE, CATALOGS_FILE = "calibration.json", "catalogs.json"
+_TOKENIZER_FILES = (
+    *("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "chat_template.jinja"),
+    *("special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"),
+)
+
+
+def shippable_files(folder: Path) -> list[Path]:
+    """Return the files to publish. Checkpoints, logs and whatever quotes the data stay behind."""
+    names = (ADAPTER_FILE, WEIGHTS_FILE, SETTINGS_FILE, CALIBRATION_FILE, *_TOKENIZER_FILES)
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
+def resolved_config(folder: Path) -> Config:
+    """Return what later commands need of training's config. An adapter may have none."""
+    path = folder / RESOLVED_CONFIG_FILE
+    keys = ["dataset_name", "data_credit", "tools", "replace_tools"]
+    keys += ["hub_model_id", "hub_private_repo", "hub_revision"]
+    return read_some_keys(str(path) if path.is_file() else None, keys, {})
+
+
+def grounding_keys(folder: Path) -> Json:
+    """Return the keys of training's config that say where values come from."""
+    path = folder / RESOLVED_CONFIG_FILE
+    config = read_some_keys(str(path) if path.is_file() else None, GROUNDING_KEYS, {}, similarity=1)
+    keys = config.model_dump(include=config.model_fields_set)
+    if (folder / CATALOGS_FILE).is_file():
+        files = CatalogPaths.read(folder / CATALOGS_FILE).files.items()
+        keys["catalogs"] = {name: os.path.normpath(folder.resolve() / at) for name, at in files}
+    return keys
+
+
+class CatalogPaths(Stored):
+    """`catalogs.json`: where the catalogues lie, seen from the model's folder. So a project that
+    is copied finds its own."""
+
+    format_version: int = 1
+    files: dict[str, str]
+
+    @classmethod
+    def seen_from(cls, folder: Path, files: dict[str, str]) -> Self:
+        paths = {name: Path(file).expanduser().absolute() for name, file in files.items()}
+        whole = {name: path.parent.resolve() / path.name for name, path in paths.items()}
+        return cls(
+            files={name: os.path.relpath(at, folder.resolve()) for name, at in whole.items()}
+        )
+
+
+class StoredCalibration(Calibration):
+    """`calibration.json`, which `train` and `compare --calibrate` write."""
+
+    format_version: int = 1
+    adapter_sha256: str | None
+
+    @field_validator("settings")
+    @classmethod
+    def _only_options(cls, settings: Json) -> Json:
+        """A model from the Hub must not name files on this machine."""
+        return {key: value for key, value in settings.items() if key in GROUNDED_OPTIONS}
+
+
+class PeftSettings(Stored):
+    """The keys of PEFT's `adapter_config.json` that a card or a server depends on."""
+
+    base_model_name_or_path: str
+    r: int = 0
+    rank_pattern: dict[str, int] | None = None
+    modules_to_save: list[str] | None = None
+    use_dora: bool = False
+
+
+class AdapterSettings(CallFormatRecord):
+    """`call_format.json`, which training and `export` write."""
+
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None  # None where training's config left it unset
+    trained_on_parallel_calls: Omitted[bool] = None
+    trained_on_answers_alone: Omitted[bool] = None
+    quantization: Quantization | None = None
+    tool_prompt: Omitted[str] = None
+    learned_tools: IfAny[list[Any]] = []
+    named_arguments: IfAny[list[str]] = []  # where it writes a catalogue's aliases, and no ids
+    copied_arguments: IfAny[list[str]] = []  # whose references were always in the conversation
+    repeated_tools: IfAny[list[str]] = []  # that a reference called again, alike, after its result
+    trained_on_results: Omitted[bool] = None
+    withheld_reply: Omitted[str] = None
+    no_call_tools: IfAny[list[str]] = []
+    base: Omitted[str] = None  # of a merged export
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        """Return the defaults for an adapter that was trained elsewhere."""
+        return cls.read(path) if (path := folder / SETTINGS_FILE).is_file() else cls()
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether it was trained here, on calls."""
+        return bool(self.model_fields_set) and not self.trained_on_answers_alone
+
+    @property
+    def learned_schemas(self) -> dict[str, Schema]:
+        return schemas_of(read_tools(self.learned_tools))
+
+    def notice_ungrounded(self, examples: Iterable[Example], model: str = "The adapter") -> None:
+        """Name the offered arguments for which it writes names that nothing turns into ids."""
+        offers = (
+            {(*each.schemas, "", *each.catalogs): each for each in examples}
+            if self.named_arguments
+            else {}
+        )
+        bare = {
+            str(place)
+            for each in offers.values()
+            for place in declared_places_in(each.schemas, dict.fromkeys(self.named_arguments, True))
+            if not place.entry_in(each.catalogs)
+        }
+        if bare:
+            notice_once(
+                f"{model} writes names for {some_of(sorted(bare))}, and no catalogue turns them "
+                "into ids here. Give it `catalogs`, or look the names up yourself."
+            )
+
+    def key_order(self, requested: KeyOrder | None = None) -> KeyOrder:
+        """Return the requested order, or else the schema's for a model that was trained on it."""
+        if requested not in (None, *get_args(KeyOrder)):
+            raise InputError(f"key_order is {requested!r}. Give 'schema' or 'any'.")
+        return requested or ("schema" if self.model_fields_set else "any")
+
+    @property
+    def call_rules(self) -> CallRules | None:
+        """The adapter's own rules, or None where it recorded nothing."""
+        if not self.model_fields_set:
+            return None
+        if self.parallel_tool_calls is self.trained_on_parallel_calls is None:
+            notice_once("One call is allowed. For several, set `parallel_tool_calls`.")
+        trained = CallRules(parallel_tool_calls=bool(self.trained_on_parallel_calls))
+        return RequestedRules(self.tool_choice, self.parallel_tool_calls, trained).resolve()

@@ -1,0 +1,275 @@
+"""The scores of a run, as `results.json` holds them."""
+
+from typing import Literal
+
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.records import (
+    ErrorKind,
+    KeyOrder,
+    Kind,
+    Quantization,
+    ToolChoice,
+    Withheld,
+)
+from feasible_mass.core.stored import IfAny, Omitted, Stored
+from feasible_mass.evaluate.scoring.confidence import Calibration
+from feasible_mass.evaluate.scoring.intervals import Estimate, Mean
+from feasible_mass.formats.call_format import CallFormatRecord
+
+Interval = tuple[float, float]
+RateName = Literal["validity", "accuracy", "lenient_accuracy", "cut", "false_calls", "missed_calls"]
+# What a model is to its baseline: the same base tuned, the same weights in other bits, or neither.
+Relation = Literal["tuned", "precision", "other"]
+
+
+class DecodingSettings(Stored):
+    """How the outputs were made. A setting that had no effect, or is not known, is None."""
+
+    max_new_tokens: Omitted[int] = None
+    decodings: Omitted[list[str]] = None
+    whitespace: Omitted[str] = None
+    temperature: Omitted[float] = None
+    sampling_seed: Omitted[int] = None
+    drafts: Omitted[int] = None
+    formatter: Omitted[str] = None
+    retries: Omitted[int] = None
+    shots: Omitted[int] = None
+    shot_ids: IfAny[list[str]] = []
+    model_shot_ids: IfAny[dict[str, list[str]]] = {}
+    copy_arguments: IfAny[list[str]] = []
+    beams: Omitted[int] = None
+    nearness: Omitted[float] = None
+    max_value_tax: Omitted[float | Literal["auto"]] = None
+    max_span_tax: Omitted[float | Literal["auto"]] = None
+    thresholds: IfAny[dict[str, dict[str, float | None]]] = {}  # by model, those that were `auto`
+    self_scored: Omitted[Literal["same_file", "same_outputs"]] = None
+
+
+class _Data(Stored):
+    name: str
+    source: str
+    sha256: str
+    n: int
+    n_eligible: int
+    clusters: int
+    set_aside: list[str]
+    skipped: list[dict[str, str | None]] = []
+    unenforced: list[str] = []
+    synthetic: bool = False
+    free_text_arguments: list[str] = []
+    caseless_arguments: list[str] = []
+    no_call_tools: IfAny[list[str]] = []
+    tool_choice: ToolChoice
+    parallel_tool_calls: bool
+    has_answer_forms: IfAny[bool] = False
+    absent: IfAny[int] = 0  # examples whose reference is not in its catalogue
+    labelled_by: IfAny[list[str]] = []  # the models that wrote references
+
+
+class DataSummary(DecodingSettings, _Data):
+    @property
+    def rules(self) -> CallRules:
+        return CallRules(self.tool_choice, self.parallel_tool_calls)
+
+
+class ModelRecord(Stored):
+    name: str
+    base: str
+    revision: str | None
+    adapter: str | None
+    adapter_sha256: str | None
+    quantization: Quantization | None = None
+    tool_prompt: Omitted[str] = None
+    key_order: Omitted[KeyOrder] = None  # an older run, which has none, had the schema's
+    displaced_syntax: Omitted[str] = None  # its own, where it was asked for another
+    always_thinks: IfAny[bool] = False  # under its own template
+    max_thought_tokens: Omitted[int] = None  # where it thought before each answer
+    merged_from: Omitted[str] = None
+    call_format: Omitted[CallFormatRecord] = None  # where it is not the run's
+    ships: Omitted[CallRules] = None  # what `export` would give it
+    shots: Omitted[int] = None
+    prompt_chosen_on: Omitted[int] = None  # the development examples that chose shots and key order
+    min_confidence: Omitted[float] = None  # of its served cell
+    untrained_on_the_prompt: IfAny[bool] = False  # in runs whose models all shared one prompt
+    calibration: Omitted[Calibration] = None
+    url: Omitted[str] = None  # where it is served, if it did not run here
+    clients: Omitted[int] = None  # the requests that were sent there at once
+
+
+class Rates(Stored):
+    n: int
+    validity: float | None
+    validity_interval: Interval | None
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    lenient_accuracy: float | None
+    lenient_accuracy_interval: Interval | None
+
+    def rate(self, name: RateName) -> Estimate | None:
+        if (rate := getattr(self, name)) is None:
+            return None
+        low, high = getattr(self, f"{name}_interval")
+        return Estimate(estimate=rate, low=low, high=high)
+
+
+class KindRates(Rates):
+    right: int
+    called: int
+
+
+class ToolRates(Stored):
+    """The turns in which a call to one tool is due."""
+
+    n: int
+    right: int
+    errors: dict[ErrorKind, int]
+
+
+class ArgumentScores(Stored):
+    tool: Omitted[str] = None
+    argument: Omitted[str] = None
+    right: int = 0
+    spurious: int = 0
+    missed: int = 0
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+
+
+class AllArguments(ArgumentScores):
+    by_argument: list[ArgumentScores] = []
+
+
+class Absence(Stored):
+    """Requests that no entry serves, beside those that one does."""
+
+    absent: int
+    absent_called: int  # with a valid call, which is a wrong one
+    present: int
+    present_abstained: int
+    auroc: dict[str, Estimate]  # of each signal that the cell's values have
+
+
+class CellScores(Rates):
+    n_referenced: int = 0
+    cut: float
+    cut_interval: Interval
+    false_calls: float | None
+    false_calls_interval: Interval | None
+    missed_calls: float | None
+    missed_calls_interval: Interval | None
+    tax_n: int
+    tax: float | None
+    mean_z: float | None
+    min_z: float | None
+    overrides: float | None
+    reference_tax_n: int
+    reference_tax: float | None
+    spent: Omitted[dict[str, float]] = None
+    errors: dict[ErrorKind, int] = {}
+    by_kind: dict[Kind, KindRates] = {}
+    by_tool: dict[str, ToolRates] = {}
+    withheld: IfAny[dict[Withheld, int]] = {}
+    arguments: AllArguments = AllArguments()
+    absence: Omitted[Absence] = None
+    latency: Omitted[dict[str, float]] = None  # of a served model: `p50` and `p95`, in seconds
+
+    def call_errors(self) -> dict[str, tuple[int, int]]:
+        """Return the missed and the false calls, each as a count and the most that it could be."""
+        due = self.by_kind["call"]
+        replies = [each for kind, each in self.by_kind.items() if kind != "call"]
+        return {
+            "missed_calls": (due.n - due.called, due.n),
+            "false_calls": (sum(each.called for each in replies), sum(each.n for each in replies)),
+        }
+
+
+class _OfModel(Stored):
+    data: str
+    model: str
+
+
+class _OfPair(_OfModel):
+    baseline: str
+
+
+class _OfCell(_OfModel):
+    decoding: str
+
+
+class Cell(CellScores, _OfCell):
+    """One model under one decoding, on one data file."""
+
+    rescued: int | None
+    broken: int | None
+
+
+class Gain(Estimate, _OfPair):
+    gain: str
+    decoding: Omitted[str] = None  # with `against`, the two models' better cells
+    against: Omitted[str] = None
+
+
+class Interaction(_OfPair):
+    metric: str
+    scale: str
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: str
+
+    @property
+    def found(self) -> Estimate | None:
+        return None if self.estimate is None else Estimate.model_validate(dict(self))
+
+
+class Verdict(_OfPair):
+    relation: Relation = "tuned"
+    sentences: list[str]
+    decoding: Omitted[str] = None  # the 2×2's arm with a grammar, if it is not `constrained`
+
+
+class StrategyContrast(_OfCell):
+    against: str
+    accuracy: Mean | None
+    tax: Mean | None
+
+
+class Coverage(_OfCell):
+    """The cell, if it answers only from its calibration's threshold on."""
+
+    n: int
+    coverage: Estimate
+    precision: Estimate | None
+    calibration_error: float
+    auroc: Estimate | None
+    risks: list[float]  # the share that is wrong, in ever more of the most confident outputs
+
+
+class ServedGain(Mean, _OfPair):
+    """A served model's accuracy over that of one of another model's cells."""
+
+    against: str
+
+
+class Scores(Stored):
+    data: list[DataSummary]
+    cells: list[Cell]
+    gains: list[Gain]
+    interaction: list[Interaction]
+    verdicts: list[Verdict]
+    strategies: list[StrategyContrast] = []
+    call_gains: list[Gain] = []  # these two cover the turns where a call is due, if those are some
+    call_interaction: list[Interaction] = []
+    snap_interaction: IfAny[list[Interaction]] = []  # with `snap` in place of the free cells
+    coverage: IfAny[list[Coverage]] = []
+    served_gains: IfAny[list[ServedGain]] = []
+
+    def where(self, **labels: str) -> "Scores":
+        """Return the entries that have these labels, such as `data="test"`."""
+        kept = {
+            key: [each for each in entries if labels.items() <= vars(each).items()]
+            for key, entries in self
+            if key in Scores.model_fields and key != "data"
+        }
+        return Scores(data=self.data, **kept)

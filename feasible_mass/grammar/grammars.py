@@ -1,0 +1,190 @@
+"""Compiles grammars with xgrammar, and follows them token by token."""
+
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import xgrammar
+from numpy.typing import NDArray
+from torch import Tensor
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.catalog import spelled
+from feasible_mass.core.records import Json
+from feasible_mass.engine.log_z import BITS_PER_WORD
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.grammar.any_order import AnyOrderMatcher, KeyRules, TokenBytes
+from feasible_mass.grammar.grounded import GroundedMatcher, Vocabulary
+from feasible_mass.grammar.grounding.cursor import Cursor
+from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.matcher import Matcher, Narrowed
+from feasible_mass.grammar.notation_grammar import notated_ebnf
+from feasible_mass.grammar.schema_grammar import explained, simple_ebnf
+from feasible_mass.grammar.tags import Grammar
+
+CACHE_GRAMMARS, CACHE_BYTES = 128, 64 * 2**20
+_MASKS_FOR_A_THREAD = 16  # xgrammar starts its threads anew at each call
+
+
+class Walk(NamedTuple):
+    matcher: Matcher
+    tokens: list[int]
+    rows: list[int]  # for its mask now, and after each of the tokens
+
+
+class Grammars:
+    """The grammars of one call format, for logits that are `vocab_size` wide."""
+
+    def __init__(self, call_format: CallFormat, vocab_size: int) -> None:
+        stop_ids = list(call_format.stop_ids)
+        info = xgrammar.TokenizerInfo.from_huggingface(
+            call_format.tokenizer, vocab_size=vocab_size, stop_token_ids=stop_ids
+        )
+        # xgrammar lets control tokens into strings, but never allows a token that spells nothing.
+        hidden = set(call_format.hidden_ids)
+        texts = [b"" if i in hidden else text for i, text in enumerate(info.decoded_vocab)]
+        info = xgrammar.TokenizerInfo(texts, vocab_size=vocab_size, stop_token_ids=stop_ids)
+        self._compiler = xgrammar.GrammarCompiler(info)
+        self._compiled: dict[str, tuple[xgrammar.CompiledGrammar, KeyRules | None]] = {}
+        self.tokens = TokenBytes(texts, stop_ids)
+        self._vocabulary = Vocabulary(self.tokens)
+        self._tag_ids = call_format.tag_ids
+        self._call_format, self._vocab_size = call_format, vocab_size
+
+    def compiled(self, grammar: Grammar) -> xgrammar.CompiledGrammar:
+        return self._with_key_rules(grammar)[0]
+
+    def _with_key_rules(self, grammar: Grammar) -> tuple[xgrammar.CompiledGrammar, KeyRules | None]:
+        """Any thread may call this. xgrammar's own cache undercounts its size twentyfold."""
+        if not (found := self._compiled.get(key := strict_json.dumps(grammar))):
+            held = sum(each.memory_size_bytes for each, _ in list(self._compiled.values()))
+            if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
+                self.forget()
+            with explained():
+                compiled = self._compiler.compile_structural_tag(structural_tag(grammar))
+            found = compiled, KeyRules(grammar) if "any_order" in grammar else None
+            self._compiled[key] = found
+        return found
+
+    def forget(self) -> None:
+        self._compiled.clear()
+        self._compiler.clear_cache()
+
+    def matcher(self, grammar: Grammar, grounding: Grounding | None = None) -> Matcher:
+        if grounding:
+            return GroundedMatcher(self.matcher(grammar), self.cursor(grounding), self._vocabulary)
+        compiled, rules = self._with_key_rules(grammar)
+        matcher = xgrammar.GrammarMatcher(compiled)
+        return AnyOrderMatcher(matcher, rules, self.tokens) if rules else matcher
+
+    def cursor(self, grounding: Grounding) -> Cursor:
+        return self._call_format.cursor(grounding)
+
+    def tokens_of_value(self, text: str) -> list[int]:
+        """Return the tokens that follow a value's opening quote, less its closing one."""
+        return self._call_format.encode_continuation(
+            spelled(text).decode(), split_special_tokens=True
+        )
+
+    def full_bitmask(self, rows: int) -> Tensor:
+        """Return a bitmask `(rows, words)` that allows every token."""
+        return xgrammar.allocate_token_bitmask(rows, self._vocab_size)
+
+    def fill_along(
+        self, matcher: Matcher, tokens: list[int], bitmask: Tensor, rows: list[int]
+    ) -> None:
+        """Fill `rows` with the matcher's next mask, then the mask after each of `tokens`."""
+        self.fill_all([Walk(matcher, tokens, rows)], bitmask)
+
+    def fill_all(self, walks: list[Walk], bitmask: Tensor) -> None:
+        """Do `fill_along` for them all, in one call of xgrammar's for each depth."""
+        words = bitmask.numpy()
+        filled: set[int] = set()
+        for depth in range(max((len(walk.rows) for walk in walks), default=0)):
+            due = {}
+            for matcher, tokens, rows in (walk for walk in walks if depth < len(walk.rows)):
+                if depth:
+                    matcher.accept_token(tokens[depth - 1])
+                if rows[depth] not in filled:  # paths share a row for as long as they agree
+                    due[rows[depth]] = matcher
+            filled.update(due)
+            _fill_in_threads(due, bitmask)
+            for row, matcher in due.items():
+                if isinstance(matcher, Narrowed):
+                    matcher.narrow(words[row])
+        self._forbid_tags_in_strings(words, list(filled))
+        for walk in walks:
+            walk.matcher.rollback(len(walk.tokens))
+
+    def with_forced_text(self, matcher: Matcher, tokens: list[int]) -> list[int]:
+        """Return the valid part of `tokens`, then the text that must follow it. A model may split
+        that text into other tokens than the tokenizer does."""
+        tokens = _accept(matcher, tokens)
+        forced = "" if matcher.is_terminated() else matcher.find_jump_forward_string()
+        matcher.rollback(len(tokens))
+        return tokens + self._call_format.encode_continuation(forced) if forced else tokens
+
+    def bitmask_along(self, grammar: Grammar, token_ids: list[int]) -> Tensor | None:
+        """Return the mask before each token, `(steps, words)`, or None if one is rejected."""
+        matcher, bitmask = self.matcher(grammar), self.full_bitmask(len(token_ids))
+        if accepted_part(matcher, token_ids) != token_ids:
+            return None
+        self.fill_along(matcher, token_ids[:-1], bitmask, list(range(len(token_ids))))
+        return bitmask if all(map(_allows, bitmask, token_ids)) else None
+
+    def _forbid_tags_in_strings(self, words: NDArray[np.int32], rows: list[int]) -> None:
+        """Mask all the call tags where all are allowed, which happens only inside a string."""
+        places = [
+            (tag // BITS_PER_WORD, np.int32(1) << tag % BITS_PER_WORD) for tag in self._tag_ids
+        ]
+        if len(places) > 1 and rows:
+            inside = np.array(rows)[np.all([words[rows, word] & bit for word, bit in places], 0)]
+            for word, bit in places:
+                words[inside, word] &= ~bit
+
+
+def _fill_in_threads(matchers: dict[int, Matcher], bitmask: Tensor) -> None:
+    """Fill each matcher's row with the mask of xgrammar's own rules."""
+    own: list[Any] = [
+        each.innermost if isinstance(each, Narrowed) else each for each in matchers.values()
+    ]
+    threads = max(1, min(len(own) // _MASKS_FOR_A_THREAD, torch.get_num_threads() // 2))
+    xgrammar.BatchGrammarMatcher(threads).batch_fill_next_token_bitmask(own, bitmask, [*matchers])
+
+
+def accepted_part(matcher: Matcher, token_ids: list[int]) -> list[int]:
+    """Return the tokens up to the first that the grammar rejects. The matcher stays where it is."""
+    accepted = _accept(matcher, token_ids)
+    matcher.rollback(len(accepted))
+    return accepted
+
+
+def _accept(matcher: Matcher, token_ids: list[int]) -> list[int]:
+    return list(
+        takewhile(lambda t: not matcher.is_terminated() and matcher.accept_token(t), token_ids)
+    )
+
+
+def _allows(mask: Tensor, token: int) -> bool:
+    word, bit = divmod(token, BITS_PER_WORD)
+    return bool(int(mask[word]) >> bit & 1)
+
+
+def structural_tag(grammar: Grammar) -> Json:
+    return {"type": "structural_tag", "format": _with_ebnf(grammar)}
+
+
+def _with_ebnf(node: Any) -> Any:
+    """Replace each schema by its EBNF. A structural tag's own JSON allows any whitespace."""
+    if isinstance(node, list):
+        return [_with_ebnf(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if node["type"] == "json_value":
+        ebnf = simple_ebnf(node["simple"], node["bounded"], "any_order" in node)
+        return {"type": "grammar", "grammar": ebnf}
+    if node["type"] == "notated_arguments":
+        ebnf = notated_ebnf(node["simple"], node["syntax"], node["is_ordered"])
+        return {"type": "grammar", "grammar": ebnf}
+    return {key: _with_ebnf(child) for key, child in node.items() if key != "any_order"}

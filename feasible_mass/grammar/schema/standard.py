@@ -1,0 +1,166 @@
+"""A tool's parameters as people write them, turned into JSON Schema and checked."""
+
+from typing import Any
+
+import regex
+from jsonschema import SchemaError
+
+from feasible_mass.core.caching import cached_by_value
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Schema
+from feasible_mass.grammar.schema.patterns import ascii_classes
+from feasible_mass.grammar.schema.searching import compiled
+from feasible_mass.grammar.schema.structure import (
+    BRANCHES,
+    HOLD_NAMED_SCHEMAS,
+    HOLD_SCHEMAS,
+    children_of,
+    parts_with_paths,
+    shapes_of,
+    target_of,
+)
+from feasible_mass.grammar.schema.validity import dialect_of
+
+PYTHON_TYPES = {
+    **dict.fromkeys(("list", "tuple", "set"), "array"),
+    **{"bool": "boolean", "dict": "object", "float": "number", "int": "integer"},
+    **{"str": "string", "none": "null"},
+}
+_COUNTS = {end + what for end in ("min", "max") for what in ("Items", "Length", "Properties")}
+_BOUND_OF = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+
+
+def standard_schema(parameters: Any) -> Schema:
+    schema = _respelled(parameters or {})
+    kinds = schema.get("type", "object") if isinstance(schema, dict) else None
+    if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
+        raise InputError("`parameters` must be a JSON Schema of type `object`.")
+    if schema.keys() <= {"$schema", "title", "description", "additionalProperties"} and not any(
+        isinstance(value, dict) for value in schema.values()
+    ):
+        schema = {"type": "object", "properties": {}} | schema
+    if not schema.keys() & {"type", "properties", "$ref", *BRANCHES}:
+        raise InputError('`parameters` declares nothing. Put the arguments under "properties".')
+    return _checked(schema)
+
+
+def standard_value_schema(written: Any) -> Schema:
+    """Return the checked JSON Schema of a value of any type."""
+    if not isinstance(written, dict):
+        raise InputError('A schema is an object, such as {"type": "string"}. Write one.')
+    return _checked(_respelled(written))
+
+
+def _respelled(written: Any) -> Any:
+    dialect = written.get("$schema") if isinstance(written, dict) else None
+    return _standard(written, "/draft-0" in str(dialect))
+
+
+def _checked(schema: Schema) -> Schema:
+    for child in children_of(schema):
+        _remove_dialects(child)
+    _check(schema)
+    return schema
+
+
+def _remove_dialects(schema: Any) -> None:
+    """Remove inner `$schema` keys, since one dialect holds for a whole tool."""
+    if isinstance(schema, dict):
+        schema.pop("$schema", None)
+        for child in children_of(schema):
+            _remove_dialects(child)
+
+
+def _standard(schema: Any, names_its_draft: bool) -> Any:
+    if isinstance(schema, list):
+        return [_standard(child, names_its_draft) for child in schema]
+    if not isinstance(schema, dict):
+        return schema
+    standard: Schema = {}
+    for key, value in schema.items():
+        if value is None and key not in ("default", "const"):  # Arrow's filler for an absent key
+            continue
+        if (
+            key in _COUNTS and isinstance(value, str) and value.isdecimal()
+        ):  # as Gemini's API has it
+            value = int(value)
+        if key == "type":
+            if "any" not in (types := _standard_types(value)):
+                standard[key] = types if isinstance(value, list) else types[0]
+        elif key == "properties" and value == []:  # PHP's empty object
+            standard[key] = {}
+        elif key == "examples" and not isinstance(value, list):
+            standard[key] = [value]
+        elif key in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            named = {name: child for name, child in value.items() if child is not None}
+            standard[key] = {k: _standard(child, names_its_draft) for k, child in named.items()}
+        else:
+            standard[key] = _standard(value, names_its_draft) if key in HOLD_SCHEMAS else value
+    if not names_its_draft:
+        _update_older_keywords(standard)
+    _gather_required(standard, schema.get("properties"))
+    return standard
+
+
+def _standard_types(written: Any) -> list[Any]:
+    names = written if isinstance(written, list) else [written]
+    return [PYTHON_TYPES.get(n.lower(), n.lower()) if isinstance(n, str) else n for n in names]
+
+
+def _update_older_keywords(schema: Schema) -> None:
+    if str(schema.get("$id")).startswith("#"):
+        del schema["$id"]
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+        if "additionalItems" in schema:
+            schema["items"] = schema.pop("additionalItems")
+    for exclusive, bound in _BOUND_OF.items():
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+
+
+def _gather_required(schema: Schema, properties_as_written: Any) -> None:
+    """Move a property's `"required": true` into its object's list."""
+    if isinstance(schema.get("required"), bool):
+        del schema["required"]
+    if isinstance(properties_as_written, dict) and isinstance(schema.get("required", []), list):
+        for name, child in properties_as_written.items():
+            if isinstance(child, dict) and child.get("required") is True:
+                schema["required"] = [*(n for n in schema.get("required", []) if n != name), name]
+
+
+@cached_by_value(4096)
+def _check(root: Schema) -> None:
+    _check_keywords(root, root)
+    waiting, seen = [root], set()
+    while waiting:
+        if isinstance(schema := waiting.pop(), dict) and id(schema) not in seen:
+            seen.add(id(schema))
+            if "$ref" in schema and id(target := target_of(schema["$ref"], root)) not in seen:
+                _check_keywords(target, root)  # it may lie where the root's check does not look
+                waiting.append(target)
+            shapes_of(schema, root)
+            _check_patterns(schema, root)
+            waiting += children_of(schema)
+
+
+def _check_keywords(schema: Any, root: Schema) -> None:
+    try:
+        dialect: Any = dialect_of(root)
+        dialect.check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        raise InputError(
+            f"not a JSON Schema at {error.json_path}: {error.message}. Correct the schema."
+        ) from None
+
+
+def _check_patterns(schema: Schema, root: Schema) -> None:
+    try:
+        for pattern in (schema.get("pattern", ""), *schema.get("patternProperties", {})):
+            compiled(ascii_classes(pattern))
+    except (regex.error, OverflowError, RecursionError) as error:
+        place = next((path for path, part in parts_with_paths(root) if part is schema), "a $ref")
+        raise InputError(
+            f"the pattern {pattern[:80]!r} at {place} is no regular expression "
+            f"({getattr(error, 'msg', error)}). Correct it."
+        ) from None

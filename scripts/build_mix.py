@@ -1,6 +1,0 @@
-import sys
-
-from feasible_mass.cli import main
-
-if __name__ == "__main__":
-    sys.exit(main(["mix", *sys.argv[1:]]))
