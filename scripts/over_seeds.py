@@ -12,8 +12,8 @@ import numpy as np
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import FREE, GROUNDED, Sample
-from feasible_mass.evaluate.runs.judged_run import JudgedFile
 from feasible_mass.evaluate.runs.read import read_run
+from feasible_mass.evaluate.runs.results import JudgedFile
 from feasible_mass.evaluate.scoring.contrasts import INTERACTION_SIGNS
 from feasible_mass.evaluate.scoring.intervals import Floats, log_odds_contrast, rate_contrast
 from feasible_mass.evaluate.scoring.summary import CellName

@@ -1,6 +1,7 @@
 """Small examples and files for the tests."""
 
 import json
+from argparse import ArgumentParser
 
 from feasible_mass.core.records import Call, Example
 from feasible_mass.data.messages import assistant_turn
@@ -50,3 +51,14 @@ def write_lines(path, records):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
+
+
+def recipe_of(file, *flags):
+    """Return the recipe that `train --config FILE FLAGS` would follow."""
+    from feasible_mass.cli import flags as shared
+    from feasible_mass.training.recipe import Recipe
+
+    shared.add_config(parser := ArgumentParser(allow_abbrev=False))
+    parsed, others = parser.parse_known_args(["--config", str(file), *flags])
+    shared.keep_other_keys(parsed, others)
+    return Recipe.of(shared.checked_config(parsed))

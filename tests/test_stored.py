@@ -7,19 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from feasible_mass.core.call_rules import RequestedRules
-from feasible_mass.core.config import Config
-from feasible_mass.data.evaluation_set import load_evaluation_sets
-from feasible_mass.engine.adapter_folder import AdapterSettings, StoredCalibration
-from feasible_mass.engine.sources import find_model
-from feasible_mass.evaluate.comparison import Comparison
-from feasible_mass.evaluate.plan import DecodingPlan
-from feasible_mass.evaluate.render import render
-from feasible_mass.evaluate.runner import Runner
-from feasible_mass.evaluate.runs.trace_file import TraceFile
-from feasible_mass.export.export_folder import ExportManifest, check_can_export, staged_export
-from feasible_mass.training.recipe import read_recipe
-from tests.builders import read_lines
+from feasible_mass.engine.adapter_folder import AdapterSettings
+from feasible_mass.evaluate.runs.journal import Journal
+from feasible_mass.export.folder import ExportManifest, check_can_export, staged_export
+from feasible_mass.serving.policy import StoredCalibration
+from tests.builders import SYNTHETIC, read_lines, recipe_of
 
 V1 = Path(__file__).parent / "stored" / "v1"
 
@@ -35,7 +27,7 @@ def test_a_version_1_run_scores_to_the_figures_that_it_holds(tmp_path, run):
 
 
 def test_a_version_1_resolved_config_is_read():
-    config = read_recipe(str(V1 / "resolved_config.yaml"), []).config
+    config = recipe_of(V1 / "resolved_config.yaml").config
     assert (config.lora_r, config.dataset_name) == (16, ["synthetic:train"])
 
 
@@ -44,20 +36,23 @@ def test_prepared_data_is_prepared_again_unchanged(tmp_path, run):
     assert (tmp_path / "again.jsonl").read_bytes() == (V1 / "prepared.jsonl").read_bytes()
 
 
-def test_an_unfinished_run_has_the_settings_and_the_outputs_that_today_reads(tiny_folder, tmp_path):
-    """tests/golden/test_release.py finishes such a run, where the release's code is at hand."""
-    stored = json.loads((V1 / "unfinished" / "unfinished.json").read_bytes())
-    config, plan = Config(use_cpu=True), DecodingPlan(max_new_tokens=4)
-    runner = Runner({"tiny": find_model(str(tiny_folder))}, config)
-    (data,) = load_evaluation_sets(["synthetic:test"], config, RequestedRules(), limit=1)
-    today = Comparison(runner, [render(runner, data, plan)], plan).settings(True).model_dump()
-    for key in ("models", "data", "versions"):  # the stored run's are those of its own machine
-        today[key], stored[key] = len(today[key]), len(stored[key])
-    assert today == stored
+def test_an_unfinished_run_is_finished_with_the_tokens_that_it_held(tiny_folder, tmp_path, run):
+    out = shutil.copytree(V1 / "unfinished", tmp_path / "out")
+    ((held,),) = map(read_lines, (out / "decoded").iterdir())
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "--key_order", "schema"]
+    flags += ["--data", "synthetic:test", "--limit", 1, "--max_new_tokens", 4]
+    assert "decoded again" in run("compare", "base", *flags, "--out", out).err
+    free, constrained = read_lines(out / "samples.jsonl")
+    assert free["token_ids"] == held["free"]["token_ids"]
+    assert constrained["token_ids"] == held["constrained"]["token_ids"]
+    assert constrained["log_z"] == pytest.approx(held["constrained"]["log_z"], abs=1e-3)
+    assert not (out / "unfinished.json").exists()
 
-    (file,) = (V1 / "unfinished" / "decoded").iterdir()
-    log_z = {key: list(decoded.constrained.log_z) for key, decoded in TraceFile(file).items()}
-    assert log_z == {line["key"]: line["constrained"]["log_z"] for line in read_lines(file)}
+
+def test_the_answers_that_an_interrupted_label_had_paid_for_are_read(tmp_path):
+    (path := tmp_path / "unfinished.jsonl").write_text('\n["a", {"seconds": 1}]\n["b", {"sec')
+    (journal := Journal(path)).add("c", {"seconds": 2})
+    assert dict(journal.items()) == {"a": {"seconds": 1}, "c": {"seconds": 2}}
 
 
 def test_a_version_1_run_serves_as_a_baseline(tmp_path, run):

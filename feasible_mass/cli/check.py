@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.cli.shared import add_config
+from feasible_mass.cli.flags import add_config, checked_config
 from feasible_mass.core.errors import printable
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.findings import SHOWN
@@ -19,11 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     from feasible_mass.training.dataset import build_training_data
-    from feasible_mass.training.recipe import read_recipe
+    from feasible_mass.training.recipe import Recipe
 
     if flags.out:
         check_output_file(flags.out, flags.overwrite)
-    data = build_training_data(config := read_recipe(flags.config, flags.config_flags).config)
+    config = Recipe.of(checked_config(flags)).config
+    data = build_training_data(config)
     print("\n".join(data.report(SHOWN if flags.out else None)))
     for line in span_report(data.referenced, config.copy_arguments):
         print(printable(line))

@@ -4,16 +4,21 @@ import argparse
 import gc
 from pathlib import Path
 
-from feasible_mass.cli import decoding_flags, gate_flags
-from feasible_mass.cli.shared import add_clients, add_config, check_above, rate
+from feasible_mass.cli import flags as shared
+from feasible_mass.core import processes
 from feasible_mass.core.config import GROUNDING_KEYS, MATCH_KEYS
-from feasible_mass.core.flags import add_config_flags, as_flags, given_keys
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import notice
+from feasible_mass.core.records import GROUNDED, Json
+from feasible_mass.evaluate.strategies import STRATEGIES
 
-_KEYS = ["tools", "replace_tools", "tool_choice", "parallel_tool_calls", "max_new_tokens"]
-_KEYS += ["key_order", *MATCH_KEYS, "decode_batch_size", "decode_batch_tokens"]
-_KEYS += ["call_syntax", "thinking", "max_thought_tokens"]
-_KEYS += [*GROUNDING_KEYS, "dev_data", "model_name_or_path", "output_dir", "seed"]
+_KEYS = [
+    *("model_name_or_path", "output_dir", "tools", "replace_tools", "dev_data", "seed"),
+    *("tool_choice", "parallel_tool_calls", "key_order", "call_syntax", *MATCH_KEYS),
+    *(*GROUNDING_KEYS, "thinking", "max_thought_tokens", "max_new_tokens"),
+    *("decode_batch_size", "decode_batch_tokens"),
+]
+_OPTIONS = ["temperature", "sampling_seed", "whitespace", "drafts", "formatter", "retries"]
+_OPTIONS += ["shots", "shots_from"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,58 +27,126 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "models",
         nargs="+",
         metavar="MODEL",
-        help="base, lora, or the folder or Hub id of a model, adapter or checkpoint, each with an "
-        "optional :4bit, :8bit or :full, and :Nshot to fix the worked examples in its prompt; or "
-        "NAME@URL, behind an OpenAI-compatible base URL; the others are set against the first",
+        help="base, lora, a folder, a Hub id or NAME@URL. The others are compared with the first. "
+        "Add :4bit, :8bit or :full for a precision, and :Nshot for N worked examples",
     )
-    add_config(parser)
     add("--data", nargs="+", action="extend", metavar="FILE", help="default: eval_data")
-    add("--limit", type=int, metavar="N", help="a seeded sample of each file, alike in all cells")
+    add("--limit", type=shared.above(0), metavar="N", help="score a seeded sample of each file")
     add("--out", type=Path, metavar="DIR", help="default: a folder under runs/")
-    about = "decode everything, even what a run in or beside DIR has decoded"
-    add("--no_reuse", "--no-reuse", action="store_true", help=about)
+    add("--no_reuse", action="store_true", help="decode even what another run has decoded")
     about = "fit each tuned model's confidence and thresholds to dev_data, and store them with it"
     add("--calibrate", action="store_true", help=about)
-    about = "that the threshold of --calibrate aims at (default: 0.95)"
-    add("--precision", type=rate, metavar="RATE", help=about)
-    add_clients(parser)
-    add_config_flags(parser, _KEYS)
-    decoding_flags.add_arguments(parser)
-    gate_flags.add_arguments(parser)
+    about = "the precision that --calibrate's threshold aims at (default: 0.95)"
+    add("--precision", type=shared.rate, metavar="RATE", help=about)
+    shared.add_clients(parser)
+    shared.add_config(parser, _KEYS)
+
+    add = parser.add_argument_group("decoding").add_argument
+    add(
+        "--decoding",
+        nargs="+",
+        action="extend",
+        type=lambda name: name.lower().replace("-", "_"),
+        choices=STRATEGIES,
+        metavar="NAME",
+        help=f"strategies to decode separately and time: {', '.join(STRATEGIES)}",
+    )
+    count = shared.checked(int, lambda value: 1 <= value <= 64, "Give 1 to 64")
+    add("--temperature", type=shared.not_negative, metavar="T", help="default: 0, which is greedy")
+    add("--sampling_seed", type=int, metavar="N", help="default: 0")
+    add("--whitespace", choices=("fixed", "bounded"), help="in the grammar (default: fixed)")
+    add("--drafts", type=count, metavar="K", help="for dccd (default: 1)")
+    add("--formatter", metavar="MODEL", help="for dccd (default: the model that drafts)")
+    add("--retries", type=count, metavar="N", help="for retry, after the first try (default: 2)")
+    add("--shots", type=count, metavar="N", help="for few_shot (default: 3)")
+    about = "for few_shot and :Nshot (default: the config's dataset_name)"
+    add("--shots_from", nargs="+", metavar="FILE", help=about)
+    shared.add_gate(parser)
 
 
 def run(flags: argparse.Namespace) -> int:
-    _spare_full_collections()
+    """Everything that can fail without weights fails before a model loads."""
+    # A full collection walks all the libraries' objects, which adds up to seconds while they load.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    from feasible_mass.data.evaluation_set import load_development_sets, load_evaluation_sets
+    from feasible_mass.evaluate.comparison import Comparison
+    from feasible_mass.evaluate.fair_base import with_fair_bases
+    from feasible_mass.evaluate.model_names import find_models, requested_rules
     from feasible_mass.evaluate.plan import plan_decoding
-    from feasible_mass.pipelines.compare import compare
-    from feasible_mass.training.recipe import read_recipe
+    from feasible_mass.evaluate.remote import RemoteCells
+    from feasible_mass.evaluate.render import renderable
+    from feasible_mass.evaluate.runner import Runner
+    from feasible_mass.evaluate.runs.cache import check_can_start, default_folder, in_progress
+    from feasible_mass.evaluate.runs.results import Results
+    from feasible_mass.evaluate.scoring.summary import summarise_data
+    from feasible_mass.report.model_notes import shipping_note
+    from feasible_mass.report.page import publish_run
+    from feasible_mass.serving.served_cell import ServedCells, with_served_keys
 
-    check_above(0, limit=flags.limit, clients=flags.clients)
+    names, config = flags.models, shared.checked_config(flags)
     if flags.precision is not None and not flags.calibrate:
-        notice(
-            "--precision has no effect here. To change the adapter's threshold, add --calibrate."
-        )
-    recipe = read_recipe(flags.config, flags.config_flags + as_flags(given_keys(flags, _KEYS)))
-    plan = plan_decoding(decoding_flags.given(flags), flags.shots_from, flags.models, recipe.config)
-    gate = compare(
-        flags.models,
-        recipe,
-        files=flags.data,
-        limit=flags.limit,
-        plan=plan,
-        gate_options=gate_flags.gate_options(flags),
-        out=flags.out,
-        overwrite=flags.overwrite,
-        reuse=not flags.no_reuse,
-        calibrate=flags.calibrate,
-        precision=flags.precision,
-        clients=flags.clients,
-    )
-    return gate_flags.REGRESSION if gate and not gate.passed else 0
+        notice("--precision has no effect here. To change the threshold, add --calibrate.")
+    if flags.out and processes.rank() == 0:
+        check_can_start(flags.out, flags.overwrite)
+
+    # Load
+    remote = RemoteCells.among(names, flags.clients)
+    sources = find_models([n for n in names if n not in remote.endpoints], config, takes_shots=True)
+    config = with_served_keys(config, sources, grounds=processes.count() == 1)
+    plan = plan_decoding(config, names, _decoding_options(flags))
+    rules = requested_rules(config, sources)
+    data = load_evaluation_sets(flags.data or config.eval_data, config, rules, flags.limit)
+    plan = plan.for_examples([example for each in data for example in each.examples])
+    runner, formatter = Runner(sources, config, grounds=GROUNDED in plan.decodings), None
+    if plan.formatter and plan.formatter not in names:
+        formatter = Runner(find_models([plan.formatter], config), config)
+
+    # Render
+    data, development = [renderable(runner, each) for each in data], []
+    if flags.calibrate or plan.needs_development:
+        held_out = load_development_sets(config, rules, data)
+        development = [renderable(runner, each) for each in held_out if not each.examples[0].form]
+    comparison = Comparison(runner, data, plan, formatter, development)
+    served = ServedCells.of(comparison, development if flags.calibrate else [], flags.precision)
+    if processes.rank() > 0:
+        with_fair_bases(comparison, None).assist()
+        return 0
+    cells = comparison.has_tax() | served.has_tax(data) | remote.has_tax()
+    cells = dict(sorted(cells.items(), key=lambda cell: names.index(cell[0].model)))
+    gate = shared.gate_options(flags).gate(data, cells, flags.out)
+    for each in data:
+        for note in shipping_note(comparison.model_records(), summarise_data(each)):
+            notice(f"{each.source}: {note}")
+
+    # Decode
+    settings = comparison.settings() | {"no_reuse": flags.no_reuse}
+    settings["models"] |= {name: str(each) for name, each in remote.endpoints.items()}
+    folder = flags.out or default_folder(settings)
+    with in_progress(folder, settings, flags.overwrite, reuse=not flags.no_reuse) as cache:
+        asked = remote.samples(data, plan, cache)  # first, so that a wrong URL fails at once
+        comparison = with_fair_bases(comparison, cache)
+        for name in sources:
+            comparison.decode(name, cache)
+            if name in served.sources:
+                served.decode(name, comparison, cache)
+        runner.unload()
+
+        # Score
+        scored = comparison.judged()
+        for own, more in zip(scored, asked, strict=True):
+            own.samples.extend(more)
+            own.samples.sort(key=lambda sample: names.index(sample.output.model))
+        models = [served.recorded(each, data) for each in comparison.model_records()]
+        models = sorted([*models, *remote.records()], key=lambda each: names.index(each.name))
+        results = Results.of(comparison.provenance(models, flags.limit), scored, gate)
+
+        # Store and report
+        publish_run(folder, results, scored)
+    has_passed = not results.gate or results.gate.passed
+    served.store_calibrations(has_passed)
+    return 0 if has_passed else shared.GATE_FAILED
 
 
-def _spare_full_collections() -> None:
-    """Each walks all of the libraries' objects, which adds up to seconds while they load.
-    `Runner.unload` collects a model itself."""
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 1000)
+def _decoding_options(flags: argparse.Namespace) -> Json:
+    given = {key: value for key in _OPTIONS if (value := getattr(flags, key)) is not None}
+    return given | {"decodings": list(dict.fromkeys(flags.decoding or ()))}

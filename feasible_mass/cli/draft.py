@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.cli.shared import check_above
-from feasible_mass.core.errors import located, some_of
-from feasible_mass.core.notices import notice
+from feasible_mass.cli.flags import above, checked
+from feasible_mass.core.errors import located, notice, some_of
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.outputs import write_data
@@ -18,8 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--tools", required=True, metavar="FILE", help="an OpenAI, Anthropic or MCP list")
     add("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
-    add("--per_tool", type=int, default=20, metavar="N", help="examples (default: %(default)s)")
-    about = "in a prompt (default: %(default)s); all, for a specialist on fixed tools"
+    add(
+        "--per_tool",
+        type=above(0),
+        default=20,
+        metavar="N",
+        help="examples for each tool (default: %(default)s)",
+    )
+    about = "the most tools in a prompt (default: %(default)s). Give all for a specialist"
     add("--max_tools", type=_count_or_all, default=3, metavar="N", help=about)
     about = 'your real values: JSON as {"argument": [...]}, or a CSV with a column for each'
     add("--values", nargs="+", action="extend", default=[], metavar="FILE", help=about)
@@ -29,14 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _count_or_all(text: str) -> int | None:
-    try:
-        return None if text.lower() == "all" else int(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a whole number nor all") from None
+    count = checked(int, lambda value: value > 0, "Give a number above 0, or all")
+    return None if text.lower() == "all" else count(text)
 
 
 def run(flags: argparse.Namespace) -> None:
-    check_above(0, per_tool=flags.per_tool, max_tools=flags.max_tools)
     check_output_file(flags.out, flags.overwrite)
     tools = read_tools_file(flags.tools)
     pools = {}

@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", nargs="+", metavar="FILE", help="converted Seal-Tools and ACEBench")
     add("--out", type=Path, default=Path("public/mix"), help="a folder")
     add("--groups", type=int, default=1500, help=f"of {GROUP_SIZE} training examples")
-    add("--written", type=int, default=2, help="turns for a model-written request in each round")
-    add("--informal", type=int, default=0, help="the same for a terse, chatty or foreign one")
+    add("--written", type=int, default=2, help="how often each model-written request is used")
+    add("--informal", type=int, default=0, help="the same for terse, chatty or foreign ones")
     add(
         "--unserved",
         type=int,

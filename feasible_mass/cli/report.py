@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.files import check_output_folder
-from feasible_mass.core.notices import notice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.cli import gate_flags
-from feasible_mass.cli.shared import add_switch
-from feasible_mass.core.config import MATCH_KEYS
-from feasible_mass.core.config_file import read_some_keys
-from feasible_mass.core.flags import add_config_flags, given_keys
+from feasible_mass.cli.flags import GATE_FAILED, add_gate, add_key_flags, gate_options, given_keys
+from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.config import MATCH_KEYS, Config
+from feasible_mass.core.config_file import read_config
+from feasible_mass.core.staging import locked
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
 _KEYS = ("tools", "replace_tools", "catalogs", *MATCH_KEYS)
@@ -18,23 +18,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", nargs="+", action="extend", required=True, metavar="FILE")
     add("--predictions", required=True, metavar="FILE", help="id, and calls, output or response")
     add("--out", type=Path, required=True, metavar="DIR")
-    add("--config", help=f"only its keys {', '.join(_KEYS)} are read")
-    add_config_flags(parser, _KEYS)
     add("--syntax", choices=SYNTAXES, default=HERMES.name, help="of the calls in raw outputs")
-    about = "default: auto for a file in which a reference makes no call, else required"
-    add("--tool_choice", choices=("required", "auto"), help=about)
-    several = "default: true for a file in which a reference makes several calls"
-    add_switch(parser, "--parallel_tool_calls", several)
-    gate_flags.add_arguments(parser)
+    add("--config", help=f"only these of its keys are used: {', '.join(_KEYS)}")
+    add_key_flags(parser, [*_KEYS, "tool_choice", "parallel_tool_calls"])
+    add_gate(parser)
 
 
 def run(flags: argparse.Namespace) -> int:
-    from feasible_mass.pipelines.score import score
-
-    rules = {"tool_choice": flags.tool_choice, "parallel_tool_calls": flags.parallel_tool_calls}
-    config = read_some_keys(flags.config, _KEYS, given_keys(flags, _KEYS) | rules, similarity=0.7)
-    options = gate_flags.gate_options(flags)
-    gate = score(
-        flags.predictions, flags.data, config, flags.syntax, options, flags.out, flags.overwrite
+    from feasible_mass.data.evaluation_set import load_evaluation_sets
+    from feasible_mass.evaluate.runs.folder import check_run_folder
+    from feasible_mass.evaluate.runs.results import (
+        CommandSettings,
+        Provenance,
+        Results,
+        versions_of,
     )
-    return gate_flags.REGRESSION if gate and not gate.passed else 0
+    from feasible_mass.evaluate.scoring.predictions import score_predictions
+    from feasible_mass.evaluate.scoring.summary import by_cell
+    from feasible_mass.report.page import publish_run
+
+    in_file = read_config(flags.config).given(_KEYS)
+    config = Config.of(in_file | {"tool_choice": None} | given_keys(flags))
+    check_run_folder(flags.out, flags.overwrite)
+    rules = RequestedRules(config.tool_choice, config.parallel_tool_calls)
+    data = load_evaluation_sets(flags.data, config, rules)
+    scored = score_predictions(flags.predictions, data, SYNTAXES[flags.syntax])
+    cells = by_cell(sample for each in scored for sample in each.samples)
+    has_tax = {name: any(sample.output.log_z for sample in own) for name, own in cells.items()}
+    provenance = Provenance(
+        versions=versions_of("feasible-mass", "jsonschema"),
+        command="score",
+        settings=CommandSettings(predictions=flags.predictions, syntax=flags.syntax),
+    )
+    results = Results.of(provenance, scored, gate_options(flags).gate(data, has_tax, flags.out))
+    with locked(flags.out, "--out"):
+        check_run_folder(flags.out, flags.overwrite)  # another process may have written it by now
+        publish_run(flags.out, results, scored)
+    return GATE_FAILED if results.gate and not results.gate.passed else 0

@@ -1,52 +1,94 @@
 """Serve models under their grammar, as OpenAI's chat completions."""
 
 import argparse
-import math
+import gc
+import os
+from ipaddress import ip_address
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from feasible_mass.cli import model_flags
-from feasible_mass.cli.shared import check_above, rate
-from feasible_mass.core.errors import InputError
+from feasible_mass.cli.flags import above, add_serving_config, rate, serving_config
+from feasible_mass.core import strict_json
+from feasible_mass.core.errors import InputError, notice
+from feasible_mass.evaluate.endpoint import OWN_KEY
+
+if TYPE_CHECKING:
+    from feasible_mass.serving.fallback import Fallback
+    from feasible_mass.serving.served_model import ServedModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("models", nargs="+", metavar="MODEL", help="lora, base, or a folder or Hub id")
     add("--host", default="127.0.0.1", help="default: %(default)s")
-    about = "let a --host beyond loopback do without FEASIBLE_MASS_API_KEY"
-    add("--no_api_key", "--no-api-key", action="store_true", help=about)
     add("--port", type=int, default=8000, metavar="N", help="0 takes any (default: %(default)s)")
+    add("--no_api_key", action="store_true", help=f"serve beyond loopback without {OWN_KEY}")
     add("--log", type=Path, metavar="FILE", help="append each exchange, as `prepare` reads it")
     add("--fallback", metavar="NAME@URL", help="answers in place of a withheld or doubtful output")
-    about = "below which a call is withheld; 0 for never (default: the adapter's threshold)"
-    add("--min_confidence", "--min-confidence", type=rate, metavar="RATE", help=about)
-    for flag, kind, default, about in (
-        ("max_body_bytes", int, 4 * 2**20, "past it comes 413"),
-        ("max_requests", int, 128, "running or waiting; past it comes 429"),
-        ("max_seconds", float, 120, "for one request; past it comes 429"),
-    ):
-        spellings = f"--{flag}", f"--{flag.replace('_', '-')}"
-        add(
-            *spellings,
-            type=kind,
-            default=default,
-            metavar="N",
-            help=f"{about} (default: {default})",
-        )
-    model_flags.add_arguments(parser)
+    about = "withhold a call with a lower confidence; 0 never does (default: the adapter's)"
+    add("--min_confidence", type=rate, metavar="RATE", help=about)
+    about = "larger requests get HTTP 413 (default: %(default)s)"
+    add("--max_body_bytes", type=above(0), default=4 * 2**20, metavar="N", help=about)
+    about = "with this many running or waiting, a request gets HTTP 429 (default: %(default)s)"
+    add("--max_requests", type=above(0), default=128, metavar="N", help=about)
+    about = "slower requests get HTTP 429 (default: %(default)s)"
+    add("--max_seconds", type=above(0, float), default=120, metavar="N", help=about)
+    add_serving_config(parser)
 
 
 def run(flags: argparse.Namespace) -> None:
-    limits = {key: vars(flags)[key] for key in ("max_body_bytes", "max_requests", "max_seconds")}
-    check_above(0, **limits)
-    if not math.isfinite(flags.max_seconds):
-        raise InputError(f"--max_seconds is {flags.max_seconds}. Give a number above 0.")
-    settings = model_flags.settings(flags, flags.models)
-
-    from feasible_mass.pipelines.serve import ServeOptions, serve, served_models
+    """Everything that can fail without weights fails before a model loads."""
+    config, keys = serving_config(flags, flags.models)
+    from feasible_mass.engine import hardware
+    from feasible_mass.evaluate.model_names import find_models
     from feasible_mass.serving.exchange import Limits
+    from feasible_mass.serving.fallback import Fallback
+    from feasible_mass.serving.served_model import ServedModel
+    from feasible_mass.serving.server import app_of, bound_socket, run_until_stopped, server_of
+    from feasible_mass.serving.service import RequestLog, Service
 
-    log = flags.log and flags.log.expanduser()
-    models = served_models(flags.models, *settings, flags.min_confidence)
-    options = flags.host, flags.port, Limits(**limits), flags.fallback, log, flags.no_api_key
-    serve(models, ServeOptions(*options))
+    models = {
+        name: ServedModel(source, keys, min_confidence=flags.min_confidence)
+        for name, source in find_models(flags.models, config).items()
+    }
+    fallback = Fallback.named(flags.fallback) if flags.fallback else None
+    for name, model in models.items():
+        if fallback and not model.source.settings.is_tuned and flags.min_confidence is None:
+            raise InputError(
+                f"{name} was not trained here, so it has no threshold. Pass --min_confidence."
+            )
+    key = os.environ.get(OWN_KEY, "").strip()
+    limits = Limits(flags.max_body_bytes, flags.max_requests, flags.max_seconds)
+    with bound_socket(flags.host, flags.port) as bound:
+        host, port = bound.getsockname()[:2]
+        if not (key or flags.no_api_key or ip_address(host).is_loopback):
+            raise InputError(
+                f"anyone who reaches {host} could use this server. Set {OWN_KEY} to a key for "
+                "its clients, or pass --no_api_key."
+            )
+        log = RequestLog(flags.log.expanduser()) if flags.log else None
+        for name, model in models.items():
+            _describe(name, model.load(), fallback)
+        hardware.keep_freed_memory()
+        server = server_of(app_of(Service(models, fallback, log), limits, key), limits)
+        gc.freeze()  # or a full collection stalls every request while it walks the libraries
+        print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}/v1", flush=True)
+        try:
+            run_until_stopped(server, bound)
+        finally:
+            gc.unfreeze()
+
+
+def _describe(name: str, model: "ServedModel", fallback: "Fallback | None") -> None:
+    policy, trained = model.policy, model.source.settings
+    sentences = [f"{name}: {strict_json.dumps(model.settings)}."]
+    if policy.rules.tool_choice == "required":
+        sentences.append("It replies in words only to a request that sets `tool_choice`.")
+    if threshold := policy.guards.min_confidence:
+        then = f"{fallback.endpoint} answers" if fallback else "a call is withheld"
+        sentences.append(f"Below a confidence of {threshold:.3f}, {then}.")
+    if trained.is_tuned and not policy.calibration:
+        sentences.append("It is not calibrated, so its confidence is its own probability.")
+    if trained.trained_on_results is False:
+        sentences.append("It was not trained on tool results, so it just reports each one.")
+    notice(" ".join(sentences))

@@ -2,9 +2,9 @@
 
 import argparse
 
-from feasible_mass.cli.shared import add_config
+from feasible_mass.cli.flags import add_config, checked_config
 from feasible_mass.core import processes
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import notice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,12 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     from feasible_mass.export.hub import Repository, push_adapter
-    from feasible_mass.training.recipe import read_recipe
+    from feasible_mass.training.recipe import Recipe
     from feasible_mass.training.resume import check_can_train
     from feasible_mass.training.run import Training
 
-    recipe = read_recipe(flags.config, flags.config_flags)
-    config, folder = recipe.config, recipe.config.adapter_folder
+    recipe = Recipe.of(config := checked_config(flags))
+    folder = config.adapter_folder
     check_can_train(folder, flags.overwrite)
     pushes = config.push_to_hub and processes.rank() == 0
     repository = Repository.of(config, folder) if pushes else None

@@ -20,6 +20,7 @@ class CallRules:
             raise InputError(f"tool_choice is {self.tool_choice!r}. Give 'required' or 'auto'.")
 
     def allow(self, example: Example) -> bool:
+        """Return whether the example's reference is possible under these rules."""
         if not example.calls:
             return self.tool_choice == "auto" or not example.has_reference or bool(example.form)
         return len(example.calls) == 1 or self.parallel_tool_calls
@@ -32,7 +33,7 @@ class CallRules:
 
 @dataclass(frozen=True)
 class RequestedRules:
-    """The rules that the user set, with None for the others, and the adapter's own."""
+    """The rules that the user set, with None for an unset one, and the adapter's own rules."""
 
     tool_choice: ToolChoice | None = None
     parallel_tool_calls: bool | None = None

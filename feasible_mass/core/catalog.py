@@ -35,7 +35,7 @@ class Catalog:
         if not self._aliases:
             raise InputError("the catalogue has no entry. Add one, or do not offer its tool.")
         self._values: dict[str, tuple[str, ...]] = {}  # by a folded name
-        self.spellings: list[bytes] = []  # of the names in JSON, sorted, for the mask to walk
+        self.spellings: list[bytes] = []  # the names as JSON spells them, sorted, for the mask
         for value, name in self.names():
             self._link(value, name)
             self.spellings += _spellings(name)
@@ -53,7 +53,7 @@ class Catalog:
     def with_entry(self, entry: Entry) -> Self:
         """Return a catalogue that has this entry, in place of any with the same value."""
         value, aliases = _read(entry)
-        changed = self._less(value)
+        changed = self._without(value)
         changed._aliases[value] = aliases
         for name in (value, *aliases):
             changed._link(value, name)
@@ -67,7 +67,7 @@ class Catalog:
             raise InputError(f"the catalogue has no entry {value!r}. Give an entry's value.")
         if len(self) == 1:
             raise InputError(f"{value!r} is the catalogue's last entry. Do not offer its tool.")
-        return self._less(value)
+        return self._without(value)
 
     def names(self) -> Iterator[tuple[str, str]]:
         """Yield each value with each of its names."""
@@ -81,7 +81,7 @@ class Catalog:
         return self._aliases[value]
 
     def values_named(self, name: str) -> tuple[str, ...]:
-        """Return the values that the name may stand for. Case counts only between two values."""
+        """Return the values that the name may stand for. Case matters only to tell two apart."""
         found = self._values.get(key := folded(name), ())
         if len(found) > 1 and name in self:
             return tuple(v for v in found if v == name or key in map(folded, self._aliases[v]))
@@ -109,7 +109,7 @@ class Catalog:
         if value not in (values := self._values.get(key := folded(name), ())):
             self._values[key] = (*values, value)
 
-    def _less(self, value: str) -> Self:
+    def _without(self, value: str) -> Self:
         less = copy(self)
         vars(less).pop("digest", None)
         less._aliases, less._values = self._aliases.copy(), self._values.copy()
@@ -133,7 +133,7 @@ def spelled(text: str) -> bytes:
 
 
 def _spellings(name: str) -> Iterable[bytes]:
-    """The mask lowers only ASCII, so other letters stand as they are given and in lower case."""
+    """The mask ignores case only in ASCII, so other names are listed as given and in lower case."""
     if name.isascii():
         return (spelled(name).lower(),)
     usual = " ".join(normalize("NFC", name).split())
@@ -154,9 +154,11 @@ def _read(entry: Entry) -> tuple[str, tuple[str, ...]]:
 
 def _text(name: object) -> str:
     if type(name) is bool or not isinstance(name, _TEXT_TYPES) or not (text := str(name)).strip():
-        raise InputError(f"{name!r:.80} is no name. {_SHAPE}")
+        raise InputError(f"{name!r:.80} is not a name. {_SHAPE}")
     if len(text) > MOST_NAME_CHARACTERS:
-        raise InputError(f"a name is past the limit of {MOST_NAME_CHARACTERS} characters. Cut it.")
+        raise InputError(
+            f"a name is past the limit of {MOST_NAME_CHARACTERS} characters. Shorten it."
+        )
     if not text.isascii() and any("\ud800" <= each <= "\udfff" for each in text):
         raise InputError(f"{text!r:.80} holds half of a surrogate pair. Correct it.")
     return text

@@ -1,10 +1,10 @@
 """The config's keys with their types, defaults and help. Flags and validation derive from these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -16,13 +16,13 @@ DEFAULT_CONFIG = "configs/toolcall.yaml"
 MATCH_KEYS = ("free_text_arguments", "caseless_arguments", "no_call_tools")
 GROUNDED_OPTIONS = ("copy_arguments", "beams", "nearness", "max_value_tax", "max_span_tax")
 GROUNDING_KEYS = ("catalogs", *GROUNDED_OPTIONS)
-BEAMS, MOST_BEAMS = 4, 64
+MOST_BEAMS = 64
 NEARNESS = 40.0  # chosen on the development requests of a synthetic home
-WITHHELD_REPLY = "I cannot do that."
-NO_TOKEN_IN_A_CONFIG = (
-    "`hub_token` would end up in files. Remove it, and set HF_TOKEN or run `hf auth login`."
-)
-_REMEDIES = {"int_parsing": "Give a whole number", "string_type": "Give one text, in quotes"}
+_REMEDIES = {
+    "int_parsing": "Give a whole number",
+    "int_from_float": "Give a whole number",
+    "string_type": "Give one text, in quotes",
+}
 _TOOL_PROMPTS = ("full", "short", "none", "auto")
 
 
@@ -40,6 +40,7 @@ def _key(default: Any, description: str) -> Any:
 
 
 def _files_by_argument(given: Any) -> dict[str, str]:
+    """Take a mapping, or texts of the form ARGUMENT=FILE."""
     listed = given if isinstance(given, list) else [given]
     files: dict[str, str] = {}
     for each in listed:
@@ -61,6 +62,12 @@ def _threshold(given: Any) -> float | str | None:
     raise ValueError("Give a number of nats, 0 or above, or auto")
 
 
+def _steps(given: Any) -> int | str:
+    with suppress(ValueError):
+        return given if given == "auto" else int(str(given))
+    raise ValueError("Give a whole number, or auto")
+
+
 _ABOVE_0 = _only(lambda value: value > 0, "Give a number above 0")
 _NOT_NEGATIVE = _only(lambda value: value >= 0, "Give 0, or a number above it")
 Count = Annotated[int, _ABOVE_0]
@@ -76,96 +83,120 @@ ToolPrompt = Annotated[
 ]
 
 
+class TrlValue(NamedTuple):
+    value: Any
+    place: str  # "FILE: " for a message, or nothing if it came from a flag
+
+
 class OwnKeys(BaseModel):
-    """The keys that TRL does not have: data, the prompt, the loss and decoding."""
+    """The keys that TRL does not have: data, the prompt, the loss, serving and decoding."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, protected_namespaces=())
 
-    dataset_name: Names = _key([], "training files, or synthetic:train")
-    eval_data: Names = _key([], "what `compare` reads without --data")
-    dev_data: Names = _key([], "to choose thresholds on, and for the logged loss and tax")
+    dataset_name: Names = _key([], "the training files, or a built-in split: synthetic:train")
+    eval_data: Names = _key([], "the files that `compare` scores, unless it is given --data")
+    dev_data: Names = _key([], "development files, for the thresholds and the logged loss and tax")
     dev_size: Annotated[int, _NOT_NEGATIVE] | None = _key(
-        None, "training examples to hold out, in place of dev_data. Unset: a tenth, at most 200"
+        None, "how many training examples to hold out instead. Unset: a tenth, at most 200"
     )
+    data_credit: Names = _key([], "who made the training data, for the model card")
+    tools: str | None = _key(None, "a list of tools (OpenAI, Anthropic or MCP) for rows with none")
+    replace_tools: bool = _key(False, "use `tools` for every row, in place of its own")
+    tool_prompt: ToolPrompt | None = _key(
+        None,
+        "how the prompt shows the tools. full: as JSON; short: as an outline; none: not at all, "
+        "so the adapter learns them; auto: none if the tools are fixed, else full. Unset: full",
+    )
+    call_syntax: str | None = _key(
+        None, "hermes replaces the model's own syntax. A short or no tool prompt also allows llama"
+    )
+
+    choice_weight: Weight | None = _key(
+        None, "the weight of -log q, the choice among allowed tokens"
+    )
+    mass_weight: Weight | None = _key(None, "the weight of -log Z, the mass on allowed tokens")
+    kl_weight: Weight = _key(0.0, "the weight of KL(base || tuned), which stays near the base")
+    self_distillation: Share = _key(
+        0.0, "the share of the loss that learns only whether to call, and the rest from the base"
+    )
+    label_free: bool = _key(False, "train on the model's own constrained output, not on references")
+
     unserved_ratio: Weight = _key(
-        0.5, "requests that no tool serves, mixed into a specialist's data for each call"
+        0.5, "how many requests that no tool serves are added to a specialist's data, per call"
     )
     withheld_reply: Annotated[str, _only(str.strip, "Give a sentence")] = _key(
-        WITHHELD_REPLY, "what is said to such a request, and in place of a doubtful call"
+        "I cannot do that.", "the reply to such a request, and in place of a doubtful call"
     )
     scope_encoder: str = _key(
         "sentence-transformers/all-MiniLM-L6-v2",
-        "whose vectors help to tell which requests a specialist's tools serve, or none",
+        "the sentence encoder that helps to recognise such requests, or none",
     )
-    no_call_tools: Names = _key([], "that mean 'I cannot do that', and are scored as no call")
-    data_credit: Names = _key([], "for the model card: who made the training data")
-    tools: str | None = _key(None, "an OpenAI, Anthropic or MCP list, for rows that offer none")
-    replace_tools: bool = _key(False, "`tools` replaces the rows' own tools")
-    tool_prompt: ToolPrompt | None = _key(
-        None,
-        "full: the tools as JSON; short: as an outline; none: the adapter learns them; "
-        "auto: none where the data's tools are fixed, else full. Unset: full",
-    )
-    short_prompt: bool = _key(False, "the same as tool_prompt: short")
-    call_syntax: str | None = _key(
-        None, "hermes, in place of the model's own; for a short or no tool prompt also llama's JSON"
-    )
-    choice_weight: Weight | None = _key(None, "of -log q, the choice among allowed tokens")
-    mass_weight: Weight | None = _key(None, "of -log Z, the mass on allowed tokens")
-    kl_weight: Weight = _key(0.0, "of KL(base || tuned), which holds the model to its base")
-    self_distillation: Share = _key(
-        0.0, "the share of the loss that learns only whether to call, and all else from the base"
-    )
-    label_free: bool = _key(False, "train along the model's own output, with no references")
-    free_text_arguments: Names = _key([], "where any text is right, as tool.argument")
-    caseless_arguments: Names = _key([], "where case does not count, as tool.argument")
-    catalogs: FilesByArgument = _key({}, "the lists that values come from, as ARGUMENT=FILE")
-    copy_arguments: Names = _key([], "whose values are spans of the conversation, or '*' for all")
+    no_call_tools: Names = _key([], "tools that mean 'I cannot do that'. They count as no call")
+    free_text_arguments: Names = _key([], "arguments for which any text is right, as tool.argument")
+    caseless_arguments: Names = _key([], "arguments that are compared without case")
+
+    catalogs: FilesByArgument = _key({}, "the lists that values must come from, as ARGUMENT=FILE")
+    copy_arguments: Names = _key([], "arguments whose values are spans of the conversation, or '*'")
     beams: Annotated[int, _only(lambda n: 0 < n <= MOST_BEAMS, f"Give 1 to {MOST_BEAMS}")] = _key(
-        BEAMS, "of the search within a grounded value; 1 is the greedy mask"
+        4, "the width of the search within a catalogue name or a span. 1 is the greedy mask"
     )
     nearness: Weight | None = _key(
         None,
-        "the search's penalty, in nats, for an entry unlike the request. Unset: 40, or 0 where "
-        "max_value_tax is a number, since the penalty is part of that tax",
+        "the search's penalty, in nats, for an entry that is unlike the request. Unset: 40, or 0 "
+        "if max_value_tax is a number, since the penalty counts towards that tax",
     )
     max_value_tax: Threshold = _key(
-        None, "above which no entry is called, or auto. Unset: a server refuses unsure names"
+        None,
+        "a call is withheld if a catalogue name's tax is above this, or auto. Unset: a server "
+        "withholds the names that the model is unsure of",
     )
-    max_span_tax: Threshold = _key(None, "above which a span gives way to the free value, or auto")
-    tool_choice: ToolChoice | None = _key("required", "required, or auto to allow a plain reply")
+    max_span_tax: Threshold = _key(None, "a span with a higher tax is decoded freely, or auto")
+
+    tool_choice: ToolChoice | None = _key(
+        "required", "required, or auto to allow a plain reply. null: what the references need"
+    )
     parallel_tool_calls: bool | None = _key(
-        None, "unset: the adapter's, or else true where a reference has several calls"
+        None, "allow several calls in a turn. Unset: the adapter's, or what the references need"
     )
     key_order: KeyOrder | None = _key(
-        None, "in the grammar: schema, or any. Unset: schema for a model trained here, else any"
+        None, "the order of keys in the grammar: schema or any. Unset: schema if trained here"
     )
-    max_new_tokens: Count | None = _key(None, "unset: 128, or more where the references need it")
+    max_new_tokens: Count | None = _key(
+        None, "the longest output. Unset: 128, or 1.25 times the longest reference"
+    )
     thinking: bool | None = _key(
-        None, "whether a model thinks before it answers. Unset: only one that always does"
+        None, "let a model think before it answers. Unset: only a model that always does"
     )
-    max_thought_tokens: Count = _key(1024, "after which a thought is closed")
-    decode_batch_size: Count = _key(64, "most prompts decoded at once")
-    decode_batch_tokens: Count = _key(32_768, "most tokens in the KV cache, outputs included")
+    max_thought_tokens: Count = _key(1024, "the longest thought")
+    decode_batch_size: Count = _key(64, "the most prompts that are decoded at once")
+    decode_batch_tokens: Count = _key(32_768, "the most tokens in the KV cache, outputs included")
 
 
 class Config(OwnKeys):
-    """Adds those of TRL's keys that this package reads or checks. TRL's parser gives them their
-    flags and defaults, and the defaults here serve only the commands that do not load TRL."""
+    """Adds those of TRL's keys that this package reads or checks itself."""
 
-    model_name_or_path: str = _key("", "what `base` means")
-    model_revision: str | None = None
-    output_dir: str = _key("", "what `lora` means")
-    seed: int = _key(0, "of the sample that --limit draws")
-    dtype: str | None = _key(None, "half precision needs a GPU")
-    use_cpu: bool = _key(False, "true leaves a GPU alone")
+    model_name_or_path: str = _key("", "the base model's folder or Hub id. `base` stands for it")
+    model_revision: str | None = _key(None, "the base model's branch, tag or commit on the Hub")
+    output_dir: str = _key("", "the adapter's folder. `lora` stands for it")
+    seed: int = _key(42, "seeds training, and the sample that --limit draws")
+    dtype: str | None = _key(None, "of the weights. Unset: float32. Half precision needs a GPU")
+    use_cpu: bool = _key(False, "run on CPU even if there is a GPU")
+    max_steps: Annotated[int | Literal["auto"], BeforeValidator(_steps)] = _key(
+        -1, "overrides num_train_epochs. auto: one epoch, or up to ten to reach 800 examples"
+    )
+    max_length: Count | None = _key(
+        1024, "a longer example is left out and reported. null: the model's own limit"
+    )
+    load_in_4bit: bool = _key(False, "load the base in 4 bits (QLoRA)")
+    load_in_8bit: bool = _key(False, "load the base in 8 bits")
+    push_to_hub: bool = _key(False, "upload the adapter after training")
+    hub_model_id: str | None = _key(None, "USER/NAME on the Hub. Unset: the folder's name")
+    hub_private_repo: bool | None = _key(None, "false makes a new repository public")
+    hub_revision: str | None = _key(None, "the branch to upload to. Unset: main")
     bf16: bool | None = None
     fp16: bool = False
-    load_in_4bit: bool = False
-    load_in_8bit: bool = False
     bnb_4bit_quant_type: str = "nf4"
     use_bnb_nested_quant: bool = False
-    max_length: Count | None = None
     lora_r: Count | None = None
     per_device_train_batch_size: Count | None = None
     gradient_accumulation_steps: Count | None = None
@@ -180,23 +211,30 @@ class Config(OwnKeys):
     save_total_limit: int | None = None
     load_best_model_at_end: bool | None = None
     greater_is_better: bool | None = None
-    resume_from_checkpoint: str | None = None
-    push_to_hub: bool = False
-    hub_model_id: str | None = None
-    hub_private_repo: bool | None = None
-    hub_revision: str | None = None
+    resume_from_checkpoint: Annotated[str, BeforeValidator(str)] | None = None
+
+    # No keys: `read_config` fills these in.
+    trl_only: dict[str, TrlValue] = {}
+    file: str | None = None
+    flags: Json = {}
 
     @classmethod
-    def parse(cls, in_file: Json, file: str | None, overrides: Json) -> Self:
-        """Validate a file's values, and those that override them."""
+    def of(cls, values: Json, places: dict[str, str] | None = None) -> Self:
+        """Validate the values. A key's entry in `places` opens the message about it."""
         try:
-            return cls.model_validate(in_file | overrides)
+            return cls.model_validate(values)
         except ValidationError as error:
             first = error.errors()[0]
             key, remedy = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
             remedy = _REMEDIES.get(first["type"], remedy)
-            place = "" if key in overrides else f"{file}: "
+            if isinstance(first["input"], list):
+                remedy = "It takes one value, not a list"
+            place = (places or {}).get(key, "")
             raise InputError(printable(f"{place}`{key}` is {first['input']}. {remedy}.")) from None
+
+    def given(self, keys: Iterable[str]) -> Json:
+        """Return the values of those keys that the file or a flag has set."""
+        return self.model_dump(include=self.model_fields_set.intersection(keys))
 
     @property
     def adapter_folder(self) -> Path:
@@ -208,6 +246,7 @@ class Config(OwnKeys):
 
     @property
     def grounded_options(self) -> Json:
+        """The options of grounded decoding, with `nearness` settled."""
         options = self.model_dump(include={*GROUNDED_OPTIONS})
         if self.nearness is None:
             options["nearness"] = 0.0 if isinstance(self.max_value_tax, float) else NEARNESS
@@ -215,7 +254,7 @@ class Config(OwnKeys):
 
     @property
     def has_the_full_prompt(self) -> bool:
-        return self.tool_prompt in (None, "full", "auto") and not self.short_prompt
+        return self.tool_prompt in (None, "full", "auto")
 
     @property
     def splits_the_loss(self) -> bool:
@@ -233,7 +272,14 @@ class Config(OwnKeys):
         return weights | {name: weight for name, weight in to_the_base.items() if weight}
 
     def requested_rules(self, adapter: CallRules | None = None) -> RequestedRules:
-        """Return the call settings. The default `tool_choice` gives way to an adapter's."""
+        """Return the call rules. An adapter's `tool_choice` holds unless the config sets one."""
         is_default = adapter and "tool_choice" not in self.model_fields_set
         choice = None if is_default else self.tool_choice
         return RequestedRules(choice, self.parallel_tool_calls, adapter)
+
+
+KEYS = {
+    key: field
+    for key, field in Config.model_fields.items()
+    if key not in ("trl_only", "file", "flags")
+}

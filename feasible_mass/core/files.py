@@ -1,4 +1,4 @@
-"""Writes and reads single files. A command's outputs go through `staging`."""
+"""Reads and writes single files, and the typed models that are stored as JSON."""
 
 import gzip
 import io
@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import file_digest
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
@@ -46,7 +48,7 @@ def write_records(path: Path, records: Iterable[Mapping[str, object]]) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[IO[str]]:
-    """Yield a file to write, packed if it is a `.gz`. It appears only when the block ends well."""
+    """Yield a file to write, gzipped if its name says so. It appears only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
     try:
@@ -64,9 +66,47 @@ def writing(path: Path) -> Iterator[IO[str]]:
 
 
 def check_output_folder(folder: Path, names: Iterable[str], overwrite: bool) -> None:
-    """Find out before a long run that it could not write `names` into `folder`."""
+    """Check, before a long run, that `names` can be written into `folder`."""
     for name in names:
         refuse_to_overwrite(folder / name, overwrite)
     existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"{existing} is not a folder that can be written to. Choose another.")
+
+
+T = TypeVar("T")
+Omitted = Annotated[T | None, Field(exclude_if=lambda value: value is None)]  # not written if None
+IfAny = Annotated[T, Field(exclude_if=lambda value: not value)]  # not written if empty
+
+
+class Stored(BaseModel):
+    """A stored JSON file. A field added later needs a default, so that older files still open."""
+
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate(read_object(path))
+        except ValidationError as error:
+            raise InputError(
+                f"{path}: its parts do not fit together ({first_problem(error)}). Restore the file."
+            ) from None
+
+    def write(self, path: Path) -> None:
+        write_object(path, self.model_dump())
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def first_problem(error: ValidationError) -> str:
+    """Return the JSON path and the cause of the first validation error."""
+    first = error.errors()[0]
+    if first["type"] == "missing":
+        return f"{_path(first['loc'][:-1])}: {first['loc'][-1]!r} is a required property"
+    return f"{_path(first['loc'])}: {first['msg']}"
+
+
+def _path(keys: tuple[int | str, ...]) -> str:
+    return "$" + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)

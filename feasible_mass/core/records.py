@@ -42,7 +42,7 @@ Withheld = Literal[
 FREE = "free"
 CONSTRAINED = "constrained"
 GROUNDED, SNAP = "grounded", "snap"
-SERVED = "served"  # what a server returns: ours with no flags, or the one behind a URL
+SERVED = "served"  # the cell of what a server returns: ours with no flags, or one behind a URL
 SPENT = ("prompt_tokens", "new_tokens", "seconds")
 
 
@@ -76,11 +76,11 @@ class Message(TypedDict):
     name: NotRequired[str]
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
-    weight: NotRequired[int]  # 0 marks an assistant turn that is no reference
+    weight: NotRequired[int]  # 0 marks an assistant turn that is not to be learned or scored
 
 
 def main_decoding(decodings: Collection[str]) -> str | None:
-    """Return the one of a model's decodings that stands for the grammar."""
+    """Return the decoding that is the constrained half of the 2×2."""
     return next((each for each in (GROUNDED, CONSTRAINED) if each in decodings), None)
 
 
@@ -104,12 +104,13 @@ class MatchRules(NamedTuple):
     no_call: tuple[str, ...] = ()
 
     def acts(self, calls: Iterable[Call]) -> bool:
+        """Return whether any of the calls counts as a call."""
         return any(call.name not in self.no_call for call in calls)
 
 
 @dataclass(frozen=True)
 class AnswerForm:
-    """What a turn must look like that is no call. With none of the three grammars, any text."""
+    """The form of an answer that is not a call. With none of the three grammars, it is any text."""
 
     json_schema: Schema | None = None
     regex: str | None = None
@@ -127,15 +128,17 @@ class Example:
     tools: list[Tool]
     calls: list[Call]
     text: str = ""
-    answers: list[Json] | None = None  # BFCL's alternatives; they bring BFCL's rules with them
+    answers: list[Json] | None = None  # BFCL's accepted answers, which are matched by BFCL's rules
     group: str | None = None
     source: str = field(default="", compare=False)  # file and line, for messages
-    has_reference: bool = True  # without one, `calls` and `text` say nothing
+    has_reference: bool = True  # if false, `calls` and `text` mean nothing
     match_rules: MatchRules = field(default_factory=MatchRules)
     synthetic: bool = False
     form: AnswerForm | None = None  # with one, there are no tools and `text` is the reference
     catalogs: dict[str, Catalog] = field(default_factory=dict, compare=False)  # by `tool.path`
-    absent: list[Call] = field(default_factory=list)  # a reference that a catalogue cannot serve
+    absent: list[Call] = field(
+        default_factory=list
+    )  # the reference, if it names what a catalogue lacks
     labelled_by: str | None = None  # the model that wrote the reference
 
     def without_reference(self) -> "Example":
@@ -207,14 +210,14 @@ class Trace:
 
 @dataclass(frozen=True)
 class Decoded:
-    """All that one model yields for one prompt."""
+    """Everything that one model decoded for one prompt."""
 
     free: Trace
     constrained: Trace
     reference_log_z: Sequence[float] | None  # None without a reference that the grammar accepts
-    seconds: float = field(default=0.0, compare=False)  # its share of the passes that it was in
+    seconds: float = field(default=0.0, compare=False)  # its share of the forward passes' time
     candidates: list[dict[str, LogP]] | None = None  # for each value that was searched for
-    thought_ids: Sequence[int] | None = None  # between the prompt and both paths
+    thought_ids: Sequence[int] | None = None  # which stand between the prompt and the paths
 
 
 @dataclass(frozen=True)
@@ -264,13 +267,13 @@ class Output:
     text_unknown: bool = False  # a prediction that says "no calls", and gives no text
     values: Sequence[GroundedValue] | None = None
     abstained: bool = False  # `output` is withheld, so no call is made
-    confidence: float | None = None  # that it is right, from a calibration
+    confidence: float | None = None  # the estimated chance that it is right
     thought: str | None = None  # what it thought first. `prompt_ids` end with it
     scope: float | None = None  # the scope classifier's chance that these tools, or none, are due
-    withheld: Withheld | None = None  # why it is withheld, or would be if no call were demanded
-    candidate: Json | None = None  # the call that this is about: its `name` and `arguments`
+    withheld: Withheld | None = None  # why it is withheld, or would be without `required`
+    candidate: Json | None = None  # the withheld call's `name` and `arguments`
     reply: str | None = None  # what is said in place of `output`
-    respelled: bool = False  # it follows a learned schema, and the offered one is spelled otherwise
+    respelled: bool = False  # it follows a learned schema that the request spells differently
 
     @property
     def tax(self) -> float | None:
@@ -288,7 +291,7 @@ class Judgement:
     correct: bool | None  # of the strict parse. None without a reference
     lenient_correct: bool | None
     called: bool
-    problem: str | None = None  # why the output is invalid, or a reply is not one
+    problem: str | None = None  # why the output is invalid, or is not a proper reply
     error_kind: ErrorKind | None = None
 
     @property

@@ -1,7 +1,7 @@
 """How every command writes: under a lock, into a temporary folder, and then by renaming.
 
-Until all that it writes is whole and on the disk, nothing is replaced. A rename that fails undoes
-the others.
+Nothing is replaced until every new file is complete and on the disk. If a rename fails, the earlier
+ones are undone.
 """
 
 import errno
@@ -23,12 +23,12 @@ Moves = list[tuple[Path | None, Path]]  # a new file, or None to remove one, and
 @dataclass
 class Staged:
     path: Path  # what is written here goes to the same place in the folder
-    stale: list[Path] = field(default_factory=list)  # the earlier files that are to go
+    stale: list[Path] = field(default_factory=list)  # earlier files to remove
 
 
 @contextmanager
 def locked(folder: Path, flag: str, name: str = "") -> Iterator[None]:
-    """Hold the lock of the folder, or of its file `name`. A new folder that stays empty goes."""
+    """Lock the folder, or its file `name`. A folder made for the lock is removed if left empty."""
     path = folder / (f".{name}.lock" if name else LOCK)
     with _parents_of(path):
         lock = FileLock(path)
@@ -42,14 +42,16 @@ def locked(folder: Path, flag: str, name: str = "") -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):  # before the release, or it might be the next holder's
+            with suppress(
+                OSError
+            ):  # before the release, or this might remove the next holder's lock
                 path.unlink()
             lock.release()
 
 
 @contextmanager
 def staged_folder(folder: Path, last: str) -> Iterator[Staged]:
-    """Yield a place for some files of a folder that is locked. The file `last` marks them whole."""
+    """Yield a place for new files of a locked folder. `last` marks them as complete."""
     with _temporary(folder / STAGING) as temporary, explained_writing(folder):
         (staged := Staged(temporary / "new")).path.mkdir()
         yield staged
@@ -62,7 +64,7 @@ def staged_folder(folder: Path, last: str) -> Iterator[Staged]:
 
 @contextmanager
 def staged_files(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
-    """Lock the files, and yield a place for each. One that is not written there is removed."""
+    """Lock the files, and yield a temporary path for each. A file left unwritten is removed."""
     with ExitStack() as stack:
         homes = []
         for path in paths:
@@ -78,7 +80,7 @@ def staged_files(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]
 
 @contextmanager
 def explained_writing(place: Path, kind: type[Exception] = OSError) -> Iterator[None]:
-    """Name the place in an error of the disk. Libraries that save weights have their own."""
+    """Turn a failed write into a message. Libraries that save weights raise another `kind`."""
     try:
         yield
     except kind as error:
@@ -126,7 +128,7 @@ def check_output_file(path: Path, overwrite: bool) -> None:
 
 
 def _move(moves: Moves, temporary: Path) -> None:
-    """Take the earlier files away, the marker first, and put the new ones in, the marker last."""
+    """Move the earlier files out and the new ones in. The marker leaves first and arrives last."""
     done: list[tuple[Path, Path]] = []
     places = dict.fromkeys(place for _, place in reversed(moves) if place.is_file())
     steps = [(place, temporary / f"earlier-{number}") for number, place in enumerate(places)]

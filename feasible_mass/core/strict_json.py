@@ -2,11 +2,18 @@
 
 import json
 import math
+import pickle
 from array import array
 from collections import Counter
+from collections.abc import Callable
+from copy import deepcopy
 from functools import cache
 from hashlib import sha256
-from typing import Any
+from operator import itemgetter
+from threading import Lock
+from typing import Any, TypeVar
+
+from cachetools import LRUCache, cached
 
 MAX_DEPTH = 64
 _CONTAINERS = (dict, list)
@@ -83,3 +90,25 @@ def _encoder(indent: int | None) -> json.JSONEncoder:
 
 def digest(value: Any) -> str:
     return sha256(dumps(value).encode(errors="backslashreplace")).hexdigest()
+
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+MOST_BYTES = 8 * 2**20  # in one cache's arguments, since a server's clients choose their size
+
+
+def cached_by_value(size: int) -> Callable[[Callable[[Key], Value]], Callable[[Key], Value]]:
+    """Cache a function of one JSON value, which `functools` cannot hash. The function gets a copy,
+    so that later edits to the argument do not change the cached result."""
+
+    def decorate(function: Callable[[Key], Value]) -> Callable[[Key], Value]:
+        cache: LRUCache[bytes, tuple[int, Value]] = LRUCache(MOST_BYTES, itemgetter(0))
+
+        # Pickling is the fastest exact fingerprint, and the bytes are never loaded.
+        @cached(cache, key=pickle.dumps, lock=Lock())
+        def weighed(value: Key) -> tuple[int, Value]:
+            return max(len(pickle.dumps(value)), MOST_BYTES // size), function(deepcopy(value))
+
+        return lambda value: weighed(value)[1]
+
+    return decorate

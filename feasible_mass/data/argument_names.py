@@ -5,8 +5,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import Example, Schema
 from feasible_mass.data.tools import tools_digest
 from feasible_mass.grammar.grounding.sources import EVERY_ARGUMENT

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.catalog import Catalog, Entry
-from feasible_mass.core.errors import InputError, located, some_of
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, located, notice_once, some_of
 from feasible_mass.data.csv_records import CSV_SUFFIXES, Row, read_table
 from feasible_mass.data.embedded import json_or_literal
 from feasible_mass.data.json_records import MAX_RECORD, read_records

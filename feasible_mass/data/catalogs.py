@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.records import Json
+from feasible_mass.core.strict_json import cached_by_value
 from feasible_mass.data.embedded import decoded
 
 CATALOGS_KEY = "catalogs"

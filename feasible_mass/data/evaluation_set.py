@@ -10,8 +10,7 @@ from typing import Self
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, some_of
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice, some_of
 from feasible_mass.core.records import Example
 from feasible_mass.data import synthetic
 from feasible_mass.data.argument_names import check_argument_names

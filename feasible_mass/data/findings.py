@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from feasible_mass.core.errors import abridged, printable
+from feasible_mass.core.errors import abridged, notice, printable
 from feasible_mass.core.files import write_records
-from feasible_mass.core.notices import notice
 
 SHOWN = 5  # of each kind, where a file lists them all
 KINDS = {

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, LimitError, located
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, LimitError, located, notice_once
 from feasible_mass.core.records import Example, Json, Tool
 from feasible_mass.data import bfcl, readers, synthetic
 from feasible_mass.data.answer_forms import FORM_KEY

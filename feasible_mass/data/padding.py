@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import notice_once
 from feasible_mass.core.records import FunctionCall, Json, Message, Schema
 from feasible_mass.data.messages import parts_of_item, role_of
 from feasible_mass.data.remarks import remark

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import notice_once
 from feasible_mass.core.records import Json
 from feasible_mass.data.findings import KINDS, Finding
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from feasible_mass.core.errors import InputError, first_line, some_of
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, first_line, notice, some_of
 from feasible_mass.core.records import Json
 from feasible_mass.data.csv_records import CSV_SUFFIXES, read_prompts
 from feasible_mass.data.json_records import OnUnreadable, read_records

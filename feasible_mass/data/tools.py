@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.caching import cached_by_value
-from feasible_mass.core.errors import InputError, LimitError, located
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, LimitError, located, notice
 from feasible_mass.core.records import Function, Json, Schema, Tool
+from feasible_mass.core.strict_json import cached_by_value
 from feasible_mass.data.embedded import check_is_text, decoded
 from feasible_mass.data.findings import notice_findings
 from feasible_mass.data.json_records import read_records

@@ -5,13 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from pydantic import field_validator
-
 from feasible_mass.core.call_rules import CallRules, RequestedRules
-from feasible_mass.core.config import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
-from feasible_mass.core.config_file import read_some_keys
-from feasible_mass.core.errors import InputError, some_of
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.config import GROUNDING_KEYS, Config
+from feasible_mass.core.config_file import read_config
+from feasible_mass.core.errors import InputError, notice_once, some_of
+from feasible_mass.core.files import IfAny, Omitted, Stored
 from feasible_mass.core.records import (
     Example,
     Json,
@@ -21,9 +19,7 @@ from feasible_mass.core.records import (
     ToolChoice,
     schemas_of,
 )
-from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.data.tools import read_tools
-from feasible_mass.evaluate.scoring.confidence import Calibration
 from feasible_mass.formats.call_format import CallFormatRecord
 from feasible_mass.grammar.grounding.arguments import declared_places_in
 
@@ -43,18 +39,14 @@ def shippable_files(folder: Path) -> list[Path]:
 
 
 def resolved_config(folder: Path) -> Config:
-    """Return what later commands need of training's config. An adapter may have none."""
+    """Return the config that the adapter was trained with, or the defaults if it has none."""
     path = folder / RESOLVED_CONFIG_FILE
-    keys = ["dataset_name", "data_credit", "tools", "replace_tools"]
-    keys += ["hub_model_id", "hub_private_repo", "hub_revision"]
-    return read_some_keys(str(path) if path.is_file() else None, keys, {})
+    return read_config(str(path) if path.is_file() else None)
 
 
 def grounding_keys(folder: Path) -> Json:
     """Return the keys of training's config that say where values come from."""
-    path = folder / RESOLVED_CONFIG_FILE
-    config = read_some_keys(str(path) if path.is_file() else None, GROUNDING_KEYS, {}, similarity=1)
-    keys = config.model_dump(include=config.model_fields_set)
+    keys = resolved_config(folder).given(GROUNDING_KEYS)
     if (folder / CATALOGS_FILE).is_file():
         files = CatalogPaths.read(folder / CATALOGS_FILE).files.items()
         keys["catalogs"] = {name: os.path.normpath(folder.resolve() / at) for name, at in files}
@@ -62,8 +54,8 @@ def grounding_keys(folder: Path) -> Json:
 
 
 class CatalogPaths(Stored):
-    """`catalogs.json`: where the catalogues lie, seen from the model's folder. So a project that
-    is copied finds its own."""
+    """`catalogs.json`: the catalogues' paths relative to the model's folder, so that a copy of a
+    project finds its own files."""
 
     format_version: int = 1
     files: dict[str, str]
@@ -75,19 +67,6 @@ class CatalogPaths(Stored):
         return cls(
             files={name: os.path.relpath(at, folder.resolve()) for name, at in whole.items()}
         )
-
-
-class StoredCalibration(Calibration):
-    """`calibration.json`, which `train` and `compare --calibrate` write."""
-
-    format_version: int = 1
-    adapter_sha256: str | None
-
-    @field_validator("settings")
-    @classmethod
-    def _only_options(cls, settings: Json) -> Json:
-        """A model from the Hub must not name files on this machine."""
-        return {key: value for key, value in settings.items() if key in GROUNDED_OPTIONS}
 
 
 class PeftSettings(Stored):
@@ -110,9 +89,9 @@ class AdapterSettings(CallFormatRecord):
     quantization: Quantization | None = None
     tool_prompt: Omitted[str] = None
     learned_tools: IfAny[list[Any]] = []
-    named_arguments: IfAny[list[str]] = []  # where it writes a catalogue's aliases, and no ids
-    copied_arguments: IfAny[list[str]] = []  # whose references were always in the conversation
-    repeated_tools: IfAny[list[str]] = []  # that a reference called again, alike, after its result
+    named_arguments: IfAny[list[str]] = []  # for which it writes a catalogue's aliases, not ids
+    copied_arguments: IfAny[list[str]] = []  # whose values were always in the conversation
+    repeated_tools: IfAny[list[str]] = []  # that a reference called twice with the same arguments
     trained_on_results: Omitted[bool] = None
     withheld_reply: Omitted[str] = None
     no_call_tools: IfAny[list[str]] = []
@@ -120,7 +99,7 @@ class AdapterSettings(CallFormatRecord):
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        """Return the defaults for an adapter that was trained elsewhere."""
+        """Read the folder's settings. An adapter that was trained elsewhere gets the defaults."""
         return cls.read(path) if (path := folder / SETTINGS_FILE).is_file() else cls()
 
     @property
@@ -133,7 +112,7 @@ class AdapterSettings(CallFormatRecord):
         return schemas_of(read_tools(self.learned_tools))
 
     def notice_ungrounded(self, examples: Iterable[Example], model: str = "The adapter") -> None:
-        """Name the offered arguments for which it writes names that nothing turns into ids."""
+        """Warn of offered arguments for which it writes names, but no catalogue gives the ids."""
         offers = (
             {(*each.schemas, "", *each.catalogs): each for each in examples}
             if self.named_arguments

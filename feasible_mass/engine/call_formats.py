@@ -6,8 +6,7 @@ from transformers import AutoTokenizer, GenerationConfig
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, located
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, located, notice
 from feasible_mass.engine.sources import ModelSource, explained_loading, optional_file
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.probes import Probe
@@ -39,7 +38,7 @@ def load_call_format(source: ModelSource, style: PromptStyle = FULL) -> CallForm
 
 
 def asked_for(config: Config) -> Syntax:
-    """Return the syntax for a model that does not keep its own."""
+    """Return the config's syntax, for a prompt that does not use the model's own."""
     plain = [name for name, syntax in SYNTAXES.items() if syntax.is_plain]
     if (name := config.call_syntax or HERMES.name) not in plain:
         raise InputError(f"`call_syntax` is {name!r}. Give {' or '.join(plain)}.")

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feasible_mass.core.errors import first_line
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import first_line, notice
 from feasible_mass.engine.log_z import NEGLIGIBLE, allowed_tokens, log_mass
 
 ROWS_AT_ONCE = 16  # on CPU: few enough to stay in its cache

@@ -7,11 +7,11 @@ from threading import Lock
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
 from feasible_mass.core.errors import InputError, first_line
 from feasible_mass.engine.sources import absolute_if_local, hub_commit
-from feasible_mass.evaluate.scoring.intervals import Floats
 
 _BATCH, _MOST_TOKENS = 64, 128
 
@@ -33,8 +33,8 @@ class Encoder:
             ) from None
 
     @torch.inference_mode()
-    def __call__(self, texts: Sequence[str]) -> Floats:
-        """Return the mean of each text's token states, `(texts, width)`. It reads their starts."""
+    def __call__(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """Return the mean of each text's token states, `(texts, width)`. Long texts are cut."""
         order, parts = sorted(range(len(texts)), key=lambda at: len(texts[at])), []
         for start in range(0, len(order), _BATCH):
             with self._lock:  # a tokenizer keeps its options as state

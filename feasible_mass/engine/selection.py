@@ -7,8 +7,7 @@ import torch
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
-from feasible_mass.core.errors import is_out_of_memory
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import is_out_of_memory, notice
 from feasible_mass.engine.fused_layers import fuse_layers
 from feasible_mass.engine.interface import Continuation, Engine, Prompt
 from feasible_mass.engine.packed import PackedEngine

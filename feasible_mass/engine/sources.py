@@ -18,22 +18,18 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, first_line, is_out_of_memory
 from feasible_mass.core.files import file_sha256
-from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json, Quantization
 from feasible_mass.engine.adapter_folder import (
-    CALIBRATION_FILE,
     SETTINGS_FILE,
     WEIGHTS_FILE,
     AdapterSettings,
-    StoredCalibration,
     grounding_keys,
 )
-from feasible_mass.evaluate.scoring.confidence import Calibration
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """Where a model's parts lie. Finding them loads no weights."""
+    """A model's base, adapter and settings. Finding them loads no weights."""
 
     base: str
     revision: str | None
@@ -58,27 +54,13 @@ class ModelSource:
 
     @property
     def folder(self) -> Path | None:
-        """Where its own files lie, if that is on this machine."""
+        """The folder of its own files, unless it comes from the Hub."""
         return path if (path := Path(self.adapter or self.base)).is_dir() else None
 
-    def own_keys(self, calibration: Calibration | None) -> Json:
-        """Return the config keys that it is served with: those of its calibration, or training."""
+    def serving_keys(self) -> Json:
+        """Return the keys of training's config that also apply when it is served."""
         keys = self.settings.model_dump(include={"withheld_reply", "no_call_tools"})
-        keys |= grounding_keys(self.folder) if self.folder else {}
-        return keys | (calibration.settings if calibration else {})
-
-    def calibration(self) -> Calibration | None:
-        """Return the calibration that is stored with these very weights."""
-        if not self.is_trained_here:
-            return None
-        home, revision = (self.adapter, None) if self.adapter else (self.base, self.revision)
-        if not (path := optional_file(home, CALIBRATION_FILE, revision, offline_ok=True)):
-            return None
-        stored = StoredCalibration.read(path)
-        if self.adapter and stored.adapter_sha256 != self.adapter_sha256:
-            notice(f"{path} is for other weights, and is not used.")
-            return None
-        return Calibration.model_validate(dict(stored))
+        return keys | (grounding_keys(self.folder) if self.folder else {})
 
     @property
     def is_stored_quantized(self) -> bool:

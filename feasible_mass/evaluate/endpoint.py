@@ -61,7 +61,7 @@ class Endpoint:
             raise InputError(f"the URL of {found[1]} has no host or port. Correct it.")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise InputError(
-                f"the URL of {found[1]} holds more than a host and a path, which would be stored. "
+                f"the URL of {found[1]} has a login, a query or a fragment, which would be stored. "
                 f"Put a key into {_key_variable(parts.hostname)}."
             )
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
@@ -96,8 +96,8 @@ class Endpoint:
             message = self._message(f"cannot be reached: {first_line(error.__cause__ or error)}")
             raise InputError(f"{message} Check the URL, and that its server runs.") from None
         except (ValueError, LookupError, TypeError):
-            message = self._message("answers with no chat completion")
-            raise Refused(f"{message} Give its base URL, which mostly ends in /v1.", 502) from None
+            message = self._message("did not answer with a chat completion")
+            raise Refused(f"{message} Give its base URL, which usually ends in /v1.", 502) from None
         return completion, response.elapsed.total_seconds()
 
     @cached_property
@@ -133,7 +133,9 @@ class Endpoint:
 
         key = self._key or "none"
         if not (key.isascii() and key.isprintable()):
-            raise InputError(f"the key for {self.url} holds odd characters. Set it again.")
+            raise InputError(
+                f"the key for {self.url} holds characters that a header cannot. Set it again."
+            )
 
         async def drop_openais_headers(request: "Request") -> None:
             # The SDK fills them from the environment, whichever server it talks to.

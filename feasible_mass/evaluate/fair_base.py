@@ -8,22 +8,21 @@ from functools import cached_property
 from typing import NamedTuple
 
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import CONSTRAINED, GROUNDED, Example, KeyOrder
 from feasible_mass.data.checks import reference_problem, user_texts
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.load import Loader
 from feasible_mass.engine.adapter_folder import resolved_config
 from feasible_mass.engine.sources import ModelSource
+from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.model_names import without_shots
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import RenderedSet
 from feasible_mass.evaluate.runner import Runner
-from feasible_mass.evaluate.runs.output_cache import OutputCache
-from feasible_mass.evaluate.shots import covering_shots, with_shots
-from feasible_mass.evaluate.task import Task
-from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.evaluate.runs.cache import OutputCache
+from feasible_mass.evaluate.shots import choose_shots, with_shots
+from feasible_mass.evaluate.task import Task, grounding_of
 from feasible_mass.grammar.schema_grammar import check_schemas_compile
 
 _TRIALS, _FEWEST_TRIALS, _MOST_SHOTS = 36, 10, 32
@@ -35,34 +34,40 @@ class BasePrompt(NamedTuple):
     trials: int  # the development examples that chose it
 
 
+def with_fair_bases(comparison: Comparison, cache: OutputCache | None) -> Comparison:
+    """Return the comparison with the best prompt for each untuned model whose adapter is in it.
+    Every process calls this. The first one, which has the `cache`, chooses for all."""
+    runner, plan = comparison.runner, comparison.plan
+    tuned = {s.merged_from or s.base: s for s in runner.sources.values() if s.settings.is_tuned}
+    if any(each.examples[0].form for each in comparison.data):
+        return comparison
+    for name, source in runner.sources.items():
+        if source.base not in tuned or source.adapter or source.is_trained_here:
+            continue
+        search = _PromptSearch(name, tuned[source.base], runner, comparison.sets, comparison.plan)
+        if found := runner.queue.agreed(search.choose(cache) if cache else None):
+            shots, order, trials = BasePrompt(*found)
+            runner.formats[name] = replace(runner.formats[name], key_order=order)
+            plan = replace(plan, chosen_on=plan.chosen_on | {name: trials})
+            if shots:
+                counts = plan.model_shots | {name: shots}
+                plan = replace(plan, model_shots=counts, shots_from=search.pool)
+    return replace(comparison, plan=plan) if plan.chosen_on else comparison
+
+
 @dataclass(frozen=True)
-class FairBase:
+class _PromptSearch:
     name: str
-    tuned: ModelSource  # whose training data gives the shots and the development examples
+    tuned: ModelSource  # its training data gives the shots and the development examples
     runner: Runner
     sets: list[RenderedSet]
     plan: DecodingPlan
-    config: Config
 
-    @classmethod
-    def among(
-        cls, runner: Runner, sets: list[RenderedSet], plan: DecodingPlan, config: Config
-    ) -> list["FairBase"]:
-        """Return the untuned models that a tuned one of the run was made from."""
-        tuned = {s.merged_from or s.base: s for s in runner.sources.values() if s.settings.is_tuned}
-        if any(each.data.examples[0].form for each in sets):
-            return []
-        return [
-            cls(name, tuned[source.base], runner, sets, plan, config)
-            for name, source in runner.sources.items()
-            if source.base in tuned and not (source.adapter or source.is_trained_here)
-        ]
-
-    def choose(self, stored: OutputCache) -> BasePrompt | None:
+    def choose(self, cache: OutputCache) -> BasePrompt | None:
         """Choose the shots, and then the key order. A tie goes to fewer shots, and to the
         schema's order if there are any, since shots are written in it."""
         own_order = self.runner.formats[self.name].key_order
-        orders: list[KeyOrder] = [own_order] if self.config.key_order else ["any", "schema"]
+        orders: list[KeyOrder] = [own_order] if self.plan.config.key_order else ["any", "schema"]
         if len(orders) == 1 and not self._chooses_shots:
             return None
         shots = self._shots()
@@ -74,7 +79,7 @@ class FairBase:
             if (count, order) not in scores:
                 tasks = [self._task(each, shots[count], order) for each in trials]
                 label = f"with {count} shots, in {order} order, on development examples"
-                decoded = self.runner.decoded(self.name, tasks, stored, label)
+                decoded = self.runner.decoded(self.name, tasks, cache, label)
                 outputs = (t.judged(t.output("", CONSTRAINED, decoded[t.key])) for t in tasks)
                 scores[count, order] = sum(each.judgement.accurate for each in outputs)
             return scores[count, order]
@@ -90,7 +95,7 @@ class FairBase:
         trained = resolved_config(self.tuned.folder) if self.tuned.folder else Config()
         try:
             loader = Loader.of(
-                trained.model_copy(update={"catalogs": self.config.catalogs}), "train"
+                trained.model_copy(update={"catalogs": self.plan.config.catalogs}), "train"
             )
             if examples := loader.examples_of_each(trained.dataset_name):
                 return examples
@@ -117,17 +122,17 @@ class FairBase:
         """Return each number of shots that fits every file, with the first file's shots."""
         if not self._chooses_shots:
             count = self.plan.model_shots.get(self.name, 0)
-            return {count: covering_shots(self.pool, self._data, count) if count else []}
+            return {count: choose_shots(self.pool, self._data, count) if count else []}
         kinds = {call.name for each in self.pool for call in each.calls[:1]}
         has_replies = any(not e.calls and e.has_reference for e in self.pool)
         each_once = len(kinds) + (has_replies and self._data.rules.tool_choice == "auto")
         found: dict[int, list[Example]] = {0: []}
         for count in sorted({min(n * each_once, _MOST_SHOTS) for n in (1, 2)} - {0}):
             with suppress(InputError):  # too few examples suit, or the context is too short
-                drawn = [covering_shots(self.pool, each.data, count) for each in self.sets]
+                drawn = [choose_shots(self.pool, each.data, count) for each in self.sets]
                 for each, own in zip(self.sets, drawn, strict=True):
                     longest = max(each.tasks[self.name], key=lambda task: len(task.job.prompt_ids))
-                    shown = replace(longest, example=with_shots(longest.example, own))
+                    shown = longest.showing(with_shots(longest.example, own))
                     self.runner.check_fit(self.name, [shown])
                 found[count] = drawn[0]
         return found
@@ -135,14 +140,15 @@ class FairBase:
     def _trials(self, shots: dict[int, list[Example]]) -> list[Example]:
         """Return development examples in which a call is due. Those decide the verdict, and a
         prompt under which a model never calls would win on the others."""
-        examples = Loader.of(self.config, "dev").examples_of_each(self.config.dev_data) or self.pool
+        config = self.plan.config
+        examples = Loader.of(config, "dev").examples_of_each(config.dev_data) or self.pool
         used = [e for each in self.sets for e in each.data.eligible]
         used += (shot for own in shots.values() for shot in own)
         seen, trials = {tuple(user_texts(each)) for each in used}, list[Example]()
         for example in random.Random(0).sample(examples, len(examples)):
             is_due = example.kind == "call" and self._data.rules.allow(example)
             if is_due and tuple(user_texts(example)) not in seen and not reference_problem(example):
-                with suppress(InputError):  # this model cannot be asked it
+                with suppress(InputError):  # its schema or its length rules it out
                     check_schemas_compile([example])
                     self.runner.check_fit(
                         self.name, [self._task(example, shots[max(shots)], "any")]
@@ -160,6 +166,6 @@ class FairBase:
             example=with_shots(example, shots),
             call_format=replace(like.call_format, key_order=order),
             only=CONSTRAINED,
-            grounding=Grounding(example, plan.copy_arguments, plan.nearness),
-            beams=plan.beams if GROUNDED in plan.decodings else 0,
+            grounding=grounding_of(example, plan.config),
+            is_grounded=GROUNDED in plan.decodings,
         )

@@ -1,4 +1,4 @@
-"""What the names of models on `compare`'s command line stand for."""
+"""What the names of models on the command line stand for."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from feasible_mass.core.call_rules import RequestedRules
-from feasible_mass.core.config import Config
+from feasible_mass.core.config import DEFAULT_CONFIG, Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.engine.adapter_folder import ADAPTER_FILE
 from feasible_mass.engine.quantization import check_installed, quantization_of
@@ -17,9 +17,9 @@ _BITS = {"4bit": 4, "8bit": 8, "full": None}
 
 
 def find_models(
-    names: list[str], config: Config, command_line: list[str], takes_shots: bool = False
+    names: list[str], config: Config, takes_shots: bool = False
 ) -> dict[str, ModelSource]:
-    """Return each name's model. `command_line` holds the flags that gave the config."""
+    """Return each name's model, without loading its weights."""
     if len(set(names)) < len(names):
         raise InputError("a model is named twice. Name each once.")
     if served := next(filter(None, map(Endpoint.named, names)), None):
@@ -29,12 +29,17 @@ def find_models(
     }
     places = dict.fromkeys(place for place, _ in parts.values())
     adapter = config.adapter_folder
+    if "lora" in places and not config.output_dir:
+        raise InputError("`output_dir` is not set. Add it to the config, or pass it.")
     if "lora" in places and not (adapter / ADAPTER_FILE).exists():
+        flags = shlex.join(_training_flags(config))
         raise InputError(
             f"there is no adapter in {adapter} yet. Train one first:\n"
-            f"  accelerate launch train/lora.py {shlex.join(command_line)}\n"
-            f"or, outside a checkout:\n  feasible-mass train {shlex.join(command_line)}"
+            f"  accelerate launch train/lora.py {flags}\n"
+            f"or, outside a checkout:\n  feasible-mass train {flags}"
         )
+    if "base" in places and not config.model_name_or_path:
+        raise InputError("`model_name_or_path` is not set. Add it to the config, or pass it.")
     meanings = {
         "base": (config.model_name_or_path, config.model_revision),
         "lora": (str(adapter), None),
@@ -48,8 +53,15 @@ def find_models(
     return {name: _quantized(found[place], bits, config) for name, (place, bits) in parts.items()}
 
 
+def _training_flags(config: Config) -> list[str]:
+    words = ["--config", config.file or DEFAULT_CONFIG]
+    for key, value in config.flags.items():
+        words += [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
+    return words
+
+
 def without_shots(name: str) -> tuple[str, int]:
-    """Return the name less its `:Nshot`, and N."""
+    """Return the name without its `:Nshot`, and N."""
     match = re.fullmatch(r"(.+):([0-9]{1,3})-?shots?((?::[\w-]+)?)", name, re.IGNORECASE)
     if not match or Path(name).expanduser().is_dir():
         return name, 0
@@ -67,7 +79,7 @@ def _without_suffix(name: str) -> tuple[str, str]:
     if not match or Path(name).expanduser().is_dir():
         return name, ""
     if (suffix := match[2].lower().replace("-", "")) not in _BITS:
-        raise InputError(f"{name}: `:{match[2]}` is no precision. Use :4bit, :8bit or :full.")
+        raise InputError(f"{name}: `:{match[2]}` is not a precision. Use :4bit, :8bit or :full.")
     return match[1], suffix
 
 

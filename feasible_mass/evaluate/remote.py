@@ -1,34 +1,176 @@
-"""The cells of the models that `compare` is given as NAME@URL."""
+"""Sends examples to a model as chat completions, and judges its answers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from pydantic import BaseModel, ValidationError
+from tqdm.auto import tqdm
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import SERVED, Json, Sample
+from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.errors import InputError, notice, notice_once, some_of
+from feasible_mass.core.files import first_problem
+from feasible_mass.core.records import SERVED, SPENT, Example, Json, Output, Sample
+from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.evaluation_set import EvaluationSet
-from feasible_mass.evaluate.asking import MAX_TOKENS, Asker, RemoteModel
-from feasible_mass.evaluate.endpoint import Endpoint
+from feasible_mass.data.remarks import remarks_of_a_row
+from feasible_mass.evaluate.endpoint import Endpoint, Refused
+from feasible_mass.evaluate.model_names import without_shots
 from feasible_mass.evaluate.plan import DecodingPlan
+from feasible_mass.evaluate.runs.cache import OutputCache
 from feasible_mass.evaluate.runs.journal import Journal
-from feasible_mass.evaluate.runs.output_cache import OutputCache
+from feasible_mass.evaluate.scoring.judge import judge
+from feasible_mass.evaluate.scoring.prediction_lines import from_response, read_output
+from feasible_mass.evaluate.scoring.predictions import in_offered_names, judge_missing
 from feasible_mass.evaluate.scoring.results import ModelRecord
 from feasible_mass.evaluate.scoring.summary import CellName
+from feasible_mass.formats.openai_chat import request_for, with_plain_names
+from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
+
+MAX_TOKENS = 1024
+_MOST_REFUSED_AT_FIRST = 8
+_OPTIONAL = ("temperature", "seed", "max_tokens", "parallel_tool_calls")
+Complete = Callable[[Example, Json], tuple[Json, float]]  # to a completion, and its seconds
+
+
+@dataclass
+class RemoteModel:
+    """Sends requests to an endpoint, and leaves out what that turns out to refuse."""
+
+    endpoint: Endpoint
+    _left_out: set[str] = field(default_factory=set)
+
+    def __call__(self, example: Example, request: Json) -> tuple[Json, float]:
+        if example.catalogs and self.endpoint.is_ours:
+            lists = {name: each.entries() for name, each in example.catalogs.items()}
+            request = request | {CATALOGS_KEY: lists}
+        elif example.catalogs:
+            notice_once(f"{self.endpoint} is not shown the catalogues. A name counts as its id.")
+        while True:
+            request = {key: value for key, value in request.items() if key not in self._left_out}
+            try:
+                return self.endpoint.complete(request)
+            except Refused as error:
+                if (key := error.unsupported) in _OPTIONAL and key in request:
+                    self._left_out.add(key)
+                    notice_once(f"{self.endpoint} refuses `{key}`, so it is left out.")
+                elif "tools" in request and (plain := with_plain_names(request)) != request:
+                    request = plain
+                else:
+                    raise
+
+
+@dataclass(frozen=True)
+class Asker:
+    name: str
+    complete: Complete
+    journal: Journal
+    options: Json  # for every request
+    clients: int
+
+    def samples(self, examples: list[Example], rules: CallRules) -> list[Sample]:
+        """Ask for what the journal lacks. A request that is refused has no prediction."""
+        requests = [request_for(example, rules) | self.options for example in examples]
+        keys = [
+            strict_json.digest([self.name, request, [c.digest for c in example.catalogs.values()]])
+            for example, request in zip(examples, requests, strict=True)
+        ]
+        answers = dict(self.journal.items())
+        asked = dict(zip(keys, zip(examples, requests, strict=True), strict=True))
+        missing = {key: pair for key, pair in asked.items() if key not in answers}
+        if done := len(asked) - len(missing):
+            notice(f"{self.name}: {done} of {len(asked)} requests are already answered.")
+        if missing:
+            self._ask(missing, answers)
+        pairs = zip(examples, map(answers.get, keys), strict=True)
+        return [self._sample(example, answer, rules) for example, answer in pairs]
+
+    def _ask(self, missing: dict[str, tuple[Example, Json]], answers: dict[str, Json]) -> None:
+        def ask(key: str) -> str | None:
+            try:
+                completion, seconds = self.complete(*missing[key])
+            except Refused as error:
+                return f"{missing[key][0].source}: {error}"
+            answers[key] = {"response": completion, "seconds": seconds}
+            self.journal.add(key, answers[key])
+            return None
+
+        refused, pool = [], ThreadPoolExecutor(self.clients)
+        try:
+            for refusal in tqdm(pool.map(ask, missing), self.name, len(missing), smoothing=0):
+                refused += [refusal] if refusal else []
+                is_hopeless = len(refused) >= min(len(missing), _MOST_REFUSED_AT_FIRST)
+                if is_hopeless and not answers:
+                    raise InputError(f"{refused[0]} No other request got an answer either.")
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if refused:
+            notice(f"{len(refused)} requests got no answer: {some_of(refused, 2)}")
+
+    def _sample(self, example: Example, answer: Json | None, rules: CallRules) -> Sample:
+        verdict = judge_missing(example)
+        if answer:
+            try:
+                return judged_answer(
+                    self.name, example, answer["response"], rules, answer["seconds"]
+                )
+            except InputError as error:
+                notice(f"{example.source}: {self.name} gave no usable answer: {error}")
+                verdict = replace(verdict, problem=str(error))
+        return Sample(example, Output(self.name, SERVED, ""), verdict)
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+def judged_answer(
+    name: str, example: Example, completion: Json, rules: CallRules, seconds: float = 0.0
+) -> Sample:
+    """Judge a chat completion as an output of our own is judged. Refuse a malformed one."""
+    choice = completion["choices"][0]
+    if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
+        raise InputError("it is a refusal")
+    try:
+        usage = _Usage.model_validate(completion.get("usage") or {})
+    except ValidationError as error:
+        raise InputError(f"its `usage` is malformed ({first_problem(error)})") from None
+    with remarks_of_a_row():  # remarks about a file's format do not apply here
+        line = from_response({"choices": [choice]})
+        # A call that the server left in the text reaches no client, so it must not parse as one.
+        is_left_in = not line.get("calls") and HERMES.tries_to_call(line["output"])
+        syntax = SYNTAXES["llama"] if is_left_in else HERMES
+        output = in_offered_names(read_output(line, syntax), example, syntax)
+    spent = usage.prompt_tokens or 0, usage.completion_tokens or 0, seconds
+    output = replace(
+        output,
+        model=name,
+        decoding=SERVED,
+        syntax=syntax.name,
+        spent=dict(zip(SPENT, spent, strict=True)),
+    )
+    return Sample(example, output, judge(example, output, syntax, rules.tool_choice))
 
 
 @dataclass(frozen=True)
 class RemoteCells:
+    """The cells of the models that `compare` is given as NAME@URL."""
+
     endpoints: dict[str, Endpoint]
-    plan: DecodingPlan
     clients: int
 
     @classmethod
-    def among(cls, names: list[str], plan: DecodingPlan, clients: int) -> "RemoteCells":
+    def among(cls, names: list[str], clients: int) -> "RemoteCells":
         endpoints = {name: found for name in names if (found := Endpoint.named(name))}
         if len(endpoints) < sum(name in endpoints for name in names):
             raise InputError("a model is named twice. Name each once.")
-        if shown := plan.model_shots.keys() & endpoints.keys():
-            raise InputError(f"{min(shown)}: a served model takes no shots. Remove the suffix.")
-        return cls(endpoints, plan, clients)
+        if shown := [name for name in endpoints if without_shots(name)[1]]:
+            raise InputError(
+                f"{min(shown)}: a model behind a URL takes no shots. Remove the suffix."
+            )
+        return cls(endpoints, clients)
 
     def has_tax(self) -> dict[CellName, bool]:
         return {CellName(name, SERVED): False for name in self.endpoints}
@@ -40,14 +182,16 @@ class RemoteCells:
             for name, each in self.endpoints.items()
         ]
 
-    def samples(self, sets: list[EvaluationSet], stored: OutputCache) -> list[list[Sample]]:
-        """Return each set's samples. Answers outlive no finished run: a server may change."""
+    def samples(
+        self, sets: list[EvaluationSet], plan: DecodingPlan, cache: OutputCache
+    ) -> list[list[Sample]]:
+        """Return each set's samples. No later run reuses them, since a server may change."""
         samples: list[list[Sample]] = [[] for _ in sets]
-        options: Json = {"temperature": self.plan.temperature}
-        options |= {"seed": self.plan.sampling_seed} if self.plan.temperature else {}
-        options["max_tokens"] = self.plan.max_new_tokens or MAX_TOKENS
+        options: Json = {"temperature": plan.temperature}
+        options |= {"seed": plan.sampling_seed} if plan.temperature else {}
+        options["max_tokens"] = plan.config.max_new_tokens or MAX_TOKENS
         for name, endpoint in self.endpoints.items():
-            journal = Journal(stored.path_of(strict_json.digest(str(endpoint))))
+            journal = cache.journal(strict_json.digest(str(endpoint)))
             asker = Asker(name, RemoteModel(endpoint), journal, options, self.clients)
             for own, data in zip(samples, sets, strict=True):
                 own += asker.samples(data.examples, data.rules)

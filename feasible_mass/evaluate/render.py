@@ -4,18 +4,16 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import ceil
 
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import Example
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.findings import Finding
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.scoring.results import DecodingSettings
-from feasible_mass.evaluate.shots import choose_shots, covering_shots, with_shots
-from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.shots import choose_shots, with_shots
+from feasible_mass.evaluate.task import Task, grounding_of
 from feasible_mass.formats.call_format import rendering_fault
-from feasible_mass.grammar.grounding.sources import Grounding
 from feasible_mass.grammar.schema_grammar import check_schemas_compile
 
 MIN_NEW_TOKENS = 128
@@ -31,7 +29,7 @@ class RenderedSet:
 
 
 def renderable(runner: Runner, data: EvaluationSet) -> EvaluationSet:
-    """Leave out, for all the models alike, each example that one's template refuses."""
+    """Leave out, for all the models alike, each example that some model's template refuses."""
     faults: dict[str, Finding] = {}
     for call_format, example in product(dict.fromkeys(runner.formats.values()), data.examples):
         try:
@@ -49,14 +47,13 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
     for name, own in runner.formats.items():
         if bounded and not own.syntax.writes_json:
             notice_once(
-                f"--whitespace bounded frees only JSON, and {name} writes {own.syntax.name}."
+                f"--whitespace bounded applies only to JSON, and {name} writes {own.syntax.name}."
             )
     formats = {own: replace(own, bounded_whitespace=bounded) for own in runner.formats.values()}
-    if (limit := plan.max_new_tokens) is None:
+    if (limit := plan.config.max_new_tokens) is None:
         lengths = (len(own.target_ids(each)) for own in formats for each in data.eligible)
         longest = max(lengths, default=0)
         limit = max(MIN_NEW_TOKENS, ceil(HEADROOM * longest))
-    sampling = plan.temperature, str(plan.sampling_seed)
     by_format = {
         own: [
             Task(
@@ -64,8 +61,9 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
                 call_format,
                 data.rules,
                 limit,
-                *sampling,
-                grounding=Grounding(each, plan.copy_arguments, plan.nearness),
+                temperature=plan.temperature,
+                seed=str(plan.sampling_seed),
+                grounding=grounding_of(each, plan.config),
             )
             for each in data.examples
         ]
@@ -73,10 +71,8 @@ def render(runner: Runner, data: EvaluationSet, plan: DecodingPlan) -> RenderedS
     }
     tasks, shot_ids = {name: by_format[runner.formats[name]] for name in runner.sources}, {}
     for name, count in plan.model_shots.items():
-        shots = covering_shots(plan.shots_from, data, count)
-        tasks[name] = [
-            replace(task, example=with_shots(task.example, shots)) for task in tasks[name]
-        ]
+        shots = choose_shots(plan.shots_from, data, count)
+        tasks[name] = [task.showing(with_shots(task.example, shots)) for task in tasks[name]]
         shot_ids[name] = [shot.id for shot in shots]
     for name in tasks:
         runner.formats[name].notice_unlearned(data.examples, name)

@@ -1,7 +1,8 @@
-"""Runs tasks on models: each with its own prompt, one in memory, and nothing decoded twice."""
+"""Decodes tasks with one model in memory at a time, and takes from the cache what it can."""
 
 import gc
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
 from functools import cache, cached_property
 
 import torch
@@ -10,18 +11,17 @@ from tqdm.auto import tqdm
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Decoded
+from feasible_mass.core.records import Decoded, Json
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_call_formats, vocabulary_digest
 from feasible_mass.engine.interface import Engine
+from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import ModelSource, fingerprints
 from feasible_mass.engine.weights import load_for_decoding
-from feasible_mass.evaluate.runs.output_cache import OutputCache
+from feasible_mass.evaluate.runs.cache import CACHE_VERSION, OutputCache, as_decoded
 from feasible_mass.evaluate.runs.results import versions_of
-from feasible_mass.evaluate.runs.trace_file import as_line
-from feasible_mass.evaluate.runs.unfinished import Conditions
 from feasible_mass.evaluate.scoring.results import ModelRecord
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.work_queue import WorkQueue
@@ -31,8 +31,6 @@ from feasible_mass.formats.thought import always_thinks
 from feasible_mass.grammar.grammars import Grammars
 
 LIBRARIES = ("torch", "transformers", "peft", "xgrammar")
-# Raise one when a job would decode differently there, so that no old one is reused.
-DECODER_VERSIONS = {"cpu": 1, "cuda": 2}
 
 
 class Runner:
@@ -47,26 +45,30 @@ class Runner:
         self._grammars = cache(Grammars)
         self._loaded: dict[str, Callable[[int, int], Engine]] = {}
 
-    @cached_property
-    def weights(self) -> dict[str, str]:
-        return fingerprints(self.sources)
-
     @property
     def libraries(self) -> tuple[str, ...]:
-        quantized = any(source.quantization for source in self.sources.values())
-        return LIBRARIES + ("bitsandbytes",) * quantized
+        is_quantized = any(source.quantization for source in self.sources.values())
+        return (*LIBRARIES, "bitsandbytes") if is_quantized else LIBRARIES
 
     @cached_property
-    def conditions(self) -> dict[str, Conditions]:
+    def fingerprints(self) -> dict[str, str]:
+        """For each model, a digest of all that its outputs depend on besides the tasks."""
+        own = self._conditions.items()
+        return {name: strict_json.digest([each, self.device_name]) for name, each in own}
+
+    @cached_property
+    def _conditions(self) -> dict[str, list[object]]:
+        """What the processes of one run must agree on. Their devices may differ."""
+        weights, versions = fingerprints(self.sources), [CACHE_VERSION, versions_of(*LIBRARIES)]
         return {
-            name: Conditions(
-                vocabulary=vocabulary_digest(call_format),
-                call_format=call_format.record(),
-                device=self.device_name,
-                dtype=self.dtype,
-                versions={"decoder": DECODER_VERSIONS[self.device], **versions_of(*LIBRARIES)},
-            )
-            for name, call_format in self.formats.items()
+            name: [
+                weights[name],
+                vocabulary_digest(own),
+                own.record().model_dump(),
+                self.dtype,
+                versions,
+            ]
+            for name, own in self.formats.items()
         }
 
     @property
@@ -104,46 +106,54 @@ class Runner:
         )
 
     def fits(self, name: str, task: Task, more: int = 0) -> bool:
-        """Say whether the model's context holds the task, and `more` tokens."""
+        """Return whether the model's context holds the task, and `more` tokens."""
         size = self.sources[name].context_length
         return not size or len(task.job.prompt_ids) + task.most_new_tokens + more <= size
 
     def check_fit(self, name: str, tasks: Iterable[Task], more: int = 0) -> None:
         for task in tasks:
             if not self.fits(name, task, more):
+                other = " or --max_thought_tokens" if task.job.thinking else ""
                 raise InputError(
                     f"{task.example.source}: a prompt of {len(task.job.prompt_ids) + more} tokens "
                     f"and {task.most_new_tokens} new ones exceed the context of {name}, "
                     f"{self.sources[name].context_length}. Shorten the record, or lower "
-                    f"--max_new_tokens{' or --max_thought_tokens' * bool(task.job.thinking)}."
+                    f"--max_new_tokens{other}."
                 )
 
     def decoded(
-        self, name: str, tasks: Iterable[Task], outputs: OutputCache, label: str = ""
+        self, name: str, tasks: Iterable[Task], cache: OutputCache, label: str = ""
     ) -> dict[str, Decoded]:
-        """Return each task's traces by its key, decoding those not stored. For rank 0 only. The
-        other processes `assist` with the 2×2's tasks, which are those without a `label`."""
+        """Return each task's traces by its key. Only the first process calls this. The others
+        `assist` with the tasks of the 2×2, which have no `label`."""
         distinct, is_shared, label = _distinct(tasks), not label, f"{name} {label}".strip()
-        keys = [task.key for task in distinct]
-        fingerprint = strict_json.digest([self.weights[name], self.conditions[name].model_dump()])
-        lengths = {task.key: len(task.job.reference_ids) for task in distinct}
-        store, missing = outputs.open(label, fingerprint, lengths)
-        numbers = [number for number, key in enumerate(keys) if key in missing]
+        keys = {task.key for task in distinct}
+        journal, missing = cache.open(label, self.fingerprints[name], keys)
+        numbers = [number for number, task in enumerate(distinct) if task.key in missing]
         if is_shared:
             numbers = self.queue.scatter(numbers, self._work(name, distinct))
-        own = [distinct[at] for at in numbers]
         if missing:
-            for line in tqdm(self._lines_of_all(name, own), label, len(missing), smoothing=0):
-                store.add_line(line)
-        wanted = set(keys)
-        return {key: decoded for key, decoded in store.items() if key in wanted}
+            entries = self.queue.with_others(self._entries(name, [distinct[n] for n in numbers]))
+            for key, value in tqdm(entries, label, len(missing), smoothing=0):
+                journal.add(key, value)
+        return {key: as_decoded(value) for key, value in journal.items() if key in keys}
 
     def assist(self, name: str, tasks: Iterable[Task]) -> None:
-        """Decode this process's share of a call of `decoded` in rank 0."""
+        """Decode this process's share of the first process's call of `decoded`."""
         distinct = _distinct(tasks)
         numbers = self.queue.receive(self._work(name, distinct))
-        for line in self._lines(name, [distinct[number] for number in numbers]):
-            self.queue.submit(line)
+        for entry in self._entries(name, [distinct[number] for number in numbers]):
+            self.queue.submit(entry)
+
+    def decode(self, name: str, jobs: Iterable[Job]) -> Iterator[tuple[Job, Decoded]]:
+        """Yield each job as it ends, without the cache."""
+        if name not in self._loaded:
+            self.unload()
+            hardware.keep_freed_memory()
+            model = load_for_decoding(self.sources[name], self.dtype, self.device)
+            self._loaded[name] = engine_factory(model, may_fuse=True)
+        limits = self._config.decode_batch_size, self._config.decode_batch_tokens
+        return decode(jobs, self._loaded[name](*limits), self.grammars(name))
 
     def unload(self) -> None:
         if self._loaded:
@@ -155,33 +165,17 @@ class Runner:
         return WorkQueue()
 
     def _work(self, name: str, tasks: list[Task]) -> str:
-        """Return a digest of what the processes must agree on. Their devices may differ."""
-        keys = [task.key for task in tasks]
-        conditions = self.conditions[name].replace(device=None).model_dump()
-        return strict_json.digest([self.weights[name], keys, conditions])
+        return strict_json.digest([self._conditions[name], [task.key for task in tasks]])
 
-    def _lines_of_all(self, name: str, own: list[Task]) -> Iterator[str]:
-        for line in self._lines(name, own):
-            yield line
-            yield from self.queue.poll()
-        yield from self.queue.drain()
-
-    def _lines(self, name: str, tasks: list[Task]) -> Iterator[str]:
-        """Decode the tasks, and yield each one's line for the trace file."""
+    def _entries(self, name: str, tasks: list[Task]) -> Iterator[tuple[str, Json]]:
+        """Decode the tasks, and yield each one's key and value for the journal."""
         if not tasks:
             return
-        source, keys = self.sources[name], {task.job: task.key for task in tasks}
-        if name not in self._loaded:
-            self.unload()
-            hardware.keep_freed_memory()
-            model = load_for_decoding(source, self.dtype, self.device)
-            self._loaded[name] = engine_factory(model, may_fuse=True)
-        limits = self._config.decode_batch_size, self._config.decode_batch_tokens
-        engine = self._loaded[name](*limits)
         if tasks[0].only:  # it is timed, so it must not profit from an earlier strategy
             self.grammars(name).forget()
-        for job, decoded in decode(keys, engine, self.grammars(name)):
-            yield as_line(keys[job], decoded)
+        keys = {task.job: task.key for task in tasks}
+        for job, decoded in self.decode(name, keys):
+            yield keys[job], asdict(decoded)
 
 
 def _distinct(tasks: Iterable[Task]) -> list[Task]:

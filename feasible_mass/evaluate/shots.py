@@ -15,20 +15,12 @@ from feasible_mass.grammar.grounding.names import with_names
 
 
 def choose_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
-    """Return shots for the whole file, drawn from the shorter half of those that suit it."""
-    structured = [each for each in pool if each.has_structured_reference]
-    fitting, form = _fitting(structured, data, count), data.examples[0].form
-    if len(alike := [each for each in fitting if each.form == form]) >= count:
-        fitting = alike
-    fitting.sort(key=lambda each: len(strict_json.dumps(_turns(each, data.examples[0]))))
-    return random.Random(0).sample(fitting[: max(count, len(fitting) // 2)], count)
-
-
-def covering_shots(pool: Sequence[Example], data: EvaluationSet, count: int) -> list[Example]:
     """Return shots of each tool in turn, and of plain replies where those are allowed. They are
     drawn at random: shots that are chosen for their many arguments teach a model to invent some."""
     offered = {name for example in data.eligible for name in example.schemas}
     fitting = _fitting([each for each in pool if each.has_reference], data, count)
+    if len(alike := [each for each in fitting if each.form == data.examples[0].form]) >= count:
+        fitting = alike
     own = [each for each in fitting if {call.name for call in each.calls} <= offered]
     if len(own) >= count and any(each.calls for each in own):
         fitting = own
@@ -71,7 +63,7 @@ def with_shots(example: Example, shots: list[Example]) -> Example:
 
 
 def _turns(shot: Example, example: Example) -> list[Message]:
-    """Return the shot's two turns. A tool or system message of its own stands in the first."""
+    """Return the shot's two turns. Its own tool and system message go into the first."""
     called = {call.name for call in shot.calls}
     tools = [t["function"] for t in shot.tools if t not in example.tools]
     lines = [

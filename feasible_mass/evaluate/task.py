@@ -1,13 +1,15 @@
-"""An example as a job for the decoder, and what comes back as its cells' outputs."""
+"""Turns an example into a job for the engine, and the decoded tokens into an output."""
 
 from array import array
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.config import Config
+from feasible_mass.core.errors import notice_once
 from feasible_mass.core.records import (
     CONSTRAINED,
     FREE,
@@ -30,10 +32,10 @@ from feasible_mass.grammar.tags import Grammar, in_any_order, one_of
 
 
 class Choices(NamedTuple):
-    """What a request lets its turn be. The prompt shows all the tools, whichever may be called."""
+    """What a request allows in its turn. The prompt still shows all the offered tools."""
 
     tools: list[Tool]
-    form: AnswerForm | None  # of a reply. Without one, it is any text that is no call
+    form: AnswerForm | None  # of a reply. Without one, a reply is any text that is not a call
 
 
 @dataclass(frozen=True)
@@ -42,41 +44,64 @@ class Task:
     call_format: CallFormat
     rules: CallRules
     max_new_tokens: int
+    _: KW_ONLY
+    context_length: int | None = None  # if set, the output is limited to what the prompt leaves
     temperature: float = 0.0
+    top_p: float = 1.0
     seed: str = ""  # with the example's id, it decides a sample
     only: str | None = None  # the one path to decode, which then gets no help from the reference
     prefilled: bool = False  # the prompt ends with the output's opening
     grammar: Grammar | None = None  # in place of the example's own
-    grounding: Grounding | None = None  # where its values would come from
-    beams: int = 0  # above 0, the constrained path is grounded
-    top_p: float = 1.0  # below 1 only in a served request, whose output is never stored
     choices: Choices | None = None  # a request's, in place of all the example's tools
+    grounding: Grounding | None = None  # where its values come from, if it `is_grounded`
+    is_grounded: bool = False
 
     @cached_property
     def job(self) -> Job:
-        example, call_format = self.example, self.call_format
+        example, call_format, thinking = self.example, self.call_format, self._thinking()
+        prompt_ids = call_format.prompt_ids(example) + ([] if thinking else self._opening)
+        room = (self.context_length or inf) - len(prompt_ids) - self._most_thought_tokens
         follows_reference = example.has_structured_reference and not self.only
-        thinking = self._thinking()
+        grounding = self.grounding if self.is_grounded and not example.form else None
+        seed = int(strict_json.digest([self.seed, example.id]), 16) if self.temperature else 0
         return Job(
-            array("i", call_format.prompt_ids(example) + ([] if thinking else self._opening)),
-            None if self.only == FREE else self._grammar(),
-            self.max_new_tokens,
-            call_format.stop_ids,
-            array("i", call_format.target_ids(example) if follows_reference else []),
-            self._is_closed,
-            self.only != CONSTRAINED,
-            self.temperature,
-            int(strict_json.digest([self.seed, example.id]), 16) if self.temperature else 0,
-            self.grounding if self.beams and not example.form else None,
-            1 if self.temperature else self.beams or 1,
-            self.top_p,
-            thinking,
+            prompt_ids=array("i", prompt_ids),
+            grammar=None if self.only == FREE else self._grammar(),
+            max_new_tokens=int(min(self.max_new_tokens, room)),
+            stop_ids=call_format.stop_ids,
+            reference_ids=array("i", call_format.target_ids(example) if follows_reference else []),
+            is_closed=self._is_closed,
+            with_free_path=self.only != CONSTRAINED,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            noise_seed=seed,
+            grounding=grounding,
+            beams=grounding.beams if grounding and not self.temperature else 1,
+            thinking=thinking,
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """The key of its cached output. Equal keys give equal outputs from one model."""
+        job, grounding = self.job, self.job.grounding
+        return strict_json.digest(
+            {
+                "tokens": [job.prompt_ids, job.reference_ids, self._opening],
+                "limits": [job.max_new_tokens, self._most_thought_tokens],
+                "grammar": job.grammar and [job.grammar, structural_tag(job.grammar)],
+                "paths": [self.only, vars(self.rules), bool(self.example.form)],
+                "sampling": [job.temperature, job.top_p, job.noise_seed],
+                "grounding": grounding and [grounding.digest, job.beams],
+            }
         )
 
     @property
     def most_new_tokens(self) -> int:
-        thought = self.call_format.thought
-        return self.max_new_tokens + (thought.max_tokens if thought else 0)
+        return self.max_new_tokens + self._most_thought_tokens
+
+    @property
+    def _most_thought_tokens(self) -> int:
+        return self.call_format.thought.max_tokens if self.call_format.thought else 0
 
     @property
     def callable_tools(self) -> list[Tool]:
@@ -87,6 +112,10 @@ class Task:
         """The texts with which the turn's first call may begin."""
         syntax = self.call_format.syntax
         return tuple(syntax.before + syntax.head(name) for name in schemas_of(self.callable_tools))
+
+    def showing(self, example: Example) -> "Task":
+        """Return the task with another prompt. Spans still come from the original conversation."""
+        return replace(self, example=example)
 
     def made_to_call(self) -> "Task":
         choices = self.choices and self.choices._replace(form=None)
@@ -123,22 +152,6 @@ class Task:
             lambda ids: call_format.closed_thought(ids) + self._opening,
         )
 
-    @cached_property
-    def key(self) -> str:
-        """The key of its stored output: equal only where one model must give the same."""
-        job = self.job
-        grammar = structural_tag(job.grammar) if job.grammar else {}
-        parts = [job.prompt_ids, grammar, job.reference_ids, job.max_new_tokens, vars(self.rules)]
-        if job.grammar and "any_order" in job.grammar:  # its tag does not say what is required
-            parts.append(job.grammar)
-        if job.grounding:
-            parts += [job.grounding.digest, job.beams]
-        if job.thinking:
-            parts += [job.thinking.max_tokens, self._opening]
-        if self.only or self.temperature:
-            parts += [self.only, bool(self.example.form), self.temperature, job.noise_seed]
-        return strict_json.digest(parts)
-
     def judged(self, output: Output) -> Sample:
         verdict = judge(self.example, output, self.call_format.syntax, self.rules.tool_choice)
         return Sample(self.example, output, verdict)
@@ -159,21 +172,21 @@ class Task:
             start = self.call_format.cursor(self.job.grounding)
             values = values_along(start, pieces, trace, decoded.candidates or ())
         return Output(
-            model,
-            decoding,
-            text,
-            trace.finish_reason,
-            array("i", [*prompt_ids, *thought_ids]) if thought_ids else prompt_ids,
-            trace.token_ids,
-            trace.log_z,
-            trace.overrides,
-            self.job.reference_ids if has_reference else None,
-            decoded.reference_log_z if has_reference else None,
-            ["".join(pieces[:first]), *pieces[first:]],
-            trace.log_p,
-            list(map(token_text.text_of, trace.top_ids)) if trace.top_ids else None,
-            trace.top_log_p,
-            trace.top_allowed,
+            model=model,
+            decoding=decoding,
+            output=text,
+            finish_reason=trace.finish_reason,
+            prompt_ids=array("i", [*prompt_ids, *thought_ids]) if thought_ids else prompt_ids,
+            token_ids=trace.token_ids,
+            log_z=trace.log_z,
+            overrides=trace.overrides,
+            reference_ids=self.job.reference_ids if has_reference else None,
+            reference_log_z=decoded.reference_log_z if has_reference else None,
+            tokens=["".join(pieces[:first]), *pieces[first:]],
+            log_p=trace.log_p,
+            top_tokens=list(map(token_text.text_of, trace.top_ids)) if trace.top_ids else None,
+            top_log_p=trace.top_log_p,
+            top_allowed=trace.top_allowed,
             spent=dict(zip(SPENT, spent, strict=True)) if self.only else None,
             syntax=self.call_format.syntax.name,
             values=values,
@@ -205,7 +218,6 @@ class Task:
         return self.call_format.syntax.end_of_first_call(text)
 
 
-def with_history(final: Output, earlier: list[Output], paid: list[Output]) -> Output:
-    """Return the final output with the texts that led to it, and the cost of all in `paid`."""
-    spent = {key: sum((each.spent or {})[key] for each in paid) for key in SPENT}
-    return replace(final, earlier_outputs=[each.output for each in earlier], spent=spent)
+def grounding_of(example: Example, config: Config) -> Grounding:
+    options = config.grounded_options
+    return Grounding(example, config.copy_arguments, options["nearness"], beams=config.beams)

@@ -1,7 +1,7 @@
-"""The processes of one `compare`. The first deals out the tasks, and stores what all decode.
+"""Shares the tasks of `compare` among processes. The first deals them out, and stores the results.
 
-They talk JSON through the launcher's key-value store. Unlike a collective, that needs no GPU and no
-shared disk, and lets each example be stored as it ends.
+They exchange JSON through the launcher's key-value store. Unlike a collective, that needs no GPU
+and no shared disk, and lets each example be stored as it ends.
 """
 
 import json
@@ -57,23 +57,26 @@ class WorkQueue:
             time.sleep(_PAUSE)
         return json.loads(self._store.queue_pop(queue))
 
-    def submit(self, line: str) -> None:
-        self._store.queue_push("decoded", line)
+    def submit(self, result: Any) -> None:
+        self._store.queue_push("decoded", json.dumps(result))
 
-    def poll(self) -> Iterator[str]:
-        """Yield the lines that have arrived so far."""
-        while self._awaited and self._store.queue_len("decoded"):
-            self._awaited -= 1
-            yield self._store.queue_pop("decoded").decode()
-
-    def drain(self) -> Iterator[str]:
+    def with_others(self, own: Iterator[Any]) -> Iterator[Any]:
+        """Yield the first process's own results, and those of the others as they arrive."""
+        for result in own:
+            yield result
+            yield from self._arrived()
         heard = time.monotonic()
         while self._awaited:
-            for line in self.poll():
+            for result in self._arrived():
                 heard = time.monotonic()
-                yield line
+                yield result
             if time.monotonic() - heard > _PATIENCE:
                 raise InputError(
                     "the other processes have been silent for an hour. See their logs."
                 )
             time.sleep(_PAUSE)
+
+    def _arrived(self) -> Iterator[Any]:
+        while self._awaited and self._store.queue_len("decoded"):
+            self._awaited -= 1
+            yield json.loads(self._store.queue_pop("decoded"))

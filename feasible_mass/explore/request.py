@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.stored import first_problem
+from feasible_mass.core.files import first_problem
 from feasible_mass.data.embedded import check_is_text
 from feasible_mass.explore.languages import LanguageKind
 

@@ -4,9 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.files import file_sha256
-from feasible_mass.core.notices import notice
 from feasible_mass.engine.adapter_folder import WEIGHTS_FILE, AdapterSettings, resolved_config
 from feasible_mass.evaluate.runs.folder import RESULTS, RUNS
 from feasible_mass.evaluate.runs.read import read_results, run_folder_of
@@ -64,7 +63,7 @@ def _file(name: str) -> Path | None:
 
 
 def _one_of_each(models: list[ModelRecord]) -> list[ModelRecord]:
-    """Return one model of each precision. The last checkpoint, for one, is the adapter again."""
+    """Return one model of each precision. A run may hold one twice, as its last checkpoint."""
     first: dict[int | None, ModelRecord] = {}
     for model in models:
         first.setdefault(model.quantization.bits if model.quantization else None, model)

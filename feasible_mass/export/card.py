@@ -5,7 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import EvalResult, ModelCardData
 
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import notice
 from feasible_mass.core.records import schemas_of
 from feasible_mass.data import synthetic
 from feasible_mass.data.credit import credit_for
@@ -55,7 +55,7 @@ _SPECIALIST = (
     "them out of the prompt, and lists any other tool that is offered."
 )
 _NAMES = (
-    "It writes names, and no ids, for these arguments: {}. Look each one up in your own catalogue, "
+    "It writes names, not ids, for these arguments: {}. Look each one up in your own catalogue, "
     "as `feasible_mass.ToolCaller(catalogs=...)` does. A `grounded` output is held to one."
 )
 _ANSWER_REQUEST = 'messages = [{"role": "user", "content": "Your question, worded as in training"}]'
@@ -154,7 +154,7 @@ def _sections(run: AdapterRun) -> list[Section]:
             for c in cells
         ]
         parts: list[Table | str] = [
-            *["The adapter was trained on this file."] * (data.source in run.trained_on),
+            *(["The adapter was trained on this file."] if data.source in run.trained_on else []),
             settings_line(data),
             *prompt_note(run.bases),
             *chosen_prompt_notes(named),

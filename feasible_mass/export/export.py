@@ -13,9 +13,8 @@ import yaml
 from transformers import AutoTokenizer, PreTrainedModel
 
 from feasible_mass.core.call_rules import CallRules, RequestedRules
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.files import write_object, write_text
-from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example, Tool
 from feasible_mass.core.staging import explained_writing
 from feasible_mass.data import synthetic
@@ -39,12 +38,13 @@ from feasible_mass.engine.sources import ModelSource, find_model
 from feasible_mass.engine.weights import load_base, with_adapter
 from feasible_mass.export import vllm
 from feasible_mass.export.adapter_run import newest_adapter_run
-from feasible_mass.export.export_folder import MANIFEST, ExportManifest, staged_export
+from feasible_mass.export.folder import MANIFEST, ExportManifest, staged_export
 from feasible_mass.export.gguf_file import check_can_write, convert, write_gguf
 from feasible_mass.export.ollama import MODELFILE, modelfile
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars, structural_tag
 from feasible_mass.grammar.schema_grammar import check_schemas_compile
+from feasible_mass.serving.policy import calibration_of
 from feasible_mass.training.rows import target_logits, training_row
 
 PROBES = 4
@@ -55,6 +55,7 @@ TOLERANCE = 1e-3  # of a tax, and at least that many nats: float32 sums in anoth
 def export(
     folder: Path,
     out: Path,
+    *,
     merge: bool,
     tools: list[Tool],
     requested: RequestedRules,
@@ -135,7 +136,7 @@ def _write_serving_defaults(staged: Path, out: Path, folder: Path, source: Model
         CatalogPaths.seen_from(out, files).write(staged / CATALOGS_FILE)
     if keys:
         write_text(staged / RESOLVED_CONFIG_FILE, yaml.safe_dump(keys, allow_unicode=True))
-    if source.calibration():
+    if calibration_of(source):
         shutil.copyfile(folder / CALIBRATION_FILE, staged / CALIBRATION_FILE)
 
 
@@ -165,7 +166,7 @@ def _notice_other_measurement(folder: Path, rules: CallRules) -> None:
 
 def _probes(tools: list[Tool]) -> list[Example]:
     generated: list[Example] = []
-    with suppress(InputError):  # no call could be drawn, or there are no tools
+    with suppress(InputError):  # no call could be generated, or there are no tools
         generated = generate_examples(tools[:PROBES], per_tool=1, max_tools=2, seed=0)
     return [e for e in (*generated, *synthetic.generate("test")) if len(e.calls) == 1][:PROBES]
 

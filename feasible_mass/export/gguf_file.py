@@ -40,7 +40,7 @@ _SPLITS = {
     (_WORDS.replace("DIGITS", r"\p{N}"),): "qwen2",
     (_WORDS.replace("DIGITS", r"\p{N}{1,3}"),): "dbrx",
 }
-_REMEDY = "Pass --llama_cpp with the folder of a checkout, whose converter knows more"
+_REMEDY = "Pass --llama_cpp with the folder of a checkout, whose converter handles more models"
 
 
 def find_converter(checkout: Path | None) -> Path | None:
@@ -69,7 +69,7 @@ def check_can_write(config: PretrainedConfig, call_format: CallFormat) -> None:
     is_plain &= rope == "default" or (rope == "llama3" and config.model_type == "llama")
     if config.model_type not in _ARCHITECTURES or not is_plain or config.hidden_act != "silu":
         raise InputError(
-            f"this {config.model_type} model is no dense Llama, Qwen or Granite. {_REMEDY}."
+            f"this {config.model_type} model is not a dense Llama, Qwen or Granite. {_REMEDY}."
         )
     _split_name(call_format)
 
@@ -146,7 +146,7 @@ def _split_name(call_format: CallFormat) -> str:
         if step.get("use_regex", True)
     )
     if described["model"]["type"] != "BPE" or steps not in _SPLITS:
-        raise InputError(f"this model's tokenizer is not one that is known here. {_REMEDY}.")
+        raise InputError(f"this model's tokenizer is of an unknown kind. {_REMEDY}.")
     takes_whole_words = described["model"].get("ignore_merges") and _SPLITS[steps] == "dbrx"
     return "llama-bpe" if takes_whole_words else _SPLITS[steps]
 

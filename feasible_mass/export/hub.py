@@ -1,4 +1,4 @@
-"""Uploading an adapter to the Hugging Face Hub."""
+"""Uploads an adapter to the Hugging Face Hub."""
 
 import re
 import shlex
@@ -13,8 +13,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, printable
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice, printable
 from feasible_mass.engine.adapter_folder import resolved_config, shippable_files
 from feasible_mass.export.adapter_run import AdapterRun
 from feasible_mass.export.card import model_card
@@ -35,13 +34,13 @@ class Repository:
         if not (token := get_token()):
             raise InputError(f"an upload needs a Hub token, and there is none. {_LOG_IN}")
         if not re.fullmatch(r"[!-~]+", token):
-            raise InputError(f"the Hub token holds a space or an odd character. {_LOG_IN}")
+            raise InputError(f"the Hub token holds a space or a non-ASCII character. {_LOG_IN}")
         return cls(name, config.hub_private_repo, config.hub_revision)
 
     def opened(self) -> Self:
         """Create the repository, check that the token may write there, and return it."""
         hub, private = HfApi(), self.private is not False
-        with _talking(f"{self.id} cannot be created", "Check `hub_model_id` and the connection."):
+        with _explained(f"{self.id} cannot be created", "Check `hub_model_id` and the connection."):
             name = hub.create_repo(self.id, private=private, exist_ok=True).repo_id
             if self.revision:
                 hub.create_branch(name, branch=self.revision, exist_ok=True)
@@ -49,7 +48,7 @@ class Repository:
             with suppress(HfHubHTTPError):
                 is_private = hub.model_info(name).private is not False
         # `create_repo` passes with a read-only token if the repository exists. This sends no file.
-        with _talking(f"{name} cannot be written to", "Check `hub_model_id`."):
+        with _explained(f"{name} cannot be written to", "Check `hub_model_id`."):
             probe = CommitOperationAdd("README.md", b"-")
             hub.preupload_lfs_files(name, [probe], revision=self.revision)
         if self.private and not is_private:
@@ -60,7 +59,8 @@ class Repository:
 
 
 def hub_config(adapter: Path, in_file: Config, flags: Config) -> Config:
-    """Merge the Hub's keys: flags, config, then training's. "Public" holds for one name only."""
+    """Merge the Hub's keys: the flags override the config, which overrides training's. A request
+    to be public holds only for the repository that it was made for."""
     trained = resolved_config(adapter)
     trained_as = trained.hub_model_id or adapter.resolve().name
     name = flags.hub_model_id or in_file.hub_model_id or trained_as
@@ -103,7 +103,7 @@ def push_adapter(
     ):
         command += [flag, *values] if values else []
     again = shlex.join(command)
-    with _talking("the upload failed", f"The adapter is safe. To try again:\n  {again}"):
+    with _explained("the upload failed", f"The adapter is safe. To try again:\n  {again}"):
         commit = HfApi().create_commit(
             repository.id,
             [*files, CommitOperationAdd("README.md", card.encode(errors="backslashreplace"))],
@@ -116,7 +116,7 @@ def push_adapter(
 
 
 @contextmanager
-def _talking(failure: str, remedy: str) -> Iterator[None]:
+def _explained(failure: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the client passes on the errors of its HTTP and Xet libraries

@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.files import write_object
-from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json, Message, Tool
 from feasible_mass.engine.adapter_folder import PeftSettings
 from feasible_mass.formats.call_format import CallFormat

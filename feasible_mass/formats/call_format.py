@@ -11,10 +11,9 @@ from jinja2 import TemplateError
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.errors import InputError, LimitError, some_of
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, LimitError, notice_once, some_of
+from feasible_mass.core.files import Omitted, Stored
 from feasible_mass.core.records import Call, Example, KeyOrder, Schema, Tool
-from feasible_mass.core.stored import Omitted, Stored
 from feasible_mass.formats.canonical import canonical_arguments, canonical_text
 from feasible_mass.formats.learned_tools import learned_schemas, with_learned_schemas
 from feasible_mass.formats.plain_text import CUT, with_cuts

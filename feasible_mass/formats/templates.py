@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import Message
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.learned_tools import MARK, Learned, tool_filter

@@ -17,7 +17,7 @@ from feasible_mass.core.records import (
     Sample,
     main_decoding,
 )
-from feasible_mass.evaluate.runs.judged_run import JudgedFile
+from feasible_mass.evaluate.runs.results import JudgedFile
 from feasible_mass.evaluate.scoring.diagnosis import tools_of
 from feasible_mass.evaluate.scoring.summary import CellName
 from feasible_mass.report.html import Payload

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from feasible_mass.core.records import CONSTRAINED, FREE
-from feasible_mass.evaluate.runs.judged_run import JudgedFile
+from feasible_mass.evaluate.runs.results import JudgedFile
 from feasible_mass.evaluate.scoring.diagnosis import Diagnosis
 from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.evaluate.scoring.results import Cell, CellScores, Verdict

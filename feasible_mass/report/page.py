@@ -4,12 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from feasible_mass.core.errors import notice
 from feasible_mass.core.files import write_text
-from feasible_mass.core.notices import notice
 from feasible_mass.core.staging import Staged, locked, staged_folder
 from feasible_mass.evaluate.runs.folder import PAGE, PAGE_FILES, TABLE, staged_run, store_run
-from feasible_mass.evaluate.runs.judged_run import JudgedFile
-from feasible_mass.evaluate.runs.results import Results
+from feasible_mass.evaluate.runs.results import JudgedFile, Results
 from feasible_mass.evaluate.scoring.results import Cell, Verdict
 from feasible_mass.evaluate.scoring.summary import ScoredSet
 from feasible_mass.report import diagnosis_tables as diagnosed

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +9,9 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json, KeyOrder
 from feasible_mass.engine.scheduler import Ticket
 from feasible_mass.engine.sources import find_model
-from feasible_mass.serving.chat_request import ChatRequest
-from feasible_mass.serving.reply import Catalogs, Reply, ToolOrFunction, catalogs_of
+from feasible_mass.serving.catalogs import Catalogs, catalogs_of
+from feasible_mass.serving.reply import Reply
+from feasible_mass.serving.request import ChatRequest, ToolOrFunction, as_json
 from feasible_mass.serving.served_model import ServedModel
 
 
@@ -76,11 +76,9 @@ class ToolCaller:
             if not isinstance(max_new_tokens, Integral) or max_new_tokens < 1:
                 raise InputError(f"max_new_tokens is {max_new_tokens}. Give a number above 0.")
             parameters["max_completion_tokens"] = int(max_new_tokens)
-        parameters |= {"messages": messages, "tools": tools, "catalogs": catalogs_of(catalogs)}
+        parameters |= {"messages": as_json(messages), "tools": as_json(tools)}
+        parameters["catalogs"] = catalogs_of(catalogs)
         parameters |= {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls}
         if (request := ChatRequest.of(parameters)).stream:
             raise InputError("`stream` needs the server. Remove it, or run `feasible-mass serve`.")
-        reply, output = self._model.answer(self._model.turn(request), Ticket())
-        if request.logprobs:
-            return replace(reply, logprobs=self._model.logprobs(output, request.top_logprobs))
-        return reply
+        return self._model.answer(self._model.turn(request), Ticket())

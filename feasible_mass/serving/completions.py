@@ -5,25 +5,16 @@ import time
 from math import exp
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.records import Json, Output
-from feasible_mass.serving.chat_request import ChatRequest
+from feasible_mass.core.records import Json, schemas_of
 from feasible_mass.serving.reply import Reply, call_id
-from feasible_mass.serving.served_model import ServedModel
-from feasible_mass.serving.turn import Turn
+from feasible_mass.serving.request import Turn
 
 _BEFORE_MARKUP = re.compile(r"\A[^<{]*")
 
 
-def completion_of(
-    name: str, model: ServedModel, request: ChatRequest, turn: Turn, reply: Reply, output: Output
-) -> Json:
-    logprobs = model.logprobs(output, request.top_logprobs) if request.logprobs else None
-    choice = choice_of(name, reply)
-    choice["logprobs"] = None if logprobs is None else {"content": logprobs, "refusal": None}
-    read, written = len(turn.task.job.prompt_ids), len(reply.token_ids)
-    written += len(output.prompt_ids or ()) - read if output.thought is not None else 0
-    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    return _header(turn, name) | {"object": "chat.completion", "choices": [choice], "usage": usage}
+def completion_of(name: str, turn: Turn, reply: Reply) -> Json:
+    body = {"object": "chat.completion", "choices": [choice_of(name, reply)], "usage": reply.usage}
+    return _header(turn, name) | body
 
 
 def choice_of(name: str, reply: Reply) -> Json:
@@ -41,7 +32,9 @@ def choice_of(name: str, reply: Reply) -> Json:
     return {
         "index": 0,
         "message": {"refusal": None} | reply.message,
-        "logprobs": None,
+        "logprobs": None
+        if reply.logprobs is None
+        else {"content": reply.logprobs, "refusal": None},
         "finish_reason": "tool_calls" if reply.calls else reply.finish_reason,
         "feasible_mass": ours,
     }
@@ -54,17 +47,20 @@ def _header(turn: Turn, name: str) -> Json:
 class Chunks:
     """Turns an output that grows into deltas, each of which holds only what is new."""
 
-    def __init__(self, name: str, turn: Turn, with_usage: bool) -> None:
-        self._turn, self._heads, self._with_usage = turn, turn.heads, with_usage
+    def __init__(self, name: str, turn: Turn) -> None:
+        self._turn, self._with_usage = turn, bool(turn.request.stream_options.include_usage)
+        # The text with which each possible call begins, and its tool's name.
+        head = turn.task.call_format.syntax.head
+        self._heads = {head(tool): tool for tool in schemas_of(turn.task.callable_tools)}
         self._header = _header(turn, name) | {"object": "chat.completion.chunk"}
-        self._header |= {"usage": None} if with_usage else {}
-        self._content = 0  # the characters that have been sent, and those of each call
-        self._arguments: list[int] = []
+        self._header |= {"usage": None} if self._with_usage else {}
+        self._content = 0  # the characters of the reply that have been sent
+        self._arguments: list[int] = []  # the same for each call
 
     def so_far(self, token_ids: list[int]) -> list[Json]:
         text = self._turn.task.call_format.text(token_ids).rstrip("\ufffd")  # half a character
         content, calls = self._split(text)
-        turn, form = self._turn, self._turn.choices.form
+        turn, form = self._turn, self._turn.form
         if turn.task.example.tools and (form is None or form.json_schema is None):
             content = _BEFORE_MARKUP.findall(content)[0]  # what follows may be a garbled call
         return self._new(content if turn.streams_text else "", calls if turn.streams_calls else [])
@@ -84,8 +80,10 @@ class Chunks:
                 delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(calls)]
             chunks = [self._chunk(delta)]
         ending = {key: choice.get(key) for key in ("finish_reason", "logprobs", "feasible_mass")}
-        usage: Json = self._header | {"choices": [], "usage": completion.get("usage")}
-        return [*chunks, self._chunk({}, ending), *[usage] * self._with_usage]
+        chunks.append(self._chunk({}, ending))
+        if self._with_usage:
+            chunks.append(self._header | {"choices": [], "usage": completion.get("usage")})
+        return chunks
 
     def _split(self, text: str) -> tuple[str, list[tuple[str, str]]]:
         """Return the reply's text, or each call's name and arguments, as far as those are known.

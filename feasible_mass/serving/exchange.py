@@ -3,21 +3,21 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import ClientDisconnect
 
 from feasible_mass.core.records import Json
 from feasible_mass.engine.scheduler import Cancelled, Ticket
-from feasible_mass.serving.http_errors import HUNG_UP, TIMEOUT, HttpError
-from feasible_mass.serving.metrics import Metrics
+from feasible_mass.serving.errors import HUNG_UP, ApiError
 from feasible_mass.serving.service import Service
 
-Event = list[Json] | Json | HttpError  # a stream's chunks, or how the request ended
+Event = list[Json] | Json | ApiError  # a stream's chunks, or how the request ended
 _PATIENCE = 10.0
 
 
@@ -33,14 +33,18 @@ class Limits:
         return min(self.max_seconds, _PATIENCE)
 
     @property
-    def too_slow(self) -> HttpError:
+    def too_slow(self) -> ApiError:
         message = f"the request took over {self.max_seconds:g} seconds. Ask for less, or try later."
-        return HttpError(429, message, TIMEOUT)
+        return ApiError(message, code="timeout", status=429)
 
 
 def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """ASCII alone, since a request may hold half of a surrogate pair and an error may quote it."""
+    """Write only ASCII, since an error may quote half of a surrogate pair from the request."""
     return Response(json.dumps(body), status, headers, "application/json")
+
+
+def _hung_up() -> ApiError:
+    return ApiError("the client hung up.", code="hung_up", status=HUNG_UP)
 
 
 class Exchanges:
@@ -58,10 +62,10 @@ class Exchanges:
         start = time.monotonic()
         self._check_room()
         raw = await self._body(request)
-        self._check_room()  # a slow sender holds no place until its body is whole
+        self._check_room()  # a request takes its place only once its body has arrived
         self._open += 1
         events = self._start(request, raw, start)
-        if isinstance(first := await events.get(), HttpError):
+        if isinstance(first := await events.get(), ApiError):
             raise first
         if isinstance(first, list):
             lines = self._lines(first, events, start)
@@ -74,11 +78,13 @@ class Exchanges:
     def _check_room(self) -> None:
         most = self._limits.max_requests
         if self._open >= most or self._arriving > most * self._limits.max_body_bytes:
-            raise HttpError(429, f"{most} requests are open already. Try again.", "queue_full")
+            message = f"{most} requests are open already. Try again."
+            raise ApiError(message, code="queue_full", status=429)
 
     async def _body(self, request: Request) -> bytes:
         most, body = self._limits.max_body_bytes, bytearray()
-        too_large = HttpError(413, f"the body is over {most} bytes. Send less.", "body_too_large")
+        message = f"the body is over {most} bytes. Send less."
+        too_large = ApiError(message, code="body_too_large", status=413)
         if int(request.headers.get("content-length", 0)) > most:
             raise too_large
         try:
@@ -94,15 +100,16 @@ class Exchanges:
                     self._check_room()
                     pause.reschedule(asyncio.get_running_loop().time() + self._limits.patience)
         except TimeoutError:
-            raise HttpError(429, "the body arrived too slowly. Send it at once.", TIMEOUT) from None
+            message = "the body arrived too slowly. Send it at once."
+            raise ApiError(message, code="timeout", status=429) from None
         except ClientDisconnect:
-            raise HttpError(HUNG_UP, "the client hung up.", "hung_up") from None
+            raise _hung_up() from None
         finally:
             self._arriving -= len(body)
         return bytes(body)
 
     def _start(self, request: Request, raw: bytes, start: float) -> asyncio.Queue[Event]:
-        """Start the work, and a watch that ends it once its client or its time is gone."""
+        """Start the work, and a task that cancels it if the client leaves or the time runs out."""
         loop, deadline = asyncio.get_running_loop(), start + self._limits.max_seconds
         ticket = Ticket(deadline=deadline)
         events: asyncio.Queue[Event] = asyncio.Queue()
@@ -119,7 +126,7 @@ class Exchanges:
             except TimeoutError:
                 return self._limits.too_slow
             except Exception as error:
-                return HttpError.of(error)
+                return ApiError.of(error)
 
         def ended(done: asyncio.Future[Event | None]) -> None:
             self._open -= 1
@@ -130,7 +137,7 @@ class Exchanges:
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
                     await request.receive()  # it also returns once the response has been sent
-                events.put_nowait(HttpError(HUNG_UP, "the client hung up.", "hung_up"))
+                events.put_nowait(_hung_up())
             except TimeoutError:
                 events.put_nowait(self._limits.too_slow)
             ticket.cancel()
@@ -151,9 +158,41 @@ class Exchanges:
             if isinstance(event, dict):
                 self._count(event, start)
             else:
-                self.metrics.count(event.status if isinstance(event, HttpError) else HUNG_UP)
-        yield f"data: {json.dumps(event.body) if isinstance(event, HttpError) else '[DONE]'}\n\n"
+                self.metrics.count(event.status if isinstance(event, ApiError) else HUNG_UP)
+        yield f"data: {json.dumps(event.body) if isinstance(event, ApiError) else '[DONE]'}\n\n"
 
     def _count(self, completion: Json, start: float) -> None:
         self.metrics.count(200)
         self.metrics.observe(completion, time.monotonic() - start)
+
+
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_CONFIDENCES = (0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+_TAXES = (0.001, 0.01, 0.1, 1, 3, 10, 30)
+
+
+class Metrics:
+    """What `/metrics` counts, in Prometheus's form."""
+
+    def __init__(self, open_requests: Callable[[], int], passes: Callable[[], int]) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        own: Json = {"namespace": "feasible_mass", "registry": self.registry}
+        Gauge("open_requests", "Running or waiting", **own).set_function(open_requests)
+        Gauge("forward_passes", "Since the start", **own).set_function(passes)
+        self._requests = Counter("requests", "By status; 499 is a hang-up", ["status"], **own)
+        self._answers = Counter("answers", "By who answered", ["model"], **own)
+        self._seconds = Histogram("seconds", "To a whole reply", buckets=_SECONDS, **own)
+        self._confidence = Histogram("confidence", "Of our reply", buckets=_CONFIDENCES, **own)
+        self._tax = Histogram("tax", "Of a reply, in nats", buckets=_TAXES, **own)
+
+    def count(self, status: int) -> None:
+        self._requests.labels(status).inc()
+
+    def observe(self, completion: Json, seconds: float) -> None:
+        ours = completion["choices"][0]["feasible_mass"]
+        self._answers.labels(ours["answered_by"]).inc()
+        self._seconds.observe(seconds)
+        self._confidence.observe(ours["confidence"])
+        if ours["tax"] is not None:
+            self._tax.observe(ours["tax"])

@@ -3,23 +3,19 @@
 import time
 from dataclasses import dataclass, replace
 
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import Json
 from feasible_mass.data.catalogs import CATALOGS_KEY
-from feasible_mass.evaluate.asking import judged_answer
 from feasible_mass.evaluate.endpoint import Endpoint, Refused
+from feasible_mass.evaluate.remote import judged_answer
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.serving.completions import choice_of
+from feasible_mass.serving.errors import ApiError
 from feasible_mass.serving.guards import Guards
-from feasible_mass.serving.reply import Reply, reply_of, within_form
-from feasible_mass.serving.turn import Turn
+from feasible_mass.serving.reply import Answer, Reply, reply_of
+from feasible_mass.serving.request import Turn
 
 _OURS_ALONE = ("stream", "stream_options", CATALOGS_KEY)
-
-
-class FallbackError(Exception):
-    """The larger model was needed, and gave no answer."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +36,18 @@ class Fallback:
         request = {key: value for key, value in body.items() if key not in _OURS_ALONE}
         try:
             theirs, _ = self.endpoint.complete(request, deadline and deadline - time.monotonic())
-            reply = within_form(self._checked(theirs, turn, guards, body), turn.choices.form)
+            reply = self._checked(theirs, turn, guards)
         except InputError as error:
             notice(f"{own['id']} was passed on, but {error}")
             is_the_clients = isinstance(error, Refused) and error.status < 500
             what = "refused it" if is_the_clients else "gave no usable answer"
-            raise (InputError if is_the_clients else FallbackError)(
+            message = (
                 f"the request was passed on to a larger model, which {what}. The server's log "
                 f"has the cause, under {own['id']}."
-            ) from None
+            )
+            if is_the_clients:
+                raise ApiError(message) from None
+            raise ApiError(message, code="fallback_failed", status=502) from None
         confidence = own["choices"][0]["feasible_mass"]["confidence"]
         choice = choice_of(self.endpoint.model, replace(reply, confidence=confidence))
         if not reply.abstained:
@@ -56,20 +55,19 @@ class Fallback:
         answered = {"model": self.endpoint.model, "choices": [choice], "usage": theirs.get("usage")}
         return own | answered
 
-    def _checked(self, theirs: Json, turn: Turn, guards: Guards, body: Json) -> Reply:
-        message, choices = theirs["choices"][0]["message"], turn.choices
+    def _checked(self, theirs: Json, turn: Turn, guards: Guards) -> Reply:
+        message = theirs["choices"][0]["message"]
         if isinstance(refusal := message.get("refusal"), str) and refusal:
             refused = {"role": "assistant", "content": None, "refusal": refusal}
             return Reply([], "", True, None, "stop", [], [], message=refused)
-        form = None if message.get("tool_calls") else choices.form
-        example = replace(turn.task.example, tools=choices.tools, form=form)
+        form = None if message.get("tool_calls") else turn.form
+        example = replace(turn.task.example, tools=turn.task.callable_tools, form=form)
         # It was sent the client's settings alone, and OpenAI's default allows several calls.
-        several = body.get("parallel_tool_calls") is not False
+        several = turn.request.parallel_tool_calls is not False
         rules = replace(turn.task.rules, parallel_tool_calls=several)
-        sample = judged_answer(self.endpoint.model, example, theirs, rules)
-        syntax = SYNTAXES[str(sample.output.syntax)]
-        output = guards.apply_to_fallback(sample, syntax, rules)
-        reply = reply_of(example, output, syntax, rules, turn.id)
-        if reply.calls and not output.abstained and isinstance(message.get("content"), str):
+        output = judged_answer(self.endpoint.model, example, theirs, rules).output
+        answer = Answer.of(example, output, SYNTAXES[str(output.syntax)], rules)
+        reply = reply_of(guards.apply_to_fallback(answer), turn.id, turn.form)
+        if reply.calls and not reply.abstained and isinstance(message.get("content"), str):
             reply.message["content"] = message["content"] or None
         return reply

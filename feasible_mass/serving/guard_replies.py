@@ -35,7 +35,7 @@ def ask_for(place: Place, example: Example) -> str:
 
 
 def without_questions(example: Example) -> Example:
-    """Leave out `ask_for`'s questions, since a limit that one names is no value that was said."""
+    """Leave out `ask_for`'s questions, so that a limit they name does not count as a said value."""
     kept = [
         message
         for message in example.messages

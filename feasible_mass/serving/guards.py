@@ -1,10 +1,11 @@
-"""The checks between a decoded output and the client, which withhold what should not be acted on.
+"""The guards: checks that withhold an output which a client should not act on.
 
-`serve`, `ToolCaller`, the `served` cell and the calibration all go through `Guards.apply`.
+A guard is a method of `Guards` that returns an `_Objection`. `apply` runs them in order, and the
+first objection wins. A new reason goes into `Withheld`, with its sentence in `WITHHELD`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
 
@@ -13,19 +14,14 @@ from feasible_mass.core.records import (
     Call,
     Example,
     GroundedValue,
-    Judgement,
-    Output,
-    Sample,
     Withheld,
 )
 from feasible_mass.data.misreadings import looks_like_a_call
 from feasible_mass.engine.adapter_folder import AdapterSettings
 from feasible_mass.evaluate.scoring.confidence import Calibration, own_probability, tool_probability
 from feasible_mass.evaluate.scoring.forced import forced_arguments
-from feasible_mass.evaluate.scoring.judge import calls_of, judge
 from feasible_mass.evaluate.scoring.matching import is_equal
 from feasible_mass.formats.lenient import find_calls
-from feasible_mass.formats.syntax import Syntax
 from feasible_mass.grammar.grounding.arguments import Place, values_of
 from feasible_mass.grammar.grounding.copies import Said, invented
 from feasible_mass.grammar.grounding.names import catalogued, request_of, with_ids
@@ -36,8 +32,9 @@ from feasible_mass.serving.guard_replies import (
     results_in_words,
     without_questions,
 )
+from feasible_mass.serving.reply import Answer
 
-_SURE = log(0.5)  # from this log p on, a model meant the name that it wrote
+_SURE = log(0.5)  # a name with at least this log p is one that the model meant
 _EVEN_IF_DEMANDED: tuple[Withheld, ...] = ("invalid_call", "not_in_catalog", "repeated_call")
 
 
@@ -48,7 +45,7 @@ class _Objection(NamedTuple):
 
 
 def is_unsure(value: GroundedValue) -> bool:
-    """Say whether the catalogue chose this name, where the model might have written another."""
+    """Return whether the mask chose this name, where the model might have written another."""
     return value.source == "catalog" and (value.log_p or 0) < _SURE
 
 
@@ -59,56 +56,46 @@ class Guards:
     no_call_tools: tuple[str, ...] = ()
     calibration: Calibration | None = None
     min_confidence: float = 0.0
-    max_unsure_tax: float | None = None  # up to which an unsure name is taken for a rewording
-    max_value_tax: float | None = None  # the user's own threshold, which replaces that rule
-    scope: Callable[[Example, list[str]], float | None] | None = None  # of a call to these tools
+    max_value_tax: float | None = None  # the user's threshold, in place of the rule of `is_unsure`
+    scope: Callable[[Example, list[str]], float | None] | None = None  # P(these tools are due)
 
-    def apply(
-        self, example: Example, output: Output, syntax: Syntax, rules: CallRules, could_call: bool
-    ) -> Output:
-        """Return the output with its confidence, and withheld if a guard objects."""
-        output = replace(output, abstained=False)
-        verdict = judge(example, output, syntax, rules.tool_choice)
-        calls = self._calls(example, output, syntax) if could_call else []
-        if self.scope and could_call:
+    def apply(self, answer: Answer) -> Answer:
+        """Return the answer with its confidence, and withheld if a guard objects."""
+        example, calls = answer.example, answer.calls
+        if self.scope and answer.could_call:
             tools = [call.name for call in calls if self._acts([call])]
-            output = replace(output, scope=self.scope(example, tools))
-        confidence = own_probability(output, verdict, syntax if could_call else None)
-        if self.calibration and could_call and (output.scope is not None or not self.scope):
-            confidence = self.calibration.confidence(output, verdict, syntax)
-        if not calls:
-            objection = self._to_a_reply(example, output, syntax)
-        else:
-            objection = self._to_calls(example, output, syntax, verdict, calls)
-        if not objection and self._acts(calls) and confidence < self.min_confidence:
-            objection = _Objection("doubt", self.withheld_reply, calls[0])
-        if objection and objection.reason != "doubt":
+            answer = answer.with_output(scope=self.scope(example, tools))
+        confidence = self._confidence(answer)
+        objection = self._check_calls(answer) if calls else self._check_reply(answer)
+        if objection:
             confidence = 0.0
-        return _withheld(replace(output, confidence=confidence), objection, example, rules)
+        elif self._acts(calls) and confidence < self.min_confidence:
+            objection = _Objection("doubt", self.withheld_reply, calls[0])
+        return _withheld(answer.with_output(confidence=confidence), objection)
 
-    def apply_to_fallback(self, sample: Sample, syntax: Syntax, rules: CallRules) -> Output:
-        """The same for a larger model's output, of which only the text is known."""
-        example, output, verdict = sample.example, sample.output, sample.judgement
-        calls = [] if example.form else self._calls(example, output, syntax)
-        objection = self._to_a_repeat(example, calls, []) or self._to_names(example, output, calls)
-        is_allowed = verdict.valid and (len(calls) < 2 or rules.parallel_tool_calls)
-        if verdict.called and not is_allowed and output.finish_reason == "stop":
+    def apply_to_fallback(self, answer: Answer) -> Answer:
+        """Apply the guards that need only the text, which is all that a larger model gives."""
+        calls, verdict = answer.calls, answer.verdict
+        objection = self._check_repeats(answer, []) or self._check_names(answer)
+        is_allowed = verdict.valid and (len(calls) < 2 or answer.rules.parallel_tool_calls)
+        if verdict.called and not is_allowed and answer.output.finish_reason == "stop":
             objection = objection or _Objection("invalid_call", self.withheld_reply, *calls[:1])
-        return _withheld(output, objection, example, rules)
+        return _withheld(answer, objection)
 
     def may_withhold_a_call(self, example: Example, rules: CallRules) -> bool:
+        """If so, a stream must hold a call back until it is complete."""
         doubts = self._is_tuned or self.min_confidence > 0
         may_doubt = doubts and rules.tool_choice == "auto"
         return bool(may_doubt or example.catalogs or example.earlier_calls())
 
     def may_replace_a_reply(self, example: Example, could_call: bool) -> bool:
-        """A reply that goes wrong only from a brace or a tag on does not count."""
+        """If so, a stream must hold a reply back. It always stops at a brace or a tag."""
         if self._cannot_follow(example):
             return True
         return self.expects_a_call(example) if could_call else self._is_tuned
 
     def expects_a_call(self, example: Example) -> bool:
-        """Say whether the scope classifier holds that one of the tools serves the request."""
+        """Return whether the scope classifier expects that one of the tools serves the request."""
         if not self.scope or example.follows_a_result:
             return False
         return (self.scope(example, []) or 0) < 0.5
@@ -118,18 +105,20 @@ class Guards:
         return self.trained.is_tuned
 
     def _cannot_follow(self, example: Example) -> bool:
+        """Return whether the turn follows a tool's result, which training never showed."""
         return example.follows_a_result and self.trained.trained_on_results is False
 
     def _acts(self, calls: list[Call]) -> bool:
         return any(call.name not in self.no_call_tools for call in calls)
 
-    def _calls(self, example: Example, output: Output, syntax: Syntax) -> list[Call]:
-        try:
-            return calls_of(output, example, syntax) if output.finish_reason == "stop" else []
-        except ValueError:
-            return []
+    def _confidence(self, answer: Answer) -> float:
+        output, verdict, syntax = answer.output, answer.verdict, answer.syntax
+        if self.calibration and answer.could_call and (output.scope is not None or not self.scope):
+            return self.calibration.confidence(output, verdict, syntax)
+        return own_probability(output, verdict, syntax if answer.could_call else None)
 
-    def _to_a_reply(self, example: Example, output: Output, syntax: Syntax) -> _Objection | None:
+    def _check_reply(self, answer: Answer) -> _Objection | None:
+        example, output, syntax = answer.example, answer.output, answer.syntax
         if example.form and example.form.json_schema is not None:
             return None
         if self._cannot_follow(example):
@@ -143,32 +132,26 @@ class Guards:
             return _Objection("garbled_call", self._ending(example))
         return None
 
-    def _to_calls(
-        self,
-        example: Example,
-        output: Output,
-        syntax: Syntax,
-        verdict: Judgement,
-        calls: list[Call],
-    ) -> _Objection | None:
+    def _check_calls(self, answer: Answer) -> _Objection | None:
+        example, first = answer.example, answer.calls[0]
         # An adapter that saw only single requests also repeats a call when it is thanked.
         earlier = example.earlier_calls() if self.trained.trained_on_results is False else []
-        if repeat := self._to_a_repeat(example, calls, earlier):
+        if repeat := self._check_repeats(answer, earlier):
             return repeat
-        objection = self._to_names(example, output, calls)
-        if not (objection or verdict.valid):
-            return _Objection("invalid_call", self.withheld_reply, calls[0])
+        objection = self._check_names(answer)
+        if not (objection or answer.verdict.valid):
+            return _Objection("invalid_call", self.withheld_reply, first)
         if self._cannot_follow(example):
             reason = objection.reason if objection else "after_result"
-            return _Objection(reason, results_in_words(example), calls[0])
-        objection = objection or self._to_values(example, output, syntax, calls)
-        if objection and self._is_tuned and tool_probability(output, syntax) < 0.5:
-            return objection._replace(reply=self.withheld_reply)  # no value would help
+            return _Objection(reason, results_in_words(example), first)
+        objection = objection or self._check_values(answer)
+        if objection and self._is_tuned and tool_probability(answer.output, answer.syntax) < 0.5:
+            return objection._replace(reply=self.withheld_reply)  # asking for a value won't help
         return objection
 
-    def _to_a_repeat(
-        self, example: Example, calls: list[Call], earlier: list[Call]
-    ) -> _Objection | None:
+    def _check_repeats(self, answer: Answer, earlier: list[Call]) -> _Objection | None:
+        """Object to a call that this turn has made, or an `earlier` one that nobody asked for."""
+        example, calls = answer.example, answer.calls
         answered = example.earlier_calls(in_this_turn=True)
         for own, call in zip(calls, with_ids(calls, example), strict=True):
             if call.name in self.trained.repeated_tools or not self._acts([call]):
@@ -187,9 +170,11 @@ class Guards:
         is_expected = self.expects_a_call(example) if self.scope else not values
         return is_expected or any(value in said for value in values)
 
-    def _to_names(self, example: Example, output: Output, calls: list[Call]) -> _Objection | None:
-        doubted = {each.argument for each in output.values or () if self._is_absent(each)}
-        for call in calls:
+    def _check_names(self, answer: Answer) -> _Objection | None:
+        """Object to a name that is ambiguous, or that may stand in for one the catalogue lacks."""
+        example, values = answer.example, answer.output.values or ()
+        doubted = {each.argument for each in values if self._is_absent(each)}
+        for call in answer.calls:
             for place, name, catalog in catalogued([call], example):
                 if str(place) in doubted or len(catalog.values_named(name)) != 1:
                     return _Objection("not_in_catalog", ask_for_entry(place), call)
@@ -198,14 +183,15 @@ class Guards:
     def _is_absent(self, value: GroundedValue) -> bool:
         if self.max_value_tax is not None:
             return value.source == "catalog" and (value.tax or 0) > self.max_value_tax
-        is_reworded = self.max_unsure_tax is not None and (value.tax or 0) <= self.max_unsure_tax
+        limit = self.calibration.max_unsure_tax if self.calibration else None
+        is_reworded = limit is not None and (value.tax or 0) <= limit
         return is_unsure(value) and not is_reworded
 
-    def _to_values(
-        self, example: Example, output: Output, syntax: Syntax, calls: list[Call]
-    ) -> _Objection | None:
+    def _check_values(self, answer: Answer) -> _Objection | None:
+        """Object to a value that the grammar forced, or that nobody in the conversation said."""
         if not self._is_tuned:
             return None
+        example, output, syntax, calls = answer.example, answer.output, answer.syntax, answer.calls
         said = Said.in_all_of(without_questions(example))
         for number, keys in forced_arguments(output, syntax):
             place = Place((call := calls[number]).name, keys)
@@ -230,14 +216,12 @@ def is_among(call: Call, others: list[Call], example: Example) -> bool:
     return any(o.name == call.name and is_equal(given(o), given(call)) for o in others)
 
 
-def _withheld(
-    output: Output, objection: _Objection | None, example: Example, rules: CallRules
-) -> Output:
+def _withheld(answer: Answer, objection: _Objection | None) -> Answer:
     if not objection:
-        return output
+        return answer
     reason, reply, call = objection
-    candidate = vars(with_ids([call], example)[0]) if call else None
-    output = replace(output, withheld=reason, candidate=candidate)
-    if call and rules.tool_choice == "required" and reason not in _EVEN_IF_DEMANDED:
-        return output
-    return replace(output, abstained=True, reply=reply)
+    candidate = vars(with_ids([call], answer.example)[0]) if call else None
+    answer = answer.with_output(withheld=reason, candidate=candidate)
+    if call and answer.rules.tool_choice == "required" and reason not in _EVEN_IF_DEMANDED:
+        return answer
+    return answer.with_output(abstained=True, reply=reply)

@@ -1,4 +1,4 @@
-"""The grammar and Z_t inside someone else's `generate`."""
+"""A logits processor that brings the grammar and Z_t to `transformers`' `generate`."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,15 +24,9 @@ from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.grounding.sources import Grounding
 from feasible_mass.grammar.grounding.values import values_along
 from feasible_mass.grammar.matcher import Matcher
-from feasible_mass.serving.reply import (
-    Catalogs,
-    Reply,
-    ToolOrFunction,
-    catalogs_of,
-    new_turn_id,
-    prompt_of,
-    reply_of,
-)
+from feasible_mass.serving.catalogs import Catalogs, catalogs_of
+from feasible_mass.serving.reply import Answer, Reply, new_turn_id, reply_of
+from feasible_mass.serving.request import ToolOrFunction, as_json, prompt_of
 
 
 @dataclass
@@ -75,11 +69,13 @@ class FeasibleMassProcessor(LogitsProcessor):
         messages: Sequence[Json] | None = None,
     ) -> None:
         self._rules = RequestedRules(tool_choice, parallel_tool_calls).resolve()
-        copied = Config.parse({}, None, {"copy_arguments": copy_arguments}).copy_arguments
+        copied = Config.of({"copy_arguments": copy_arguments}).copy_arguments
         if copied and not messages:
             raise InputError("`copy_arguments` has nothing to copy from. Pass the `messages`.")
         messages = messages or [{"role": "user", "content": "-"}]
-        self._example = example = prompt_of(messages, tools, catalogs_of(catalogs))
+        self._example = example = prompt_of(
+            as_json(messages), as_json(tools), catalogs_of(catalogs)
+        )
         if not example.tools:
             raise InputError("no tools are offered. Pass at least one.")
         check_names(copied, [example])
@@ -122,7 +118,7 @@ class FeasibleMassProcessor(LogitsProcessor):
         for at, log_z in enumerate(log_mass(scores, allowed).tolist()):
             if at not in ended + astray:
                 self._log_z[_key(rows[at])] = log_z
-        # `generate` may not know this stop token as one, so an ended row gets only others.
+        # `generate` may not know this stop token as one, so an ended row is given the others.
         allowed[ended] = False
         for token in self._format.stop_ids[1:] or self._format.stop_ids:
             allowed[ended, token] = True
@@ -152,7 +148,9 @@ class FeasibleMassProcessor(LogitsProcessor):
             "", CONSTRAINED, text, ending, token_ids=output, log_z=trace.log_z, values=values
         )
         written = replace(written, respelled=self._format.is_respelled(self._example))
-        return reply_of(self._example, written, self._format.syntax, self._rules, new_turn_id())
+        return reply_of(
+            Answer.of(self._example, written, self._format.syntax, self._rules), new_turn_id()
+        )
 
 
 def _settings_beside(tokenizer: PreTrainedTokenizerBase) -> AdapterSettings:

@@ -7,9 +7,8 @@ from functools import partial
 from secrets import token_hex
 
 from feasible_mass.core.config import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
-from feasible_mass.core.errors import located
-from feasible_mass.core.notices import notice
-from feasible_mass.core.records import CONSTRAINED, Decoded, Example, Json, Output
+from feasible_mass.core.errors import located, notice
+from feasible_mass.core.records import CONSTRAINED, AnswerForm, Decoded, Example, Json, Output
 from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.catalogs import merged, read_catalogs
 from feasible_mass.engine import hardware
@@ -23,18 +22,17 @@ from feasible_mass.engine.weights import cache_bytes_per_token, load_for_decodin
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.schema.simple import simplified_value
-from feasible_mass.serving.chat_request import ChatRequest, ParameterError, about
-from feasible_mass.serving.reply import (
-    Catalogs,
-    Reply,
+from feasible_mass.serving.catalogs import Catalogs, WatchedCatalogs
+from feasible_mass.serving.errors import ApiError, about
+from feasible_mass.serving.policy import MAX_NEW_TOKENS, ServingPolicy, calibration_of
+from feasible_mass.serving.reply import Reply, reply_of
+from feasible_mass.serving.request import (
+    ChatRequest,
+    Turn,
     prompt_of,
-    reply_of,
+    read_choices,
     unenforced_rules,
-    within_form,
 )
-from feasible_mass.serving.served import MAX_NEW_TOKENS, Serving
-from feasible_mass.serving.turn import Turn, read_choices
-from feasible_mass.serving.watched_catalogs import WatchedCatalogs
 
 
 class ServedModel:
@@ -48,8 +46,8 @@ class ServedModel:
         """Check all that needs no weights. `keys` are config keys that replace the model's own,
         and `catalogs` replace its files."""
         self.source = source
-        self.serving = Serving.of(source, source.calibration(), keys, min_confidence)
-        self._config = config = self.serving.config
+        self.policy = ServingPolicy.of(source, calibration_of(source), keys, min_confidence)
+        self._config = config = self.policy.config
         is_trainings = catalogs is None and "catalogs" not in keys
         place = f"the catalogues of {source.folder}, which --catalogs replaces"
         with located(place) if is_trainings else nullcontext():
@@ -65,13 +63,13 @@ class ServedModel:
     def settings(self) -> Json:
         """The call settings, and those of grounding that are not the defaults."""
         grounding = self._config.model_dump(include={*GROUNDING_KEYS}, exclude_defaults=True)
-        return vars(self.serving.rules) | grounding
+        return vars(self.policy.rules) | grounding
 
     def load(self) -> "ServedModel":
-        # The decoder's thread switches an option of its tokenizer, so it has a copy.
+        # The decoder's thread changes an option of its tokenizer, so it gets a copy.
         own_format = replace(self.call_format, tokenizer=deepcopy(self.call_format.tokenizer))
         self._grammars = Grammars(own_format, self.source.vocab_size)
-        self.guards = self.serving.guards  # which may load an encoder
+        self.guards = self.policy.guards  # this may load the scope encoder
         model = load_for_decoding(self.source, self._dtype, self._device)
         new_engine = engine_factory(model, may_fuse=True)
         size, tokens = self._config.decode_batch_size, self._config.decode_batch_tokens
@@ -84,58 +82,77 @@ class ServedModel:
         return self
 
     def turn(self, request: ChatRequest) -> Turn:
-        example, guards = self._example(request), self.guards
+        """Check the request, and render its prompt and its grammar."""
+        example = self._example(request)
         with about("tool_choice"):
-            asked = request.tool_choice, request.parallel_tool_calls
-            choices, rules = read_choices(
-                *asked, self.serving.rules, example.tools, request.answer_form()
-            )
+            choices, rules = read_choices(request, self.policy.rules, example.tools)
+        asked, context = (
+            request.max_completion_tokens or request.max_tokens,
+            self.source.context_length,
+        )
+        limit = asked or self._config.max_new_tokens or MAX_NEW_TOKENS
+        task = self.policy.task(example, self.call_format, limit)
+        task = replace(
+            task,
+            rules=rules,
+            context_length=context,
+            temperature=request.temperature,
+            top_p=request.top_p,
+            seed=token_hex() if request.seed is None else str(request.seed),
+            only=CONSTRAINED,
+            choices=choices,
+            is_grounded=task.is_grounded and bool(choices.tools),
+        )
         with about("messages"):
-            task = self.serving.task(example, self.call_format, self._token_limit(request, example))
-            task = replace(
-                task,
-                rules=rules,
-                temperature=request.temperature,
-                seed=token_hex() if request.seed is None else str(request.seed),
-                only=CONSTRAINED,
-                choices=choices,
-                beams=task.beams if choices.tools else 0,
-                top_p=request.top_p,
-            )
-        if task.beams:
+            if context and self.call_format.has_more_tokens(example, context):
+                raise _too_long(f"over {context}", limit, context)
+            if context and (room := task.job.max_new_tokens) < (asked or 1):
+                raise _too_long(str(context - room), limit, context)
+        if task.is_grounded:
             with about("catalogs"):
                 self.call_format.check_can_ground()
-        schema = choices.form.json_schema if choices.form else None
-        may_change = (
-            self.call_format.thought
-            or unenforced_rules(choices.tools)
-            or simplified_value(schema or {}).gaps
-            or (task.beams and self._config.max_span_tax is not None)
-        )
-        if schema is None:
-            is_replaced = guards.may_replace_a_reply(example, bool(choices.tools))
-        else:
-            is_replaced = bool(choices.tools) and guards.expects_a_call(example)
-        is_withheld = guards.may_withhold_a_call(example, rules) or task.call_format.is_respelled(
-            example
-        )
-        return Turn(task, choices, not (may_change or is_replaced), not (may_change or is_withheld))
+        return Turn(request, task, choices.form, *self._can_stream(task, choices.form))
 
-    def answer(self, turn: Turn, ticket: Ticket) -> tuple[Reply, Output]:
-        def in_turn(jobs: list[Job]) -> list[tuple[Job, Decoded]]:
+    def answer(self, turn: Turn, ticket: Ticket) -> Reply:
+        """Decode the turn among the other requests, and apply the guards."""
+
+        def decode_jobs(jobs: list[Job]) -> list[tuple[Job, Decoded]]:
             return [(job, self.scheduler.decode(job, ticket)) for job in jobs]
 
         def decode(tasks: list[Task]) -> list[Output]:
-            decoded = dict(with_thoughts([task.job for task in tasks], in_turn))
+            decoded = dict(with_thoughts([task.job for task in tasks], decode_jobs))
             return [task.output("", CONSTRAINED, decoded[task.job]) for task in tasks]
 
-        (output,) = self.serving.answers([task := turn.task], decode)
-        syntax = self.call_format.syntax
-        reply = reply_of(task.example_for(output), output, syntax, task.rules, turn.id)
-        return within_form(reply, turn.choices.form), output
+        (answer,) = self.policy.answers([turn.task], decode)
+        output, request = answer.output, turn.request
+        read = len(turn.task.job.prompt_ids)
+        total = len(output.prompt_ids or ()) + len(output.token_ids or ())  # with any thought
+        return replace(
+            reply_of(answer, turn.id, turn.form),
+            logprobs=self._logprobs(output, request.top_logprobs) if request.logprobs else None,
+            usage={"prompt_tokens": read, "completion_tokens": total - read, "total_tokens": total},
+        )
 
-    def logprobs(self, output: Output, top: int) -> list[Json]:
-        """Return OpenAI's entry for each token but the stop token, with no mask on its log p."""
+    def _can_stream(self, task: Task, form: AnswerForm | None) -> tuple[bool, bool]:
+        """Return whether a reply, and whether a call, is sure to be sent as it is decoded."""
+        example, tools, guards = task.example, task.callable_tools, self.guards
+        schema = form.json_schema if form else None
+        if (
+            self.call_format.thought
+            or unenforced_rules(tools)
+            or simplified_value(schema or {}).gaps
+            or (task.is_grounded and self._config.max_span_tax is not None)
+        ):
+            return False, False
+        if schema is None:
+            may_replace = guards.may_replace_a_reply(example, bool(tools))
+        else:
+            may_replace = bool(tools) and guards.expects_a_call(example)
+        may_withhold = guards.may_withhold_a_call(example, task.rules)
+        return not may_replace, not (may_withhold or self.call_format.is_respelled(example))
+
+    def _logprobs(self, output: Output, top: int) -> list[Json]:
+        """Return OpenAI's entry for each token but the stop token. log p is before the mask."""
 
         def entry(text: str, log_p: float, spelled: bytes) -> Json:
             return {"token": text, "logprob": max(log_p, -9999.0), "bytes": list(spelled)}
@@ -158,28 +175,17 @@ class ServedModel:
         if example.tools:
             with about("catalogs"):
                 check_names([], [replace(example, catalogs=own)])
-            check_names(self._config.copy_arguments, [example], refuses=False)  # it may offer a few
+            check_names(
+                self._config.copy_arguments, [example], refuses=False
+            )  # a request may offer only some of the tools
             self.source.settings.notice_ungrounded([example])
             self.call_format.notice_unlearned([example])
         return example
 
-    def _token_limit(self, request: ChatRequest, example: Example) -> int:
-        asked = request.max_completion_tokens or request.max_tokens
-        limit = asked or self._config.max_new_tokens or MAX_NEW_TOKENS
-        if not (context := self.source.context_length):
-            return limit
-        if self.call_format.has_more_tokens(example, context):
-            raise _too_long(f"over {context}", limit, context)
-        thought = self.call_format.thought
-        length = len(self.call_format.prompt_ids(example)) + (thought.max_tokens if thought else 0)
-        if length + (asked or 1) > context:
-            raise _too_long(str(length), limit, context)
-        return min(limit, context - length)
-
     def _notice_other_calibration(self) -> None:
-        if not (calibration := self.serving.calibration):
+        if not (calibration := self.policy.calibration):
             return
-        fitted = Config.parse({}, None, calibration.settings).grounded_options
+        fitted = Config.of(calibration.settings).grounded_options
         now = self._config.grounded_options
         is_grounded = bool(self._catalogs or self._config.copy_arguments)
         changed = [key for key in GROUNDED_OPTIONS if is_grounded and now[key] != fitted[key]]
@@ -192,8 +198,8 @@ class ServedModel:
             )
 
 
-def _too_long(length: str, limit: int, context: int) -> ParameterError:
-    return ParameterError(
+def _too_long(length: str, limit: int, context: int) -> ApiError:
+    return ApiError(
         f"a prompt of {length} tokens and {limit} new ones exceed the model's context, {context}. "
         "Shorten it, or ask for fewer.",
         "messages",

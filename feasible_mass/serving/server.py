@@ -14,12 +14,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import Json
 from feasible_mass.evaluate.endpoint import OWNER
+from feasible_mass.serving.errors import ApiError
 from feasible_mass.serving.exchange import Exchanges, Limits, json_response
-from feasible_mass.serving.http_errors import HttpError
 from feasible_mass.serving.service import Service
 
 
@@ -30,11 +29,11 @@ def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         is_right = compare_digest(given.strip().encode("latin-1"), (key or "").encode())
         if key and not (scheme.lower() == "bearer" and is_right):
-            raise HttpError(
-                401, "the API key is absent or wrong. Send the server's.", "invalid_api_key"
-            )
+            message = "the API key is missing or wrong. Send the server's."
+            raise ApiError(message, code="invalid_api_key", status=401)
         if not key and "origin" in request.headers:  # any site may post to a loopback port
-            raise HttpError(403, "a web page needs an API key. Give the server one.", "forbidden")
+            message = "a web page needs an API key. Give the server one."
+            raise ApiError(message, code="forbidden", status=403)
 
     def described(name: str) -> Json:
         return {"id": name, "object": "model", "created": created, "owned_by": OWNER}
@@ -51,10 +50,7 @@ def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
 
     @guarded.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
-        try:
-            return json_response(described(service.model_named(name)))
-        except InputError as error:
-            raise HttpError.of(error) from None
+        return json_response(described(service.model_named(name)))
 
     @guarded.get("/metrics")
     async def metrics() -> Response:
@@ -64,15 +60,19 @@ def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
     async def health() -> Response:
         return json_response({"status": "ok"})
 
-    @app.exception_handler(HttpError)
-    async def failed(_: Request, error: HttpError) -> Response:
+    @app.exception_handler(ApiError)
+    async def failed(_: Request, error: ApiError) -> Response:
         exchanges.metrics.count(error.status)
         return json_response(error.body, error.status, error.headers)
 
     @app.exception_handler(HTTPException)
     async def unknown(request: Request, error: HTTPException) -> Response:
-        message = f"{request.method} {request.url.path} is no route. Use POST /v1/chat/completions."
-        return await failed(request, HttpError(error.status_code, message, "unknown_url"))
+        message = (
+            f"{request.method} {request.url.path} does not exist. Use POST /v1/chat/completions."
+        )
+        return await failed(
+            request, ApiError(message, code="unknown_url", status=error.status_code)
+        )
 
     app.include_router(guarded)
     return app

@@ -1,21 +1,63 @@
-"""What the server does with one request's body, in a thread of that request's own."""
+"""Answers one request, from its body to its completion and its line in the log."""
 
-import json
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.errors import abridged, first_line, some_of
+from feasible_mass.core.errors import InputError, abridged, notice_once, some_of
 from feasible_mass.core.records import Json
-from feasible_mass.data.parts import kind_of
 from feasible_mass.engine.scheduler import Ticket
-from feasible_mass.serving.chat_request import ChatRequest, ParameterError
 from feasible_mass.serving.completions import Chunks, completion_of
+from feasible_mass.serving.errors import ApiError
 from feasible_mass.serving.fallback import Fallback
-from feasible_mass.serving.request_log import RequestLog
+from feasible_mass.serving.request import ChatRequest, read_body
 from feasible_mass.serving.served_model import ServedModel
 
-NO_SUCH_MODEL = "model_not_found"
+_IDENTIFYING = ("user", "safety_identifier")  # they name a person, and teach a model nothing
+
+
+class RequestLog:
+    """The file of `serve --log`. Only its owner can read it, and it holds only whole lines."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir() or path.suffix.lower() in (".gz", ".parquet", ".arrow", ".csv"):
+            raise InputError(f"--log is {path}, but a log is plain JSON Lines. Name a .jsonl file.")
+        self._path, self._lock = path, Lock()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "ab+", opener=_private) as file:
+            if path.is_file():
+                path.chmod(0o600)
+            file.seek(max(0, file.tell() - 1))
+            if file.read() not in (b"", b"\n"):  # an earlier server was killed in mid-line
+                file.write(b"\n")
+
+    def add(self, request: Json, completion: Json) -> None:
+        request = {key: value for key, value in request.items() if key not in _IDENTIFYING}
+        record = {"id": completion["id"], "labelled_by": completion["model"]}
+        text = strict_json.dumps(record | {"request": request, "response": completion})
+        try:
+            with self._lock:
+                self._append(f"{text}\n".encode(errors="backslashreplace"))
+        except OSError as error:
+            notice_once(
+                f"{self._path} cannot be written ({error.strerror}), so exchanges are lost."
+            )
+
+    def _append(self, line: bytes) -> None:
+        """Open the file each time, so that it can be rotated. Undo a partial write."""
+        with open(self._path, "ab", buffering=0, opener=_private) as file:
+            size = file.tell()
+            try:
+                while line:
+                    line = line[file.write(line) :]
+            except OSError:
+                with suppress(OSError):
+                    file.truncate(size)
+                raise
 
 
 @dataclass
@@ -25,18 +67,26 @@ class Service:
     log: RequestLog | None = None
 
     def complete(self, raw: bytes, ticket: Ticket, send: Callable[[list[Json]], None]) -> Json:
-        """Return the completion. Where a stream is asked for, `send` gets its chunks before."""
-        request = ChatRequest.of(body := _body_of(raw))
-        name = self.model_named(request.model)
-        turn = (model := self.models[name]).turn(request)
-        chunks = Chunks(name, turn, bool(request.stream_options.include_usage))
+        """Return the completion. For a stream, `send` gets its chunks first. Each request runs
+        this in a thread of its own."""
+        # Read and render
+        request = ChatRequest.of(body := read_body(raw))
+        model = self.models[name := self.model_named(request.model)]
+        turn = model.turn(request)
+
+        # Decode and guard
+        chunks = Chunks(name, turn)
         if request.stream and (turn.streams_text or turn.streams_calls) and not self.fallback:
             ticket.on_tokens = lambda token_ids: send(chunks.so_far(token_ids))
-        reply, output = model.answer(turn, ticket)
-        completion = completion_of(name, model, request, turn, reply, output)
+        reply = model.answer(turn, ticket)
+        completion = completion_of(name, turn, reply)
+
+        # Pass a doubtful one on
         guards = model.guards
         if self.fallback and (reply.withheld or (reply.confidence or 0) < guards.min_confidence):
             completion = self.fallback.completion(body, turn, guards, completion, ticket.deadline)
+
+        # Log and send
         if self.log:
             self.log.add(body, completion)
         if request.stream:
@@ -47,24 +97,9 @@ class Service:
         """A single model answers to any name, so that a client need not change it."""
         if name not in self.models and len(self.models) > 1:
             message = f"no model is named {abridged(name)!r}. Use {some_of(list(self.models), 9)}."
-            raise ParameterError(message, "model", NO_SUCH_MODEL)
+            raise ApiError(message, "model", "model_not_found", 404)
         return name if name in self.models else next(iter(self.models))
 
 
-def _body_of(raw: bytes) -> Json:
-    try:
-        body = strict_json.loads(raw.decode(json.detect_encoding(raw)))
-    except ValueError as error:
-        raise ParameterError(
-            f"the body is not JSON ({first_line(error)}). Send an object."
-        ) from None
-    if not isinstance(body, dict):
-        raise ParameterError("the body is no JSON object. Send one with `messages`.")
-    for tool in body["tools"] if isinstance(body.get("tools"), list) else ():
-        if (kind := kind_of(tool)) not in ("function", ""):
-            message = f"a tool of the type {abridged(kind)!r} is not supported. Offer functions."
-            raise ParameterError(message, "tools", "unsupported_value")
-    for at, each in enumerate(body["messages"]) if isinstance(body.get("messages"), list) else ():
-        if isinstance(each, dict) and each.get("role") == "user" and each.get("content") is None:
-            raise ParameterError(f"message {at + 1} has no `content`. Give its text.", "messages")
-    return body
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -8,8 +8,7 @@ import torch
 from trl import SFTConfig
 
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.engine import hardware
 from feasible_mass.training.recipe import Recipe
 

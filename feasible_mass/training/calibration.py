@@ -5,16 +5,15 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from feasible_mass.core.config import GROUNDED_OPTIONS, Config
-from feasible_mass.core.errors import InputError, first_line, is_out_of_memory
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, first_line, is_out_of_memory, notice
 from feasible_mass.core.records import CONSTRAINED, Json, Output
 from feasible_mass.data.unserved import SOURCE
 from feasible_mass.engine import hardware
-from feasible_mass.engine.adapter_folder import CALIBRATION_FILE, StoredCalibration
+from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.encoder import load_encoder
 from feasible_mass.engine.interface import Engine
@@ -30,8 +29,9 @@ from feasible_mass.evaluate.thresholds import DecodeTasks
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.grounding.copies import copied_arguments
-from feasible_mass.serving.calibrator import Calibrator
+from feasible_mass.serving.calibration import calibrate as fit
 from feasible_mass.serving.guards import is_among
+from feasible_mass.serving.policy import StoredCalibration
 from feasible_mass.training.dataset import TrainingData
 
 _FEWEST_DECODED, _MOST_DECODED = 40, 500  # of the user's development examples
@@ -103,16 +103,25 @@ def calibrate(
     examples = [*own, *data.unserved.development] if any(e.kind == "call" for e in own) else []
     examples = examples if len(examples) >= FEWEST_EXAMPLES else []
     limit = round(HEADROOM * max((len(call_format.target_ids(e)) for e in examples), default=0))
-    calibrator = Calibrator(source, call_format, keys, _decoder(source, call_format, config))
+    fitted = partial(
+        fit,
+        source,
+        call_format,
+        _decoder(source, call_format, config),
+        keys=keys,
+        max_new_tokens=limit,
+        scope=scope,
+        precision=precision,
+    )
     if examples:
         notice(f"Setting the thresholds, on {len(examples)} requests that it was not trained on.")
     try:
-        found = calibrator.calibrate(examples, limit, config.dev_data, scope, precision)
+        found = fitted(examples, files=config.dev_data)
     except (InputError, RuntimeError) as error:  # hours of training must not be lost over this
         if not (isinstance(error, InputError) or is_out_of_memory(error)):
             raise
         notice(f"The thresholds stay at their cautious defaults: {first_line(error)}")
-        found = calibrator.calibrate([], limit, [], scope, precision)
+        found = fitted([], files=[])
     found.write(staged / CALIBRATION_FILE)
     notice(f"A call is withheld below a confidence of {found.least_confidence:.3f}.")
     if source.settings.trained_on_results is False:
@@ -143,7 +152,7 @@ def _decoder(source: ModelSource, call_format: CallFormat, config: Config) -> De
 
     def outputs(tasks: list[Task]) -> list[Output]:
         # Where it can, a task speculates from its reference, which ends a right one in one pass.
-        jobs = [replace(task, only=CONSTRAINED if task.beams else None).job for task in tasks]
+        jobs = [replace(task, only=CONSTRAINED if task.is_grounded else None).job for task in tasks]
         limits = config.decode_batch_size, config.decode_batch_tokens
         decoded = dict(decode(jobs, engines()(*limits), grammars)) if tasks else {}
         return [t.output("", CONSTRAINED, decoded[job]) for t, job in zip(tasks, jobs, strict=True)]

@@ -12,8 +12,7 @@ import numpy as np
 from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, located
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, located, notice
 from feasible_mass.core.records import Example, Tool
 from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.checks import DatasetCheck
@@ -250,7 +249,7 @@ def build_training_data(config: Config, begun_on: str | None = None) -> Training
     check = DatasetCheck(evaluation)
     checked = [(example, check.findings(example)) for example in examples]
     usable = [e for e, found in checked if not any(each.kind in _LEFT_OUT for each in found)]
-    requested = config.tool_prompt or ("short" if config.short_prompt else "full")
+    requested = config.tool_prompt or "full"
     prompt = choose_tool_prompt(requested, usable, called := called_tools(usable))
     learned = called if prompt == "none" else []
     grounds = bool(config.copy_arguments) or any(each.catalogs for each in examples)

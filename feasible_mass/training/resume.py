@@ -14,14 +14,13 @@ from accelerate import PartialState
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import rotate_checkpoints
 
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.files import check_output_folder, write_object
-from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
 from feasible_mass.core.staging import explained_writing, follow_umask, locked, sync
 from feasible_mass.engine.adapter_folder import ADAPTER_FILE
+from feasible_mass.evaluate.runs.cache import unfinished_settings
 from feasible_mass.evaluate.runs.folder import UNFINISHED
-from feasible_mass.evaluate.runs.output_cache import unfinished_settings
 from feasible_mass.training.damage import check_checkpoint
 
 _EARLIER = ".earlier-checkpoints"  # kept until the run that overwrites them has one of its own

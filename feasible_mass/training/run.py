@@ -14,9 +14,8 @@ from datasets import Dataset
 from trl import ModelConfig, get_peft_config
 
 from feasible_mass.core.config import GROUNDING_KEYS, MATCH_KEYS
-from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.core.errors import InputError, first_line, notice
 from feasible_mass.core.files import write_text
-from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
 from feasible_mass.core.staging import STAGING, explained_writing, staged_folder
 from feasible_mass.data.findings import SHOWN, write_findings
@@ -32,7 +31,7 @@ from feasible_mass.engine.adapter_folder import (
 from feasible_mass.engine.quantization import check_installed, quantization_of
 from feasible_mass.engine.sources import fingerprints
 from feasible_mass.engine.weights import load_base
-from feasible_mass.evaluate.runs.output_cache import unfinished_settings
+from feasible_mass.evaluate.runs.cache import unfinished_settings
 from feasible_mass.training.arguments import precision, saves_only_to_resume, trainer_arguments
 from feasible_mass.training.calibration import calibrate, scope_classifier, shown_by
 from feasible_mass.training.dataset import FINDINGS_FILE, build_training_data

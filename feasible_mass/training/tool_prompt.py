@@ -4,8 +4,7 @@ from collections import Counter
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, some_of
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice, some_of
 from feasible_mass.core.records import Example, Tool, schemas_of
 from feasible_mass.data.tools import spellings_of, tools_digest
 from feasible_mass.engine.call_formats import asked_for, full_prompt

@@ -190,7 +190,7 @@ def test_a_shortened_trace_is_named_and_decoded_again(on_adapter, tmp_path, run,
     compare = ["compare", "base", *on_adapter, "--data", data, "--max_new_tokens", 4, "--out"]
     run(*compare, tmp_path / "a")
     (store,) = Path(tmp_path, "a", "decoded").iterdir()
-    shorten(trace := json.loads(store.read_bytes())).pop()
+    shorten((trace := json.loads(store.read_bytes()))[1]).pop()
     write_lines(store, [trace])
     assert f"{store.name}: line 1 is cut or damaged" in run(*compare, tmp_path / "b").err
     assert read_lines(tmp_path / "b" / "samples.jsonl") == read_lines(

@@ -35,7 +35,7 @@ def score(tmp_path, monkeypatch, capsys):
     [
         (["--min_accuracy", "0.5", "--min_validity", "75%"], 0),
         (["--min_accuracy", "0.51"], 3),
-        (["--min-validity", "76%"], 3),
+        (["--min_validity", "76%"], 3),
     ],
 )
 def test_a_threshold_holds_at_its_value_and_fails_past_it(score, flags, code):

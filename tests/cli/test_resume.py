@@ -69,7 +69,7 @@ def test_a_killed_run_resumes_to_the_same_samples(compare, tmp_path, run, decode
     assert process.returncode == -signal.SIGKILL
     done = stores[0].read_bytes().count(b"\n")
     with stores[0].open("a") as file:
-        file.write('{"key": "cut short by the ki')
+        file.write('["key", {"cut short by the ki')
 
     run(*compare, "--out", "killed", "--decode_batch_size", 5)
     assert decoded.jobs == 40 - done < 40
@@ -159,3 +159,13 @@ def test_a_model_that_cannot_load_leaves_things_as_they_were(compare, tmp_path, 
     before = sorted((tmp_path / "out").rglob("*"))
     refused(*compare, "--model_name_or_path", broken, "--out", "out", "--overwrite")
     assert sorted((tmp_path / "out").rglob("*")) == before
+
+
+def test_outputs_of_another_cache_version_are_decoded_again(compare, run, decoded, monkeypatch):
+    with monkeypatch.context() as earlier:
+        for module in ("runner", "runs.cache"):
+            earlier.setattr(f"feasible_mass.evaluate.{module}.CACHE_VERSION", 0)
+        run(*compare, "--out", "finished")
+        interrupt(decoded, *compare, "--out", "out", "--no_reuse")
+    assert "decoded again" in run(*compare, "--out", "out").err
+    assert decoded.jobs == 6 + 2 + 6

@@ -171,7 +171,7 @@ def test_the_choice_of_prompt_is_explained(
     [
         (["--tool_prompt", "none", "--label_free"], "there are none to train on"),
         (["--tool_prompt", "brief"], "Give full, short, none, auto"),
-        (["--tool_prompt", "none", "--short_prompt"], "Keep one"),
+        (["--short_prompt"], "unknown key `short_prompt`"),
         (["--tool_prompt", "full", "--call_syntax", "llama"], "Remove `call_syntax`"),
         (["--call_syntax", "xml"], "Give hermes or llama"),
     ],

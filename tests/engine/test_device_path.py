@@ -58,8 +58,8 @@ def paged(monkeypatch):
 
 def searching(number):
     asked = example(OSLO)
-    rules, spans = CallRules("required", False), Grounding(asked, ["*"])
-    job = Task(asked, FORMAT, rules, 60, grounding=spans, beams=2, only="constrained").job
+    rules, spans = CallRules("required", False), Grounding(asked, ["*"], beams=2)
+    job = Task(asked, FORMAT, rules, 60, grounding=spans, is_grounded=True, only="constrained").job
     return replace(job, prompt_ids=[5 + number, 7])
 
 

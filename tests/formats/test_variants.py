@@ -55,7 +55,7 @@ def test_an_adapter_keeps_its_short_prompt_and_its_base_gets_the_full_one(
         "--use_cpu",
         "true",
     ]
-    run("train", *flags, "--dataset_name", data, "--max_steps", 1, "--short_prompt")
+    run("train", *flags, "--dataset_name", data, "--max_steps", 1, "--tool_prompt=short")
     flags += ["--data", data, "--max_new_tokens", 2]
     run("compare", "base", "lora", *flags, "--out", tmp_path / "b")
     run("compare", "base", *flags, "--out", tmp_path / "c")

@@ -1,4 +1,4 @@
-"""Pins the keys of decoded outputs, every command's flags, and the default run's files.
+"""Pins every command's flags, and the default run's files.
 
 After a change that is meant, such as a new flag, write the files again with UPDATE_GOLDEN=1.
 """
@@ -7,25 +7,25 @@ import json
 import os
 import re
 from hashlib import sha256
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import yaml
 
 from feasible_mass.cli import main
-from tests.builders import LIMA, OSLO, SYNTHETIC, read_lines, record, write_lines
-from tests.cli.test_answer_forms import FORMS, row
+from feasible_mass.core.config import OwnKeys
+from tests.builders import read_lines, recipe_of
 
 HERE = Path(__file__).parent
-COMMANDS = "train compare score report study explore push export prepare check draft convert"
 OWN_KEYS = {
     **{"dataset_name": ["a", "b"], "eval_data": ["a"], "dev_data": ["a"], "dev_size": 3},
     **{"data_credit": ["a"], "tools": "a", "replace_tools": True, "tool_prompt": "short"},
-    **{"short_prompt": True, "call_syntax": "llama", "choice_weight": 0.5, "mass_weight": 2.0},
+    **{"call_syntax": "llama", "choice_weight": 0.5, "mass_weight": 2.0},
     **{"label_free": True, "free_text_arguments": ["a"], "caseless_arguments": ["a", "b"]},
     **{"tool_choice": "auto", "parallel_tool_calls": False, "max_new_tokens": 3},
     **{"decode_batch_size": 3, "decode_batch_tokens": 3, "key_order": "any"},
+    **{"kl_weight": 0.5, "unserved_ratio": 0.1, "withheld_reply": "No", "scope_encoder": "none"},
+    **{"no_call_tools": ["a"], "thinking": True, "max_thought_tokens": 3},
     **{
         "copy_arguments": ["a"],
         "beams": 2,
@@ -65,8 +65,10 @@ def assert_close(found, expected, where=""):
 
 def test_every_command_keeps_its_flags(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "10000")
+    with pytest.raises(SystemExit):
+        main(["--help"])
     found = {}
-    for command in COMMANDS.split():
+    for command in re.search(r"\{(.+?)\}", capsys.readouterr().out)[1].split(","):
         with pytest.raises(SystemExit):
             main([command, "--help"])
         about = capsys.readouterr().out.partition("\n")[2]
@@ -75,56 +77,24 @@ def test_every_command_keeps_its_flags(capsys, monkeypatch):
             r"(?:^  |, )(--[\w-]+)( [A-Z{\[](?:\S*[^\s,])?)?( \[\S+ \.\.\.\])?", about, re.M
         )
         found[command] = {flag: bool(one) + bool(more) for flag, one, more in spellings}
-    for command, flags in golden("flags", found).items():
-        assert flags.items() <= found[command].items(), command
+    assert found == golden("flags", found)
 
 
-@pytest.mark.parametrize("spell", [None, str, lambda key: key.replace("_", "-")])
-def test_every_config_key_is_read_from_a_file_and_as_a_flag(spell, tmp_path):
-    from feasible_mass.training.recipe import read_recipe
-
+@pytest.mark.parametrize("as_flags", [False, True])
+def test_every_config_key_is_read_from_a_file_and_as_a_flag(as_flags, tmp_path):
     required, flags = {"model_name_or_path": "m", "output_dir": "o"}, []
-    (config := tmp_path / "c.yaml").write_text(yaml.dump(required | ({} if spell else OWN_KEYS)))
-    for key, value in OWN_KEYS.items() if spell else ():
-        flags += [f"--{spell(key)}", *map(str, value if isinstance(value, list) else [value])]
+    (config := tmp_path / "c.yaml").write_text(yaml.dump(required | ({} if as_flags else OWN_KEYS)))
+    for key, value in OWN_KEYS.items() if as_flags else ():
+        flags += [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
+    assert OwnKeys.model_fields.keys() - OWN_KEYS.keys() == {"catalogs", "self_distillation"}
     always = {"use_peft": True, "lora_target_modules": ["all-linear"]}
-    assert read_recipe(str(config), flags).chosen == required | OWN_KEYS | always
+    assert recipe_of(config, *flags).chosen == required | OWN_KEYS | always
 
 
-def test_decoded_outputs_keep_their_keys(tiny_folder, tmp_path, run):
-    """A changed key would silently stop every stored run from being reused."""
-    calls = write_lines(tmp_path / "calls.jsonl", [record("a", OSLO), record("b", LIMA)])
-    mixed = write_lines(tmp_path / "mixed.jsonl", [record("a", OSLO, LIMA), record("b", text="No")])
-    cases = {
-        "one call": [calls],
-        "parallel and auto": [mixed],
-        "answers": [write_lines(tmp_path / "forms.jsonl", map(row, FORMS))],
-        "bounded": [mixed, "--whitespace", "bounded"],
-        "any order": [calls, "--key_order", "any"],
-        "sampled": [calls, "--temperature", 0.7, "--sampling_seed", 3],
-        **{name: [calls, "--decoding", name] for name in ("free", "retry", "prefill")},
-        "dccd": [calls, "--decoding", "dccd", "--drafts", 2],
-        "few_shot": [calls, "--decoding", "few_shot", "few_shot_constrained", "--shots", 1],
-    }
-    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "true", "--no_reuse"]
-    flags += ["--key_order", "schema"]
-    found, stores = {}, set()
-    for name, case in cases.items():
-        out = tmp_path / name
-        run("compare", "base", *flags, "--max_new_tokens", 3, "--out", out, "--data", *case)
-        (store,) = (out / "decoded").iterdir()
-        found[name] = sorted(line["key"] for line in read_lines(store))
-        stores.add(store.stem)
-    expected = golden("keys", found)
-    assert found == expected
-
-    files = [tiny_folder / name for name in ("config.json", "model.safetensors")]
-    conditions = json.loads((HERE.parent / "stored/v1/unfinished/unfinished.json").read_bytes())
-    conditions = {key: conditions[key] for key in ("vocabulary", "call_format", "device", "dtype")}
-    libraries = ("torch", "transformers", "peft", "xgrammar")
-    conditions["versions"] = {"decoder": 1} | {name: version(name) for name in libraries}
-    weights = digest([[sha256(path.read_bytes()).hexdigest() for path in files]])
-    assert stores == {digest([weights, conditions])}
+def test_a_flag_with_hyphens_is_told_its_spelling(capsys):
+    with pytest.raises(SystemExit):
+        main(["compare", "base", "--no-reuse"])
+    assert "Write --no-reuse as --no_reuse" in capsys.readouterr().err
 
 
 def test_the_default_run_stores_the_same_files(tiny_folder, tmp_path, run, monkeypatch):

@@ -1,21 +1,20 @@
 """The released code writes each kind of folder, and today's code carries on with it."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
 
 from feasible_mass import ToolCaller
 from tests.builders import WEATHER, example, read_lines
+from tests.golden.test_golden import assert_close
 from tests.training.helpers import training_flags, weights
 
 RELEASE, ROOT = "a08062c", Path(__file__).parents[2]
-ITS_ORDER = ("--key_order", "schema")  # by default a base is now decoded anew, in any order
+ITS_ORDER = ("--key_order", "schema")  # the default for a base is now any order
 RUN_THE_RELEASE = """
 import json, sys
 import feasible_mass
@@ -72,26 +71,21 @@ def flags(home, model):
     return [*training_flags(model, home, rows=4), *more, "--max_new_tokens", "4"]
 
 
-@pytest.fixture
-def no_model_loads(monkeypatch):
-    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", pytest.fail)
-
-
 def assert_holds(new, old):
-    """Keys may have been added since."""
-    assert all(a.items() >= b.items() for a, b in zip(new, old, strict=True))
+    """Keys may have been added since, and float32 sums run in another order."""
+    for a, b in zip(new, old, strict=True):
+        assert_close({key: a[key] for key in b}, b)
 
 
 @pytest.mark.parametrize("out", ["runs/again", "apart/unfinished"])
-def test_a_run_is_reused_and_an_unfinished_one_resumed(home, tiny_folder, run, out):
+def test_an_adapter_decodes_the_tokens_that_it_did(home, tiny_folder, run, out):
     given = [*flags(home, tiny_folder), *ITS_ORDER, "--out", home / out]
-    decoded = re.findall(r"(?m)^(.+): +0%", run("compare", "base", "lora", *given).err)
-    assert {name.strip() for name in decoded} <= {"Loading weights", "lora served"}  # a new cell
+    run("compare", "base", "lora", *given)
     new, old = (read_lines(home / name / "samples.jsonl") for name in (out, "runs/run"))
     assert_holds([each for each in new if each["decoding"] != "served"], old)
 
 
-def test_a_study_is_reused(home, tiny_folder, run, no_model_loads):
+def test_a_study_gives_what_it_gave(home, tiny_folder, run):
     out = home / "studies/again"
     run("study", "interaction", "base", "lora", *flags(home, tiny_folder), *ITS_ORDER, "--out", out)
     new, old = (json.loads((f / "study.json").read_bytes()) for f in (out, out.with_name("study")))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from feasible_mass import Catalog, InputError
 from feasible_mass.core.records import Call
 from feasible_mass.data.catalog_files import read_catalog
-from feasible_mass.evaluate.tax_thresholds import best_cut
+from feasible_mass.evaluate.thresholds import best_cut
 from feasible_mass.grammar.grounding.names import snapped, with_names
 from feasible_mass.grammar.grounding.nearest import nearest
 from tests.builders import example, tool

@@ -160,8 +160,8 @@ def grounded(examples, beams, engine=PackedEngine, limit=80, nearness=0):
             CallRules(),
             limit,
             only=CONSTRAINED,
-            grounding=Grounding(e, nearness=nearness),
-            beams=beams,
+            grounding=Grounding(e, nearness=nearness, beams=beams),
+            is_grounded=bool(beams),
         )
         for e in examples
     ]

@@ -7,9 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 from feasible_mass.serving.exchange import Limits
-from feasible_mass.serving.request_log import RequestLog
 from feasible_mass.serving.server import app_of, bound_socket, server_of
-from feasible_mass.serving.service import Service
+from feasible_mass.serving.service import RequestLog, Service
 
 
 @contextmanager

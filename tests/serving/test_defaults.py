@@ -132,4 +132,4 @@ def test_an_export_keeps_the_guards_and_an_uncalibrated_adapter_is_cautious(
 
     older = shutil.copytree(home / "adapter", tmp_path / "older")
     (older / "calibration.json").unlink()
-    assert ServedModel(find_model(str(older)), {}).serving.guards.min_confidence == 0.5
+    assert ServedModel(find_model(str(older)), {}).policy.guards.min_confidence == 0.5

@@ -18,8 +18,9 @@ from feasible_mass.evaluate.scoring.scope import open_request
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.grammar.grounding.copies import Said, copied_arguments
 from feasible_mass.serving.guards import Guards
-from feasible_mass.serving.reply import prompt_of, reply_of
-from feasible_mass.serving.served import Serving
+from feasible_mass.serving.policy import ServingPolicy
+from feasible_mass.serving.reply import Answer, reply_of
+from feasible_mass.serving.request import prompt_of
 from tests.builders import tool
 from tests.report.traces import call, traced
 
@@ -48,8 +49,8 @@ def served(marked, messages=ASKED, choice="auto", least=0.0, sure=True, tools=(H
     if sure:
         output = replace(output, log_p=[-0.001] * len(output.tokens))
     rules = CallRules("auto" if choice == "none" else choice)
-    output = guards.apply(example, output, HERMES, rules, could_call=choice != "none")
-    return reply_of(example, output, HERMES, rules, "id")
+    answer = Answer.of(example, output, HERMES, rules, could_call=choice != "none")
+    return reply_of(guards.apply(answer), "id")
 
 
 def asking(text, *earlier):
@@ -162,7 +163,7 @@ def test_a_misspelled_value_is_taken_from_the_request_and_an_invented_one_is_not
 ):
     source = find_model(str(adapter))
     source = replace(source, settings=source.settings.replace(copied_arguments=["heat.room"]))
-    serving = Serving.of(source, Calibration.blank(None), {})
+    serving = ServingPolicy.of(source, Calibration.blank(None), {})
     example = prompt_of(asking("Heat the laboratory to 70."), [HEAT])
     task = serving.task(example, load_for_config(source, Config()), 64)
 
@@ -172,7 +173,7 @@ def test_a_misspelled_value_is_taken_from_the_request_and_an_invented_one_is_not
         log_p = -0.001 if is_sure and not is_held else -1.0  # it never chose the right spelling
         return [replace(output, log_p=[log_p] * len(output.tokens))]
 
-    [output] = serving.answers([task], decode)
+    output = serving.answers([task], decode)[0].output
     reply = reply_of(example, output, HERMES, task.rules, "id")
     assert reply.calls == ([Call("heat", {"room": room, "degrees": 70})] if room else [])
     assert reply.withheld == (None if room else "invented_value")

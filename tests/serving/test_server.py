@@ -32,9 +32,8 @@ from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.scheduler import Ticket
 from feasible_mass.engine.sources import find_model
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.pipelines import serve
-from feasible_mass.serving.chat_request import ChatRequest
 from feasible_mass.serving.fallback import Fallback
+from feasible_mass.serving.request import ChatRequest
 from feasible_mass.serving.served_model import ServedModel
 from tests.builders import OSLO, SYNTHETIC, read_lines, tool, write_lines
 from tests.serving.running import calling, eventually, serving, stand_in
@@ -529,7 +528,7 @@ def test_a_failed_write_leaves_no_half_line_in_the_log(tmp_path):
     program = """
 import resource, sys
 from pathlib import Path
-from feasible_mass.serving.request_log import RequestLog
+from feasible_mass.serving.service import RequestLog
 
 log = RequestLog(Path(sys.argv[1]))
 resource.setrlimit(resource.RLIMIT_FSIZE, (500, resource.RLIM_INFINITY))
@@ -562,7 +561,7 @@ def test_a_short_request_ends_while_a_long_prompt_is_read(agent, monkeypatch):
 
     def answer(messages):
         request = ChatRequest.of(REQUEST | {"messages": messages, "max_tokens": 2})
-        reply, _ = model.answer(model.turn(request), Ticket())
+        reply = model.answer(model.turn(request), Ticket())
         ended.append(messages)
         return reply
 
@@ -578,7 +577,7 @@ def test_a_short_request_ends_while_a_long_prompt_is_read(agent, monkeypatch):
         long, tools=[WEATHER], add_generation_prompt=True, return_tensors="pt"
     )
     whole = AutoPeftModelForCausalLM.from_pretrained(agent)(**prompt).logits[0, -1].log_softmax(-1)
-    _, output = model.answer(model.turn(ChatRequest.of(REQUEST | {"messages": long})), Ticket())
+    output = model.answer(model.turn(ChatRequest.of(REQUEST | {"messages": long})), Ticket())
     assert output.log_p[0] == pytest.approx(whole[reply.token_ids[0]].item(), abs=1e-3)
 
 
@@ -627,5 +626,5 @@ def test_a_bad_flag_is_named(agent, refused, flags, message):
 def test_a_host_beyond_loopback_needs_a_key(agent, refused, monkeypatch):
     monkeypatch.delenv("FEASIBLE_MASS_API_KEY", raising=False)
     beyond = SimpleNamespace(getsockname=lambda: ("192.0.2.1", 8000))  # nothing is bound
-    monkeypatch.setattr(serve, "bound_socket", lambda *_: nullcontext(beyond))
+    monkeypatch.setattr("feasible_mass.serving.server.bound_socket", lambda *_: nullcontext(beyond))
     assert "--no_api_key" in refused("serve", agent, "--use_cpu", "true")

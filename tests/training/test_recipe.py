@@ -1,7 +1,7 @@
 import pytest
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.training.recipe import read_recipe
+from tests.builders import recipe_of
 
 BASE = "model_name_or_path: m\noutput_dir: o\n"
 
@@ -10,7 +10,7 @@ BASE = "model_name_or_path: m\noutput_dir: o\n"
 def read(tmp_path):
     def read(text, *flags, encoding="utf-8"):
         (tmp_path / "c.yaml").write_bytes((BASE + text).encode(encoding))
-        return read_recipe(str(tmp_path / "c.yaml"), list(flags))
+        return recipe_of(tmp_path / "c.yaml", *flags)
 
     return read
 
@@ -49,7 +49,7 @@ def test_a_flag_overrides_the_file(read):
 )
 def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert read_recipe(f"configs/{name}.yaml", []).config.output_dir == f"runs/{name}"
+    assert recipe_of(f"configs/{name}.yaml").config.output_dir == f"runs/{name}"
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,10 @@ def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypat
     [
         ("max_step: 3", [], "c.yaml: unknown key `max_step`. Did you mean `max_steps`"),
         ("", ["--lora_rank", "3"], "unknown key `lora_rank`"),
-        ("lora_r: 1.5", [], "lora_r.*invalid int value"),
+        ("lora_r: 1.5", [], "c.yaml: `lora_r` is 1.5. Give a whole number"),
+        ("lora_alpha: 1.5", [], "c.yaml: `lora_alpha` is 1.5. Give a whole number"),
+        ("lora_alpha: [1, 2]", [], "takes one value"),
+        ("", ["--optim", "fast"], "`optim` is fast. Give one of"),
         ("lora_r: [1, 2]", [], "takes one value"),
         ("lora_r: 0", [], "above 0"),
         ("lora_r: 1\nlora_r: 2", [], "c.yaml:4: `lora_r` is set twice"),

@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.errors import InputError, located
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, located, notice_once
 from feasible_mass.core.records import Call, Example, Function, Tool
 from feasible_mass.data.synthetic.generator import PREFIX
 from feasible_mass.data.synthetic.schema_values import ValuePools, Values, words_of

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.errors import InputError, some_of
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, notice, some_of
 from feasible_mass.core.records import Schema, Tool
 from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table
 from feasible_mass.data.json_records import read_records

@@ -1,4 +1,4 @@
-"""The run folder that `compare` and `score` write."""
+"""Writes the run folder of `compare` and `score`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,8 +10,7 @@ from feasible_mass.core.files import check_output_folder, write_records
 from feasible_mass.core.records import Sample
 from feasible_mass.core.staging import Staged, staged_folder
 from feasible_mass.data.chat import stored_records
-from feasible_mass.evaluate.runs.judged_run import JudgedFile
-from feasible_mass.evaluate.runs.results import Results
+from feasible_mass.evaluate.runs.results import JudgedFile, Results
 from feasible_mass.evaluate.scoring.summary import ScoredSet
 
 RUNS = Path("runs")

@@ -1,4 +1,4 @@
-"""Reading a finished run's folder, whichever release wrote it."""
+"""Reads a finished run's folder, whichever release wrote it."""
 
 import re
 from dataclasses import fields
@@ -13,8 +13,7 @@ from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.remarks import remarks_of_a_row
 from feasible_mass.evaluate.runs.folder import EXAMPLES, RESULTS, SAMPLES
-from feasible_mass.evaluate.runs.judged_run import JudgedFile
-from feasible_mass.evaluate.runs.results import FORMAT_VERSION, Results
+from feasible_mass.evaluate.runs.results import FORMAT_VERSION, JudgedFile, Results
 from feasible_mass.evaluate.scoring.cells import summarise_cell
 from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.evaluate.scoring.prediction_lines import NO_PREDICTION, read_output
@@ -41,11 +40,11 @@ def read_results(folder: Path) -> Results:
 
 
 def read_run(folder: Path) -> list[JudgedFile]:
-    """Return a run's data files. Only scores that an early release lacks are computed."""
+    """Return a run's data files. Scores are computed only where an older run lacks them."""
     results = read_results(folder)
     data = {each.name: each for each in results.data}
     if not data or not all(re.fullmatch(r"(?!\.\.?$)[\w.-]+", name) for name in data):
-        raise InputError(f"{folder / RESULTS}: its `data` is not as a run writes it. Restore it.")
+        raise InputError(f"{folder / RESULTS}: its `data` is malformed. Restore it.")
     examples = {name: {e.id: e for e in read_examples(folder, each)} for name, each in data.items()}
     samples = {}
     for source, line in read_records(folder / SAMPLES):
@@ -53,7 +52,7 @@ def read_run(folder: Path) -> list[JudgedFile]:
             output = read_output(line, results.syntax_of())
             example = examples.get(name := str(line.get("data")), {}).get(str(line.get("id")))
             if not example or not line.keys() >= _JUDGED:
-                raise InputError("it is no sample of this run's examples. Restore the file.")
+                raise InputError("this is not a sample of the run's examples. Restore the file.")
         if "error_kind" not in line:
             found = judge(example, output, results.syntax_of(output.model), data[name].tool_choice)
             is_absent = line["problem"] == NO_PREDICTION

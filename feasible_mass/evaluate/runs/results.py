@@ -1,15 +1,19 @@
-"""`results.json`: a run's scores, and where they came from."""
+"""A finished run: `results.json`, with its scores and how they were made, and its samples."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.metadata import version
 from typing import Self
 
 from pydantic import model_serializer
 
-from feasible_mass.core.stored import IfAny, Omitted, Stored
+from feasible_mass.core.files import IfAny, Omitted, Stored
+from feasible_mass.core.records import FREE, Example, Sample, main_decoding
+from feasible_mass.evaluate.scoring.diagnosis import Diagnosis
 from feasible_mass.evaluate.scoring.gate import Gate, GateResult
-from feasible_mass.evaluate.scoring.results import ModelRecord, Scores
-from feasible_mass.evaluate.scoring.summary import ScoredSet, summarise
+from feasible_mass.evaluate.scoring.results import DataSummary, ModelRecord, Scores
+from feasible_mass.evaluate.scoring.summary import CellName, ScoredSet, by_cell, summarise
 from feasible_mass.formats.call_format import CallFormatRecord
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
@@ -51,7 +55,7 @@ class Results(Scores, Provenance):
 
     @classmethod
     def of(cls, provenance: Provenance, scored_sets: list[ScoredSet], gate: Gate | None) -> Self:
-        """Score a run, and hold it against its gate."""
+        """Score a run, and check it against its gate."""
         scores = summarise(scored_sets, provenance.models)
         provenance = provenance.replace(created=datetime.now(UTC).isoformat(timespec="seconds"))
         return cls(
@@ -66,3 +70,38 @@ class Results(Scores, Provenance):
 
 def versions_of(*libraries: str) -> dict[str, str]:
     return {name: version(name) for name in libraries}
+
+
+@dataclass(frozen=True)
+class JudgedFile:
+    """One data file's part of a run, as the report needs it."""
+
+    results: Results  # of the whole run
+    data: DataSummary
+    samples: list[Sample]
+
+    @cached_property
+    def scores(self) -> Scores:
+        return self.results.where(data=self.data.name)
+
+    @cached_property
+    def cells(self) -> dict[CellName, list[Sample]]:
+        """Each cell's samples, with the examples in the same order."""
+        return by_cell(self.samples)
+
+    @property
+    def examples(self) -> list[Example]:
+        return [sample.example for sample in next(iter(self.cells.values()))]
+
+    @cached_property
+    def diagnoses(self) -> list[Diagnosis]:
+        """A diagnosis for each model."""
+        found = []
+        for model in dict.fromkeys(model for model, _ in self.cells):
+            first = next(samples for cell, samples in self.cells.items() if cell[0] == model)
+            free = {s.example.id: s.output for s in self.cells.get(CellName(model, FREE), [])}
+            main = main_decoding([cell.decoding for cell in self.cells if cell.model == model])
+            samples = self.cells[CellName(model, main)] if main else first
+            replies_allowed = self.data.tool_choice == "auto"
+            found.append(Diagnosis(samples, free, self.results.syntax_of(model), replies_allowed))
+        return found

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from feasible_mass.core.files import IfAny, Omitted, Stored
 from feasible_mass.core.records import Json, Judgement, Output, Sample
-from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.evaluate.scoring.intervals import Floats
 from feasible_mass.evaluate.scoring.scope import ScopeClassifier
 from feasible_mass.formats.syntax import Syntax

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import Stored
 from feasible_mass.core.records import CONSTRAINED, SERVED, ErrorKind, Sample, main_decoding
-from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.scoring.intervals import Estimate, rate_contrast
 from feasible_mass.evaluate.scoring.results import Cell, DataSummary, Scores
 from feasible_mass.evaluate.scoring.summary import CellName, ScoredSet, by_cell

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit, ndtri, stdtrit
 
-from feasible_mass.core.stored import Stored
+from feasible_mass.core.files import Stored
 
 Floats = NDArray[np.float64]
 

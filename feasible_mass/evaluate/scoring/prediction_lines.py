@@ -9,8 +9,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import first_problem
 from feasible_mass.core.records import FREE, SPENT, Json, Judgement, Output
-from feasible_mass.core.stored import first_problem
 from feasible_mass.data.endings import ENDING_KEYS, REFUSED, ending_of
 from feasible_mass.data.messages import account_for_message, parts_of_item, read_call, role_of
 from feasible_mass.data.parts import REASONING, Parts, kind_of

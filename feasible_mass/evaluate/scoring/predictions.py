@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.errors import InputError, located, some_of
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import InputError, located, notice, some_of
 from feasible_mass.core.records import Example, Json, Judgement, Output, Sample
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.findings import notice_findings

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from feasible_mass.core.call_rules import CallRules
+from feasible_mass.core.files import IfAny, Omitted, Stored
 from feasible_mass.core.records import (
     ErrorKind,
     KeyOrder,
@@ -11,7 +12,6 @@ from feasible_mass.core.records import (
     ToolChoice,
     Withheld,
 )
-from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.evaluate.scoring.confidence import Calibration
 from feasible_mass.evaluate.scoring.intervals import Estimate, Mean
 from feasible_mass.formats.call_format import CallFormatRecord

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from feasible_mass.core.files import Stored
 from feasible_mass.core.records import Example
-from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.scoring.intervals import Floats
 
 NO_TOOL = ""

@@ -21,6 +21,7 @@ class Grounding:
     example: Example  # as the user wrote it, with no shots
     copy_arguments: Collection[str] = ()
     nearness: float = 0.0  # the search's penalty, in nats, for an entry unlike the request
+    beams: int = 1  # the width of the search within a value
     freed: frozenset[str] = frozenset()  # the places whose spans the gate has lifted
 
     def texts_at(self, place: Place) -> Texts | None:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.records import Json, Schema
+from feasible_mass.core.strict_json import cached_by_value
 from feasible_mass.grammar.schema.simple import resolved, simplified
 
 

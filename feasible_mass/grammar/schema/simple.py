@@ -9,9 +9,9 @@ from itertools import permutations
 from math import inf
 from typing import Any
 
-from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.errors import LimitError
 from feasible_mass.core.records import Schema
+from feasible_mass.core.strict_json import cached_by_value
 from feasible_mass.grammar.schema.branches import (
     TYPES,
     Alternative,

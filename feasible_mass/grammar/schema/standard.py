@@ -5,9 +5,9 @@ from typing import Any
 import regex
 from jsonschema import SchemaError
 
-from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Schema
+from feasible_mass.core.strict_json import cached_by_value
 from feasible_mass.grammar.schema.patterns import ascii_classes
 from feasible_mass.grammar.schema.searching import compiled
 from feasible_mass.grammar.schema.structure import (

@@ -13,9 +13,9 @@ from jsonschema.validators import extend, validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, ErrorKind, Schema
+from feasible_mass.core.strict_json import cached_by_value
 from feasible_mass.grammar.schema.nulls import with_nulls
 from feasible_mass.grammar.schema.searching import matches
 from feasible_mass.grammar.schema.structure import shapes_of

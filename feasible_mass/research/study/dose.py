@@ -6,8 +6,8 @@ import numpy as np
 
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import Stored
 from feasible_mass.core.records import CONSTRAINED, Sample
-from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.scoring.cells import summarise_cell
 from feasible_mass.evaluate.scoring.results import CellScores

@@ -17,7 +17,7 @@ from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import render
 from feasible_mass.evaluate.runner import LIBRARIES, Runner
-from feasible_mass.evaluate.runs.output_cache import OutputCache
+from feasible_mass.evaluate.runs.cache import OutputCache
 from feasible_mass.evaluate.runs.results import versions_of
 from feasible_mass.evaluate.scoring.summary import ScoredSet, summarise_data
 from feasible_mass.evaluate.task import Task
@@ -49,13 +49,15 @@ class Experiment:
         )
 
     def tasks(self, runner: Runner) -> dict[str, list[Task]]:
-        return render(runner, self.data, DecodingPlan(self.config.max_new_tokens)).tasks
+        return render(runner, self.data, DecodingPlan(self.config)).tasks
 
     def compare(self, runner: Runner, **options: Any) -> ScoredSet:
         """Decode and judge the runner's models. `options` are fields of the plan."""
-        plan = DecodingPlan(self.config.max_new_tokens, **options)
-        comparison = Comparison(runner, [render(runner, self.data, plan)], plan)
-        return comparison.judge(comparison.decode(self.stored))[0]
+        comparison = Comparison(runner, [self.data], DecodingPlan(self.config, **options))
+        for name in runner.sources:
+            comparison.decode(name, self.stored)
+        runner.unload()
+        return comparison.judged()[0]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.stored import Stored
+from feasible_mass.core.files import Stored
 from feasible_mass.engine.call_formats import check_one_vocabulary
 from feasible_mass.engine.geometry import fisher_rao, masked, path_length
 from feasible_mass.evaluate.scoring.intervals import Mean, unbounded_mean

@@ -14,8 +14,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from feasible_mass.core.errors import InputError
+from feasible_mass.core.files import Stored
 from feasible_mass.core.records import CONSTRAINED
-from feasible_mass.core.stored import Stored
 from feasible_mass.engine.log_z import log_mass
 from feasible_mass.evaluate.scoring.intervals import (
     Estimate,

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from itertools import product
 
+from feasible_mass.core.files import Stored
 from feasible_mass.core.records import CONSTRAINED, FREE
-from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.evaluate.scoring.results import Cell, Interaction, ModelRecord, Scores
 from feasible_mass.evaluate.scoring.summary import summarise

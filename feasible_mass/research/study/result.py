@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from feasible_mass.core.files import write_object, write_text
-from feasible_mass.core.notices import notice
+from feasible_mass.core.errors import notice
+from feasible_mass.core.files import Stored, write_object, write_text
 from feasible_mass.core.staging import staged_folder
-from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.runs.folder import TABLE, UNFINISHED
 from feasible_mass.evaluate.scoring.results import DataSummary, ModelRecord
 from feasible_mass.report.draw import markdown, print_sections

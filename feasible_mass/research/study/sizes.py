@@ -1,8 +1,8 @@
 """Do smaller models have lower Z? Two sizes, before and after tuning, each with its own prompt.
 Any further models are set against the larger one."""
 
+from feasible_mass.core.files import Stored
 from feasible_mass.core.records import CONSTRAINED, Sample
-from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.scoring.cells import summarise_cell
 from feasible_mass.evaluate.scoring.intervals import Mean, unbounded_mean
 from feasible_mass.evaluate.scoring.results import CellScores

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from feasible_mass.core.stored import Stored
+from feasible_mass.core.files import Stored
 from feasible_mass.evaluate.scoring.intervals import Estimate, Floats, mean_with_interval
 from feasible_mass.report.table import Rows, Table, estimate, quantity
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from feasible_mass.core.stored import Stored
+from feasible_mass.core.files import Stored
 from feasible_mass.evaluate.scoring.intervals import Floats, wilson
 from feasible_mass.report.plot import Plot, Series
 from feasible_mass.report.table import Table

@@ -1,1 +1,0 @@
-"""One function for each command that has several stages."""

@@ -1,0 +1,207 @@
+"""Reads a chat completion request. A parameter that cannot be honoured is refused by name."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from transformers.utils import DocstringParsingException, TypeHintParsingException, get_json_schema
+
+from feasible_mass.core import strict_json
+from feasible_mass.core.call_rules import CallRules, RequestedRules
+from feasible_mass.core.catalog import Catalog
+from feasible_mass.core.errors import InputError, abridged, first_line, located, notice_once
+from feasible_mass.core.records import AnswerForm, Example, Json, Tool
+from feasible_mass.core.strict_json import cached_by_value
+from feasible_mass.data.chat import read_prompt
+from feasible_mass.data.checks import GrammarGapCheck
+from feasible_mass.data.embedded import check_is_text
+from feasible_mass.data.parts import kind_of
+from feasible_mass.data.request_settings import choosable_tools, reply_schema
+from feasible_mass.data.tools import read_tools
+from feasible_mass.engine.top_k import TOP_K
+from feasible_mass.evaluate.task import Choices, Task
+from feasible_mass.grammar.answer_forms import checked_schema
+from feasible_mass.grammar.schema_grammar import check_schemas_compile
+from feasible_mass.serving.errors import ApiError, about
+from feasible_mass.serving.reply import new_turn_id
+
+# They say how a request is billed, cached or traced, and change no reply.
+_WITHOUT_EFFECT = frozenset(
+    """user metadata safety_identifier service_tier prediction prompt_cache_key
+    prompt_cache_retention prompt_cache_options""".split()  # noqa: SIM905
+)
+# These are accepted only with one of the values listed, which change nothing.
+_ONLY_AS: dict[str, tuple[Any, ...]] = {
+    "n": (1,),
+    "stop": ([], ""),
+    "presence_penalty": (0,),
+    "frequency_penalty": (0,),
+    "logit_bias": ({},),
+    "store": (False,),
+    "modalities": (["text"],),
+    "reasoning_effort": ("none",),
+    **dict.fromkeys(("audio", "verbosity", "web_search_options", "moderation"), ()),
+    **dict.fromkeys(("functions", "function_call"), ()),
+}
+_REMEDIES = dict.fromkeys(("functions", "function_call"), "Use `tools` and `tool_choice`")
+Count = Annotated[int, Field(gt=0)]
+ToolOrFunction = Json | Callable[..., Any]
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class ChatRequest(BaseModel):
+    """OpenAI's parameters, and `catalogs`. One that is null counts as absent."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    model: str = ""
+    messages: Any
+    tools: Any = None
+    tool_choice: Any = None
+    parallel_tool_calls: bool | None = None
+    response_format: Json | None = None
+    max_completion_tokens: Count | None = None
+    max_tokens: Count | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
+    top_p: Annotated[float, Field(ge=0, le=1)] = 1.0
+    seed: int | None = None
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=0, le=TOP_K)] = 0
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    catalogs: Any = None
+
+    @classmethod
+    def of(cls, body: Json) -> Self:
+        given = {k: v for k, v in body.items() if v is not None and k not in _WITHOUT_EFFECT}
+        for key in (key for key in given if key not in cls.model_fields):
+            if key not in _ONLY_AS:
+                near = get_close_matches(key, cls.model_fields, 1, 0.8)
+                remedy = f"Did you mean `{near[0]}`?" if near else "Remove it."
+                raise ApiError(f"`{abridged(key)}` is unknown. {remedy}", key, "unknown_parameter")
+            if given[key] not in _ONLY_AS[key]:
+                message = f"`{key}` is not supported. {_REMEDIES.get(key, 'Remove it')}."
+                raise ApiError(message, key, "unsupported_parameter")
+        try:
+            request = cls.model_validate(given)
+        except ValidationError as error:
+            key, cause = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+            shown = abridged(repr(given[key]), 80) if key in given else "absent"
+            raise ApiError(f"`{key}` is {shown}. {cause}.", key) from None
+        if request.top_logprobs and not request.logprobs:
+            raise ApiError("`top_logprobs` needs `logprobs`. Set that to true.", "top_logprobs")
+        return request
+
+    def answer_form(self) -> AnswerForm | None:
+        if not self.response_format or (kind := kind_of(self.response_format)) == "text":
+            return None
+        with about("response_format"):
+            if kind not in ("json_schema", "json_object"):
+                raise InputError("the `type` of `response_format` is unknown. Use json_schema.")
+            if not (schema := reply_schema({"response_format": self.response_format})):
+                raise InputError(
+                    "`response_format` holds no schema. Put one in `json_schema.schema`."
+                )
+            check_is_text(schema)
+            with located("`response_format`"):
+                return AnswerForm(checked_schema(schema))
+
+
+def read_body(raw: bytes) -> Json:
+    try:
+        body = strict_json.loads(raw.decode(json.detect_encoding(raw)))
+    except ValueError as error:
+        raise ApiError(f"the body is not JSON ({first_line(error)}). Send an object.") from None
+    if not isinstance(body, dict):
+        raise ApiError("the body must be a JSON object with `messages`.")
+    for tool in body["tools"] if isinstance(body.get("tools"), list) else ():
+        if (kind := kind_of(tool)) not in ("function", ""):
+            message = f"a tool of the type {abridged(kind)!r} is not supported. Offer functions."
+            raise ApiError(message, "tools", "unsupported_value")
+    for at, each in enumerate(body["messages"]) if isinstance(body.get("messages"), list) else ():
+        if isinstance(each, dict) and each.get("role") == "user" and each.get("content") is None:
+            raise ApiError(f"message {at + 1} has no `content`. Give its text.", "messages")
+    return body
+
+
+def as_json(value: Any) -> Any:
+    """Turn a Python caller's messages or tools into what a client would send. An SDK's object
+    becomes a dict, and a function the schema that `transformers` gives it."""
+
+    def dumped(each: object) -> Any:
+        if isinstance(each, BaseModel):
+            return each.model_dump(mode="json", exclude_none=True, warnings=False)
+        if callable(each):
+            return get_json_schema(each)
+        raise TypeError(f"it holds a {type(each).__name__}")
+
+    try:
+        return json.loads(json.dumps(value, default=dumped))
+    except (DocstringParsingException, TypeHintParsingException) as error:
+        raise InputError(f"{error} Add that to the function, or pass its schema.") from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the messages or tools are not JSON ({error}). Pass dicts.") from None
+
+
+def prompt_of(messages: Any, tools: Any, catalogs: dict[str, Catalog] | None = None) -> Example:
+    """Read a request's messages and tools as an example with no reference."""
+    with about("tools"):
+        for reason in unenforced_rules(read_tools(tools)):
+            notice_once(f"The grammar cannot enforce this rule: {reason}")
+    with about("messages"):
+        example = read_prompt({"messages": messages, "tools": tools}, "the request")
+    return replace(example, catalogs=catalogs or {})
+
+
+@cached_by_value(256)
+def unenforced_rules(tools: list[Tool]) -> list[str]:
+    """Return the tools' rules that the grammar lacks. Refuse a schema that does not compile."""
+    example = Example("", [], tools, [], source="the request")
+    check_schemas_compile([example])
+    return [finding.reason for finding in GrammarGapCheck().findings(example)]
+
+
+def read_choices(
+    request: ChatRequest, own: CallRules, tools: list[Tool]
+) -> tuple[Choices, CallRules]:
+    """Return what the request allows in its turn. `own` are the server's rules."""
+    choice, parallel, form = request.tool_choice, request.parallel_tool_calls, request.answer_form()
+    kind = choice if choice is None or isinstance(choice, str) else kind_of(choice)
+    if kind not in (None, "none", "auto", "required") and not (
+        isinstance(choice, dict) and kind in ("function", "allowed_tools")
+    ):
+        raise InputError(
+            f"tool_choice is {abridged(repr(choice), 80)}. Give 'required' or 'auto', 'none', or "
+            '{"type": "function", "function": {"name": ...}}.'
+        )
+    if not tools and kind not in (None, "none", "auto"):
+        raise InputError("no tools are offered, and `tool_choice` asks for a call. Pass some.")
+    if kind == "none" or not tools:
+        return Choices([], form or (None if tools else AnswerForm())), CallRules("auto")
+    if isinstance(choice, dict):
+        tools = choosable_tools({"tool_choice": choice}, tools)
+        allowed = choice.get("allowed_tools")
+        mode = (allowed if isinstance(allowed, dict) else choice).get("mode", "auto")
+        choice, parallel = ("required", False) if kind == "function" else (mode, parallel)
+    if form and choice is None:  # a client that gives a reply's form expects replies
+        choice = "auto"
+    rules = RequestedRules(choice, parallel, own).resolve()
+    return Choices(tools, form if rules.tool_choice == "auto" else None), rules
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A request that is ready to be decoded."""
+
+    request: ChatRequest
+    task: Task
+    form: AnswerForm | None  # that a reply must have
+    streams_text: bool  # while it is decoded, since no guard can replace it later
+    streams_calls: bool
+    id: str = field(default_factory=new_turn_id)
