@@ -36,17 +36,16 @@ def test_prepared_data_is_prepared_again_unchanged(tmp_path, run):
     assert (tmp_path / "again.jsonl").read_bytes() == (V1 / "prepared.jsonl").read_bytes()
 
 
-def test_an_unfinished_run_is_finished_with_the_tokens_that_it_held(tiny_folder, tmp_path, run):
-    out = shutil.copytree(V1 / "unfinished", tmp_path / "out")
-    ((held,),) = map(read_lines, (out / "decoded").iterdir())
-    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "--key_order", "schema"]
-    flags += ["--data", "synthetic:test", "--limit", 1, "--max_new_tokens", 4]
-    assert "decoded again" in run("compare", "base", *flags, "--out", out).err
-    free, constrained = read_lines(out / "samples.jsonl")
-    assert free["token_ids"] == held["free"]["token_ids"]
-    assert constrained["token_ids"] == held["constrained"]["token_ids"]
-    assert constrained["log_z"] == pytest.approx(held["constrained"]["log_z"], abs=1e-3)
-    assert not (out / "unfinished.json").exists()
+def test_an_unfinished_run_ends_as_a_new_one_would(tiny_folder, tmp_path, run):
+    """tests/golden/test_release.py holds the tokens to those that the release decodes."""
+    old = shutil.copytree(V1 / "unfinished", tmp_path / "old")
+    flags = [*SYNTHETIC, "--model_name_or_path", tiny_folder, "--use_cpu", "--no_reuse"]
+    compare = ["compare", "base", *flags, "--limit", 1, "--max_new_tokens", 4, "--out"]
+    assert "decoded again" in run(*compare, old).err
+    run(*compare, new := tmp_path / "new")
+    assert read_lines(old / "samples.jsonl") == read_lines(new / "samples.jsonl")
+    files = ({path.relative_to(folder) for path in folder.rglob("*")} for folder in (old, new))
+    assert next(files) == next(files)
 
 
 def test_the_answers_that_an_interrupted_label_had_paid_for_are_read(tmp_path):

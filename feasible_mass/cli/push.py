@@ -27,8 +27,7 @@ def run(flags: argparse.Namespace) -> None:
     if flags.dry_run:
         name = repository_name(config, folder)
         print(model_card(folder, name, config.hub_revision, scored, credit))
-        notice(
-            f"These files would be uploaded with it: {', '.join(path.name for path in shippable_files(folder))}"
-        )
+        files = ", ".join(path.name for path in shippable_files(folder))
+        notice(f"These files would be uploaded with it: {files}")
     else:
         push_adapter(folder, Repository.of(config, folder).opened(), scored, credit)

@@ -197,7 +197,7 @@ class Config(OwnKeys):
     fp16: bool = False
     bnb_4bit_quant_type: str = "nf4"
     use_bnb_nested_quant: bool = False
-    lora_r: Count | None = None
+    lora_r: Count = 16
     per_device_train_batch_size: Count | None = None
     gradient_accumulation_steps: Count | None = None
     learning_rate: Annotated[float, _ABOVE_0] | None = None

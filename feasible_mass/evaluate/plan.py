@@ -78,7 +78,8 @@ def plan_decoding(config: Config, models: list[str], options: Json) -> DecodingP
     """Return the plan with the `options` that were given, and read its shots. Refuse an option
     that would have no effect."""
     model_shots = {name: count for name in models if (count := without_shots(name)[1])}
-    plan = DecodingPlan(config, model_shots=model_shots, **options | {"shots_from": ()})
+    plain = {key: value for key, value in options.items() if key != "shots_from"}
+    plan = DecodingPlan(config, model_shots=model_shots, **plain)
     if model_shots and "shots" in plan.options:
         raise InputError(f"{next(iter(model_shots))} has shots already. Leave few_shot out.")
     unused = options.keys() - plan.options

@@ -165,7 +165,7 @@ def test_outputs_of_another_cache_version_are_decoded_again(compare, run, decode
     with monkeypatch.context() as earlier:
         for module in ("runner", "runs.cache"):
             earlier.setattr(f"feasible_mass.evaluate.{module}.CACHE_VERSION", 0)
-        run(*compare, "--out", "finished")
-        interrupt(decoded, *compare, "--out", "out", "--no_reuse")
+        interrupt(decoded, *compare, "--out", "out")
+        run(*compare, "--out", "finished", "--no_reuse")
     assert "decoded again" in run(*compare, "--out", "out").err
     assert decoded.jobs == 6 + 2 + 6

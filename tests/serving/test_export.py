@@ -84,7 +84,7 @@ def test_only_an_export_is_replaced_and_only_on_request(adapter, tmp_path, run, 
     (out / "notes.txt").write_text("mine")
     run("export", adapter, "--out", out, "--merge", "--overwrite")
     assert (out / "notes.txt").exists() and not (out / "adapter_config.json").exists()
-    assert "no export's" in refused("export", adapter, "--out", adapter, "--overwrite")
+    assert "not an export's" in refused("export", adapter, "--out", adapter, "--overwrite")
 
 
 def test_the_command_fits_the_adapter_and_its_paths_stay_text(tiny_folder, tmp_path, run, refused):

@@ -173,8 +173,8 @@ def test_a_misspelled_value_is_taken_from_the_request_and_an_invented_one_is_not
         log_p = -0.001 if is_sure and not is_held else -1.0  # it never chose the right spelling
         return [replace(output, log_p=[log_p] * len(output.tokens))]
 
-    output = serving.answers([task], decode)[0].output
-    reply = reply_of(example, output, HERMES, task.rules, "id")
+    [answer] = serving.answers([task], decode)
+    reply = reply_of(answer, "id")
     assert reply.calls == ([Call("heat", {"room": room, "degrees": 70})] if room else [])
     assert reply.withheld == (None if room else "invented_value")
 

@@ -62,7 +62,7 @@ def as_decoded(value: Json) -> Decoded:
         lists = (key for key in _ARRAYS if fields.get(key) is not None)
         return fields | {key: array(_ARRAYS[key], fields[key]) for key in lists}
 
-    traces = {path: Trace(**with_arrays(value[path])) for path in ("free", "constrained")}
+    traces: Json = {path: Trace(**with_arrays(value[path])) for path in ("free", "constrained")}
     return Decoded(**with_arrays(value) | traces)
 
 
