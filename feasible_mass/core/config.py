@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -227,7 +227,10 @@ class Config(OwnKeys):
             first = error.errors()[0]
             key, remedy = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
             remedy = _REMEDIES.get(first["type"], remedy)
-            if isinstance(first["input"], list):
+            if isinstance(first["input"], list) and get_origin(KEYS[key].annotation) not in (
+                list,
+                dict,
+            ):
                 remedy = "It takes one value, not a list"
             place = (places or {}).get(key, "")
             raise InputError(printable(f"{place}`{key}` is {first['input']}. {remedy}.")) from None

@@ -89,7 +89,7 @@ def test_a_request_is_fitted_to_what_openai_takes(tmp_path, run):
     assert (result["tool_call_id"], cell(tmp_path)["accuracy"]) == (call["tool_calls"][0]["id"], 1)
 
 
-@pytest.mark.parametrize(("status", "remedy"), [(401, "API_KEY_127_0_0_1"), (400, "no other")])
+@pytest.mark.parametrize(("status", "remedy"), [(401, "API_KEY_127_0_0_1"), (400, "No other")])
 def test_a_server_that_takes_nothing_stops_the_run(data, tmp_path, refused, status, remedy):
     with stand_in(lambda _: (status, {"message": "no"})) as (url, _):
         assert remedy in refused("compare", f"m@{url}", "--data", data, "--out", tmp_path / "out")

@@ -91,10 +91,8 @@ def test_every_config_key_is_read_from_a_file_and_as_a_flag(as_flags, tmp_path):
     assert recipe_of(config, *flags).chosen == required | OWN_KEYS | always
 
 
-def test_a_flag_with_hyphens_is_told_its_spelling(capsys):
-    with pytest.raises(SystemExit):
-        main(["compare", "base", "--no-reuse"])
-    assert "Write --no-reuse as --no_reuse" in capsys.readouterr().err
+def test_a_flag_with_hyphens_is_told_its_spelling(refused):
+    assert "Write --no-reuse as --no_reuse" in refused("compare", "base", "--no-reuse")
 
 
 def test_the_default_run_stores_the_same_files(tiny_folder, tmp_path, run, monkeypatch):

@@ -111,7 +111,11 @@ def test_training_pushes_and_leaves_the_token_nowhere(hub, train, tmp_path, run)
 
 def test_a_missing_or_wrong_token_is_found_before_training(hub, train, refused, monkeypatch):
     monkeypatch.delattr("feasible_mass.training.run.load_base")
-    for token, message in (("", "there is none"), ("hf_wrong", "401"), ("hf_é", "non-ASCII character")):
+    for token, message in (
+        ("", "there is none"),
+        ("hf_wrong", "401"),
+        ("hf_é", "non-ASCII character"),
+    ):
         monkeypatch.setenv("HF_TOKEN", token)
         said = refused(*train)
         assert message in said and "HF_TOKEN" in said and "hf_" not in said

@@ -577,8 +577,9 @@ def test_a_short_request_ends_while_a_long_prompt_is_read(agent, monkeypatch):
         long, tools=[WEATHER], add_generation_prompt=True, return_tensors="pt"
     )
     whole = AutoPeftModelForCausalLM.from_pretrained(agent)(**prompt).logits[0, -1].log_softmax(-1)
-    output = model.answer(model.turn(ChatRequest.of(REQUEST | {"messages": long})), Ticket())
-    assert output.log_p[0] == pytest.approx(whole[reply.token_ids[0]].item(), abs=1e-3)
+    request = ChatRequest.of(REQUEST | {"messages": long, "logprobs": True})
+    first = model.answer(model.turn(request), Ticket()).logprobs[0]
+    assert first["logprob"] == pytest.approx(whole[reply.token_ids[0]].item(), abs=1e-3)
 
 
 def test_compare_scores_the_served_copy_beside_the_adapter(url, agent, run, tmp_path):
