@@ -1,17 +1,20 @@
-"""A record's `answer_form`, and the answer that it points to in a text."""
+"""Reads a record's `answer_form`, and extracts the answer that it points to from a text.
+
+A form asks for JSON or patterned text in place of a tool call. It has at most one grammar
+(`json_schema`, `regex` or `ebnf`), and is never shown to the model. `answer_field` or
+`answer_pattern` selects the part that is scored.
+"""
 
 import re
 from contextlib import suppress
 from dataclasses import fields, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, check_keys, located
 from feasible_mass.core.records import AnswerForm, Example, Json
-from feasible_mass.data.embedded import check_is_text, decoded
-from feasible_mass.data.json_records import read_records
+from feasible_mass.data.json_records import check_is_text, decoded, read_records
 from feasible_mass.grammar.answer_forms import checked_schema, compiled_regex, recogniser
 from feasible_mass.grammar.schema.searching import MOST_SECONDS, too_slow
 
@@ -25,7 +28,7 @@ def read_form(written: Any) -> AnswerForm:
     written = decoded(written, FORM_KEY)
     with located(f"`{FORM_KEY}`"):
         if not isinstance(written, dict):
-            raise InputError('it is no object. Write one such as {"regex": "yes|no"}.')
+            raise InputError('it must be an object, such as {"regex": "yes|no"}.')
         check_is_text(given := {key: value for key, value in written.items() if value is not None})
         if given.keys() & {"type", "properties", "$schema"}:
             raise InputError('it is a bare schema. Wrap it as {"json_schema": ...}.')
@@ -51,13 +54,13 @@ def read_form_file(path: Path) -> Json:
 def _check_combination(given: Json) -> None:
     for key, value in given.items():
         if key != "json_schema" and not (isinstance(value, str) and value):
-            raise InputError(f"`{key}` is {value!r}. Give it as text, or remove it.")
+            raise InputError(f"`{key}` is {value!r}. Give a non-empty string, or remove it.")
     if len(grammars := [key for key in _GRAMMARS if key in given]) > 1:
         raise InputError(f"it has both `{grammars[0]}` and `{grammars[1]}`. Keep one.")
     if "answer_field" in given and "json_schema" not in given:
-        raise InputError("`answer_field` needs a `json_schema`. In a text, use `answer_pattern`.")
+        raise InputError("`answer_field` needs a `json_schema`. For text, use `answer_pattern`.")
     if {"answer_pattern", "json_schema"} <= given.keys():
-        raise InputError("`answer_pattern` is for a text. In JSON, use `answer_field`.")
+        raise InputError("`answer_pattern` is for text. With a `json_schema`, use `answer_field`.")
 
 
 def form_record(form: AnswerForm) -> Json:
@@ -65,10 +68,10 @@ def form_record(form: AnswerForm) -> Json:
 
 
 def with_form(example: Example) -> Example:
-    """Refuse a reference in which no answer can be found, since nothing could equal it."""
+    """Strip the reference, and reject it if it holds no answer, since no output could match it."""
     example = replace(example, text=example.text.strip())
     if (form := example.form) and answer_in(example.text, form) is NO_ANSWER:
-        cause = f"has no match of {form.answer_pattern}" if form.answer_pattern else "is no JSON"
+        cause = f"has no match of {form.answer_pattern}" if form.answer_pattern else "is not JSON"
         cause += f" with the field `{form.answer_field}`" if form.answer_field else ""
         raise InputError(f"the assistant's answer {cause}. Correct it, or the `{FORM_KEY}`.")
     return example
@@ -92,10 +95,10 @@ def answer_in(text: str, form: AnswerForm) -> Any:
 
 
 def field_of(value: Any, form: AnswerForm) -> Any:
-    def step(inner: Any, key: str) -> Any:
-        return inner[int(key) if isinstance(inner, list) else key]
-
+    """Return the part of a JSON value at the form's `answer_field`, or `NO_ANSWER`."""
     try:
-        return reduce(step, form.answer_field.split(".") if form.answer_field else [], value)
+        for key in form.answer_field.split(".") if form.answer_field else ():
+            value = value[int(key) if isinstance(value, list) else key]
     except (LookupError, TypeError, ValueError):
         return NO_ANSWER
+    return value

@@ -1,22 +1,42 @@
-"""The `catalogs` of a row or a request, to and from their lists."""
+"""Reads catalogues from a row or a request, from a JSON list, and from a table."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import gc
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
 from typing import Any
 
+from feasible_mass.core import strict_json
 from feasible_mass.core.caching import cached_by_value
-from feasible_mass.core.catalog import Catalog
-from feasible_mass.core.errors import InputError, located
+from feasible_mass.core.catalog import Catalog, Entry
+from feasible_mass.core.errors import InputError, located, some_of
+from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Json
-from feasible_mass.data.embedded import decoded
+from feasible_mass.data.csv_records import CSV_SUFFIXES, Row, read_table, read_text
+from feasible_mass.data.json_records import MAX_RECORD, decoded, json_or_literal, read_records
 
 CATALOGS_KEY = "catalogs"
-_EARLIER = "same_as"  # in a run folder, where a list stands only in the first row that has it
+_SAME_AS = "same_as"  # in a run folder, refers by hash to a catalogue in an earlier row
+
+# Patterns of column headings, in snake case.
+_VALUE, _ID_LIKE = "values?|ids?", r"(.*_|uu|gu|user|item)id|sku|code|key"
+_NUMBERED = r"(e?s)?(_?\d+)?"
+_NAME = f"(name|label|title){_NUMBERED}"
+_ALIASES = f"(.+_)?(alias|synonym){_NUMBERED}|((friendly|display|full|short)_|nick)?{_NAME}"
+_NAME_LIKE = f".+_{_NAME}"
+_ALIAS_LIST = r"(.+_)?(aliases|synonyms|names)"
+_FULL_NAME = ("(first|given)_?name", "(last|family|sur)_?name")
 
 
 def read_catalogs(written: Any) -> dict[str, Catalog]:
+    """Read the `catalogs` of a row or a request: lists of entries, by argument."""
     if not isinstance(written, Mapping):
-        raise InputError('`catalogs` is no object. Write it as {"argument": [its entries]}.')
+        raise InputError('`catalogs` must be an object, such as {"argument": [its entries]}.')
     catalogs = {}
     for name, entries in written.items():
         with located(f"the catalogue of `{name}`"):
@@ -30,7 +50,7 @@ def read_catalogs(written: Any) -> dict[str, Catalog]:
 
 
 def merged(standing: dict[str, Catalog], own: dict[str, Catalog]) -> dict[str, Catalog]:
-    """A row's or a request's own `path` also takes the place of a standing `tool.path`."""
+    """Add a row's or request's own catalogues. Its `path` also overrides a standing `tool.path`."""
     endings = tuple(f".{name}" for name in own)
     return {name: each for name, each in standing.items() if not name.endswith(endings)} | own
 
@@ -42,7 +62,7 @@ def _catalog_of(entries: list[Any]) -> Catalog:
 
 @dataclass
 class RowCatalogs:
-    """Reads the rows' own catalogues. Equal ones are held once."""
+    """Reads the catalogues in a file's rows. Equal ones share one object."""
 
     _by_digest: dict[str, Catalog] = field(default_factory=dict)
 
@@ -53,21 +73,163 @@ class RowCatalogs:
         return {name: self._by_digest.setdefault(each.digest, each) for name, each in own}
 
     def _earlier(self, entries: Any) -> Catalog | None:
-        if not (isinstance(entries, dict) and _EARLIER in entries):
+        if not (isinstance(entries, dict) and _SAME_AS in entries):
             return None
-        if not (catalog := self._by_digest.get(str(entries[_EARLIER]))):
-            raise InputError("its catalogue is that of an earlier row, which is gone. Restore it.")
+        if not (catalog := self._by_digest.get(str(entries[_SAME_AS]))):
+            raise InputError("its catalogue refers to an earlier row that is missing. Restore it.")
         return catalog
 
 
-def each_listed_once(rows: Iterable[tuple[Json, dict[str, Catalog]]]) -> Iterator[Json]:
-    """Yield each record with its catalogues, of which one that was listed before is only named."""
-    seen: set[str] = set()
-    for record, catalogs in rows:
-        written: Json = {}
-        for name, catalog in catalogs.items():
-            written[name] = (
-                {_EARLIER: catalog.digest} if catalog.digest in seen else catalog.entries()
-            )
-            seen.add(catalog.digest)
-        yield record | {CATALOGS_KEY: written} if written else record
+def catalogs_record(catalogs: dict[str, Catalog], seen: set[str]) -> Json:
+    """Return a row's `catalogs`. One whose digest was `seen` in an earlier row is only named."""
+    record: Json = {}
+    for name, catalog in catalogs.items():
+        record[name] = {_SAME_AS: catalog.digest} if catalog.digest in seen else catalog.entries()
+        seen.add(catalog.digest)
+    return record
+
+
+def read_catalog(name: str, argument: str = "") -> Catalog:
+    """Read a catalogue file. The `argument`'s name helps to find a table's value column."""
+    path = Path(name).expanduser()
+    if path.is_file() and path.stat().st_size > MAX_RECORD:
+        raise InputError(f"{path} exceeds the limit of {MAX_RECORD >> 20} MiB. Split it by tool.")
+    with _gc_paused():
+        is_table = path.suffix.lower() in CSV_SUFFIXES
+        entries = list(_table_entries(path, argument)) if is_table else _json_entries(path)
+        with located(str(path)):
+            catalog = Catalog(entries)
+    if shared := catalog.shared_names():
+        listed = some_of(list(map(repr, shared)))
+        notice_once(
+            f"{path}: {len(shared)} names stand for several entries ({listed}). A call that uses "
+            "one is reported as ambiguous."
+        )
+    return catalog
+
+
+@contextmanager
+def _gc_paused() -> Iterator[None]:
+    """A large catalogue would trigger several full collections, which are slow with torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _json_entries(path: Path) -> list[Entry]:
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".gz"):
+        return [record for _, record in read_records(path)]
+    text = read_text(path)
+    try:
+        json.loads(text)  # only its error gives the line
+        return strict_json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line, cause = getattr(error, "lineno", 1), getattr(error, "msg", error)
+        raise InputError(
+            f"{path}:{line}: not valid JSON ({cause}). Correct it, or rename a table to .csv."
+        ) from None
+
+
+def _table_entries(path: Path, argument: str) -> Iterator[Entry]:
+    key = re.escape(_snake_case(argument.rpartition(".")[2]))
+    known = f"{_VALUE}|{_ID_LIKE}|{_ALIASES}|{_NAME_LIKE}|{key}s?"
+    headings, rows = _read_headed_table(path, known)
+    value, aliases, full_name = _columns(path, headings, key)
+    splitters = {
+        heading: _splitter(path, heading, [row.get(heading, "") for _, row in rows])
+        for heading in aliases
+        if re.fullmatch(_ALIAS_LIST, headings[heading])
+    }
+    single = [heading for heading in aliases if heading not in splitters]
+    for source, row in rows:
+        if value not in row:
+            raise InputError(f"{source}: its {value!r} is empty. Fill it in, or remove the row.")
+        names = [row[each] for each in single if each in row]
+        if full_name and all(map(row.get, full_name)):
+            names.insert(0, " ".join(map(row.__getitem__, full_name)))
+        for heading, splitter in splitters.items():
+            names += _split_aliases(row.get(heading, ""), splitter)
+        yield {"value": row[value], "aliases": names}
+
+
+def _read_headed_table(path: Path, known: str) -> tuple[dict[str, str], list[Row]]:
+    """Return each heading with its snake-case form, and the rows.
+
+    A line with a single cell may be a title or an entry. It is taken as the header only if no wider
+    line qualifies, and it is the first line or says "value".
+    """
+    headings: dict[str, str] = {}
+    lines = count()
+
+    def is_header(is_wide: bool, cells: list[str]) -> bool:
+        keys = {cell: _snake_case(cell) for cell in cells if cell}
+        fits = len(keys) > 1 if is_wide else not next(lines) or "value" in keys.values()
+        if fits and any(re.fullmatch(known, key) for key in keys.values()):
+            headings.update(keys)
+        return bool(headings)
+
+    wanted = 'a heading such as "value" or "id"'
+    try:
+        return headings, list(read_table(path, partial(is_header, True), wanted))
+    except InputError:
+        if headings:
+            raise
+    return headings, list(read_table(path, partial(is_header, False), wanted))
+
+
+def _columns(path: Path, headings: dict[str, str], key: str) -> tuple[str, list[str], list[str]]:
+    """Return the value column, the alias columns, and the first-name and last-name columns.
+
+    Patterns are tried from the most explicit to the least. `key` is the argument's name.
+    """
+
+    def matching(pattern: str) -> list[str]:
+        return [heading for heading, snake in headings.items() if re.fullmatch(pattern, snake)]
+
+    ranked = _VALUE, key if key.endswith("id") else f"{key}_?id", f"{_ID_LIKE}|{key}s?"
+    value, *rivals = next(filter(None, map(matching, ranked)), list(headings)[:1])
+    if rivals:
+        raise InputError(
+            f"{path}: either {value!r} or {rivals[0]!r} may hold the values. Rename the right "
+            'column to "value".'
+        )
+    others = [each for each in headings if each != value]
+    full_name = [each for part in _FULL_NAME for each in matching(part)[:1]]
+    likely = f"{_ALIASES}|{key}(s|_name)?", _NAME_LIKE, ".*" if len(others) == 1 else ""
+    found = ([each for each in matching(pattern) if each != value] for pattern in likely)
+    aliases = next(filter(None, found), [])
+    if {headings[each] for each in (value, *others)} - {"value", "alias", "aliases"}:
+        read = [repr(each) for each in others if each in aliases + full_name]
+        unread = [repr(each) for each in others if repr(each) not in read]
+        message = f"{path}: the values are under {value!r}."
+        if read:
+            message += f" Their aliases are under {some_of(read)}."
+        if unread:
+            message += f' Not read: {some_of(unread)}. To read a column, rename it to "alias".'
+        notice_once(message)
+    return value, aliases, full_name
+
+
+def _splitter(path: Path, heading: str, cells: list[str]) -> re.Pattern[str]:
+    """Return what separates a cell's aliases. Commas do only if the column has no other mark."""
+    plain = "".join(cell for cell in cells if not cell.startswith("["))
+    if "," in plain and not re.search(r"[|;\n]", plain):
+        notice_once(f"{path}: {heading!r} is split at commas. If names contain commas, use |.")
+        return re.compile(",")
+    return re.compile(r"[|;\n]")
+
+
+def _split_aliases(cell: str, splitter: re.Pattern[str]) -> list[str]:
+    if cell.startswith("["):
+        with suppress(InputError):
+            if isinstance(listed := json_or_literal(cell, "aliases"), list):
+                return listed
+    return [name for name in splitter.split(cell) if name.strip()]
+
+
+def _snake_case(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower())

@@ -1,142 +1,167 @@
-"""A record of `messages` and `tools`, to and from examples."""
+"""Converts a record of `messages` and `tools` to examples, and an example back to a record.
+
+Each assistant turn is an example, with everything before it as its prompt. A logged request's
+`tool_choice` and `response_format` limit what its last reply can teach.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Call, Example, Json, MatchRules, Message, Tool, schemas_of
+from feasible_mass.core.records import (
+    AnswerForm,
+    Call,
+    Example,
+    Json,
+    MatchRules,
+    Message,
+    Schema,
+    Tool,
+)
 from feasible_mass.data import hermes, padding
 from feasible_mass.data.answer_forms import FORM_KEY, form_record, read_form, with_form
-from feasible_mass.data.bfcl import check_answers
-from feasible_mass.data.catalogs import CATALOGS_KEY, each_listed_once
-from feasible_mass.data.embedded import check_is_text
-from feasible_mass.data.findings import Finding
+from feasible_mass.data.catalogs import CATALOGS_KEY, catalogs_record
+from feasible_mass.data.findings import account_for, remark
+from feasible_mass.data.json_records import check_is_text
 from feasible_mass.data.messages import as_history, assistant_turn, read_messages, without_thought
-from feasible_mass.data.remarks import account_for, remark
-from feasible_mass.data.request_settings import choosable_tools, reply_schema
-from feasible_mass.data.row_keys import KEYS_OF_A_ROW
+from feasible_mass.data.parts import ENDING_KEYS, kind_of
+from feasible_mass.data.readers.datasets import check_answers
+from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.tools import read_tools
+
+_ANY_TOOL = ("auto", "required", "any", "validated")
+
+# These say how a reply was sampled, billed or logged. They are ignored without a remark.
+HARMLESS_KEYS = frozenset(
+    """model temperature top_p top_k topP topK min_p n seed stop stop_sequences stopSequences
+    max_tokens max_completion_tokens max_output_tokens maxOutputTokens candidateCount stream
+    stream_options logprobs top_logprobs presence_penalty frequency_penalty parallel_tool_calls
+    reasoning_effort thinkingConfig thinking_config safetySettings safety_settings options
+    keep_alive user metadata store include service_tier prompt_cache_key anthropic_version
+    object type method url status status_code headers timestamp time created created_at createdAt
+    startTime endTime latency latency_ms duration duration_ms usage usageMetadata modelVersion cost
+    system_fingerprint input_token_count output_token_count traceId trace_id session_id""".split()  # noqa: SIM905
+)
+_ROW_KEYS = {
+    *("messages", "tools", "functions", "group", "answers", "marks", "synthetic", "labelled_by"),
+    *("tool_choice", "toolChoice", "function_call"),
+    *("response_format", "output_format", "output_config", "text", "format"),
+    *(FORM_KEY, CATALOGS_KEY, *ID_KEYS, *ENDING_KEYS, *HARMLESS_KEYS),
+}
+Offer = Callable[[list[Tool]], list[Tool]]  # from a row's own tools to those that it is offered
 
 
 def read_chat(
-    record: Json,
-    record_id: str,
-    source: str,
-    offered: Callable[[list[Tool]], list[Tool]],
-    from_arrow: bool,
-) -> Iterator[Example | Finding]:
-    """Yield one example for each assistant turn that `weight: 0` does not switch off. A record that
-    has none, and ends before the assistant's turn, is a prompt without a reference. `offered`
-    turns the record's own tools into those that it gets."""
-    account_for(record, KEYS_OF_A_ROW, "a row")
-    schema = None if FORM_KEY in record else reply_schema(record)
-    weighted, in_text = read_messages(record["messages"]), list[Any]()
+    record: Json, *, record_id: str, source: str, offer: Offer, from_arrow: bool
+) -> list[Example]:
+    """Return an example for each assistant turn that is a reference, with the ids `a#1`, `a#2`
+    and so on if there are several. A record with no such turn gives a prompt without a reference.
+    """
+    account_for(record, _ROW_KEYS, "a row")
+    marked = read_messages(record["messages"])
+    tagged_tools: list[Any] = []
     if "labelled_by" not in record:  # in our own logs, tags were only ever text
         has_tools = bool(record.get("tools") or record.get("functions"))
-        weighted, in_text = hermes.unpack(weighted, has_tools)
-    own, tools = _settle(
-        record, weighted, in_text, list if FORM_KEY in record else offered, from_arrow
-    )
-    if schema is not None and "tool_calls" not in weighted[-1]:
-        if any("tool_calls" in each for each in weighted) or own:
-            raise InputError(
-                "a `response_format` shaped its reply, and an example cannot have both that and "
-                "tools. To train on it as an answer, remove its tools."
-            )
-        remark("a `response_format` becomes the `answer_form`", "changed")
-        record, tools = record | {FORM_KEY: {"json_schema": schema}}, []
-    messages = list(map(_without_weight, weighted))
-    turns = [at for at, m in enumerate(weighted) if m["role"] == "assistant" and "weight" not in m]
+        marked, tagged_tools = hermes.unpack(marked, has_tools)
+    padded = from_arrow or padding.is_padded(record)
+    own_tools = _own_tools(record, padded) or read_tools(tagged_tools)
+    form = _answer_form(record, marked, own_tools)
+    tools = [] if form else offer(own_tools)
+    messages = _cleaned(marked, record, tools, padded)
+
+    turns = [at for at, m in enumerate(marked) if m["role"] == "assistant" and "weight" not in m]
     if turns[:1] == [0]:
+        remark("an opening assistant turn has no prompt, so it is only history", "changed")
         turns.pop(0)
-        yield Finding(
-            source, record_id, "skipped", "the assistant's first turn, for lack of a prompt"
-        )
     if turns and any(message["role"] == "user" for message in messages[turns[-1] :]):
         remark("a user's message that follows the last reference")
-    # The request's settings held for its last turn alone.
-    last_tools = (
-        choosable_tools(record, tools) if turns[-1:] in ([], [len(messages) - 1]) else tools
+    last_tools = tools
+    if not turns or turns[-1] == len(messages) - 1:  # `tool_choice` applied to that turn only
+        last_tools = choosable_tools(record, tools)
+    new_example = partial(
+        Example,
+        source=source,
+        form=form,
+        match_rules=_match_rules(record.get("marks")),
+        group=None if record.get("group") is None else str(record["group"]),
+        synthetic=record.get("synthetic") is True,
+        labelled_by=str(record["labelled_by"]) if record.get("labelled_by") else None,
     )
-    common: dict[str, Any] = {
-        "source": source,
-        "match_rules": _match_rules(record.get("marks")),
-        "group": None if (group := record.get("group")) is None else str(group),
-        "synthetic": record.get("synthetic") is True,
-        "labelled_by": str(record["labelled_by"]) if record.get("labelled_by") else None,
-    }
-    form = common["form"] = read_form(record[FORM_KEY]) if FORM_KEY in record else None
-    if form and (tools or any("tool_calls" in message for message in messages)):
-        raise InputError(f"it has tools or calls, and an `{FORM_KEY}`. Keep one.")
-    if not turns:
-        _check_is_prompt(messages, bool(tools or form))
-        yield Example(record_id, messages, last_tools, calls=[], has_reference=False, **common)
-    if not tools and any("tool_calls" in messages[turn] for turn in turns):
-        raise InputError("the assistant calls, but no tools are offered. Pass them as --tools.")
     if record.get("answers") is not None:
         check_answers(record["answers"])
-    for number, turn in enumerate(turns, 1):
-        example = Example(
+    if not turns:
+        if not _awaits_reply(messages):
+            raise InputError(
+                "no assistant turn can be a reference: each is cut, switched off by `weight: 0`, "
+                "or has no prompt. Add one."
+            )
+        if not (tools or form):
+            raise InputError("it has no assistant turn and offers no tools. Pass them as --tools.")
+        return [new_example(record_id, messages, last_tools, calls=[], has_reference=False)]
+    if not tools and any("tool_calls" in messages[turn] for turn in turns):
+        raise InputError("the assistant calls, but no tools are offered. Pass them as --tools.")
+    examples = [
+        new_example(
             id=record_id if len(turns) == 1 else f"{record_id}#{number}",
             messages=messages[:turn],
             tools=last_tools if turn == turns[-1] else tools,
             calls=[Call(**call["function"]) for call in messages[turn].get("tool_calls", [])],
             text=messages[turn]["content"],
             answers=record.get("answers") if turn == turns[-1] else None,
-            **common,
         )
-        yield with_form(example) if form else example
+        for number, turn in enumerate(turns, 1)
+    ]
+    return list(map(with_form, examples)) if form else examples
 
 
 def read_prompt(record: Json, source: str) -> Example:
-    """Return a request's conversation, as the prompt of a turn that is yet to come. Tags in its
-    text are only text."""
-    weighted = read_messages(record["messages"])
-    _, tools = _settle(record, weighted, [], list, from_arrow=False)
-    if not weighted or weighted[-1]["role"] not in ("user", "tool"):
-        raise InputError("the messages end with neither the user's turn nor a tool's. Add one.")
-    messages = list(map(_without_weight, weighted))
-    return Example(source, messages, tools, [], source=source, has_reference=False)
+    """Return a served request as an example without a reference. Hermes tags stay text."""
+    marked, padded = read_messages(record["messages"]), padding.is_padded(record)
+    tools = _own_tools(record, padded)
+    if not _awaits_reply(messages := _cleaned(marked, record, tools, padded)):
+        raise InputError("the last message must be the user's or a tool's. Add one.")
+    return Example(source, messages, tools, calls=[], source=source, has_reference=False)
 
 
-def _settle(
-    record: Json,
-    messages: list[Message],
-    in_text: list[Any],
-    offered: Callable[[list[Tool]], list[Tool]],
-    from_arrow: bool,
-) -> tuple[list[Tool], list[Tool]]:
-    """Take thoughts and Arrow's fillers out of the messages. Return the record's own tools, and
-    those that it gets. `in_text` are the tools that its system text listed."""
+def _own_tools(record: Json, padded: bool) -> list[Tool]:
     written = record.get("tools") or record.get("functions")
-    for message in messages if FORM_KEY not in record else ():  # a form may ask for the thought
-        if message["role"] == "assistant":
-            message["content"] = without_thought(message["content"])
-    padded = from_arrow or padding.is_padded(record)
-    own = read_tools(padding.tools_without_nulls(written) if padded else written)
-    tools = offered(own := own or read_tools(in_text))
-    if "null" in check_is_text(messages):
-        schemas = schemas_of(tools)
-        for call in padding.calls_stored_as_objects(record["messages"], messages):
-            if call["name"] in schemas:
-                padding.remove_fillers(call["arguments"], schemas[call["name"]], padded)
-    return own, tools
+    return read_tools(padding.tools_without_nulls(written) if padded else written)
 
 
-def _without_weight(message: Message) -> Message:
-    (message := message.copy()).pop("weight", None)
-    return message
-
-
-def _check_is_prompt(messages: list[Message], has_a_grammar: bool) -> None:
-    if not messages or messages[-1]["role"] not in ("user", "tool"):
+def _answer_form(record: Json, messages: list[Message], tools: list[Tool]) -> AnswerForm | None:
+    """Return the record's `answer_form`, or the JSON `response_format` of a plain last reply."""
+    uses_tools = bool(tools) or any("tool_calls" in message for message in messages)
+    if FORM_KEY in record:
+        if uses_tools:
+            raise InputError(f"it has tools or calls, and an `{FORM_KEY}`. Keep one.")
+        return read_form(record[FORM_KEY])
+    if (schema := reply_schema(record)) is None or (messages and "tool_calls" in messages[-1]):
+        return None
+    if uses_tools:
         raise InputError(
-            "no assistant turn follows a prompt that is whole, and not switched off as by "
-            "`weight: 0`. Add one."
+            "a `response_format` shaped its reply, and an example cannot have both that and "
+            "tools. To train on it as an answer, remove its tools."
         )
-    if not has_a_grammar:
-        raise InputError("it has no assistant turn and offers no tools. Pass them as --tools.")
+    remark("a `response_format` becomes the `answer_form`", "changed")
+    return read_form({"json_schema": schema})
+
+
+def _cleaned(marked: list[Message], record: Json, tools: list[Tool], padded: bool) -> list[Message]:
+    """Return the messages without weights, thoughts and Arrow's nulls."""
+    messages = [message.copy() for message in marked]
+    for message in messages:
+        message.pop("weight", None)
+        if message["role"] == "assistant" and FORM_KEY not in record:  # a form may ask for it
+            message["content"] = without_thought(message["content"])
+    if "null" in check_is_text(messages):
+        padding.remove_fillers(record["messages"], messages, tools, padded)
+    return messages
+
+
+def _awaits_reply(messages: list[Message]) -> bool:
+    return bool(messages) and messages[-1]["role"] in ("user", "tool")
 
 
 def _match_rules(written: Any) -> MatchRules:
@@ -151,7 +176,7 @@ def _marks(rules: MatchRules) -> Json | None:
 
 
 def as_record(example: Example) -> Json:
-    """Return TRL's conversational form. Reading it gives this one example back."""
+    """Return the example in TRL's conversational form. Reading that gives the same example back."""
     turn = assistant_turn(example.calls or example.absent, example.text)
     reference = [turn] if example.has_reference or example.absent else []
     record = {
@@ -170,5 +195,58 @@ def as_record(example: Example) -> Json:
 
 
 def stored_records(examples: Iterable[Example]) -> Iterator[Json]:
-    """Return the examples as a run folder holds them."""
-    return each_listed_once((as_record(replace(e, catalogs={})), e.catalogs) for e in examples)
+    """Yield the examples as a run folder stores them, with each catalogue written out only once."""
+    seen: set[str] = set()
+    for example in examples:
+        record = as_record(replace(example, catalogs={}))
+        if example.catalogs:
+            record[CATALOGS_KEY] = catalogs_record(example.catalogs, seen)
+        yield record
+
+
+def choosable_tools(record: Json, tools: list[Tool]) -> list[Tool]:
+    """Return the tools that `tool_choice` allowed. A forced call must not be learned as a choice
+    among all of them.
+    """
+    choice = record.get("tool_choice") or record.get("toolChoice") or record.get("function_call")
+    word = (choice if isinstance(choice, str) else kind_of(choice)).lower()
+    if not choice or not tools or word in _ANY_TOOL:
+        return tools
+    if word == "none":
+        raise InputError(
+            "its `tool_choice` is none, so the reply does not show whether a call was due. "
+            "To train on it, remove that key."
+        )
+    names = _names_in(choice)
+    if not (named := [tool for tool in tools if tool["function"]["name"] in names]):
+        raise InputError(f"the `tool_choice`, {choice}, names no offered tool. Correct it.")
+    if len(named) < len(tools):
+        remark("only the tools that `tool_choice` names are offered", "changed")
+    return named
+
+
+def _names_in(choice: Any) -> list[Any]:
+    if isinstance(choice, list):
+        return [name for each in choice for name in _names_in(each)]
+    if not isinstance(choice, dict):
+        return [choice]
+    keys = ("name", "toolName", "function", "tools", "allowed_tools")
+    return _names_in([choice[key] for key in keys if key in choice])
+
+
+def reply_schema(record: Json) -> Schema | None:
+    """Return the JSON Schema that the request imposed on its reply, if any."""
+    nested = (record.get(key) for key in ("text", "output_config"))
+    formats = [record.get("response_format"), record.get("output_format")]
+    formats += [each.get("format") for each in nested if isinstance(each, dict)]
+    for each in filter(None, formats):
+        if (kind := kind_of(each)) == "json_schema":
+            inner = each.get("json_schema") or each
+            return (inner.get("schema") if isinstance(inner, dict) else None) or {}
+        if kind == "json_object":
+            return each.get("schema") or {"type": "object"}
+        if kind != "text":
+            remark("a `response_format` that is neither text nor JSON")
+    if (ollama_format := record.get("format")) == "json":
+        return {"type": "object"}
+    return ollama_format if kind_of(ollama_format) else None

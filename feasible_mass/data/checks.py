@@ -1,24 +1,41 @@
-"""What can be found in examples without a model or a tokenizer, one example at a time."""
+"""Finds the problems in examples that show without a model or a tokenizer."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import located
-from feasible_mass.core.records import Example, Schema
+from feasible_mass.core.records import Example, Message, Schema
 from feasible_mass.data.findings import Finding
-from feasible_mass.data.misreadings import misreadings
+from feasible_mass.data.json_records import packed_conversation
 from feasible_mass.data.tools import tools_digest
 from feasible_mass.grammar.answer_forms import form_problem
 from feasible_mass.grammar.grounding.names import naming_problem
 from feasible_mass.grammar.schema.simple import simplified, simplified_value
 from feasible_mass.grammar.schema.validity import call_problem
 
-_HUGE = 100_000  # characters
-_FEW_WORDS = 3  # "Yes, please" is the same query only after the same earlier ones
+_HUGE_TEXT = 100_000  # characters
+_FEW_WORDS = 3  # a query as short as "Yes, please" is compared together with the earlier ones
+
+_NAME = r"(?P<name>[\w.:-]+)"
+_CALL_FORMS = [
+    re.compile(form, re.MULTILINE)
+    for form in (
+        rf"""["'](?:name|tool|tool_name|function|action)["']\s*:\s*["']{_NAME}["']\s*[,}}]""",
+        rf"^[ \t`\[]*(?:<\|\w+\|>\[?)?{_NAME}\((?:\w+\s*=|\{{|\)\]?\s*$)",  # Python
+        rf"""<(?:function|invoke)(?:=| name=["']?){_NAME}""",
+        rf"(?:^Action: *|\[TOOL_CALLS\]|\bcall:){_NAME}",
+        rf"""\A\W*\{{\s*["']{_NAME}["']\s*:\s*["']?\{{""",  # the name as a key
+    )
+]
+_ANY_CALL = re.compile(r"""\W*\{\s*["']name["']\s*:[^{}]*["'](?:arguments|parameters)["']\s*:""")
+_SEARCHED_FOR_CALLS = 20_000  # characters
 
 
 class DatasetCheck:
+    """Checks examples one by one, also against earlier ones and against the evaluation data."""
+
     def __init__(self, evaluation: Iterable[Example] = ()) -> None:
         self._evaluated_queries: dict[str, str] = {}
         self._evaluated_tools: dict[str, str] = {}
@@ -27,25 +44,15 @@ class DatasetCheck:
             for call in example.calls:
                 self._evaluated_tools.setdefault(call.name, example.source)
         self._seen: dict[bytes, str] = {}
-        self._tools = GrammarGapCheck()
+        self._gaps = GrammarGapCheck()
 
     def findings(self, example: Example) -> list[Finding]:
         tools = tools_digest(example.tools)
-        with located(example.source):
-            own = [Finding(example.source, example.id, *f) for f in self._found(example, tools)]
-        return own + self._tools.findings(example, tools)
+        overlaps = [Finding(example.source, example.id, *f) for f in self._overlaps(example, tools)]
+        return example_findings(example) + overlaps + self._gaps.findings(example, tools)
 
-    def _found(self, example: Example, tools: str) -> Iterator[tuple[str, str]]:
-        if example.absent:
-            yield from absence(example)
-        elif not example.has_reference:
-            yield "no_reference", "it is a prompt alone"
-        elif problem := reference_problem(example):
-            yield "invalid_reference", problem
-        elif example.calls and example.text.strip():
-            yield "text_beside_calls", repr(example.text)
-        yield from misreadings(example)
-        if (content := _content(example, tools)) in self._seen:
+    def _overlaps(self, example: Example, tools: str) -> Iterator[tuple[str, str]]:
+        if (content := _fingerprint(example, tools)) in self._seen:
             yield "duplicate", f"the same as {self._seen[content]}"
         self._seen.setdefault(content, example.source)
         if self._evaluated_queries and (other := self._evaluated_queries.get(_query(example))):
@@ -56,46 +63,77 @@ class DatasetCheck:
 
 
 class GrammarGapCheck:
-    """Names each rule that the grammar cannot enforce, where its tool is first offered."""
+    """Reports each schema rule that the grammar cannot enforce, once, where it first appears."""
 
     def __init__(self) -> None:
-        self._lists: set[str] = set()
-        self._said: set[str] = set()
+        self._tool_lists: set[str] = set()
+        self._reported: set[str] = set()
 
     def findings(self, example: Example, digest: str | None = None) -> list[Finding]:
-        """`digest` is that of the example's tools, where the caller has it already."""
+        """Pass the `digest` of the example's tools to avoid computing it again."""
         if example.form:
             found = simplified_value(example.form.json_schema or {}).gaps
             gaps = [f"the answer: `{keyword}` at {path}" for path, keyword in found]
-        elif (tools := digest or tools_digest(example.tools)) in self._lists:
+        elif (tools := digest or tools_digest(example.tools)) in self._tool_lists:
             return []
         else:
-            self._lists.add(tools)
+            self._tool_lists.add(tools)
             with located(example.source):
-                gaps = [g for name, schema in example.schemas.items() for g in _gaps(name, schema)]
-        new = [gap for gap in gaps if gap not in self._said]
-        self._said.update(new)
+                gaps = [
+                    g
+                    for name, schema in example.schemas.items()
+                    for g in _gaps_of_tool(name, schema)
+                ]
+        new = [gap for gap in gaps if gap not in self._reported]
+        self._reported.update(new)
         return [Finding(example.source, example.id, "unenforced", gap) for gap in new]
 
 
+def example_findings(example: Example) -> list[Finding]:
+    """Return the problems of one example on its own."""
+    with located(example.source):
+        return [Finding(example.source, example.id, *each) for each in _problems(example)]
+
+
+def _problems(example: Example) -> Iterator[tuple[str, str]]:
+    """Yield (kind, reason)."""
+    if example.absent:
+        if problem := naming_problem(example.absent, example):
+            yield "absent", problem
+    elif not example.has_reference:
+        yield "no_reference", "it has only a prompt"
+    elif problem := reference_problem(example):
+        yield "invalid_reference", problem
+    elif example.calls and example.text.strip():
+        yield "text_beside_calls", repr(example.text)
+    if example.has_reference and not (example.calls or example.form or example.answers):
+        if not example.text.strip() and "irrelevance" not in example.id:  # BFCL gives no text
+            yield "empty_reference", "it has no text and no call"
+        elif looks_like_a_call(example.text, example.schemas):
+            yield "reply_like_a_call", f"{example.text!r}. Put calls under `tool_calls`."
+    for number, message in enumerate(example.messages, 1):
+        if message["role"] != "tool" and packed_conversation(message["content"]):
+            yield "packed_conversation", f"message {number}. Put its turns under `messages`."
+    if number := _stray_result(example.messages):
+        yield "stray_result", f"message {number}"
+
+
 def reference_problem(example: Example) -> str | None:
+    """Return why the reference breaks its form, catalogue or schema, or None if it is valid."""
     if example.form and example.has_reference:
         return form_problem(example.form, example.text)
     problem = naming_problem(example.calls, example)
     return problem or call_problem(example.calls, example.schemas)
 
 
-def absence(example: Example) -> Iterator[tuple[str, str]]:
-    if problem := naming_problem(example.absent, example):
-        yield "absent", problem
-
-
-def _gaps(name: str, schema: Schema) -> list[str]:
+def _gaps_of_tool(name: str, schema: Schema) -> list[str]:
     with located(tool := f"tool {name!r}"):
         simple = simplified(schema)
     gaps = [f"{tool}: `{keyword}` at {path}" for path, keyword in simple.gaps]
     gaps += [f"{tool}: no value fits {path}, so the grammar omits it" for path in simple.dead_ends]
-    return gaps + [f"{tool}: no call is valid, so the grammar omits it"] * (simple.schema is None)
+    if simple.schema is None:
+        gaps.append(f"{tool}: no call is valid, so the grammar omits it")
+    return gaps
 
 
 def user_texts(example: Example) -> list[str]:
@@ -105,8 +143,8 @@ def user_texts(example: Example) -> list[str]:
 
 
 def _folded(text: str) -> str:
-    """A huge text stands as its hash, since a list of its words would take gigabytes."""
-    return strict_json.digest(text) if len(text) > _HUGE else " ".join(text.casefold().split())
+    """A huge text is replaced by its hash, since a list of its words would take gigabytes."""
+    return strict_json.digest(text) if len(text) > _HUGE_TEXT else " ".join(text.casefold().split())
 
 
 def _query(example: Example) -> str:
@@ -114,8 +152,8 @@ def _query(example: Example) -> str:
     return texts[-1] if texts and len(texts[-1].split()) > _FEW_WORDS else "\n".join(texts)
 
 
-def _content(example: Example, tools: str) -> bytes:
-    """Return a hash of all that a model sees or learns. `tools` is its tools' digest."""
+def _fingerprint(example: Example, tools: str) -> bytes:
+    """Hash everything that a model sees or learns. `tools` is the digest of the tools."""
     reference = [
         example.has_reference,
         example.text,
@@ -124,3 +162,25 @@ def _content(example: Example, tools: str) -> bytes:
     ]
     text = repr([tools, example.turns, reference])
     return blake2b(text.encode(), digest_size=16).digest()
+
+
+def looks_like_a_call(text: str, tools: Collection[str]) -> bool:
+    """Return whether a plain reply seems to be a tool call, in any common syntax."""
+    text = text[:_SEARCHED_FOR_CALLS]
+    names = (found["name"] for form in _CALL_FORMS for found in form.finditer(text))
+    return bool(_ANY_CALL.match(text)) or any(name in tools for name in names)
+
+
+def _stray_result(messages: list[Message]) -> int:
+    """Return the position, from 1, of the first result that answers no open call, or 0."""
+    open_ids: list[str | None] = []
+    for number, message in enumerate(messages, 1):
+        if message["role"] == "assistant":
+            open_ids += [call.get("id") for call in message.get("tool_calls", [])]
+        elif message["role"] == "tool":
+            given = message.get("tool_call_id")
+            fitting = [each for each in open_ids if not (given and each) or each == given]
+            if not fitting:
+                return number
+            open_ids.remove(fitting[0])
+    return 0

@@ -1,4 +1,8 @@
-"""Reads CSV and TSV as spreadsheets save them."""
+"""Reads CSV and TSV as spreadsheets save them.
+
+A table is UTF-8 or UTF-16, separated by commas, semicolons, tabs or bars, and may have up to 19
+title lines above its header. An ambiguous table is an error, never a guess.
+"""
 
 import csv
 import io
@@ -15,44 +19,49 @@ from feasible_mass.data.json_records import MAX_RECORD
 
 CSV_SUFFIXES = (".csv", ".tsv")
 _SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
-_MOST_TITLE_LINES = 20
-_PROMPTS = (
+_LINES_SEARCHED_FOR_HEADER = 20
+_PROMPT_HEADINGS = (
     *("prompt", "user_prompt", "user_message", "query", "question", "request", "utterance"),
     *("input", "text", "message", "prompts", "user"),
 )
-_NAMES = {"system_prompt": "system", "system_message": "system"}
-Row = tuple[str, dict[str, str]]  # "file:line", and the cells that hold something by their heading
+_RENAMED = {"system_prompt": "system", "system_message": "system"}
+Row = tuple[str, dict[str, str]]  # ("file:line", the non-empty cells by heading)
+
+
+def read_text(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+        return raw.decode(json.detect_encoding(raw))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as CSV UTF-8, or as JSON.") from None
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Row]:
-    """Yield the rows under the first line that `is_header`, which also shows the separator."""
-    try:
-        raw = path.read_bytes()
-        text = raw.decode(json.detect_encoding(raw))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a table.") from None
-    except UnicodeError:
-        raise InputError(f"{path}: not a table in UTF-8. Save it as CSV UTF-8.") from None
-    lines = io.StringIO(text, newline=None)
-    for titles, line in enumerate(islice(lines, _MOST_TITLE_LINES), 1):  # noqa: B007
+    """Yield the rows below the first line that `is_header` accepts. That line decides the
+    separator. `wanted` describes the header in the error message.
+    """
+    lines = io.StringIO(read_text(path), newline=None)
+    for header_line, line in enumerate(islice(lines, _LINES_SEARCHED_FOR_HEADER), 1):  # noqa: B007
         separator = max((_NO_SEPARATOR, *_SEPARATORS), key=lambda each: len(_cells(line, each)))
         if any(header := _cells(line, separator)) and line[:4] != "sep=" and is_header(header):
             break
     else:
-        raise InputError(f"{path}: no line at its top is a header. Put {wanted} in the first.")
+        raise InputError(f"{path}: no header was found. Put {wanted} in the first line.")
     if twice := next((name for name in header if name and header.count(name) > 1), None):
-        raise InputError(f"{path}:{titles}: two columns are headed {twice!r}. Rename one.")
+        raise InputError(f"{path}:{header_line}: two columns are named {twice!r}. Rename one.")
     csv.field_size_limit(MAX_RECORD)
-    body = ["\n" if line.strip() == "```" else line for line in lines]  # as copied from a chat
-    quoting: Any = (
-        csv.QUOTE_NONE if separator == "\t" and not _is_quoted(body) else csv.QUOTE_MINIMAL
-    )
+    body = ["\n" if line.strip() == "```" else line for line in lines]  # a Markdown fence
+    quoting: Any = csv.QUOTE_MINIMAL
+    if separator == "\t" and not _is_quoted(body):
+        quoting = csv.QUOTE_NONE
     rows = csv.reader(
         body, delimiter=separator, strict=True, skipinitialspace=True, quoting=quoting
     )
-    file, repeated = str(path), {name: name for name in header if name}
+    header_row = {name: name for name in header if name}
     while True:
-        source = f"{file}:{titles + rows.line_num + 1}"
+        source = f"{path}:{header_line + rows.line_num + 1}"
         try:
             if (cells := next(rows, None)) is None:
                 return
@@ -61,15 +70,15 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
                 f"{source}: its quotes do not pair up. Put the whole cell in quotes, and double "
                 "each quote inside it."
             ) from None
-        if len(cells) > len(header) or len(repeated) < len(header):
+        if len(cells) > len(header) or len(header_row) < len(header):
             _refuse_stray_cells(source, header, cells, separator)
         row = {k: v for k, v in zip(header, map(str.strip, cells), strict=False) if k and v}
-        if row and row != repeated:
+        if row and row != header_row:
             yield source, row
 
 
 def _is_quoted(tab_separated: list[str]) -> bool:
-    """Spreadsheets quote a TSV's cells, and other programs leave a quote as it is."""
+    """Return whether a TSV's quotes pair up. Spreadsheets quote cells, other programs do not."""
     try:
         return all(True for _ in csv.reader(tab_separated, delimiter="\t", strict=True))
     except csv.Error:
@@ -77,11 +86,12 @@ def _is_quoted(tab_separated: list[str]) -> bool:
 
 
 def _refuse_stray_cells(source: str, header: list[str], cells: list[str], separator: str) -> None:
+    """Raise on a cell that has no heading, except for the row index that pandas writes."""
     stray = (c for name, c in zip_longest(header, cells) if c and c.strip() and not name)
     if cell := next((c for c in stray if not (c == cells[0] and c.isdecimal())), None):
         raise InputError(
-            f"{source}: {cell!r} stands under no heading. Head its column, or quote a value that "
-            f"holds {separator!r}."
+            f"{source}: {cell!r} is in a column with no heading. Name the column, or quote the "
+            f"value that contains {separator!r}."
         )
 
 
@@ -91,19 +101,19 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def read_prompts(path: Path) -> Iterator[tuple[str, Json]]:
-    """Yield each row as a record, whose `prompt` is the first column with such a heading."""
+    """Yield each row as a record. The first of `_PROMPT_HEADINGS` in the header is its `prompt`."""
     prompt, is_empty = "", True
 
     def is_header(cells: list[str]) -> bool:
         nonlocal prompt
-        prompt = next((name for name in _PROMPTS if name in map(_key, cells)), "")
+        prompt = next((name for name in _PROMPT_HEADINGS if name in map(_key, cells)), "")
         return bool(prompt) or {"id", "output"} <= set(map(_key, cells))
 
     for source, row in read_table(path, is_header, 'a heading such as "prompt"'):
-        names, is_empty = _NAMES | {prompt: "prompt"}, False
+        names, is_empty = _RENAMED | {prompt: "prompt"}, False
         yield source, {"prompt": ""} | {names.get(_key(k), _key(k)): v for k, v in row.items()}
     if is_empty:
-        raise InputError(f"{path}: it holds no rows under its header. Add some.")
+        raise InputError(f"{path}: there are no rows below the header. Add some.")
 
 
 def _key(heading: str) -> str:

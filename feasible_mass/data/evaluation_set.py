@@ -1,9 +1,9 @@
-"""The examples of one data file that are scored, and the call rules that hold for all of them."""
+"""Loads the examples that are scored, with the call rules that apply to each file."""
 
 import random
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -14,13 +14,14 @@ from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Example
 from feasible_mass.data import synthetic
-from feasible_mass.data.argument_names import check_argument_names
 from feasible_mass.data.chat import stored_records
-from feasible_mass.data.checks import GrammarGapCheck, absence, reference_problem, user_texts
+from feasible_mass.data.checks import GrammarGapCheck, example_findings, user_texts
 from feasible_mass.data.findings import WHEN_SCORED, Finding, notice_findings
 from feasible_mass.data.load import Loader
-from feasible_mass.data.misreadings import misreadings
+from feasible_mass.data.tools import check_names
 from feasible_mass.grammar.grounding.names import catalogued
+
+_TRAINING_ONLY = ("no_reference", "text_beside_calls")  # kinds of finding
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,10 @@ class EvaluationSet:
     name: str
     source: str
     rules: CallRules
-    examples: list[Example]  # those scored
-    eligible: list[Example]  # those that a sample is drawn from
-    set_aside: list[Example]  # the rules forbid their references
-    ids: list[str]  # of all the file's examples, in its order
+    examples: list[Example]  # the sample that is scored
+    eligible: list[Example]  # what the sample is drawn from
+    set_aside: list[Example]  # not scored, because the rules forbid their references
+    ids: list[str]  # of all examples, in file order
     skipped: list[Finding]  # the rows that gave no example
     unenforced: list[Finding]
 
@@ -40,7 +41,7 @@ class EvaluationSet:
         return strict_json.digest(list(stored_records(self.examples)))
 
     def without(self, faults: list[Finding]) -> Self:
-        """Return the set with these examples among the skipped."""
+        """Return a copy in which the examples with these faults are skipped."""
         ids = {fault.id for fault in faults}
         if not (examples := [each for each in self.examples if each.id not in ids]):
             raise InputError(f"{faults[0].source}: {faults[0].reason}")
@@ -52,6 +53,11 @@ class EvaluationSet:
 def load_evaluation_sets(
     sources: list[str], config: Config, requested: RequestedRules, limit: int | None = None
 ) -> list[EvaluationSet]:
+    """Return one set for each source, with a seeded sample of at most `limit` examples.
+
+    Answer forms are scored by other columns than calls, so a file with both gives a second set,
+    `NAME-answers`.
+    """
     if not sources:
         raise InputError("there is nothing to evaluate on. Pass --data, or set `eval_data`.")
     if len(set(sources)) < len(sources):
@@ -66,20 +72,23 @@ def load_evaluation_sets(
             examples = [replace(each, match_rules=config.match_rules) for each in examples]
         elif config.no_call_tools:
             examples = with_no_call_tools(examples, config)
-        notice_findings(_misread(examples), WHEN_SCORED)
+        found = (finding for each in examples for finding in example_findings(each))
+        notice_findings((f for f in found if f.kind not in _TRAINING_ONLY), WHEN_SCORED)
         calls, answers = ([e for e in examples if bool(e.form) == has] for has in (False, True))
+        new_set = partial(_new_set, source=source, limit=limit, seed=config.seed)
         if calls:
-            rules = requested.resolve(calls)
-            sets.append(_set_of(name, source, calls, rules, skipped, limit, config.seed))
-        if answers:  # they have other columns, so beside calls they get a table of their own
+            sets.append(new_set(name, calls, requested.resolve(calls), skipped))
+        if answers:
             name, skipped = (f"{name}-answers", []) if calls else (name, skipped)
-            sets.append(_set_of(name, source, answers, CallRules(), skipped, limit, config.seed))
+            sets.append(new_set(name, answers, CallRules(), skipped))
     notice_findings(loader.findings)
-    check_argument_names(config, [example for data in sets for example in data.eligible])
+    marked = [*config.match_rules.free_text, *config.match_rules.caseless, *config.copy_arguments]
+    check_names(marked, [example for data in sets for example in data.eligible])
     return sets
 
 
 def with_no_call_tools(examples: list[Example], config: Config) -> list[Example]:
+    """Mark the config's `no_call_tools`, so that calls to them are scored as no call."""
     names = tuple(config.no_call_tools)
     if examples and (absent := set(names).difference(*(each.schemas for each in examples))):
         raise InputError(
@@ -93,7 +102,7 @@ def load_development_sets(
 ) -> list[EvaluationSet]:
     """Return the sets on which thresholds are chosen, which must not be those that are scored."""
     if not config.dev_data:
-        raise InputError("thresholds are chosen on other examples. Pass --dev_data.")
+        raise InputError("thresholds must be chosen on separate examples. Pass --dev_data.")
     sets = load_evaluation_sets(config.dev_data, config, requested)
     grounded = (catalogued(e.calls, e) for data in sets for e in data.examples)
     if config.max_value_tax == "auto" and not any(grounded):
@@ -105,68 +114,47 @@ def load_development_sets(
     for data in evaluated:
         if 2 * sum(tuple(user_texts(each)) in seen for each in data.examples) > len(data.examples):
             raise InputError(
-                f"most of {data.source} is also in `dev_data`, so its figures would flatter the "
-                "threshold. Give other examples as --dev_data."
+                f"most of {data.source} is also in `dev_data`, so its scores would be "
+                "too optimistic. Give other examples as --dev_data."
             )
     return sets
 
 
-def _set_of(
+def _new_set(
     name: str,
-    source: str,
     examples: list[Example],
     rules: CallRules,
     skipped: list[Finding],
+    *,
+    source: str,
     limit: int | None,
     seed: int,
 ) -> EvaluationSet:
     eligible = [example for example in examples if rules.allow(example)]
-    set_aside = [example for example in examples if not rules.allow(example)]
-    if set_aside:
-        _report_set_aside(source, set_aside, nothing_left=not eligible)
-    _report_invalid_references(source, eligible)
-    scored, ids = _sample(eligible, limit, seed), [each.id for each in examples]
+    if set_aside := [example for example in examples if not rules.allow(example)]:
+        flags = {
+            "--parallel_tool_calls true" if e.calls else "--tool_choice auto" for e in set_aside
+        }
+        message = (
+            f"{source}: the call rules forbid the references of {len(set_aside)} examples "
+            f"({some_of([example.id for example in set_aside])}), so they are not scored. "
+            f"To score them, pass {' '.join(sorted(flags))}."
+        )
+        if not eligible:
+            raise InputError(message)
+        notice(message)
+    random.Random(seed).shuffle(order := list(range(len(eligible))))
+    scored = [eligible[index] for index in sorted(order[:limit])]
     gaps = GrammarGapCheck()
     notice_findings(unenforced := [found for each in scored for found in gaps.findings(each)])
+    ids = [each.id for each in examples]
     return EvaluationSet(name, source, rules, scored, eligible, set_aside, ids, skipped, unenforced)
 
 
-def _misread(examples: list[Example]) -> list[Finding]:
-    signs = ((each, sign) for each in examples for sign in (*misreadings(each), *absence(each)))
-    return [Finding(each.source, each.id, *sign) for each, sign in signs]
-
-
 def _names(sources: list[str]) -> list[str]:
-    """Return the files' stems, numbered where two are alike. They name the stored examples."""
+    """Return the files' stems, numbered if two collide. They name the files of a run folder."""
     stems = [s if s.startswith(synthetic.PREFIX) else Path(s).stem or "data" for s in sources]
     stems = [re.sub(r"[^\w.-]", "-", stem) for stem in stems]
     if len({stem.casefold() for stem in stems}) == len(stems):
         return stems
     return [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
-
-
-def _sample(examples: list[Example], limit: int | None, seed: int) -> list[Example]:
-    order = list(range(len(examples)))
-    random.Random(seed).shuffle(order)
-    return [examples[index] for index in sorted(order[:limit])]
-
-
-def _report_invalid_references(source: str, examples: list[Example]) -> None:
-    problems = ((each, reference_problem(each)) for each in examples)
-    if invalid := [f"{each.source} ({problem})" for each, problem in problems if problem]:
-        notice(
-            f"{source}: {len(invalid)} references break their own schema, so an output that "
-            f"equals one is invalid. They are scored all the same: {some_of(invalid)}"
-        )
-
-
-def _report_set_aside(source: str, examples: list[Example], nothing_left: bool) -> None:
-    flags = {"--parallel_tool_calls true" if e.calls else "--tool_choice auto" for e in examples}
-    message = (
-        f"{source}: the call rules forbid the references of {len(examples)} examples "
-        f"({some_of([example.id for example in examples])}), so they are not scored. "
-        f"To score them, pass {' '.join(sorted(flags))}."
-    )
-    if nothing_left:
-        raise InputError(message)
-    notice(message)

@@ -1,11 +1,18 @@
-"""Reads objects from JSON Lines, indented JSON or an array, each with its line, as a stream."""
+"""Parses JSON: the records of a file, and values that are encoded inside strings.
 
+The file reader is written by hand because no library streams JSON Lines, arrays and indented
+objects alike, gives each record's line number, and rejects duplicate keys.
+"""
+
+import ast
 import gzip
 import io
 import json
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,15 +22,21 @@ from feasible_mass.core.records import Json
 
 MAX_RECORD = 32 * 2**20  # in characters
 _CHUNK = 2**20
-_LONGEST_WORD = 16  # a fault this near the end of a chunk may be a word that the chunk cut
+_LONGEST_WORD = 16  # an error this close to a chunk's end may only be a token cut in two
 _ARRAY = re.compile(r"\[\s*(?:[{\]]|\Z)")
 _BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
 
 OnUnreadable = Callable[[str, InputError], None]
 
+_JSON_WORDS = {"true": True, "false": False, "null": None}
+
 
 def read_records(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[str, Json]]:
-    """Yield ("file:line", object). With `skip`, a line that is not JSON is passed to it."""
+    """Yield ("file:line", object) from UTF-8 or UTF-16 JSON, which may be gzipped.
+
+    An unreadable line raises, unless `skip` is given to receive it. A record over `MAX_RECORD` or
+    nested too deeply always raises.
+    """
     try:
         opened: Any = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
         with opened as raw:
@@ -38,6 +51,8 @@ def read_records(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple
 
 
 class _Reader:
+    """Decodes one record at a time from a buffer, which grows until the record fits."""
+
     def __init__(self, path: Path, file: IO[str], skip: OnUnreadable | None) -> None:
         self._path, self._file, self._skip = path, file, skip
         self._text, self._at, self._line = "", 0, 1
@@ -56,14 +71,14 @@ class _Reader:
                 if self._skip is None or in_array or isinstance(error, LimitError):
                     raise type(error)(f"{source}: {error}") from None
                 self._skip(source, error)
-                self._pass_the_line()
+                self._skip_line()
             else:
                 yield source, record
         if in_array:
             raise InputError(f"{self._path}: the array is never closed. Is the file cut short?")
         if is_empty:
             raise InputError(
-                f"{self._path}: the file holds no records. Give one JSON object a line."
+                f"{self._path}: the file holds no records. Write one JSON object per line."
             )
 
     def _record(self) -> Json:
@@ -74,7 +89,7 @@ class _Reader:
             except strict_json.TooDeepError as error:
                 raise LimitError(f"this record is {error}. Flatten it.") from None
             except ValueError as error:
-                if not (self._may_go_on(error) and self._read_more()):
+                if not (self._may_be_cut_by_chunk(error) and self._read_more()):
                     self._check_decoded(self._text.find("\n", self._at) % (len(self._text) + 1))
                     raise InputError(
                         f"this record is not valid JSON ({self._cause(error)}). Fix or remove it."
@@ -83,11 +98,11 @@ class _Reader:
         if not self._text.isascii():
             self._check_decoded(end)
         if not isinstance(record, dict):
-            raise InputError("not a JSON object. Give one object a line.")
+            raise InputError("a record must be a JSON object. Write one per line.")
         self._move_to(end)
         return record
 
-    def _may_go_on(self, error: ValueError) -> bool:
+    def _may_be_cut_by_chunk(self, error: ValueError) -> bool:
         return isinstance(error, json.JSONDecodeError) and (
             error.msg.startswith("Unterminated") or len(self._text) - error.pos < _LONGEST_WORD
         )
@@ -111,7 +126,7 @@ class _Reader:
     def _check_size(self, end: int) -> None:
         if end - self._at > MAX_RECORD:
             raise LimitError(
-                f"this record is past the limit of {MAX_RECORD >> 20} MiB. Shorten it."
+                f"this record exceeds the limit of {MAX_RECORD >> 20} MiB. Shorten it."
             )
 
     def _next_character(self) -> str:
@@ -120,7 +135,7 @@ class _Reader:
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
-    def _pass_the_line(self) -> None:
+    def _skip_line(self) -> None:
         while (end := self._text.find("\n", self._at)) < 0:
             self._move_to(len(self._text))
             if not self._read_more():
@@ -136,3 +151,84 @@ class _Reader:
     def _move_to(self, position: int) -> None:
         self._line += self._text.count("\n", self._at, position)
         self._at = position
+
+
+def decoded(value: Any, key: str) -> Any:
+    """Parse a value that may be stored as JSON text. `key` names it in the error message."""
+    while isinstance(value, str):  # some exports encode twice
+        try:
+            value = strict_json.loads(value) if value.strip() else None
+        except ValueError as error:
+            raise InputError(f"`{key}` is text but not JSON ({error}). Correct it.") from None
+    return value
+
+
+def packed_conversation(text: str) -> Any:
+    """If the text is a conversation or a request encoded as JSON, return it parsed."""
+    if text.lstrip().startswith(("[", "{", '"')) and '"role' in text:
+        with suppress(InputError):
+            inner = value = decoded(text, "")
+            if isinstance(value, dict):
+                inner = (
+                    value.get("messages") or value.get("contents") or value.get("input") or [value]
+                )
+            first = inner[0] if isinstance(inner, list) and inner else None
+            if isinstance(first, dict) and "role" in first and first.keys() & {"content", "parts"}:
+                return value
+    return None
+
+
+def json_or_literal(text: str, what: str) -> Any:
+    """Parse JSON, or else a Python literal. Nothing is executed."""
+    try:
+        return strict_json.loads(text)
+    except ValueError as error:
+        cause = error
+    try:
+        return strict_json.loads(json.dumps(_literal(parse_python(text))))
+    except (ValueError, TypeError):
+        raise InputError(f"{what} is not JSON or a Python literal ({cause}). Correct it.") from None
+
+
+def parse_python(text: str) -> ast.expr:
+    """Return the syntax tree of a Python expression, or raise ValueError."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, RecursionError, MemoryError):
+        raise ValueError(text) from None
+
+
+def _literal(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name(word) if word in _JSON_WORDS:
+            return _JSON_WORDS[word]
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+            return -number
+        case ast.List(items) | ast.Tuple(items):
+            return [_literal(item) for item in items]
+        case ast.Dict(keys, values):
+            pairs = {_literal(k): _literal(v) for k, v in zip(keys, values, strict=True)}
+            if len(pairs) == len(keys):
+                return pairs
+    raise ValueError(node)
+
+
+def check_is_text(value: Any) -> str:
+    """Return the value as JSON text, or raise if it holds anything that cannot be tokenized."""
+    try:
+        text = strict_json.dumps(value)
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{error.object[error.start]!a} is half of a character (a lone surrogate), and cannot "
+            "be tokenized. Remove it."
+        ) from None
+    except (TypeError, ValueError):
+        raise InputError(
+            "a value is stored as a date, bytes or NaN, and its original text is lost. Save "
+            "arguments and tools as JSON strings."
+        ) from None
+    return text

@@ -1,47 +1,59 @@
-"""From what the user names to examples, and to the rows that give none."""
+"""Loads examples from files, folders, Hub data sets and `synthetic:` splits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, LimitError, located
-from feasible_mass.core.notices import notice_once
+from feasible_mass.core.errors import InputError, LimitError
 from feasible_mass.core.records import Example, Json, Tool
-from feasible_mass.data import bfcl, readers, synthetic
+from feasible_mass.data import synthetic
 from feasible_mass.data.answer_forms import FORM_KEY
-from feasible_mass.data.batches import BatchOutputs, is_batch_output
-from feasible_mass.data.catalog_files import read_catalog
-from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs, merged
+from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs, merged, read_catalog
 from feasible_mass.data.chat import read_chat
-from feasible_mass.data.embedded import check_is_text
-from feasible_mass.data.findings import Finding, notice_findings
-from feasible_mass.data.remarks import RemarkTally, account_for, remark, remarks_of_a_row
+from feasible_mass.data.files import is_padded_file, records_of
+from feasible_mass.data.findings import (
+    Finding,
+    RemarkTally,
+    notice_findings,
+    remark,
+    remarks_of_a_row,
+)
+from feasible_mass.data.readers import UnknownShapeError, as_chat
+from feasible_mass.data.readers.datasets import is_bfcl, read_ground_truth
 from feasible_mass.data.responses import ID_KEYS
-from feasible_mass.data.sources import find_files, is_padded_file, records_of
+from feasible_mass.data.sources import find_files
 from feasible_mass.data.tools import read_tools_file
 from feasible_mass.grammar.grounding.names import with_catalogs
 
+_BATCH_OUTPUT_KEYS = ("response", "result", "error")
+_BATCH_INPUT_KEYS = ("body", "params", "request", "request_body", "messages", "input", "prompt")
 _OWN_ANSWER = (
-    "the served model's own answer is no reference, so the request stays a prompt for `label`. "
+    "the served model's own answer is not a reference, so the request stays a prompt for `label`. "
     "To teach another model with such answers, run `prepare --keep_own_answers`"
 )
 
 
 @dataclass
 class Loader:
-    """A row of a known shape that gives no example is skipped. Any other fault stops it."""
+    """Streams examples, and collects findings about the rows.
 
-    tools_file: str | None = None  # for the rows that offer none
-    split: str | None = None  # taken from a folder that has several
+    A row of a known shape that gives no example is skipped and reported. Invalid JSON or an unknown
+    shape stops the command, unless `skip_unreadable` is set. These always stop it: an exceeded
+    limit, a repeated id, a source with no usable row, and a bad BFCL row, since a benchmark must be
+    whole.
+    """
+
+    tools_file: str | None = None  # tools for the rows that have none
+    split: str | None = None  # which one to read, where a folder has several
     skip_unreadable: bool = False
-    skipped: list[Finding] = field(default_factory=list)
-    form: Json | None = None  # for the rows that have none
-    replace_tools: bool = False  # the file's tools are then for every row
-    catalog_files: dict[str, str] = field(default_factory=dict)  # a row's own catalogues come first
-    keep_own_answers: bool = False  # those of the model that wrote a server's log
+    form: Json | None = None  # the `answer_form` for the rows that have none
+    replace_tools: bool = False  # use `tools_file` for every row
+    catalog_files: dict[str, str] = field(default_factory=dict)  # a row's own take precedence
+    keep_own_answers: bool = False  # treat a served model's answers in its log as references
 
     @classmethod
     def of(cls, config: Config, split: str | None) -> Self:
@@ -51,41 +63,41 @@ class Loader:
 
     def __post_init__(self) -> None:
         if self.replace_tools and not self.tools_file:
-            raise InputError("`replace_tools` has no tools to put in. Pass them as --tools.")
+            raise InputError("`replace_tools` needs a list of tools. Pass them as --tools.")
+        self.skipped: list[Finding] = []
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
         self._catalogs = {key: read_catalog(name, key) for key, name in self.catalog_files.items()}
         self._row_catalogs = RowCatalogs()
-        self._remarks, self._batches = RemarkTally(), BatchOutputs()
-        self._with_other_tools, self._has_other_tools = 0, False
+        self._remarks = RemarkTally()
+        self._batches = _BatchOutputs()
 
     @property
     def findings(self) -> list[Finding]:
-        """The rows that were skipped, and what was passed over or changed in the others."""
+        """The rows that were skipped, and what was ignored or changed in the others."""
         return [*self.skipped, *self._batches.unused(), *self._remarks.findings()]
 
     def without_batch_outputs(self, names: Sequence[str]) -> list[str]:
-        """Return the other names. Their requests will get their responses from those files."""
+        """Drop the names of batch output files, and keep their responses for the other files."""
         paths = {name: Path(name).expanduser() for name in names}
         self._batches.search(paths.values())
         others = [name for name in names if paths[name] not in self._batches.only_outputs]
         for name in set(names) - set(others):
-            list(records_of(paths[name], self._skip if self.skip_unreadable else None))
+            list(self._records(paths[name]))  # reports its unreadable lines
         if names and not others:
-            raise InputError(f"{names[0]} is a batch's output alone. Name its input file with it.")
+            raise InputError(f"{names[0]} holds only a batch's output. Name its input file too.")
         return others
 
     def examples_of_each(self, names: Sequence[str]) -> list[Example]:
-        """Return the examples of files that may use the same ids."""
+        """Return the examples of several sources, which may reuse each other's ids."""
         return [e for name in self.without_batch_outputs(names) for e in self.examples(name)]
 
     def examples(self, *names: str) -> Iterator[Example]:
-        """Yield the examples of files, folders or data sets. An id may be used only once."""
+        """Yield the examples of several sources. Each id may be used only once."""
         sources: dict[str, str] = {}
         labels: set[str] = set()
         for name in self.without_batch_outputs(names):
             before, skipped_before = len(sources), len(self.skipped)
-            self._with_other_tools = 0
-            for example in self._examples_of(name, labels):
+            for example in self._read_source(name, labels):
                 if example.id in sources:
                     raise InputError(
                         f"{example.source}: the id {example.id!r} is also used at "
@@ -93,103 +105,91 @@ class Loader:
                     )
                 sources[example.id] = example.source
                 yield example
-            if self._with_other_tools and not name.startswith(synthetic.PREFIX):
-                self._notice_other_tools(name, self._with_other_tools, len(sources) - before)
             if len(sources) == before:
                 first, *more = [*self.skipped[skipped_before:], *self._batches.unused()]
-                first = next((each for each in more if each.source == first.source), first)
                 rest = f" No other row of {name} can be used either." if more else ""
                 raise InputError(f"{first.source}: {first.reason}{rest}")
 
-    def _with_our_tools(self, example: Example) -> Example:
-        example = with_catalogs(example, self._catalogs)
-        if not self._tools or example.form or example.tools == self._tools:
-            return example
-        if self.replace_tools:
-            return replace(example, tools=self._tools)
-        self._with_other_tools += 1
-        return example
-
-    def _notice_other_tools(self, name: str, count: int, total: int) -> None:
-        which = f"{count} of {total} examples have tools of their own"
-        if count == total:
-            which = "every row has tools of its own"
-        notice_once(
-            f"{name}: {which}, which are kept in place of those in "
-            f"{self.tools_file}. To use the file's for all, pass --replace_tools."
-        )
-
-    def _examples_of(self, name: str, labels: set[str]) -> Iterator[Example]:
-        tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
+    def _read_source(self, name: str, labels: set[str]) -> Iterator[Example]:
         if name.startswith(synthetic.PREFIX):
-            generated = synthetic.generate(name.removeprefix(synthetic.PREFIX))
-            yield from map(self._with_our_tools, generated)
+            for example in synthetic.generate(name.removeprefix(synthetic.PREFIX)):
+                example = with_catalogs(example, self._catalogs)
+                yield replace(example, tools=self._tools) if self.replace_tools else example
             return
-        files = find_files(name, self.split, tools_path)
+        tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
+        files = find_files(name, self.split, exclude=tools_path)
         self._batches.search(files.values())
         for label, path in files.items():
             labels.add(label := str(path) if label in labels else label)
             yield from self._read_file(path, label)
 
     def _read_file(self, path: Path, label: str) -> Iterator[Example]:
-        answers, from_arrow = cache(partial(bfcl.read_ground_truth, path)), is_padded_file(path)
-        records = records_of(path, self._skip if self.skip_unreadable else None)
-        for number, (source, record) in enumerate(records, 1):
-            if path.is_file() and "custom_id" in record and is_batch_output(record):
+        """A record without an id is named by the file's label and its position, as in `logs-7`."""
+        ground_truth, from_arrow = cache(partial(read_ground_truth, path)), is_padded_file(path)
+        for number, (source, record) in enumerate(self._records(path), 1):
+            if _is_batch_output(record) and path.is_file():
                 continue
             record = self._batches.joined({k: v for k, v in record.items() if v is not None})
-            record_id = _id(record, f"{label}-{number}")
-            with remarks_of_a_row() as remarks:
-                if {"question", "function"} <= record.keys() and "messages" not in record:
-                    with located(source):
-                        check_is_text(record)
-                        account_for(record, ("id", "question", "function"), "a row")
-                        read = [
-                            self._with_our_tools(
-                                bfcl.read_bfcl(record, record_id, source, answers())
-                            )
-                        ]
-                else:
-                    read = self._read(record, record_id, source, from_arrow)
-            self._remarks.add(remarks if read else (), source, record_id)
-            yield from read
+            id_keys = ("id",) if record.keys() & {"messages", "completion"} else ID_KEYS
+            record_id = next((str(record[k]) for k in id_keys if k in record), f"{label}-{number}")
+            if is_bfcl(record):
+                record |= {"id": record_id, "ground_truth": ground_truth().get(record_id)}
+            try:
+                with remarks_of_a_row() as remarks:
+                    examples = self._read_row(record, record_id, source, from_arrow)
+            except InputError as error:
+                is_unknown = isinstance(error, UnknownShapeError) and not self.skip_unreadable
+                if is_unknown or isinstance(error, LimitError) or is_bfcl(record):
+                    raise type(error)(f"{source}: {error}") from None
+                self._skip(source, error, record_id)
+            else:
+                self._remarks.add(remarks, source, record_id)
+                yield from examples
 
-    def _read(self, record: Json, record_id: str, source: str, from_arrow: bool) -> list[Example]:
-        may_skip = self.skip_unreadable
-        try:
-            reader, may_skip = readers.reader_for(record), True
-            form = record.get(FORM_KEY, self.form)
-            chat = reader(record) | ({} if form is None else {FORM_KEY: form})
-            catalogs = merged(self._catalogs, self._row_catalogs.read(chat.get(CATALOGS_KEY)))
-            read = list(read_chat(chat, record_id, source, self._offered, from_arrow))
-        except InputError as error:
-            if isinstance(error, LimitError) or not may_skip:
-                raise type(error)(f"{source}: {error}") from None
-            self._skip(source, error, record_id)
-            return []
-        self.skipped += [each for each in read if isinstance(each, Finding)]
-        examples = [each for each in read if isinstance(each, Example)]
+    def _read_row(
+        self, record: Json, record_id: str, source: str, from_arrow: bool
+    ) -> list[Example]:
+        chat = as_chat(record)
+        if (form := record.get(FORM_KEY, self.form)) is not None:
+            chat[FORM_KEY] = form
+        catalogs = merged(self._catalogs, self._row_catalogs.read(chat.get(CATALOGS_KEY)))
+        examples = read_chat(
+            chat, record_id=record_id, source=source, offer=self._offer, from_arrow=from_arrow
+        )
         if _is_own_answer(record) and not self.keep_own_answers:
             remark(_OWN_ANSWER, "changed")
             examples = [replace(each.without_reference(), labelled_by=None) for each in examples]
-        examples = [with_catalogs(each, catalogs) for each in examples]
-        if self._tools and not self.replace_tools:
-            self._with_other_tools += sum(self._has_other_tools and not e.form for e in examples)
-        return examples
+        return [with_catalogs(each, catalogs) for each in examples]
 
-    def _offered(self, own: list[Tool]) -> list[Tool]:
-        """Return the tools of a row that has these of its own."""
-        self._has_other_tools = bool(own) and own != self._tools
-        return own if own and not self.replace_tools else self._tools
+    def _offer(self, own: list[Tool]) -> list[Tool]:
+        if self.replace_tools or not own:
+            return self._tools
+        if self._tools and own != self._tools:
+            remedy = "to use the file's, pass --replace_tools"
+            remark(f"{self.tools_file}, because the row has tools of its own ({remedy})")
+        return own
+
+    def _records(self, path: Path) -> Iterator[tuple[str, Json]]:
+        return records_of(path, self._skip if self.skip_unreadable else None)
 
     def _skip(self, source: str, error: InputError, record_id: str | None = None) -> None:
         self.skipped.append(Finding(source, record_id, "skipped", str(error)))
 
 
+def load_examples(name: str, tools_file: str | None = None) -> list[Example]:
+    """Return the examples of one source, and print its findings."""
+    loader = Loader(tools_file)
+    examples = list(loader.examples(name))
+    notice_findings(loader.findings)
+    return examples
+
+
 def _is_own_answer(record: Json) -> bool:
-    """Say whether this is a line of `serve --log` that the served model answered itself. A
-    fallback's answer has no tax, but a withheld one has our words. Whoever corrects an answer
-    changes `labelled_by`."""
+    """Return whether this is a line of `serve --log` that the served model answered itself.
+
+    A fallback's answer has no tax. If it was withheld, though, the reply's text is ours. A user who
+    corrects an answer changes `labelled_by`.
+    """
     match record:
         case {"labelled_by": author, "response": {"choices": [{"feasible_mass": dict(ours)}]}}:
             is_ours = ours.get("tax") is not None or bool(ours.get("withheld"))
@@ -197,13 +197,57 @@ def _is_own_answer(record: Json) -> bool:
     return False
 
 
-def _id(record: Json, default: str) -> str:
-    keys = ("id",) if record.keys() & {"messages", "completion"} else ID_KEYS
-    return next((str(record[key]) for key in keys if key in record), default)
+def _is_batch_output(record: Json) -> bool:
+    has_response = "custom_id" in record and bool(record.keys() & _BATCH_OUTPUT_KEYS)
+    return has_response and not any(map(record.get, _BATCH_INPUT_KEYS))
 
 
-def load_examples(name: str, tools_file: str | None = None) -> list[Example]:
-    loader = Loader(tools_file)
-    examples = list(loader.examples(name))
-    notice_findings(loader.findings)
-    return examples
+class _BatchOutputs:
+    """The responses in a Batch API's output files, to be joined to requests by `custom_id`."""
+
+    def __init__(self) -> None:
+        self.only_outputs: set[Path] = set()  # the files that hold no request
+        self._searched: set[Path] = set()
+        self._responses: dict[str, tuple[str, Json]] = {}
+        self._used: set[str] = set()
+
+    def search(self, paths: Iterable[Path]) -> None:
+        """Collect the responses in these files. Pipes are skipped, since they can be read once."""
+        for path in paths:
+            if path.is_file() and path not in self._searched:
+                self._searched.add(path)
+                self._collect(path)
+
+    def joined(self, record: Json) -> Json:
+        """Return the request with its response added, if there is one."""
+        if (name := str(record.get("custom_id"))) not in self._responses:
+            return record
+        self._used.add(name)
+        _, output = self._responses[name]
+        return {key: output[key] for key in _BATCH_OUTPUT_KEYS if output.get(key)} | record
+
+    def unused(self) -> Iterator[Finding]:
+        for name, (source, _) in self._responses.items():
+            if name not in self._used:
+                cause = f"no request has the `custom_id` {name!r}. Name the batch's input file too."
+                yield Finding(source, name, "skipped", cause)
+
+    def _collect(self, path: Path) -> None:
+        outputs, has_requests = [], False
+        with suppress(InputError):  # reported when the file is read
+            for number, (source, record) in enumerate(records_of(path, lambda *_: None)):
+                if _is_batch_output(record):
+                    outputs.append((source, record))
+                elif number or "custom_id" in record:
+                    has_requests = True
+                else:
+                    return  # the first record shows that this is not a batch file
+        if outputs and not has_requests:
+            self.only_outputs.add(path)
+        for source, record in outputs:
+            name = str(record["custom_id"])
+            first, _ = self._responses.setdefault(name, (source, record))
+            if first != source:
+                raise InputError(
+                    f"{source}: the `custom_id` {name!r} also has a response at {first}. Keep one."
+                )

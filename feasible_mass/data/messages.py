@@ -1,4 +1,8 @@
-"""Messages and items as the APIs and trainers write them, as the messages that templates take."""
+"""Normalises the messages of every API and trainer to the form that chat templates take.
+
+One conversation gives the same messages in every format, apart from call ids. Leading system
+messages are joined, adjacent calls become one turn, and results follow the order of their calls.
+"""
 
 import re
 from itertools import groupby, takewhile
@@ -6,13 +10,16 @@ from typing import Any
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, FunctionCall, Json, Message, ToolCall
-from feasible_mass.data.embedded import check_is_text, decoded, json_or_literal
-from feasible_mass.data.endings import ENDING_KEYS, REFUSED, ending_of
+from feasible_mass.data.findings import account_for, remark, remarks_of_a_row
+from feasible_mass.data.json_records import check_is_text, decoded, json_or_literal
 from feasible_mass.data.parts import (
+    ENDING_KEYS,
     HARMLESS,
     REASONING,
+    REFUSED,
     Parts,
     Result,
+    ending_of,
     first_of,
     kind_of,
     parts_in,
@@ -20,7 +27,6 @@ from feasible_mass.data.parts import (
     result_in,
     says_error,
 )
-from feasible_mass.data.remarks import account_for, remark, remarks_of_a_row
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -30,30 +36,30 @@ _ROLES = {
     **dict.fromkeys(("tool_response", "function_response"), "tool"),
     **dict.fromkeys(("tool_call", "function_call"), "call"),  # its content is the call
 }
-_TRAINS = ("weight", "train", "training", "train_on_turn", "loss", "step_loss_mask")
+_WEIGHT_KEYS = ("weight", "train", "training", "train_on_turn", "loss", "step_loss_mask")
 _CALL_KEYS = ("tool_calls", "toolCalls", "function_call")
 _REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
 _MEDIA = ("image", "image_url", "input_image", "images", "audio", "file", "input_file", "document")
-_OF_A_MESSAGE = (
+_MESSAGE_KEYS = (
     HARMLESS
     | ENDING_KEYS
     | {
         *("role", "content", "parts", "name", "tool_call_id", "toolCallId", "tool_name", "refusal"),
-        *(*_TRAINS, "masked", *_CALL_KEYS, *_REASONING_KEYS, "is_error"),
+        *(*_WEIGHT_KEYS, "masked", *_CALL_KEYS, *_REASONING_KEYS, "is_error"),
         *("model", "usage", "stop_sequence", "timestamp", "created_at", "phase", "eot"),
     }
 )
 _ARGUMENT_KEYS = ("arguments", "input", "parameters", "args")
-_OF_A_CALL = HARMLESS | {
+_KEYS_OF_A_CALL = HARMLESS | {
     *("function", "name", "toolName", "namespace", "call_id", "toolCallId", "toolUseId"),
-    *(*_ARGUMENT_KEYS, *_TRAINS),
+    *(*_ARGUMENT_KEYS, *_WEIGHT_KEYS),
 }
 _THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
 _CALL_TAGS = re.compile(r"\s*<tool_call>(.*)</tool_call>\s*", re.DOTALL)
 
 
 def read_messages(messages: Any) -> list[Message]:
-    """Return the messages in one form. An assistant turn that is no reference has `weight: 0`."""
+    """Return the normalised messages. An assistant turn that is not a reference has `weight: 0`."""
     if not isinstance(messages, list) or not messages:
         raise InputError('there are no messages. Give a list of {"role", "content"} objects.')
     read: list[Message] = []
@@ -62,23 +68,24 @@ def read_messages(messages: Any) -> list[Message]:
             new = _read_item(message)
         except InputError as error:
             raise InputError(f"message {number}: {error}") from None
-        if read and read[-1]["role"] == "assistant" and _goes_on(read[-1], message):
+        if read and read[-1]["role"] == "assistant" and _continues(read[-1], message):
             new = [_joined([read.pop(), *new])]
         read += new
     if not read:
-        raise InputError("it holds only reasoning. Remove it.")
+        raise InputError("the messages hold only reasoning. Remove the row.")
     return _results_in_call_order(_with_one_system_message(read))
 
 
 def one_turn(items: list[Any]) -> Message:
-    """Return the assistant turn that a response's items make up."""
+    """Join a response's items into one assistant turn."""
     messages = read_messages(items)
     if any(message["role"] != "assistant" for message in messages):
-        raise InputError("the response holds more than the assistant's turn. Log that alone.")
+        raise InputError("the response holds messages of other roles. Log only the assistant's.")
     return _joined(messages)
 
 
 def as_history(messages: list[Message]) -> list[Message]:
+    """Mark every assistant turn as context only, so that none becomes a reference."""
     return [each | {"weight": 0} if each["role"] == "assistant" else each for each in messages]
 
 
@@ -88,7 +95,7 @@ def assistant_turn(calls: list[Call], text: str = "") -> Message:
 
 
 def role_of(item: Any) -> str | None:
-    """Return one of the four roles, or `call`. LangChain writes a role as the `type`."""
+    """Return system, user, assistant, tool or `call`. LangChain writes the role as the `type`."""
     if kind_of(item) == "function_call":
         return "call"
     written = item.get("role") or item.get("type") if isinstance(item, dict) else None
@@ -101,7 +108,7 @@ def read_call(call: Any) -> Call:
     name = first_of(function, ("name", "toolName")) if isinstance(function, dict) else None
     if function is None or not isinstance(name, str):
         raise InputError('a call has no name. Write it as {"name": ..., "arguments": {...}}.')
-    unread = account_for(call | function, _OF_A_CALL, "a call")
+    unread = account_for(call | function, _KEYS_OF_A_CALL, "a call")
     arguments = decoded(first_of(function, _ARGUMENT_KEYS), "arguments")
     if arguments is None and unread:
         raise InputError(f"the call to {name!r} has `{unread[0]}` but no `arguments`. Rename it.")
@@ -111,16 +118,14 @@ def read_call(call: Any) -> Call:
 
 
 def in_namespace(namespace: Any, name: str) -> str:
-    """Return the one name under which a namespace's tool is offered and called."""
-    return (
-        f"{namespace}{'' if str(namespace).endswith(('_', '.')) else '.'}{name}"
-        if namespace
-        else name
-    )
+    """Return `namespace.name`, under which a namespaced tool is offered and called."""
+    if not namespace:
+        return name
+    return f"{namespace}{name}" if str(namespace).endswith(("_", ".")) else f"{namespace}.{name}"
 
 
 def parts_of_item(item: Json) -> Parts:
-    """Return what a message or an item holds. Its calls stand as written, and may be malformed."""
+    """Return the content of a message or item. Its calls are not parsed, and may be malformed."""
     if kind_of(item) in REASONING:
         remark_on_reasoning()
         return Parts()
@@ -147,6 +152,7 @@ def calls_in_content(content: Any) -> list[Any]:
 
 
 def without_thought(text: str) -> str:
+    """Strip a leading `<think>` block."""
     if not (thought := _THOUGHT.match(text)):
         return text
     remark_on_reasoning()
@@ -154,16 +160,17 @@ def without_thought(text: str) -> str:
 
 
 def account_for_message(item: Json) -> list[str]:
-    return [] if kind_of(item) == "function_call" else account_for(item, _OF_A_MESSAGE, "a message")
+    return [] if kind_of(item) == "function_call" else account_for(item, _MESSAGE_KEYS, "a message")
 
 
-def _goes_on(turn: Message, item: Json) -> bool:
-    """Say whether the item continues the turn. The Responses API splits a turn into items."""
+def _continues(turn: Message, item: Json) -> bool:
+    """Return whether the item continues the turn, which the Responses API splits into items."""
     is_text = kind_of(item) == "message" and item.get("role") == "assistant"
     return role_of(item) == "call" or (is_text and "tool_calls" in turn)
 
 
 def _read_item(item: Any) -> list[Message]:
+    """Return the messages of one item. Anthropic and Gemini put results inside a user's turn."""
     kind, role = kind_of(item), role_of(item)
     if kind in REASONING:
         remark_on_reasoning()
@@ -173,13 +180,13 @@ def _read_item(item: Any) -> list[Message]:
     if role is None:
         written = item.get("role") if isinstance(item, dict) else None
         if kind and not written:
-            raise InputError(f"an item of the type {kind!r} is no text, call or result. Remove it.")
+            raise InputError(f"items of the type {kind!r} are not supported. Remove it.")
         raise InputError(f"the role is {written!r}. Use system, user, assistant or tool.")
     unread = account_for_message(item)
     if role == "tool":
         return _results_of(item)
     if (parts := parts_of_item(item)).others:
-        raise InputError(_more_than_text(parts))
+        raise InputError(_unsupported_content(parts))
     message: Message = {
         "role": "assistant" if role == "call" else role,
         "content": "\n".join(parts.texts),
@@ -193,10 +200,10 @@ def _read_item(item: Any) -> list[Message]:
         message["tool_calls"] = [_tool_call(read_call(c), first_of(c, ids)) for c in parts.calls]
     elif unread and not (message["content"].strip() or parts.results):
         raise InputError(
-            f"it is empty but for `{unread[0]}`, which is not read. Put its text under `content`, "
+            f"it is empty except for the unknown key `{unread[0]}`. Put its text under `content`, "
             "and its calls under `tool_calls`."
         )
-    if message["role"] == "assistant" and not _is_a_target(item, parts):
+    if message["role"] == "assistant" and not _is_reference(item, parts):
         message["weight"] = 0
     results = list(map(_result, parts.results))
     if results and not (parts.texts or parts.calls):
@@ -204,21 +211,22 @@ def _read_item(item: Any) -> list[Message]:
     return [message, *results] if message["role"] == "assistant" else [*results, message]
 
 
-def _is_a_target(item: Json, parts: Parts) -> bool:
-    for key in filter(item.__contains__, _TRAINS):
+def _is_reference(item: Json, parts: Parts) -> bool:
+    """Return False for a turn that is switched off, masked, cut, filtered or refused."""
+    for key in filter(item.__contains__, _WEIGHT_KEYS):
         if (value := str(item[key]).strip().lower()) in ("0", "0.0", "false", "no"):
             return False
         if value not in ("1", "1.0", "true", "yes", "none", ""):
-            remark(f"a `{key}` that is neither 0 nor 1: its turn is trained on like any other")
+            remark(f"a `{key}` other than 0 or 1 (the turn is trained on as usual)")
     if cause := ending_of(item) or (parts.refuses and REFUSED):
-        remark(f"a turn that {cause} is no reference", "changed")
+        remark(f"a turn that {cause} is not used as a reference", "changed")
     return not (cause or item.get("masked"))
 
 
 def _results_of(item: Json) -> list[Message]:
     content = item.get("parts") if item.get("content") is None else item["content"]
     if isinstance(content, list) and content:
-        with remarks_of_a_row():  # a result may be a list of anything
+        with remarks_of_a_row():  # only a probe, since a result may be a list of anything
             are_results = len(parts_in(content).results) == len(content)
         if are_results:
             return list(map(_result, parts_in(content).results))
@@ -234,11 +242,11 @@ def _result(result: Result, name: Any = None) -> Message:
         with remarks_of_a_row():
             parts = parts_in(text)
         if set(parts.others) & set(_MEDIA):
-            raise InputError(_more_than_text(parts))
+            raise InputError(_unsupported_content(parts))
         text = "\n".join(parts.texts) if len(parts.texts) == len(text) else text
     text = text if isinstance(text, str) else check_is_text(text)
     if result.is_error:
-        remark('a result marked by `is_error` begins with "Error", and its call is kept', "changed")
+        remark('a result with `is_error` is prefixed "Error:", and its call is kept', "changed")
         text = text if text.lower().startswith("error") else f"Error: {text}"
     message: Message = {"role": "tool", "content": text}
     if name:
@@ -246,7 +254,7 @@ def _result(result: Result, name: Any = None) -> Message:
     return message | {"tool_call_id": result.call_id} if result.call_id else message
 
 
-def _more_than_text(parts: Parts) -> str:
+def _unsupported_content(parts: Parts) -> str:
     return (
         f"`content` holds more than text: a part of the type {parts.others[0]!r}. "
         "Only text, calls and results are read."
@@ -254,7 +262,7 @@ def _more_than_text(parts: Parts) -> str:
 
 
 def _with_one_system_message(messages: list[Message]) -> list[Message]:
-    """Join those at the start. Many templates refuse a second, or leave it out."""
+    """Join the leading system messages. Many templates reject or drop a second one."""
     leading = list(takewhile(lambda message: message["role"] == "system", messages))
     if len(leading) < 2:
         return messages
@@ -277,7 +285,7 @@ def _joined(turns: list[Message]) -> Message:
 
 
 def _results_in_call_order(messages: list[Message]) -> list[Message]:
-    """Sort results into their calls' order. A prompt shows no ids, so only that ties them."""
+    """Sort results into the order of their calls. A prompt shows no ids, so order links them."""
     if sum(message["role"] == "tool" for message in messages) < 2:
         return messages
     ordered: list[Message] = []

@@ -1,17 +1,15 @@
-"""From the name of a file, a folder or a Hub data set to its files and their records."""
+"""Resolves the name of a file, a folder or a Hub data set to files, and credits public data."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from feasible_mass.core.errors import InputError, first_line, some_of
 from feasible_mass.core.notices import notice
-from feasible_mass.core.records import Json
-from feasible_mass.data.csv_records import CSV_SUFFIXES, read_prompts
-from feasible_mass.data.json_records import OnUnreadable, read_records
+from feasible_mass.data.csv_records import CSV_SUFFIXES
+from feasible_mass.data.files import ARROW_SUFFIXES
 
-_ARROW = (".parquet", ".pq", ".arrow")
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz", *_ARROW)
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz", *ARROW_SUFFIXES)
 _NOT_DATA = re.compile(
     r"(^|/)(\.|possible_answer/|__MACOSX/|(state|dataset_(infos?|dict))\.json$|cache-\w+\.arrow$)"
     r"|\.(skipped|findings)\.jsonl$"
@@ -19,10 +17,45 @@ _NOT_DATA = re.compile(
 _SPLITS = ("train", "test", "validation", "valid", "val", "dev", "eval")
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
+_NEVER_SCORE = "These are the benchmark's own test splits, so this model must not be scored on it."
+_CREDITS = (  # (pattern of a file name, pattern of an example id, credit)
+    (
+        r"seal[-_]?tools",
+        r"(dev|test_(in|out)_domain)-(easy|difficult)-\d+",
+        f"Seal-Tools, https://github.com/fairyshine/Seal-Tools (Apache-2.0). {_NEVER_SCORE}",
+    ),
+    (
+        r"acebench",
+        r"(normal_(atom|similar_api|single_turn)\w*|special_irrelevant)_\d+",
+        f"ACEBench, https://github.com/chenchen0103/ACEBench (MIT). {_NEVER_SCORE}",
+    ),
+    (r"gsm8k", r"gsm8k-\w+-\d+", "GSM8K, https://github.com/openai/grade-school-math (MIT)."),
+    (
+        r"(?<![a-z])snips",
+        r"snips-(train|test)-\w+-\d+",
+        "SNIPS, https://github.com/sonos/nlu-benchmark (CC0; Coucke et al., 2018).",
+    ),
+    (
+        r"(?<![a-z])clinc(?![a-z])",
+        r"clinc-\w+-\d+",
+        "CLINC, https://github.com/clinc/oos-eval (CC BY 3.0; Larson et al., 2019).",
+    ),
+    (
+        r"home-llm",
+        r"home-(train|dev|test)-\d+-\w+",
+        "home-llm, https://github.com/acon96/home-llm (MIT).",
+    ),
+    (r"glaive", None, "Glaive AI's function-calling data (Apache-2.0)."),
+)
 
-def find_files(name: str, split: str | None, but: Path | None = None) -> dict[str, Path]:
-    """Return each file under its stem, or its path in the folder. `NAME:part` picks the files that
-    have `part` in that path. Without it, `split` is taken where there are several."""
+
+def find_files(name: str, split: str | None, exclude: Path | None = None) -> dict[str, Path]:
+    """Return the files to read, by the label from which default ids are made.
+
+    A folder or a Hub data set is searched at any depth, and files of other types are named in a
+    notice. `NAME:word` picks the files with that word in their path. Without a word, `split` is
+    picked if there are several.
+    """
     place, part = name, None
     if ":" in name and not Path(name).expanduser().exists():
         place, _, part = name.rpartition(":")
@@ -35,23 +68,23 @@ def find_files(name: str, split: str | None, but: Path | None = None) -> dict[st
         return {Path(name).stem: Path(name).expanduser()}
 
     found = {p.relative_to(folder).as_posix(): p for p in sorted(folder.rglob("*")) if p.is_file()}
-    listed = [k for k, p in found.items() if not (_NOT_DATA.search(k) or p.resolve() == but)]
+    listed = [k for k, p in found.items() if not (_NOT_DATA.search(k) or p.resolve() == exclude)]
     files = [key for key in listed if key.lower().endswith(_SUFFIXES)]
-    # Beside other data, a table is more often a list of figures than of prompts.
+    # A CSV next to JSON or Parquet files usually holds statistics, not prompts.
     if not (files := files or [key for key in listed if key.lower().endswith(CSV_SUFFIXES)]):
         raise InputError(
-            f"{place} holds no .json, .jsonl, .csv or .parquet file. Name the data itself."
+            f"{place} holds no .json, .jsonl, .csv or .parquet file. Name the data file itself."
         )
     if others := [key for key in listed if key not in files]:
-        notice(f"{place}: not read, for their file type: {some_of(others)}")
-    files = _chosen(place, files, part, split)
+        notice(f"{place}: not read, because of their file type: {some_of(others)}")
+    files = _files_of_one_split(place, files, part, split)
     stems = [str(Path(key).with_suffix("")) for key in files]
     labels = stems if len(set(stems)) == len(stems) else files
     return {label: found[key] for label, key in zip(labels, files, strict=True)}
 
 
 def cached_hub_id(name: str) -> str | None:
-    """Return the name's Hub id if it was downloaded. A folder that has gone looks like one too."""
+    """Return the Hub id in `name` if it was downloaded. A deleted folder has the same form."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     place = name.partition(":")[0]
@@ -64,37 +97,21 @@ def _is_hub_id(place: str) -> bool:
     return bool(_HUB_ID.fullmatch(place)) and not is_file
 
 
-def is_arrow(path: Path) -> bool:
-    return path.suffix.lower() in _ARROW
-
-
-def records_of(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[str, Json]]:
-    if is_arrow(path):
-        from feasible_mass.data.arrow_records import read_rows
-
-        return read_rows(path)
-    return read_prompts(path) if path.suffix.lower() in CSV_SUFFIXES else read_records(path, skip)
-
-
-def is_padded_file(path: Path) -> bool:
-    if not is_arrow(path):
-        return False
-    from feasible_mass.data.arrow_records import may_be_padded
-
-    return may_be_padded(path)
-
-
-def _chosen(place: str, files: list[str], part: str | None, split: str | None) -> list[str]:
-    """Return the files of one split. Reading all as one would put test rows into training."""
-    splits = [each for each in _SPLITS if _having(each, files)]
-    rest = sorted({*files} - {*_having("test", files)})
+def _files_of_one_split(
+    place: str, files: list[str], part: str | None, split: str | None
+) -> list[str]:
+    """Never pool splits, since that would put test rows into training. If `test` is the only named
+    split, the other files are the training data.
+    """
+    splits = [each for each in _SPLITS if _with_word(each, files)]
+    rest = sorted({*files} - {*_with_word("test", files)})
     if part is None and splits == ["test"] and rest:
         if split != "test":
-            notice(f"{place}: its split `test` is not read. For that, write {place}:test.")
+            notice(f"{place}: the split `test` is not read. To read it, write {place}:test.")
             return rest
         part = split
     elif part is None and splits == ["train"] and split == "test":
-        notice(f"{place}: it has no split `test`, so `train` is what is evaluated.")
+        notice(f"{place}: there is no split `test`, so `train` is evaluated.")
     elif part is None and len(splits) > 1:
         if split not in splits:
             raise InputError(
@@ -102,12 +119,12 @@ def _chosen(place: str, files: list[str], part: str | None, split: str | None) -
             )
         part = split
         notice(f"{place}: reading its split `{split}`. For another, write {place}:NAME.")
-    if part is not None and not _having(part, files):
+    if part is not None and not _with_word(part, files):
         raise InputError(f"{place} has no file with {part!r} in its name. It has {some_of(files)}.")
-    return files if part is None else _having(part, files)
+    return files if part is None else _with_word(part, files)
 
 
-def _having(word: str, files: list[str]) -> list[str]:
+def _with_word(word: str, files: list[str]) -> list[str]:
     pattern = re.compile(rf"(?<![a-z]){re.escape(word)}(?![a-z])", re.IGNORECASE)
     return list(filter(pattern.search, files))
 
@@ -121,6 +138,17 @@ def _download(repository: str) -> Path:
         return Path(snapshot_download(repository, repo_type="dataset", allow_patterns=patterns))
     except (OSError, ValueError) as error:
         raise InputError(
-            f"{repository} is no file or folder here, and the Hub does not give it as a data set "
+            f"{repository} is not a local file or folder, and could not be downloaded from the Hub "
             f"({first_line(error)}). Check the name, or log in with `hf auth login`."
         ) from None
+
+
+def credit_for(names: Iterable[str], ids: Iterable[str] = ()) -> list[str]:
+    """Return the credit for each public data set that the file names or example ids reveal."""
+    files, ids = " ".join(Path(name).name.lower() for name in names), list(ids)
+    return [
+        credit
+        for file_name, example_id, credit in _CREDITS
+        if re.search(file_name, files)
+        or (example_id and any(map(re.compile(example_id).fullmatch, ids)))
+    ]

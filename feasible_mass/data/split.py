@@ -1,27 +1,45 @@
-"""Holds out a test set in whole groups, so that nothing stands on both sides."""
+"""Holds out a test set in whole groups, so that nothing leaks between the two sides."""
 
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from math import ceil, sqrt
 
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, printable, some_of
 from feasible_mass.core.records import Example, Kind
 from feasible_mass.data.checks import user_texts
-from feasible_mass.data.near_duplicates import NearDuplicates
 
 SPLIT_KINDS = ("conversation", "tool")
 
-Stratum = tuple[Kind, str]  # and the tools that the reference calls
+Stratum = tuple[Kind, str]  # the kind of reference, and the tools that it calls
+
+_COURTESIES = re.compile(
+    r"\b(please|pls|plz|kindly|thanks|thank you|thx|hi|hey|hello|ok|okay"
+    r"|(can|could|would|will) you|for me)\b"
+)
+_MOST_ALIKE = 5  # more requests than this that differ in one place are a template
+_WORDS = range(5, 65)  # lengths at which one different word still makes a near duplicate
+
+_LABELS = {"no_call": "no call", "after_result": "reply to a result"}
+_MOST_ROWS = 40
+_Z = 1.96
+_ENOUGH_CALLS = ceil((_Z * 0.5 / 0.1) ** 2)  # for a 95% interval of ±10 points at any accuracy
 
 
 class Split:
-    """A conversation is known by its first user message, which also ties a log's lines together.
-    By tool, conversations that call the same tool are one group as well."""
+    """Collects examples into groups, and draws the groups to hold out.
+
+    A conversation is identified by its first user message, which also ties together the lines of a
+    log. When splitting by tool, conversations that call the same tool form one group, so no tool is
+    called on both sides.
+    """
 
     def __init__(self, by: str, joins_near_duplicates: bool = False) -> None:
         from scipy.cluster.hierarchy import DisjointSet  # too slow to load for every command
 
-        self._by, self._near_duplicates = by, NearDuplicates() if joins_near_duplicates else None
+        self._by = by
+        self._near_duplicates = _NearDuplicates() if joins_near_duplicates else None
         self._sets = DisjointSet()
         self._conversations: list[Hashable] = []
         self.strata: list[Stratum] = []
@@ -51,8 +69,11 @@ class Split:
         return [group in chosen for group in groups]
 
     def stratified(self, share: float, seed: int) -> list[bool]:
-        """As `held_out`, with each tool and kind as near to `share` as whole groups come. Tools
-        too rare for a share of their own count as one. A tool with several examples keeps one."""
+        """Like `held_out`, but give each tool and kind of reference its own `share`.
+
+        Tools that are too rare for a share are pooled. A tool with several examples keeps at least
+        one for training.
+        """
         groups, order = self._groups(seed)
         sizes = Counter(self.strata)
         pooled = {s: s if share * n >= 1 else (s[0], "") for s, n in sizes.items()}
@@ -61,7 +82,7 @@ class Split:
         for group, stratum in zip(groups, self.strata, strict=True):
             members[group].append(stratum)
         left, taken, chosen = sizes.copy(), Counter[Stratum](), set[Hashable]()
-        # The later rounds fill up what rounding has left, by one example a stratum at most.
+        # The later rounds make up for rounding, by at most one example per stratum.
         for slack in (0, 0.5, 1):
             for group in (each for each in order if each not in chosen):
                 own = Counter(pooled[stratum] for stratum in members[group])
@@ -91,3 +112,65 @@ class Split:
     def _join(self, member: Hashable, other: Hashable) -> None:
         self._sets.add(other)
         self._sets.merge(member, other)
+
+
+class _NearDuplicates:
+    """Finds requests that differ only in case, punctuation, courtesies or one word.
+
+    One different word counts only if it is not a number and both references make the same calls.
+    Otherwise all requests from one template would chain into a single group.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[Hashable, ...]] = {}
+
+    def add(self, name: Hashable, request: str, example: Example) -> list[Hashable]:
+        """Return the names of earlier requests like this one. `request` is in lower case."""
+        words = tuple(re.findall(r"\w+", _COURTESIES.sub(" ", request)) or [request])
+        found = list(self._seen.setdefault(hash(words), (name,)))
+        is_first_turn = all(message["role"] in ("system", "user") for message in example.messages)
+        if is_first_turn and len(words) in _WORDS:
+            calls = repr([(call.name, sorted(call.arguments.items())) for call in example.calls])
+            shorter = (words[:at] + words[at + 1 :] for at, w in enumerate(words) if w.isalpha())
+            for key in (hash((calls, each)) for each in (words, *shorter)):
+                if name not in (alike := self._seen.get(key, ())) and len(alike) < _MOST_ALIKE:
+                    self._seen[key] = (*alike, name)
+                    found += alike
+        return [other for other in found if other != name]
+
+
+def count_lines(strata: list[Stratum], held_out: list[bool]) -> list[str]:
+    """Return a table of how many examples of each tool and kind are on each side."""
+    counts = Counter(zip(strata, held_out, strict=True))
+    ordered = sorted(set(strata), key=lambda stratum: (stratum[0] != "call", stratum))
+    largest = {stratum for stratum, _ in Counter(strata).most_common(_MOST_ROWS)}
+    rows = {_label(s): [s] for s in ordered if s in largest}
+    if rest := [stratum for stratum in ordered if stratum not in largest]:
+        rows[f"({len(rest)} rarer ones)"] = rest
+    lines = ["  Train   Test"]
+    for label, own in rows.items():
+        train, test = (sum(counts[stratum, held] for stratum in own) for held in (False, True))
+        lines.append(f"{train:7} {test:6}  {label}")
+    return lines
+
+
+def warnings(strata: list[Stratum], held_out: list[bool], by_tool: bool) -> list[str]:
+    """Return warnings if the test set is too small for a ±10-point interval, or lacks a tool."""
+    tested = [stratum for stratum, held in zip(strata, held_out, strict=True) if held]
+    has_calls = any(kind == "call" for kind, _ in strata)
+    n, found = sum(kind == "call" or not has_calls for kind, _ in tested), []
+    if n < _ENOUGH_CALLS:
+        margin = min(100, 100 * _Z * 0.5 / sqrt(n)) if n else 100
+        found.append(
+            f"The test set is too small to tell ten points apart: with {n} "
+            f"{'calls' if has_calls else 'examples'}, an accuracy is known to about ±{margin:.0f} "
+            f"points. It takes {_ENOUGH_CALLS} or more. Add examples, or raise --test_size."
+        )
+    if not by_tool and (untested := sorted(set(strata) - set(tested))):
+        found.append(f"The test set has no example of {some_of(list(map(_label, untested)))}.")
+    return found
+
+
+def _label(stratum: Stratum) -> str:
+    kind, tools = stratum
+    return printable(tools) if kind == "call" else f"({_LABELS[kind]})"

@@ -1,4 +1,8 @@
-"""Requests that a specialist's tools do not serve, drawn from the bank in `unserved.txt`."""
+"""Draws requests that a specialist's tools do not serve from the bank in `unserved.txt`.
+
+A model that only sees requests for its tools learns to always call one. These examples teach it to
+decline, and are restyled to look like the user's own requests.
+"""
 
 import random
 import re
@@ -16,9 +20,9 @@ from feasible_mass.grammar.grounding.names import with_names
 from feasible_mass.grammar.schema.structure import parts_with_paths
 
 SOURCE = "the bank of unserved requests"
-_HELD_OUT = 0.15  # of the topics
-_EVIDENCE = 0.01  # of a tool's requests, and two at least, must fit a topic to show that it serves
-_MOST_READ = 500  # of a tool's requests
+_HELD_OUT = 0.15  # share of topics kept for development
+_EVIDENCE = 0.01  # a tool serves a topic if this share of its requests, and at least two, match
+_MOST_READ = 500  # requests per tool
 _LINKING_WORDS = {"to", "on", "off", "by", "for", "in", "up", "of", "the", "get", "set", "id"}
 _OPENING = re.compile(r"(?:[\w' ]{1,25}[,:]|please|pls) ", re.IGNORECASE)
 _CLOSING = re.compile(r"(?:[,.] [\w' ]{1,15}| please| pls| thanks)[.!?]*$", re.IGNORECASE)
@@ -33,12 +37,12 @@ class Topic(NamedTuple):
     requests: list[str]
 
     @property
-    def is_filled(self) -> bool:
+    def has_placeholders(self) -> bool:
         return "{" in self.requests[0]
 
 
 class Unserved(NamedTuple):
-    training: list[Example]  # any first part covers many topics, and is a third near misses
+    training: list[Example]  # every prefix covers many topics, and is one third near misses
     development: list[Example]  # on topics that training lacks
     served_topics: int
 
@@ -56,22 +60,23 @@ def topics() -> list[Topic]:
 
 
 def draw_unserved(examples: list[Example], others: Iterable[Example], reply: Example) -> Unserved:
-    """Return the requests that the examples' tools do not serve, written as the examples' own are.
-    None is a request of `examples` or `others`. Each gets the reference of `reply`."""
+    """Return examples for the topics that the examples' tools do not serve, each with the reference
+    of `reply`. None repeats a request of `examples` or `others`.
+    """
     rng, log = random.Random(0), _Log(examples)
-    plain = [topic for topic in topics() if not topic.is_filled]
+    plain = [topic for topic in topics() if not topic.has_placeholders]
     unserved = [topic for topic in plain if not log.serves(topic.rule)]
     rng.shuffle(unserved)
     shuffled = [rng.sample(topic.requests, len(topic.requests)) for topic in unserved]
     cut = round(_HELD_OUT * len(shuffled))
-    held, trained = _in_turn(shuffled[:cut]), _in_turn(shuffled[cut:])
+    held, trained = _interleaved(shuffled[:cut]), _interleaved(shuffled[cut:])
 
     near_held, near = [], []
-    for topic in (each for each in topics() if each.is_filled):
+    for topic in (each for each in topics() if each.has_placeholders):
         first, *rest = rng.sample(topic.requests, len(topic.requests))
         near_held.append(list(log.filled(topic.rule, [first], rng))[:4])
         near.append(list(log.filled(topic.rule, rest, rng)))
-    drawn = _in_turn([trained[::2], _in_turn(near)[: len(trained) // 2], trained[1::2]])
+    drawn = _interleaved([trained[::2], _interleaved(near)[: len(trained) // 2], trained[1::2]])
 
     seen = {_words(each.messages[-1]["content"]) for each in (*examples, *others)}
 
@@ -94,13 +99,13 @@ def draw_unserved(examples: list[Example], others: Iterable[Example], reply: Exa
     if not log.asked:
         return Unserved([], [], 0)
     training = list(written(drawn, "train"))
-    development = list(written(held + _in_turn(near_held), "dev"))
+    development = list(written(held + _interleaved(near_held), "dev"))
     return Unserved(training, development, len(plain) - len(unserved))
 
 
 @dataclass
-class _Served:
-    """What the log shows of one tool."""
+class _ToolUse:
+    """One tool's definition, and how the examples use it."""
 
     name: list[str]
     arguments: list[str]  # the words in their names
@@ -109,11 +114,13 @@ class _Served:
     values: list[str]
 
     @property
-    def thing(self) -> str:
+    def noun(self) -> str:
         return next((w for w in reversed(self.name) if w not in _LINKING_WORDS), self.name[-1])
 
 
 class _Log:
+    """The user's examples that call a tool: their topics, values and style."""
+
     def __init__(self, examples: list[Example]) -> None:
         self.asked = [e for e in examples if e.kind == "call" and e.messages[-1]["role"] == "user"]
         offered = {tool["function"]["name"]: tool for e in self.asked for tool in e.tools}
@@ -128,13 +135,14 @@ class _Log:
                     tool.values += (text for text in texts if 3 < len(text) < 40)
                     for frame in _frame(request):
                         users[frame].add(call.name)
-        # What stands before or after requests for several tools is a courtesy.
+        # An opening or closing that is used with several tools is a courtesy.
         self._courtesies = {frame for frame, names in users.items() if len(names) > 1}
         for tool in self._tools.values():
             tool.requests = list(map(self._bare, tool.requests))
         self._words = {name: list(map(_words, t.requests)) for name, t in self._tools.items()}
 
     def serves(self, rule: list[list[str]]) -> bool:
+        """Return whether some tool's definition, or enough of its requests, match the rule."""
         if not all(rule):
             return False
         groups = [_any_of(group) for group in rule]
@@ -155,19 +163,20 @@ class _Log:
         tools = []
         for tool in self._tools.values():
             nouns = [w for w in (*tool.name[1:], *tool.arguments) if w not in _LINKING_WORDS]
-            own = [[tool.thing, *nouns] if group == ["{thing}"] else group for group in rule]
+            own = [[tool.noun, *nouns] if group == ["{thing}"] else group for group in rule]
             if tool.requests and not self.serves(own):
                 tools.append(tool)
         pairs = [(tool, template) for tool in tools for template in templates]
         for tool, template in rng.sample(pairs, len(pairs)):
             orders = [r for r in tool.requests if not (_QUESTION.match(r) or _STATEMENT.match(r))]
-            slots: Json = {"thing": [tool.thing], "value": tool.values, "request": orders}
+            slots: Json = {"thing": [tool.noun], "value": tool.values, "request": orders}
             if all(slots[name] for name in re.findall(r"\{(\w+)\}", template)):
                 yield template.format_map({k: rng.choice(v) for k, v in slots.items() if v})
 
     def restyled(self, request: str, model: str) -> str:
-        """Give the request the courtesies, case and punctuation of a real one. A model would
-        otherwise tell the two apart by those."""
+        """Copy the courtesies, case and punctuation of the real request `model`, so that style does
+        not reveal which requests to decline.
+        """
         opening, closing = (each if each in self._courtesies else "" for each in _frame(model))
         is_question = bool(_QUESTION.match(request))
         if is_question and not opening.endswith((", ", ": ")):
@@ -186,23 +195,23 @@ class _Log:
 
 
 def _frame(request: str) -> tuple[str, str]:
-    """Return what may be a courtesy at the request's start, and at its end."""
+    """Return the request's opening and closing words, if they could be courtesies."""
     opening, closing = _OPENING.match(request), _CLOSING.search(request[-40:])
     return opening[0] if opening else "", closing[0] if closing else ""
 
 
-def _described(tool: Tool) -> _Served:
+def _described(tool: Tool) -> _ToolUse:
     function = tool["function"]
     parts = [part for _, part in parts_with_paths(function["parameters"])]
     arguments = _words(" ".join(key for part in parts for key in part.get("properties", ())))
     listed = (str(value) for part in parts for value in part.get("enum", ()))
     about = " ".join([function["name"], str(function.get("description", "")), *listed])
     name = _words(function["name"]).split() or [function["name"]]
-    return _Served(name, arguments.split(), f"{_words(about)} {arguments}", [], [])
+    return _ToolUse(name, arguments.split(), f"{_words(about)} {arguments}", [], [])
 
 
 def _words(text: str) -> str:
-    """Return the words in lower case, with those of snake_case and camelCase apart."""
+    """Return the words in lower case, splitting snake_case and camelCase."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()))
 
 
@@ -211,5 +220,5 @@ def _any_of(words: list[str]) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{'|'.join(stems)})")
 
 
-def _in_turn(lists: list[list[str]]) -> list[str]:
+def _interleaved(lists: list[list[str]]) -> list[str]:
     return [each for row in zip_longest(*lists) for each in row if each]

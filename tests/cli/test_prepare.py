@@ -86,7 +86,7 @@ def split(run, tmp_path, rows, *flags):
 def test_each_tool_and_kind_gets_its_share(tmp_path, run, seed):
     sizes = {"t0": 100, "t1": 10, "t2": 5, "t3": 1, "none": 25}
     rows = [
-        asking(f"{name} {n}", *[Call(name, {})] * (name != "none"))
+        asking(f"{name} {n}") if name == "none" else asking(f"{name} {n}", Call(name, {}))
         for name, size in sizes.items()
         for n in range(size)
     ]
@@ -120,7 +120,9 @@ def test_the_files_tools_replace_the_rows_own_only_when_asked(tmp_path, run, ref
     command = ["prepare", log, "--out", out, "--overwrite"]
     assert "Pass them as --tools" in refused(*command, "--replace_tools")
     command += ["--tools", write_lines(tmp_path / "tools.json", [stricter])]
-    assert "every row has tools of its own" in run(*command).err
+    said = run(*command).err
+    assert "log.jsonl:1: " in said and "the row has tools of its own" in said
+    assert "pass --replace_tools), in 1 row" in said
     assert read_lines(out)[0]["tools"] != [stricter]
     assert "--replace_tools" not in run(*command, "--replace_tools").err
     assert read_lines(out)[0]["tools"] == [stricter]

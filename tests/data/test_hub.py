@@ -59,7 +59,7 @@ def prepare(tmp_path):
 
 def test_a_split_of_a_hub_data_set_is_read_and_a_mistyped_name_is_named(prepare, tmp_path):
     mistyped = prepare("me/cals")
-    assert mistyped.returncode == 2 and "me/cals is no file or folder here" in mistyped.stderr
+    assert mistyped.returncode == 2 and "me/cals is not a local file or folder" in mistyped.stderr
     done = prepare("me/calls:test")
     assert done.returncode == 0, done.stderr
     assert read_lines(tmp_path / "out.jsonl") == [record("test", OSLO)]

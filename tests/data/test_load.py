@@ -107,6 +107,14 @@ def test_bfcl_is_read_with_its_answers(tmp_path):
     assert example.schemas == {"a.b": {"type": "object", "properties": standard}}
 
 
+def test_a_bad_bfcl_row_stops_the_command_though_others_are_sound(load):
+    row = {"question": [[USER]], "function": [WEATHER["function"]]}
+    (sound,) = load([row | {"id": "irrelevance_0"}])
+    assert sound.has_reference and not sound.calls
+    with pytest.raises(InputError, match=r"data.jsonl:2: 'simple_0' has no answer"):
+        load([row | {"id": "irrelevance_0"}, row | {"id": "simple_0"}])
+
+
 def offering(properties):
     return [record("a", OSLO) | {"tools": [tool("weather", properties)]}]
 

@@ -46,17 +46,13 @@ def with_turn(turn, **more):
 
 
 def paths_of(value, path=()):
-    """Every object that is part of a row's own shape, and no user's value."""
+    """Yield the path of each object in a row's structure, but not inside the user's own values."""
     own = ("arguments", "args", "input", "parameters", "input_schema", "response", "output")
     if isinstance(value, dict):
         yield path
-    inner = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, list)
-        else ()
-    )
+    elif not isinstance(value, list):
+        return
+    inner = value.items() if isinstance(value, dict) else enumerate(value)
     for key, each in inner:
         if key not in (*own, "cache_control", "googleSearch") or not path:
             yield from paths_of(each, (*path, key))
@@ -106,7 +102,11 @@ def test_a_turn_that_is_switched_off_is_history_only(prepare, mark):
     ("row", "kind", "reason"),
     [
         (with_turn(said("assistant", "")), "empty_reference", "no text"),
-        (with_turn(said("assistant", None, actions=[1])), "skipped", "empty but for `actions`"),
+        (
+            with_turn(said("assistant", None, actions=[1])),
+            "skipped",
+            "empty except for the unknown key `actions`",
+        ),
         (
             with_turn(said("assistant", "", tool_calls=[{"name": "clock", "kw": {"a": 1}}])),
             "skipped",
@@ -161,6 +161,19 @@ def test_a_turn_that_is_switched_off_is_history_only(prepare, mark):
 def test_a_row_that_would_mislead_is_a_finding(prepare, row, kind, reason):
     (finding,) = prepare(row)[1][kind]
     assert finding.startswith("2: ") and reason in finding
+
+
+def test_an_opening_assistant_turn_is_history_and_its_rows_are_counted(prepare):
+    greeting = said("assistant", "Hello.")
+    rows = [REQUEST | {"messages": [greeting, said("user", city), CALLED]} for city in "ab"]
+    examples, found = prepare(*rows)
+    assert [(e.messages[0], e.calls) for e in examples] == [(greeting, [OSLO])] * 2
+    assert found == {
+        "changed": [
+            "2: an opening assistant turn has no prompt, so it is only history, "
+            "in 2 rows from here on"
+        ]
+    }
 
 
 def test_an_ordinary_reply_and_harmless_keys_give_no_finding(prepare):
@@ -335,7 +348,7 @@ def test_prompts_as_spreadsheets_save_them(tmp_path, name, content):
     ("content", "message"),
     [
         (b"Is it warm?\nIs it cold?", "header"),
-        (b"id,prompt\na,Oslo, or Lima?", "a.csv:2: 'or Lima?' stands under no heading"),
+        (b"id,prompt\na,Oslo, or Lima?", "a.csv:2: 'or Lima?' is in a column with no heading"),
         (b'id,prompt\na,"Oslo\nb,Lima', "a.csv:2: its quotes"),
         ("prompt\né".encode("cp1252"), "CSV UTF-8"),
     ],

@@ -5,8 +5,7 @@ import jsonschema
 import pytest
 
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.synthetic import generate
-from feasible_mass.data.synthetic.generator import SPLITS
+from feasible_mass.data.synthetic import SPLITS, generate
 from feasible_mass.data.synthetic.tool_specs import read_specs, read_yaml
 
 
@@ -50,6 +49,9 @@ def test_training_covers_every_kind_of_turn_and_value():
 def test_the_corpus_is_the_one_that_the_docs_figures_were_measured_on():
     text = json.dumps([as_record(example) for split in SPLITS for example in generate(split)])
     assert sha256(text.encode()).hexdigest()[:16] == "07575236c63af017"
+    splits = (generate(f"assistant-{name}") for name in ("train", "dev", "test"))
+    text = json.dumps([as_record(example) for split in splits for example in split])
+    assert sha256(text.encode()).hexdigest()[:16] == "0098bf909055873c"
 
 
 def test_the_assistants_splits_share_their_tools_but_no_request_and_no_text_value():

@@ -1,30 +1,44 @@
-"""The log formats. Each module has `matches(record)`, and `read(record)`, which takes out the keys
-that it reads and puts in `messages` and `tools`. A key that it leaves is reported as not read."""
+"""The record formats. Each is recognised by its shape, so one file may mix them.
 
-from collections.abc import Callable
-from importlib import import_module
+To add a format, write a function in `logs.py` or `datasets.py` and list it in `READERS`. It gets a
+record with no top-level nulls, and returns None if the record has another shape. Otherwise it pops
+the keys that it reads, and returns the rest with `messages` and `tools` added. A key that remains
+is reported as not read. Raise `InputError` for a row that gives no example: it is then skipped.
+"""
 
 from feasible_mass.core.errors import InputError, some_of
 from feasible_mass.core.records import Json
+from feasible_mass.data.readers import datasets, logs
 from feasible_mass.data.responses import is_response
 
-# The first that matches reads.
-_NAMES = ("json_input", "request", "gemini", "sharegpt", "glaive", "xlam", "exchange")
-_READERS = [import_module(f"{__name__}.{name}") for name in _NAMES]
+READERS = (  # the first that recognises a record reads it
+    datasets.read_bfcl,
+    logs.read_trace,
+    logs.read_request,
+    logs.read_gemini,
+    datasets.read_sharegpt,
+    datasets.read_glaive,
+    datasets.read_xlam,
+    logs.read_exchange,
+)
 _TOOL_KEYS = {"tools", "functions", "result", "inputSchema", "input_schema", "parameters"}
 
 
-def reader_for(record: Json) -> Callable[[Json], Json]:
-    """Return the `read` of the record's format. The record holds no null at its top level."""
-    for reader in _READERS:
-        if reader.matches(record):
-            return reader.read
+class UnknownShapeError(InputError):
+    """No reader recognises the record, which usually means that the wrong file was given."""
+
+
+def as_chat(record: Json) -> Json:
+    """Return the record as `messages` and `tools`."""
+    for reader in READERS:
+        if (chat := reader(dict(record))) is not None:
+            return chat
     remedy = "Give `messages` and `tools`, or another format of docs/reference/data.md."
     if "calling" in record:
         remedy = "For Seal-Tools, run `feasible-mass convert seal-tools` first."
     elif is_response(record) or "response" in record:
-        remedy = "It is a response alone. Log its request beside it, or pass it to `score`."
+        remedy = "It is a response alone. Log its request with it, or pass it to `score`."
     elif record.keys() & _TOOL_KEYS or record.get("type") == "function":
         remedy = "If this is a list of tools, pass it as --tools."
     keys = some_of(list(record), 5)
-    raise InputError(f"a record with the keys ({keys}) is of no known shape. {remedy}")
+    raise UnknownShapeError(f"a record with the keys ({keys}) is of no known shape. {remedy}")

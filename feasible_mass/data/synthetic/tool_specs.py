@@ -1,10 +1,10 @@
-"""The corpus's tools, read from their compact YAML: a schema, and ways to ask for each value.
+"""Reads the corpus's tools from compact YAML: each gives a schema, and ways to ask for a call.
 
-A tool is `name: {about, ask, with}`. Each entry of `with` is `kind; description`, which makes a
-required argument that every `ask` mentions, or `kind; description; clause`, an optional one.
-A kind is a pool or an object from values.yaml, a range `1..9` or `0.5..9.5`, an enum `a/b=words
-for b`, `list of kind`, or `bool`, whose clause is `words for true/words for false`. A clause may
-have several wordings, with ` | ` between them.
+A tool is `name: {about, ask, with}`. Each entry of `with` is `kind; description` for a required
+argument, which every `ask` mentions, or `kind; description; clause` for an optional one. A kind is
+a pool or an object from values.yaml, a range `1..9` or `0.5..9.5`, an enum `a/b=words for b`, `list
+of kind`, or `bool`, whose clause is `words for true/words for false`. ` | ` separates alternative
+wordings of a clause.
 """
 
 import random
@@ -100,6 +100,7 @@ def _draw_object(spec: Json, pools: Json, rng: random.Random) -> tuple[Json, str
 
 
 def _draw(kind: str, pools: Json, rng: random.Random) -> tuple[Any, str]:
+    """Return a value of this kind, and the words that state it."""
     if kind.startswith("list of "):
         drawn = [_draw(kind.removeprefix("list of "), pools, rng) for _ in range(rng.randint(2, 3))]
         items = {words: value for value, words in drawn}

@@ -1,20 +1,26 @@
-"""Training examples from tools alone: drawn arguments, and a request that states them."""
+"""`draft`: generates training examples from tools alone, with no model.
+
+It draws valid arguments from each schema, and words a request from the tool's name or description.
+Of ten examples, eight make one call, one makes two, and one makes none. They are stilted, so never
+evaluate on them.
+"""
 
 import random
 import re
+from functools import partial
 from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Call, Example, Function, Tool
-from feasible_mass.data.synthetic.generator import PREFIX
-from feasible_mass.data.synthetic.schema_values import ValuePools, Values, words_of
+from feasible_mass.data.synthetic import PREFIX
 from feasible_mass.data.synthetic.tool_specs import read_yaml
+from feasible_mass.data.synthetic.values import ValuePools, Values, words_of
 from feasible_mass.grammar.schema.simple import simplified
 from feasible_mass.grammar.schema.validity import call_problem
 
-CALL_COUNTS = (1, 1, 1, 1, 2, 1, 1, 1, 1, 0)  # in turn, for each tool
+_CALL_COUNTS = (1, 1, 1, 1, 2, 1, 1, 1, 1, 0)  # cycled through for each tool
 _TRIES = 50
 _CLAUSES = (
     "{name} {value}",
@@ -34,17 +40,18 @@ def generate_examples(
     seed: int,
     pools: ValuePools | None = None,
 ) -> list[Example]:
-    """Return `per_tool` examples for each tool. With no `max_tools`, every example offers all.
-    `pools` hold values by `tool.argument`."""
+    """Return `per_tool` examples for each tool. Each offers up to `max_tools` tools, or all of them
+    if that is None. `pools` holds the user's own values, by `tool.argument`.
+    """
     rng, examples = random.Random(seed), []
+    draw = partial(_example, tools=tools, max_tools=max_tools, pools=pools or {}, rng=rng)
     for tool in tools:
         name = tool["function"]["name"]
         with located(f"tool {name!r}"):
-            drawn = [_example(tool, n, tools, max_tools, pools or {}, rng) for n in range(per_tool)]
-        if made := [example for example in drawn if example]:
-            examples += made
+            made = [example for n in range(per_tool) if (example := draw(tool, n))]
+        examples += made
         if len(made) < per_tool:
-            notice_once(f"Tool {name!r} gets {len(made)} examples: few drawn calls fit its schema.")
+            notice_once(f"Tool {name!r} gets only {len(made)} examples: few calls fit its schema.")
     if not any(example.calls for example in examples):
         raise InputError("no valid call could be drawn. Simplify the schemas, or write examples.")
     rng.shuffle(examples)
@@ -54,6 +61,7 @@ def generate_examples(
 def _example(
     tool: Tool,
     number: int,
+    *,
     tools: list[Tool],
     max_tools: int | None,
     pools: ValuePools,
@@ -64,7 +72,7 @@ def _example(
     offered = tools
     if max_tools:
         offered = [tool, *rng.sample(others, min(len(others), rng.randrange(max_tools)))]
-    count = CALL_COUNTS[number % len(CALL_COUNTS)] if others or not max_tools else 1
+    count = _CALL_COUNTS[number % len(_CALL_COUNTS)] if others or not max_tools else 1
     asked = [tool, rng.choice(offered)] if count == 2 else [tool]
     calls = [call for each in asked if (call := _call(each["function"], pools, rng))]
     if len(calls) < len(asked):
@@ -75,7 +83,7 @@ def _example(
         rng.shuffle(offered)
     parts = [_request(each["function"], c, rng) for each, c in zip(asked, calls, strict=False)]
     request = rng.choice(phrasings["frames"]).format(rng.choice(phrasings["joins"]).join(parts))
-    if not (count or max_tools):  # no tool can be withheld, so ask for something else
+    if not (count or max_tools):  # every tool is offered, so ask for something unrelated
         request = rng.choice(_general_questions(tools))
     return Example(
         id=f"draft-{name}-{number + 1}",
@@ -89,7 +97,7 @@ def _example(
 
 
 def _general_questions(tools: list[Tool]) -> list[str]:
-    """Return questions of general knowledge that share no word's stem with any tool."""
+    """Return general-knowledge questions that share no word stem with any tool."""
     notice_once(
         "A tenth of the examples are general questions, with a refusal as their reference. If a "
         "tool of yours answers such questions, as a web search does, remove those."
@@ -101,7 +109,7 @@ def _general_questions(tools: list[Tool]) -> list[str]:
 
 
 def _call(function: Function, pools: ValuePools, rng: random.Random) -> Call | None:
-    """Draw a valid call. It tries again where one breaks a rule that the simple schema lacks."""
+    """Draw a valid call. Retry if it breaks a rule that the simplified schema leaves out."""
     name, schema = function["name"], function["parameters"]
     if (simple := simplified(schema).schema) is None:
         return None
@@ -142,8 +150,10 @@ def _clause(key: str, value: Any, rng: random.Random) -> str:
 
 
 def _enclosed(value: Any, rng: random.Random) -> str:
-    is_several = isinstance(value, dict | list) and len(value) > isinstance(value, list)
-    return f"({_stated(value, rng)})" if is_several else _stated(value, rng)
+    """Put an object, or a list of several items, in brackets."""
+    if (isinstance(value, dict) and value) or (isinstance(value, list) and len(value) > 1):
+        return f"({_stated(value, rng)})"
+    return _stated(value, rng)
 
 
 def _listed(parts: list[str]) -> str:
