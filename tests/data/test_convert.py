@@ -2,8 +2,7 @@ import json
 
 from feasible_mass.core.records import Call
 from feasible_mass.data.load import load_examples
-from feasible_mass.research.converters import snips
-from feasible_mass.research.converters.seal_tools import SPLITS
+from feasible_mass.research.converters import SEAL_FILES, snips_tools
 from tests.builders import WEATHER, read_lines, write_lines
 
 
@@ -15,7 +14,7 @@ def test_seal_tools_is_retyped_and_what_is_skipped_is_listed(tmp_path, run):
     spec = {"api_description": "D", "field": "F", "parameters": parameters, "required": ["n"]}
     write_lines(tmp_path / "tool.jsonl", [spec | {"api_name": name} for name in "fgh"])
     values = [{"n": "63", "s": "7"}, {"n": 1, "s": "API_call_0"}, {"n": 1, "s": "invented"}]
-    for split, arguments in zip(SPLITS, values, strict=True):
+    for split, arguments in zip(SEAL_FILES, values, strict=True):
         calling = [{"api": "f", "parameters": arguments}]
         write_lines(tmp_path / split, [{"id": split, "query": "63 and 7", "calling": calling}])
     run("convert", "seal-tools", tmp_path, "--out", tmp_path / "out.jsonl")
@@ -73,12 +72,14 @@ def test_snips_slots_become_arguments_and_test_requests_stay_out_of_training(tmp
     def row(*cities):
         return {"data": [{"text": "In "}, *({"text": c, "entity": "city"} for c in cities)]}
 
-    for intent in (each["function"]["name"] for each in snips.tools()):
-        rows = [row("Oslo \ud83c\udf55 "), row("A", "B"), row("LIMA")] * (intent == "GetWeather")
+    for intent in (each["function"]["name"] for each in snips_tools()):
+        rows, tested = [], []
+        if intent == "GetWeather":
+            rows, tested = [row("Oslo \ud83c\udf55 "), row("A", "B"), row("LIMA")], [row("Lima")]
         (folder := tmp_path / intent).mkdir()
         text = json.dumps({intent: rows}, ensure_ascii=False)
         (folder / f"train_{intent}_full.json").write_bytes(text.encode("utf-8", "surrogatepass"))
-        write_lines(folder / f"validate_{intent}.json", [{intent: [row("Lima")] * bool(rows)}])
+        write_lines(folder / f"validate_{intent}.json", [{intent: tested}])
     found = converted(run, "snips", tmp_path, tmp_path, ("train", "test"))
     calls = [each.calls for each in (*found["train"], *found["test"])]
     assert calls == [[Call("GetWeather", {"city": city})] for city in ("Oslo 🍕", "Lima")]

@@ -7,11 +7,9 @@ import pytest
 
 from feasible_mass.core.records import Call
 from feasible_mass.data.load import Loader
-from feasible_mass.research.mix.contrast import contrasting
-from feasible_mass.research.mix.requests import Request, requests_in
-from feasible_mass.research.mix.values import Values
+from feasible_mass.research.mix.requests import Request, requests_in, written_requests
+from feasible_mass.research.mix.restyle import contrasting
 from feasible_mass.research.mix.variants import Variants
-from feasible_mass.research.mix.written import written_requests
 from tests.builders import example, read_lines, tool
 
 WRITTEN = [*written_requests(), *written_requests("informal.txt")]
@@ -44,7 +42,7 @@ def test_a_repeated_request_states_the_values_of_all_its_calls(seed):
     function = tool("ride", properties)["function"]
     request = Request(function, "Plan a ride of 85 km from Oslo.", [{"city": "Oslo", "km": 85}])
     rng = random.Random(seed)
-    repeated = Variants(Values([request], rng), rng).repeated(request)
+    repeated = Variants([request], rng).repeated(request)
     stated = set(re.findall(r"\d+|Oslo|Lima|Graz|Cork", repeated.text))
     assert stated == {str(value) for call in repeated.calls for value in call.values()}
     assert len({json.dumps(call) for call in repeated.calls}) == len(repeated.calls) > 1
@@ -105,6 +103,7 @@ def test_a_twin_differs_in_one_argument_and_in_the_words_that_state_it():
 
 
 def test_every_marked_clause_states_an_optional_argument():
+    assert any(request.clauses for request in WRITTEN)
     for request in WRITTEN:
         optional = request.calls[0].keys() - request.tool["parameters"]["required"]
         assert request.clauses.keys() <= optional, request.text

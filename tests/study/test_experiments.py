@@ -10,7 +10,7 @@ from feasible_mass.core.records import Call
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.research.study import toy
-from feasible_mass.research.study.odd_delimiters import Dosed, restored
+from feasible_mass.research.study.dose import Dosed, restored
 from tests.builders import LIMA, OSLO, WEATHER, example, read_lines, record, tool, write_lines
 from tests.tiny import tiny_tokenizer
 

@@ -1,0 +1,1 @@
+"""The experiments of docs/results.md. Each module has a `run` that `study` calls by name."""

@@ -1,14 +1,20 @@
-"""What the experiments share: models on one data file, and their view of a given output."""
+"""What the experiments share: their models and data, teacher forcing, and the result files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from feasible_mass.core.config import Config
+from feasible_mass.core.files import write_object, write_text
+from feasible_mass.core.notices import notice
+from feasible_mass.core.staging import staged_folder
+from feasible_mass.core.stored import Stored
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.sources import ModelSource
@@ -17,12 +23,53 @@ from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import render
 from feasible_mass.evaluate.runner import LIBRARIES, Runner
+from feasible_mass.evaluate.runs.folder import TABLE, UNFINISHED
 from feasible_mass.evaluate.runs.output_cache import OutputCache
 from feasible_mass.evaluate.runs.results import versions_of
+from feasible_mass.evaluate.scoring.results import DataSummary, ModelRecord
 from feasible_mass.evaluate.scoring.summary import ScoredSet, summarise_data
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.research.study.result import ModelStudyHeader
+from feasible_mass.report.draw import markdown, print_sections
+from feasible_mass.report.table import Section, Table
+
+STUDY_FILE = "study.json"
+
+
+class StudyHeader(Stored):
+    """The keys of `study.json` that every experiment has. Its findings are added next to them."""
+
+    format_version: int = 1
+    experiment: str
+    seed: int
+
+
+class ModelStudyHeader(StudyHeader):
+    models: list[ModelRecord]
+    device: str
+    dtype: str
+    versions: dict[str, str]
+    data: DataSummary
+    max_new_tokens: int | None
+
+
+@dataclass(frozen=True)
+class ExperimentResult:
+    findings: dict[str, Any]  # for study.json. The values may hold pydantic models
+    parts: list[Table | str]
+    figures: dict[str, str]  # SVG, by file stem
+
+    def write(self, folder: Path, header: StudyHeader) -> None:
+        sections = [Section(header.experiment, self.parts)]
+        with staged_folder(folder, STUDY_FILE) as staged:
+            for name, figure in self.figures.items():
+                write_text(staged.path / f"{name}.svg", figure)
+            write_text(staged.path / TABLE, markdown(sections))
+            findings = TypeAdapter(dict).dump_python(self.findings)
+            write_object(staged.path / STUDY_FILE, header.model_dump() | findings)
+            staged.stale.append(folder / UNFINISHED)
+        print_sections(sections)
+        notice(f"\nThe tables and plots are in {folder}.")
 
 
 @dataclass(frozen=True)
@@ -60,7 +107,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class TeacherForcer:
-    """One model's view of each step of a given output."""
+    """Runs one model along a given output."""
 
     grammars: Grammars
     model: PreTrainedModel = field(repr=False)
@@ -73,7 +120,9 @@ class TeacherForcer:
 
     @torch.inference_mode()
     def along(self, task: Task, token_ids: Sequence[int]) -> tuple[Tensor, Tensor] | None:
-        """Return logits in float64, and what is allowed. None if the grammar rejects a token."""
+        """Return the float64 logits and the allowed tokens, both `(steps, vocab)`, or None if the
+        grammar rejects a token.
+        """
         width = self.model.config.get_text_config().vocab_size
         bitmask = self.grammars.bitmask_along(task.job.grammar or {}, list(token_ids))
         if bitmask is None:

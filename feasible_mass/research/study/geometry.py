@@ -1,25 +1,27 @@
-"""How far does the mask move the model, and how far does tuning? Along the references."""
+"""How far do the mask and tuning move a model's distribution?
+
+Measures Fisher-Rao distances along the references, and draws some steps on the simplex of three
+token classes: the reference's token, other allowed tokens, and forbidden ones.
+"""
 
 import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.stored import Stored
 from feasible_mass.engine.call_formats import check_one_vocabulary
-from feasible_mass.engine.geometry import fisher_rao, masked, path_length
-from feasible_mass.evaluate.scoring.intervals import Mean, unbounded_mean
-from feasible_mass.evaluate.scoring.results import ModelRecord
+from feasible_mass.engine.geometry import fisher_rao, masked, path_length, slerp
+from feasible_mass.evaluate.scoring.intervals import unbounded_mean
+from feasible_mass.report.canvas import INK, Canvas, colour_of, short_name
 from feasible_mass.report.table import Rows, Table, estimate
-from feasible_mass.research.study.experiment import Experiment, TeacherForcer
-from feasible_mass.research.study.result import ExperimentResult
-from feasible_mass.research.study.simplex import Move, simplex_figure
+from feasible_mass.research.study.experiment import Experiment, ExperimentResult, TeacherForcer
 
-_DRAWN = 12  # steps, each of another example
-_LEAST_DRAWN = 0.6  # how far the mask must move the base. That is where Z is 0.91
+_DRAWN = 12  # steps in the figure, each from a different example
+_LEAST_DRAWN = 0.6  # a step is drawn only if the mask moves the base this far, i.e. Z < 0.91
 _LABELS = {
     "mask_base": "The mask moves the base",
     "mask_tuned": "The mask moves the tuned model",
@@ -31,6 +33,14 @@ _LABELS = {
     "path_tuned_free": "Path: tuned, free",
     "path_tuned_constrained": "Path: tuned, constrained",
 }
+
+_CORNERS = torch.tensor([[40.0, 360.0], [420.0, 360.0], [230.0, 31.0]], dtype=torch.float64)
+_POINTS = 24  # on a geodesic
+
+
+class Move(NamedTuple):
+    free: Tensor
+    constrained: Tensor
 
 
 @dataclass(frozen=True)
@@ -49,11 +59,6 @@ class Steps:
             return torch.stack([p[token], kept - p[token], 1 - kept]).clamp(min=0)
 
         return Move(classes(self.free[at]), classes(self.constrained[at]))
-
-
-class GeometryFindings(Stored):
-    models: list[ModelRecord]
-    distances: dict[str, Mean | None]
 
 
 def run(experiment: Experiment) -> ExperimentResult:
@@ -85,9 +90,9 @@ def run(experiment: Experiment) -> ExperimentResult:
         "One step can add at most π. A path leads from each step's distribution to the next."
     )
     return ExperimentResult(
-        GeometryFindings(models=runner.model_records(), distances=means),
+        {"models": runner.model_records(), "distances": means},
         [Table(["Fisher-Rao", "Distance"], rows), note],
-        {"simplex": simplex_figure(moves, list(experiment.sources))},
+        {"simplex": _simplex_figure(moves, list(experiment.sources))},
     )
 
 
@@ -104,3 +109,38 @@ def _distances(base: Steps, tuned: Steps) -> dict[str, float]:
         for model, steps in (("base", base), ("tuned", tuned))
         for decoding in ("free", "constrained")
     }
+
+
+def _simplex_figure(moves: list[tuple[Move, Move]], names: list[str]) -> str:
+    """Return SVG. Each pair of moves is one step, for the base and for the tuned model."""
+    canvas = Canvas("How the mask and tuning move a step's distribution")
+    corners = " ".join(f"{x:g},{y:g}" for x, y in _CORNERS.tolist())
+    canvas.add("polygon", points=corners, fill="none", stroke=INK)
+    canvas.text("forbidden tokens", 230, 22)
+    canvas.text("the reference's token", 20, 380, "start")
+    canvas.text("other allowed tokens", 440, 380, "end")
+    for pair in moves:
+        _geodesic(canvas, pair[0].free, pair[1].free, None)
+        for style, move in enumerate(pair):
+            _geodesic(canvas, *move, style)
+            x, y = (move.free @ _CORNERS).tolist()
+            _mark(canvas, x, y, style)
+    for style, name in enumerate(names):
+        _mark(canvas, 26, 400 + 18 * style, style)
+        canvas.text(
+            f"{short_name(name)}, and its way under the mask", 38, 404 + 18 * style, "start"
+        )
+    canvas.text("Dotted: the geodesic from the one to the other", 38, 440, "start")
+    return canvas.finished(460, 452)
+
+
+def _mark(canvas: Canvas, x: float, y: float, style: int) -> None:
+    colour = colour_of(style)
+    canvas.add("circle", cx=x, cy=y, r=4, stroke=colour, fill=colour if style else "#fff")
+
+
+def _geodesic(canvas: Canvas, start: Tensor, end: Tensor, style: int | None) -> None:
+    places = (slerp(start, end, n / _POINTS) @ _CORNERS for n in range(_POINTS + 1))
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in map(Tensor.tolist, places))
+    line = canvas.add("polyline", points=points, fill="none", stroke=colour_of(style))
+    line.set("stroke-dasharray", "2 3" if style is None else "none")

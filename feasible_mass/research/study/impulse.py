@@ -1,6 +1,7 @@
-"""Does one surprise feed on itself? A token of the model's own output is forced in two halves.
+"""Does one surprise raise the tax of later steps?
 
-The text stays the same, so each later step pairs with the same step of the undisturbed output.
+One token of the model's own output is forced as two halves. The text stays the same, so each later
+step can be compared with the same step of the undisturbed output.
 """
 
 import random
@@ -27,8 +28,7 @@ from feasible_mass.evaluate.task import Task
 from feasible_mass.report.figures import estimate_series
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Rows, Table, estimate
-from feasible_mass.research.study.experiment import Experiment, TeacherForcer
-from feasible_mass.research.study.result import ExperimentResult
+from feasible_mass.research.study.experiment import Experiment, ExperimentResult, TeacherForcer
 
 LAGS = 8  # steps that must follow the impulse, and that are shown one by one
 
@@ -51,10 +51,6 @@ class Responses(Stored):
     changed: Estimate
 
 
-class ImpulseFindings(Stored):
-    responses: dict[str, Responses]
-
-
 def run(experiment: Experiment) -> ExperimentResult:
     responses = {name: _responses(experiment, name) for name in experiment.sources}
     found = {name: _summary(name, own) for name, own in responses.items()}
@@ -74,10 +70,10 @@ def run(experiment: Experiment) -> ExperimentResult:
     header = ["Model", "n", "Surprise", f"Extra tax, steps 1 to {LAGS}", "later", "Changed %"]
     note = (
         f"n counts the outputs that end, and go on for {LAGS} steps after a token that can be "
-        "split. Changed: at some later step, the grammar's greedy choice is another."
+        "split. Changed: at some later step, the constrained greedy choice differs."
     )
     return ExperimentResult(
-        ImpulseFindings(responses=found),
+        {"responses": found},
         [Table(header, totals), note, Table(["Steps later", *found], by_lag)],
         {"impulse": plot.lines_over([str(lag + 1) for lag in range(LAGS)])},
     )
@@ -90,16 +86,17 @@ def _responses(experiment: Experiment, name: str) -> list[Response]:
     reader, vocabulary = TeacherForcer.of(runner, name), runner.formats[name].tokenizer.get_vocab()
     traces = ((task, decoded[task.key].constrained) for task in tqdm(tasks, f"{name} impulse"))
     found = (
-        response(reader, task, trace.token_ids, vocabulary)
+        _response(reader, task, trace.token_ids, vocabulary)
         for task, trace in traces
         if trace.finish_reason == "stop"
     )
     return [each for each in found if each]
 
 
-def response(
+def _response(
     reader: TeacherForcer, task: Task, output: Sequence[int], vocabulary: dict[str, int]
 ) -> Response | None:
+    """Split one random token, and measure what follows. Return None if none can be split."""
     call_format = task.call_format
     pieces = call_format.tokenizer.convert_ids_to_tokens(list(output[:-LAGS]))
     splits = [

@@ -7,13 +7,12 @@ from itertools import product
 from feasible_mass.core.records import CONSTRAINED, FREE
 from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.scoring.intervals import Estimate
-from feasible_mass.evaluate.scoring.results import Cell, Interaction, ModelRecord, Scores
+from feasible_mass.evaluate.scoring.results import Cell, Interaction, Scores
 from feasible_mass.evaluate.scoring.summary import summarise
 from feasible_mass.report.figures import accuracy_series, estimate_series
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Rows, Table, points, quantity, rate
-from feasible_mass.research.study.experiment import Experiment
-from feasible_mass.research.study.result import ExperimentResult
+from feasible_mass.research.study.experiment import Experiment, ExperimentResult
 
 
 class Checkpoint(Stored):
@@ -25,11 +24,6 @@ class Checkpoint(Stored):
     @property
     def found(self) -> Estimate | None:
         return self.interaction.found if self.interaction else None
-
-
-class InteractionFindings(Stored):
-    models: list[ModelRecord]
-    grammars: dict[str, list[Checkpoint]]
 
 
 def run(experiment: Experiment) -> ExperimentResult:
@@ -50,16 +44,17 @@ def run(experiment: Experiment) -> ExperimentResult:
     ]
     plot = Plot("The interaction over checkpoints", series, "Checkpoint", "Interaction, points")
     note = (
-        "The interaction is a model's gain from the grammar, which is those rescued less those "
-        f"broken, less the same gain of {names[0]}."
+        "A model's gain from the grammar is rescued minus broken. The interaction is that gain "
+        f"minus the gain of {names[0]}."
     )
     parts: list[Table | str] = [_table(name, rows) for name, rows in grammars.items()]
     figures["interaction"] = plot.lines_over(labels[1:])
-    findings = InteractionFindings(models=runner.model_records(), grammars=grammars)
+    findings = {"models": runner.model_records(), "grammars": grammars}
     return ExperimentResult(findings, [*parts, note], figures)
 
 
 def _call_settings(experiment: Experiment) -> list[bool]:
+    """Return the values of `parallel_tool_calls` that the data allows."""
     if experiment.data.examples[0].form:
         return [False]
     needs_several = any(len(each.calls) > 1 for each in experiment.data.examples)
@@ -73,7 +68,7 @@ def _row(scores: Scores, name: str) -> Checkpoint:
 
 
 def _labels(names: list[str]) -> list[str]:
-    """Return each checkpoint's step. Other models go by their place on the command line."""
+    """Return each checkpoint's step. Other models are numbered by position."""
     steps = [re.search(r"checkpoint-(\d+)/?$", name) for name in names[1:]]
     return ["0", *(step[1] if step else f"#{n}" for n, step in enumerate(steps, 2))]
 

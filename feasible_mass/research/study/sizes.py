@@ -1,17 +1,18 @@
-"""Do smaller models have lower Z? Two sizes, before and after tuning, each with its own prompt.
-Any further models are set against the larger one."""
+"""Do smaller models have lower Z?
+
+Compares two sizes before and after tuning, each with its own prompt. Any further models are
+compared with the larger one.
+"""
 
 from feasible_mass.core.records import CONSTRAINED, Sample
 from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.scoring.cells import summarise_cell
 from feasible_mass.evaluate.scoring.intervals import Mean, unbounded_mean
-from feasible_mass.evaluate.scoring.results import CellScores
 from feasible_mass.evaluate.scoring.strategies import accuracy_gain, tax_change
 from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Rows, Table, estimate, points, quantity, rate
-from feasible_mass.research.study.experiment import Experiment
-from feasible_mass.research.study.result import ExperimentResult
+from feasible_mass.research.study.experiment import Experiment, ExperimentResult
 
 _MASS = {"tax": "Tax", "mean_z": "Mean Z", "min_z": "Min Z", "reference_tax": "Reference tax"}
 
@@ -22,11 +23,6 @@ class SizeContrast(Stored):
     accuracy: Mean | None
     tax: Mean | None
     reference_tax: Mean | None
-
-
-class SizeFindings(Stored):
-    cells: dict[str, CellScores]
-    contrasts: list[SizeContrast]
 
 
 def run(experiment: Experiment) -> ExperimentResult:
@@ -63,10 +59,10 @@ def run(experiment: Experiment) -> ExperimentResult:
     ]
     plot = Plot("Constrained accuracy by size", series, "Model", "Accuracy, %")
     return ExperimentResult(
-        SizeFindings(cells=cells, contrasts=contrasts),
+        {"cells": cells, "contrasts": contrasts},
         [
             Table(["Constrained", "Accurate %", *_MASS.values()], cell_rows),
-            Table(["This", "less that", "Accuracy", "Tax", "Reference tax"], contrast_rows, 2),
+            Table(["This", "minus that", "Accuracy", "Tax", "Reference tax"], contrast_rows, 2),
         ],
         {"sizes": plot.lines_over(["smaller", "larger"])},
     )

@@ -1,4 +1,6 @@
-"""The test for a threshold: a change point must beat a smooth curve, and sharpen with length."""
+"""Tests for a threshold: a change point must fit better than a smooth curve, and the drop must be
+sharper for longer outputs.
+"""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -12,7 +14,7 @@ from feasible_mass.evaluate.scoring.intervals import Estimate, Floats, mean_with
 from feasible_mass.report.table import Rows, Table, estimate, quantity
 
 _FOLDS, _RESAMPLES = 5, 1000
-_SMOOTH_DEGREE = 4  # five parameters, as two lines and the place where they part have
+_SMOOTH_DEGREE = 4  # five parameters, the same as two lines and their change point
 _ROUNDING = 1e-9
 
 
@@ -27,15 +29,14 @@ class ThresholdTest(Stored):
 def threshold_test(
     doses: Floats, outcomes: Floats, is_long: NDArray[np.bool_], clusters: Sequence[str]
 ) -> ThresholdTest:
-    """`outcomes` are `(examples, doses)`, from 0 to 1, and should fall as the dose rises.
-
-    The doses are evenly spaced.
+    """`outcomes` is `(examples, doses)`, between 0 and 1, and should fall as the dose rises. The
+    doses must be evenly spaced.
     """
     groups = np.unique(clusters, return_inverse=True)[1]
     long = outcomes[is_long]  # pooled with the short ones, a threshold would be smeared
     gain = _held_out_gain(doses, long, list(compress(clusters, is_long)))
     sharpening = _sharpening(doses, outcomes, is_long, groups)
-    # A fall that the first dose already brings is not resolved, and its width is the grid's.
+    # If the drop starts before the first dose, the grid is too coarse to measure its width.
     holds_at_first = bool(gain and _quarters(doses, long.mean(0))[0] > doses[1])
     passes = all(each and each.low > _ROUNDING for each in (gain, sharpening))
     return ThresholdTest(
@@ -72,9 +73,9 @@ def _held_out_gain(doses: Floats, outcomes: Floats, clusters: Sequence[str]) -> 
 
 
 def _two_lines(doses: Floats, means: Floats) -> tuple[Floats, float]:
-    """Return the best fit that may jump and turn at one place, and that place.
+    """Return the best fit of two lines with a jump between them, and the jump's position.
 
-    The jump takes as long as from one dose to the next, so a dose may lie on its way.
+    The jump is one dose step wide, so a dose may fall inside it.
     """
     step, fits = doses[1] - doses[0], {}
     for place in np.arange(doses[1] + step / 2, doses[-2] - step / 2 + _ROUNDING, step / 10):
@@ -92,7 +93,9 @@ def _fit(terms: Floats, means: Floats) -> Floats:
 def _sharpening(
     doses: Floats, outcomes: Floats, is_long: NDArray[np.bool_], groups: NDArray[np.intp]
 ) -> Estimate | None:
-    """The width of the short outputs' fall, less the long ones'. Clusters are resampled."""
+    """Return the width of the drop for short outputs minus that for long ones, with a cluster
+    bootstrap interval.
+    """
 
     def difference(weights: Floats) -> float:
         sides = [weights * ~is_long, weights * is_long]
@@ -112,16 +115,16 @@ def _sharpening(
 
 
 def _relative_width(doses: Floats, means: Floats) -> float:
-    """Return the doses between one and three quarters of the fall, over the dose at half.
+    """Return the dose range from 25% to 75% of the drop, divided by the dose at 50%.
 
-    Independent risks also make long outputs fail sooner, but they leave this ratio as it is.
+    Independent per-step risks also make long outputs fail sooner, but leave this ratio unchanged.
     """
     first, half, third = _quarters(doses, means)
     return float((third - first) / half)
 
 
 def _quarters(doses: Floats, means: Floats) -> Floats:
-    """Return the doses at which one, two and three quarters of the fall are reached."""
+    """Return the doses at which 25%, 50% and 75% of the drop are reached."""
     falling = isotonic_regression(means, increasing=False).x
     if (fall := falling[0] - falling[-1]) < _ROUNDING:
         return np.full(3, np.nan)

@@ -1,4 +1,4 @@
-"""A toy decoder with and without feedback, on which the test for a threshold is calibrated."""
+"""Calibrates the threshold test on a toy decoder, with and without feedback."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,13 @@ from feasible_mass.core.stored import Stored
 from feasible_mass.evaluate.scoring.intervals import Floats, wilson
 from feasible_mass.report.plot import Plot, Series
 from feasible_mass.report.table import Table
-from feasible_mass.research.study.result import ExperimentResult
+from feasible_mass.research.study.experiment import ExperimentResult
 from feasible_mass.research.study.threshold import ThresholdTest, threshold_test
 
 VOCABULARY, LONG, SHORT, RUNS = 1000, 50, 12, 100
 FRACTIONS = np.linspace(0.1, 0.9, 9)  # of the tokens that are masked
 _MEMORY = 0.2  # the weight of the latest step in the running share of forbidden mass
-_NEUTRAL = 0.3  # that share, where feedback has no effect. It puts the fold in mid-range
+_NEUTRAL = 0.3  # the share at which feedback has no effect. It puts the fold in mid-range
 _KNEE_RANGES, _KNEE_POINTS, _KNEE_RUNS = (0.99, 0.999), 120, 20
 
 
@@ -48,12 +48,6 @@ class Calibration(Stored):
     tests: list[ThresholdTest]
     mean_z: list[float]
     knees: dict[str, float]
-
-
-class ToyFindings(Stored):
-    repeats: int
-    fractions: list[float]
-    toys: dict[str, Calibration]
 
 
 TOYS = {"independent": Toy(), "coupled": Toy(coupling=0.3), "feedback": Toy(0.3, 8.0)}
@@ -95,7 +89,7 @@ def run(repeats: int, seed: int) -> ExperimentResult:
         )
     ]
     return ExperimentResult(
-        ToyFindings(repeats=repeats, fractions=FRACTIONS.tolist(), toys=found),
+        {"repeats": repeats, "fractions": FRACTIONS.tolist(), "toys": found},
         [Table(header, rows)],
         {
             "toy": Plot("The toys' mean Z", curves, across, "Z").lines_over(labels),
