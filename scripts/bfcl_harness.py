@@ -13,11 +13,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from feasible_mass.evaluate.runs.trace_file import TraceFile
 from tqdm.auto import tqdm
 
 from feasible_mass.core.records import FREE, Json, Sample
-from feasible_mass.data.bfcl import read_ground_truth
 from feasible_mass.data.json_records import read_records
+from feasible_mass.data.readers.datasets import read_ground_truth
 from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.hardware import keep_freed_memory
 from feasible_mass.engine.job import Job
@@ -26,7 +27,6 @@ from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import find_model
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.runs.read import read_run
-from feasible_mass.evaluate.runs.trace_file import TraceFile
 from feasible_mass.evaluate.scoring.summary import CellName
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.report.draw import markdown_table

@@ -6,8 +6,8 @@ from pathlib import Path
 from feasible_mass.cli.flags import add_config, checked_config
 from feasible_mass.core.errors import printable
 from feasible_mass.core.staging import check_output_file, staged_files
+from feasible_mass.data.files import write_data
 from feasible_mass.data.findings import SHOWN
-from feasible_mass.data.outputs import write_data
 from feasible_mass.grammar.grounding.span_support import span_report
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.outputs import beside, write_data
+from feasible_mass.data.files import beside, write_data
 from feasible_mass.grammar.schema.validity import call_problem
-from feasible_mass.research.converters import CONVERTERS, WITH_SPLITS, snips
+from feasible_mass.research.converters import CONVERTERS, SPLITS, WITH_SPLITS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "data/piles/english",
     )
     parser.add_argument(
-        "--split", choices=snips.SPLITS, help="of snips, clinc or home-llm (default: train)"
+        "--split", choices=SPLITS, help="of snips, clinc or home-llm (default: train)"
     )
     parser.add_argument("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
 

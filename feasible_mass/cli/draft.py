@@ -7,9 +7,9 @@ from feasible_mass.cli.flags import above, checked
 from feasible_mass.core.errors import located, notice, some_of
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.outputs import write_data
-from feasible_mass.data.synthetic.from_tools import generate_examples
-from feasible_mass.data.synthetic.real_values import read_values
+from feasible_mass.data.files import write_data
+from feasible_mass.data.synthetic.draft import generate_examples
+from feasible_mass.data.synthetic.values import read_values
 from feasible_mass.data.tools import read_tools_file
 
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from feasible_mass.data.catalog_files import read_catalog
+    from feasible_mass.data.catalogs import read_catalog
     from feasible_mass.data.tools import read_tools_file
     from feasible_mass.engine import hardware
     from feasible_mass.engine.adapter_folder import ADAPTER_FILE

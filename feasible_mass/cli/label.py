@@ -13,10 +13,10 @@ from feasible_mass.core.records import Example, Json, Sample
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.chat import as_record
+from feasible_mass.data.checks import looks_like_a_call
+from feasible_mass.data.files import beside, write_data
 from feasible_mass.data.findings import Finding, notice_findings, write_findings
 from feasible_mass.data.load import Loader
-from feasible_mass.data.misreadings import looks_like_a_call
-from feasible_mass.data.outputs import beside, write_data
 from feasible_mass.evaluate.endpoint import Endpoint, Refused
 from feasible_mass.evaluate.runs.journal import Journal
 from feasible_mass.evaluate.scoring.replies import reply_problem

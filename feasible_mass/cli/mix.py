@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.research.mix.build import build_mix
-from feasible_mass.research.mix.groups import GROUP_SIZE
+from feasible_mass.research.mix.build import GROUP_SIZE, build_mix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,11 +14,10 @@ from feasible_mass.core.staging import staged_files
 from feasible_mass.data.answer_forms import read_form_file
 from feasible_mass.data.chat import as_record
 from feasible_mass.data.checks import DatasetCheck
+from feasible_mass.data.files import beside, writing_lines
 from feasible_mass.data.findings import Finding, notice_findings, write_findings
 from feasible_mass.data.load import Loader
-from feasible_mass.data.outputs import beside, writing_lines
-from feasible_mass.data.split import SPLIT_KINDS, Split
-from feasible_mass.data.split_counts import count_lines, warnings
+from feasible_mass.data.split import SPLIT_KINDS, Split, count_lines, warnings
 
 TEST_SIZE = 0.1
 

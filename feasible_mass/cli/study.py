@@ -43,8 +43,7 @@ def run(flags: argparse.Namespace) -> None:
     from feasible_mass.evaluate.runs.folder import RESULTS, RUNS
     from feasible_mass.report.tables import settings_line
     from feasible_mass.research.study import toy
-    from feasible_mass.research.study.experiment import Experiment
-    from feasible_mass.research.study.result import StudyHeader
+    from feasible_mass.research.study.experiment import Experiment, StudyHeader
 
     _, wanted, fewest, most = _EXPERIMENTS[name := flags.experiment]
     if not fewest <= len(flags.models) <= most:

@@ -14,7 +14,7 @@ from feasible_mass.core.files import first_problem
 from feasible_mass.core.records import SERVED, SPENT, Example, Json, Output, Sample
 from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.evaluation_set import EvaluationSet
-from feasible_mass.data.remarks import remarks_of_a_row
+from feasible_mass.data.findings import remarks_of_a_row
 from feasible_mass.evaluate.endpoint import Endpoint, Refused
 from feasible_mass.evaluate.model_names import without_shots
 from feasible_mass.evaluate.plan import DecodingPlan

@@ -12,8 +12,8 @@ from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Example, Output, Schema, Tool
 from feasible_mass.data.checks import GrammarGapCheck
-from feasible_mass.data.embedded import check_is_text
-from feasible_mass.data.remarks import remarks_of_a_row
+from feasible_mass.data.findings import remarks_of_a_row
+from feasible_mass.data.json_records import check_is_text
 from feasible_mass.data.tools import read_tools, tools_in
 from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.explore.grammar_rules import rules_to_draw

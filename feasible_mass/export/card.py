@@ -8,8 +8,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from feasible_mass.core.errors import notice
 from feasible_mass.core.records import schemas_of
 from feasible_mass.data import synthetic
-from feasible_mass.data.credit import credit_for
-from feasible_mass.data.sources import cached_hub_id
+from feasible_mass.data.sources import cached_hub_id, credit_for
 from feasible_mass.engine.adapter_folder import (
     ADAPTER_FILE,
     AdapterSettings,

@@ -20,7 +20,7 @@ from feasible_mass.core.staging import explained_writing
 from feasible_mass.data import synthetic
 from feasible_mass.data.checks import GrammarGapCheck
 from feasible_mass.data.findings import notice_findings
-from feasible_mass.data.synthetic.from_tools import generate_examples
+from feasible_mass.data.synthetic.draft import generate_examples
 from feasible_mass.engine.adapter_folder import (
     ADAPTER_FILE,
     CALIBRATION_FILE,

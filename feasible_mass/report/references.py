@@ -4,7 +4,7 @@ from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Example
-from feasible_mass.data.bfcl import OMITTED
+from feasible_mass.data.readers.datasets import OMITTED
 
 
 def reference_lines(example: Example) -> list[str]:

@@ -16,7 +16,7 @@ from feasible_mass.core.records import (
     GroundedValue,
     Withheld,
 )
-from feasible_mass.data.misreadings import looks_like_a_call
+from feasible_mass.data.checks import looks_like_a_call
 from feasible_mass.engine.adapter_folder import AdapterSettings
 from feasible_mass.evaluate.scoring.confidence import Calibration, own_probability, tool_probability
 from feasible_mass.evaluate.scoring.forced import forced_arguments

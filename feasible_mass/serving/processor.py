@@ -14,7 +14,7 @@ from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Json, KeyOrder, Output, ToolChoice, Trace
-from feasible_mass.data.argument_names import check_names
+from feasible_mass.data.tools import check_names
 from feasible_mass.engine.adapter_folder import SETTINGS_FILE, AdapterSettings
 from feasible_mass.engine.log_z import allowed_tokens, log_mass
 from feasible_mass.engine.sources import optional_file

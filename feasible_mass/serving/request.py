@@ -15,11 +15,10 @@ from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError, abridged, first_line, located, notice_once
 from feasible_mass.core.records import AnswerForm, Example, Json, Tool
 from feasible_mass.core.strict_json import cached_by_value
-from feasible_mass.data.chat import read_prompt
+from feasible_mass.data.chat import choosable_tools, read_prompt, reply_schema
 from feasible_mass.data.checks import GrammarGapCheck
-from feasible_mass.data.embedded import check_is_text
+from feasible_mass.data.json_records import check_is_text
 from feasible_mass.data.parts import kind_of
-from feasible_mass.data.request_settings import choosable_tools, reply_schema
 from feasible_mass.data.tools import read_tools
 from feasible_mass.engine.top_k import TOP_K
 from feasible_mass.evaluate.task import Choices, Task

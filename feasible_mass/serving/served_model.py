@@ -9,8 +9,8 @@ from secrets import token_hex
 from feasible_mass.core.config import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
 from feasible_mass.core.errors import located, notice
 from feasible_mass.core.records import CONSTRAINED, AnswerForm, Decoded, Example, Json, Output
-from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.catalogs import merged, read_catalogs
+from feasible_mass.data.tools import check_names
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.job import Job

@@ -14,12 +14,12 @@ from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, located, notice
 from feasible_mass.core.records import Example, Tool
-from feasible_mass.data.argument_names import check_names
 from feasible_mass.data.checks import DatasetCheck
-from feasible_mass.data.credit import credit_for
 from feasible_mass.data.evaluation_set import with_no_call_tools
 from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
+from feasible_mass.data.sources import credit_for
+from feasible_mass.data.tools import check_names
 from feasible_mass.data.unserved import Unserved, draw_unserved
 from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.sources import ModelSource, find_model

@@ -15,7 +15,7 @@ from bench import ROOT
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.records import CONSTRAINED, Example
-from feasible_mass.data.catalog_files import read_catalog
+from feasible_mass.data.catalogs import read_catalog
 from feasible_mass.data.load import load_examples
 from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.loop import decode

@@ -8,7 +8,7 @@ from typing import Any
 from bench.measure import Timed, run_in_turns
 from feasible_mass.core.files import write_records
 from feasible_mass.data.chat import as_record
-from feasible_mass.data.synthetic.from_tools import generate_examples
+from feasible_mass.data.synthetic.draft import generate_examples
 from feasible_mass.data.synthetic.tool_specs import read_specs
 
 TOOLS, EXAMPLES_A_STEP = 25, 8

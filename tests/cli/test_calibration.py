@@ -85,7 +85,7 @@ def test_a_calibration_is_replaced_only_when_asked_for_and_past_the_gate(compare
     assert "add --calibrate" in compare(*dev, "--precision", "70%").err
     with pytest.raises(AssertionError, match="since the gate failed"):
         compare(*dev, "--calibrate", "--min_accuracy", 1)
-    with pytest.raises(AssertionError, match="would flatter"):
+    with pytest.raises(AssertionError, match="too optimistic"):
         compare("--calibrate", "--dev_data", tmp_path / "test.jsonl")
     assert stored.read_bytes() == before
 

@@ -197,7 +197,7 @@ def test_thresholds_are_chosen_on_development_data_and_the_controls_see_the_name
     flags = ["lora", *home[1], "--data", test, "--max_new_tokens", 64, "--max_value_tax", "auto"]
     flags += ["--decoding", "grounded", "listed", "retrieved", "--out", (out := tmp_path / "run")]
     assert "--dev_data" in refused("compare", *flags)
-    assert "would flatter" in refused("compare", *flags, "--dev_data", test)
+    assert "too optimistic" in refused("compare", *flags, "--dev_data", test)
     run(
         "compare",
         *flags,
@@ -268,7 +268,7 @@ def test_settings_that_cannot_ground_are_refused(on_adapter, refused, flags, mes
 
 
 def test_the_home_task_shares_no_device_or_template_between_its_splits(public_data):
-    from feasible_mass.research.converters import home_llm
+    from feasible_mass.research import home_llm
 
     def split(name):
         examples = [each for _, each in home_llm.convert(public_data / "home-llm", name)]

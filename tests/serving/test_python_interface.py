@@ -101,7 +101,7 @@ def test_tools_and_history_are_read_as_users_hold_them(call):
     ("messages", "tools", "options", "message"),
     [
         (ASKED, [], {"tool_choice": "required"}, "no tools"),
-        (record("a", OSLO)["messages"], [WEATHER], {}, "neither the user's"),
+        (record("a", OSLO)["messages"], [WEATHER], {}, "must be the user's"),
         (ASKED, [{1, 2}], {}, "not JSON"),
         (ASKED, [WEATHER], {"tool_choice": "any"}, "'required' or 'auto'"),
         (ASKED, [lambda city: city], {}, "no docstring"),

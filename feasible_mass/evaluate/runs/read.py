@@ -9,9 +9,9 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.files import read_object
 from feasible_mass.core.records import Example, Judgement, Sample
+from feasible_mass.data.findings import remarks_of_a_row
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
-from feasible_mass.data.remarks import remarks_of_a_row
 from feasible_mass.evaluate.runs.folder import EXAMPLES, RESULTS, SAMPLES
 from feasible_mass.evaluate.runs.results import FORMAT_VERSION, JudgedFile, Results
 from feasible_mass.evaluate.scoring.cells import summarise_cell

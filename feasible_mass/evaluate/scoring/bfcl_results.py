@@ -6,7 +6,7 @@ from typing import Any
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json
-from feasible_mass.data.embedded import json_or_literal, parse_python
+from feasible_mass.data.json_records import json_or_literal, parse_python
 
 BFCL_FAILURE = "Error during inference"
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from feasible_mass.core.records import Json, Schema
-from feasible_mass.data.bfcl import OMITTED
+from feasible_mass.data.readers.datasets import OMITTED
 
 _TYPES = {"integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 _IGNORED_CHARACTERS = str.maketrans("'", '"', " ,./-_*^")

@@ -11,10 +11,10 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import first_problem
 from feasible_mass.core.records import FREE, SPENT, Json, Judgement, Output
-from feasible_mass.data.endings import ENDING_KEYS, REFUSED, ending_of
+from feasible_mass.data.chat import HARMLESS_KEYS
+from feasible_mass.data.findings import account_for, remark
 from feasible_mass.data.messages import account_for_message, parts_of_item, read_call, role_of
-from feasible_mass.data.parts import REASONING, Parts, kind_of
-from feasible_mass.data.remarks import account_for, remark
+from feasible_mass.data.parts import ENDING_KEYS, REASONING, REFUSED, Parts, ending_of, kind_of
 from feasible_mass.data.responses import (
     ID_KEYS,
     RESPONSE_KEYS,
@@ -23,7 +23,6 @@ from feasible_mass.data.responses import (
     response_of,
     unwrap_response,
 )
-from feasible_mass.data.row_keys import HARMLESS_KEYS
 from feasible_mass.evaluate.scoring.bfcl_results import BFCL_FAILURE, bfcl_result
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES

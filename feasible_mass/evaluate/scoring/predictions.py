@@ -7,13 +7,12 @@ from pathlib import Path
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located, notice, some_of
 from feasible_mass.core.records import Example, Json, Judgement, Output, Sample
+from feasible_mass.data.checks import looks_like_a_call
 from feasible_mass.data.evaluation_set import EvaluationSet
-from feasible_mass.data.findings import notice_findings
-from feasible_mass.data.misreadings import looks_like_a_call
-from feasible_mass.data.remarks import RemarkTally, remark, remarks_of_a_row
-from feasible_mass.data.responses import ID_KEYS
-from feasible_mass.data.sources import find_files, records_of
-from feasible_mass.data.streams import is_chunk
+from feasible_mass.data.files import records_of
+from feasible_mass.data.findings import RemarkTally, notice_findings, remark, remarks_of_a_row
+from feasible_mass.data.responses import ID_KEYS, is_chunk
+from feasible_mass.data.sources import find_files
 from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.evaluate.scoring.prediction_lines import (
     FROM_RESPONSE,
