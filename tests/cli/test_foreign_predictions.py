@@ -79,7 +79,8 @@ def test_a_file_of_chunks_is_one_response(score):
     ],
 )
 def test_a_call_that_is_not_read_is_named(score, line, notice):
-    assert notice in score({"id": "a"} | line)[1]
+    told = score({"id": "a"} | line)[1]
+    assert notice in told and "Not read" in told
 
 
 @pytest.mark.parametrize(("others", "kind"), [([], None), (["sky:get"], "wrong_tool")])

@@ -112,13 +112,14 @@ def test_the_interaction_and_the_advice(score, right, interaction, verdict, advi
         max(0, right[2] - right[3]),
     )
     assert advice in sentences
-    assert "floor" not in sentences and "token limit" not in sentences
+    assert not any(word in sentences for word in ("floor", "ceiling", "token limit"))
 
 
 def test_the_verdict_names_a_floor_and_cut_outputs(score):
     results, _ = score(*two_by_two((0, 0, 55, 58), reference=(OSLO, LIMA), finish_reason="length"))
     sentences = " ".join(results["verdicts"][0]["sentences"])
-    assert "On the floor: base free (0 of 100 right), base constrained" in sentences
+    assert "Almost never right: base free (0 of 100 right), base constrained" in sentences
+    assert "this floor" in sentences and "Cut at the token limit" in sentences
     assert "base constrained (100%)" in sentences and "--parallel_tool_calls false" in sentences
     assert results["interaction"][1]["verdict"] == "not estimable"
 

@@ -9,7 +9,7 @@ import pytest
 from feasible_mass.core.records import Call
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import load_examples
-from feasible_mass.evaluate.scoring.judge import is_correct
+from feasible_mass.evaluate.scoring.matching import is_correct
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
 from feasible_mass.core.records import Judgement, Output, Sample
+from feasible_mass.evaluate.scoring.cells import coverage_of
 from feasible_mass.evaluate.scoring.confidence import Calibration, lowest_threshold, own_probability
-from feasible_mass.evaluate.scoring.coverage import coverage_of
 from feasible_mass.formats.syntaxes import HERMES
 from tests.builders import OSLO, example
 
@@ -58,7 +58,7 @@ def test_the_fit_finds_the_true_chances_and_its_threshold_holds_on_other_samples
     samples, chances = drawn(4000, 1)
     scores = np.array([fitted.confidence(s.output, s.judgement, HERMES) for s in samples])
     assert np.abs(scores - chances).mean() < 0.02
-    (found,) = coverage_of(with_confidence(samples, scores), fitted, "test")
+    found = coverage_of(with_confidence(samples, scores), fitted, "test")
     assert found.precision.estimate == pytest.approx(0.95, abs=0.02)
     assert found.calibration_error < 0.03
     right = np.array([s.judgement.accurate for s in samples])
@@ -69,7 +69,7 @@ def test_the_fit_finds_the_true_chances_and_its_threshold_holds_on_other_samples
 def test_coverage_risk_and_calibration_error_by_hand():
     samples = with_confidence(map(sample, [True] * 9 + [False] * 11), [0.9] * 10 + [0.3] * 10)
     fitted = fit(samples, 0.9).replace(threshold=0.9)
-    (found,) = coverage_of(samples, fitted, "test")
+    found = coverage_of(samples, fitted, "test")
     assert (found.coverage.estimate, found.precision.estimate) == (0.5, 0.9)
     assert found.risks == pytest.approx([0.1] * 10 + [0.55] * 10)
     assert found.calibration_error == pytest.approx((4 * 0.2 + 0.8 + 5 * 0.6) / 20)

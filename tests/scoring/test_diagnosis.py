@@ -8,10 +8,9 @@ from scipy.stats import mannwhitneyu
 
 from feasible_mass.core.records import CONSTRAINED, FREE, Call, Output, Sample
 from feasible_mass.evaluate.scoring.blame import NO_FIX, TOOL_NAME, wrong_fields
-from feasible_mass.evaluate.scoring.intervals import mean_with_interval
+from feasible_mass.evaluate.scoring.diagnosis import PARTS, tax_by_field, tax_by_part, token_taxes
+from feasible_mass.evaluate.scoring.intervals import auroc_terms, mean_with_interval
 from feasible_mass.evaluate.scoring.judge import judge
-from feasible_mass.evaluate.scoring.routing import auroc_terms
-from feasible_mass.evaluate.scoring.tax_profile import PARTS, tax_by_field, tax_by_part, token_taxes
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
 from tests.builders import LIMA, OSLO, WEATHER, example, tool

@@ -1,9 +1,11 @@
+import hypothesis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from feasible_mass.core.records import Call, MatchRules, Output
-from feasible_mass.evaluate.scoring.judge import is_correct, judge
+from feasible_mass.evaluate.scoring.judge import judge
+from feasible_mass.evaluate.scoring.matching import is_correct
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
 from tests.builders import LIMA, OSLO, example, tool
@@ -99,6 +101,7 @@ def test_calls_match_as_multisets(given_days, reference_days):
 
 
 @given(st.lists(st.sampled_from([*RIGHT.split(), "{", "}", '"', "\\", ";", " "])).map("".join))
+@hypothesis.example(RIGHT)  # random texts are almost never accurate
 def test_any_text_gets_a_judgement_and_lenient_is_never_stricter(text):
     for syntax in (HERMES, LLAMA):
         valid, accurate, lenient = verdict(text, tool_choice="auto", syntax=syntax)

@@ -7,7 +7,7 @@ import pytest
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call, Output, Sample
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.evaluate.scoring.arguments import argument_scores
+from feasible_mass.evaluate.scoring.cells import argument_scores
 from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA

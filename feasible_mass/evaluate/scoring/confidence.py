@@ -1,32 +1,111 @@
-"""The chance that an output is right, from its log p, its tax, the margin between tools and the
-scope classifier."""
+"""The confidence: the chance that an output is right, as a logistic function of these signals.
 
-from collections.abc import Sequence
+| Signal        | For a call                                  | For a plain reply          |
+|---------------|---------------------------------------------|----------------------------|
+| log_odds      | of the probability of all its tokens        | of not calling             |
+| log_surprisal | log(−log p) of all its tokens               | of not calling             |
+| margin        | least lead in log p, up to the tool's name  | log-odds of not calling    |
+| log_tax       | of its tax                                  | none                       |
+| value_tax     | the highest tax of its catalogue names      | none                       |
+| scope         | the scope classifier's log-odds of its tool | its log-odds of no tool    |
+
+A reply has many right wordings, so only the decision not to call counts. An output that is invalid
+or withheld gets 0.
+"""
+
+from collections.abc import Collection, Sequence
 from itertools import accumulate, islice
 from math import exp, expm1, log, log1p
 from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit, log_softmax, logit, softmax
 
-from feasible_mass.core.records import Json, Judgement, Output, Sample
+from feasible_mass.core.records import Example, Json, Judgement, Output, Sample
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.evaluate.scoring.intervals import Floats
-from feasible_mass.evaluate.scoring.scope import ScopeClassifier
 from feasible_mass.formats.syntax import Syntax
 
-FEWEST_EXAMPLES = 20
+NO_TOOL = ""  # the scope classifier's class for a request that no tool serves
+FEWEST_EXAMPLES = 20  # with fewer, a calibration keeps its prior
 CAUTIOUS_THRESHOLD = 0.5  # a call that is more likely wrong than right is withheld
 _SIGNALS = ("is_reply", "log_surprisal", "log_tax", "margin", "value_tax", "log_odds", "scope")
-# The intercept and the weights before any example is seen. Alone, a model gives its own
-# probability. Those with a scope classifier come from four specialists' development requests, in
-# phrasings that training lacked and with near misses among them.
+# The intercept and the weights before any example is seen. The first gives the model's own
+# probability. The second was fitted to four specialists' development requests, which had phrasings
+# that training lacked, and near misses.
 _PRIOR = 0.0, {"log_odds": 1.0}
 _PRIOR_WITH_SCOPE = 1.1, {"log_odds": 0.6, "scope": 0.35}
-_FLOOR = 1e-4  # in nats. Below it a sum of rounded log p is noise
+_FLOOR = 1e-4  # in nats; a smaller sum of log p is rounding noise
 _MOST_MARGIN = 15.0
-_REWORDING = 5.0  # nats that a name may cost a model which was asked for it in other words
+_REWORDING = 5.0  # nats forgiven for each catalogue name, which a request may word differently
+_SCOPE_RIDGE = 0.05
+_MOST_CHARACTERS = 1000  # of a request; an encoder reads fewer
+_MOST_JOINED = 300  # characters, so that earlier messages never push the last one out
+
+
+class ScopeClassifier(Stored):
+    """Predicts which of a specialist's tools a request is for, or none, from its sentence vector.
+
+    It is a multinomial logistic regression on centred unit vectors. A small tuned model takes a
+    near miss for a request that it knows. This classifier makes other mistakes, so both are used.
+    """
+
+    encoder: str
+    revision: str | None
+    classes: list[str]
+    centre: list[float]
+    weights: list[list[float]]  # for each class, with its intercept last
+
+    @classmethod
+    def fit(
+        cls, vectors: Floats, labels: Sequence[str], encoder: str, revision: str | None
+    ) -> Self:
+        classes, numbers = np.unique(labels, return_inverse=True)
+        inputs, targets = _inputs(vectors, vectors.mean(0)), np.eye(len(classes))[numbers]
+
+        def loss(flat: Floats) -> tuple[float, Floats]:
+            weights = flat.reshape(len(classes), -1)
+            log_p = log_softmax(inputs @ weights.T, axis=1)
+            gradient = (np.exp(log_p) - targets).T @ inputs + _SCOPE_RIDGE * weights
+            return _SCOPE_RIDGE * flat @ flat / 2 - (targets * log_p).sum(), gradient.ravel()
+
+        start = np.zeros(len(classes) * inputs.shape[1])
+        weights = minimize(loss, start, jac=True, method="L-BFGS-B").x.reshape(len(classes), -1)
+        return cls(
+            encoder=encoder,
+            revision=revision,
+            classes=classes.tolist(),
+            centre=vectors.mean(0).round(5).tolist(),
+            weights=weights.round(4).tolist(),
+        )
+
+    def probability(self, vector: Floats, tools: Collection[str]) -> float | None:
+        """Return the chance that the request is for one of `tools`, or for no tool if that is
+        empty. Return None if one of them was not learned."""
+        if not (wanted := set(tools) or {NO_TOOL}) <= set(self.classes):
+            return None
+        chances = softmax(np.array(self.weights) @ _inputs(vector[None], np.array(self.centre))[0])
+        return round(float(chances[np.isin(self.classes, list(wanted))].sum()), 6)
+
+
+def _inputs(vectors: Floats, centre: Floats) -> Floats:
+    centred = vectors - centre
+    units = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
+    return np.column_stack([units, np.ones(len(units))])
+
+
+def open_request(example: Example) -> str:
+    """Return the user's last message, after the earlier ones if it answers a question on them."""
+    texts: list[str] = []
+    for message in reversed(example.messages):
+        if message["role"] == "user":
+            if texts and sum(map(len, [*texts, message["content"]])) > _MOST_JOINED:
+                break
+            texts.append(message["content"])
+        elif texts and "?" not in message["content"]:
+            break
+    return " ".join(reversed(texts))[:_MOST_CHARACTERS]
 
 
 class Calibration(Stored):
@@ -34,18 +113,18 @@ class Calibration(Stored):
 
     intercept: float
     weights: dict[str, float]
-    precision: float | None  # the aim, if there was one
-    threshold: float | None  # None where no threshold reached the aim
+    precision: float | None  # the target precision, if one was asked for
+    threshold: float | None  # None if no threshold reached the target
     development: list[str]
     n: int
     settings: Json = {}  # of the decoding that it was fitted to
-    chosen: IfAny[list[str]] = []  # those of the settings that the development data chose
+    chosen: IfAny[list[str]] = []  # the settings that were chosen on the development data
     scope: Omitted[ScopeClassifier] = None
-    max_unsure_tax: Omitted[float] = None  # up to which an unsure catalogue name is a rewording
+    max_unsure_tax: Omitted[float] = None  # an unsure name with less tax counts as a rewording
 
     @classmethod
     def blank(cls, scope: ScopeClassifier | None) -> Self:
-        """Return what holds before any example is seen."""
+        """Return the prior, which applies until the calibration is fitted."""
         intercept, weights = _PRIOR_WITH_SCOPE if scope else _PRIOR
         return cls(
             intercept=intercept,
@@ -58,7 +137,7 @@ class Calibration(Stored):
         )
 
     def fit(self, samples: list[Sample], syntax: Syntax) -> Self:
-        """Return the weights that these samples give, starting from the present ones."""
+        """Return the calibration fitted to these samples, with the present weights as the prior."""
         usable = [s for s in samples if is_answer(s.output, s.judgement)]
         if len(usable) < FEWEST_EXAMPLES:
             return self
@@ -80,13 +159,13 @@ class Calibration(Stored):
 
     @property
     def asked_settings(self) -> Json:
-        """The settings as they were asked for, which also hold for the next calibration."""
+        """The settings as the user gave them, with `auto` for those that were chosen."""
         given = {key: value for key, value in self.settings.items() if value not in (None, [])}
         return given | dict.fromkeys(self.chosen, "auto")
 
     @property
     def least_confidence(self) -> float:
-        """From this on a call is made. Where no threshold reached the aim, that is the aim."""
+        """The confidence that a call needs. If no threshold was found, it is the target."""
         return self.threshold or self.precision or CAUTIOUS_THRESHOLD
 
 
@@ -99,8 +178,8 @@ def is_right(sample: Sample) -> bool:
 
 
 def own_probability(output: Output, judgement: Judgement, syntax: Syntax | None) -> float:
-    """Return the model's own probability of the output, which serves where nothing is calibrated.
-    `syntax` is None for a turn in which no call was on offer."""
+    """Return the model's own probability of the output, which is the confidence when there is no
+    calibration. `syntax` is None for a turn in which no tool was offered."""
     if not is_answer(output, judgement):
         return 0.0
     if syntax and not judgement.called:
@@ -116,7 +195,8 @@ def tool_probability(output: Output, syntax: Syntax) -> float:
 def lowest_threshold(
     scores: Sequence[float], right: Sequence[bool], precision: float
 ) -> float | None:
-    """Return the lowest score from which on the share of right outputs reaches `precision`."""
+    """Return the lowest threshold at which the outputs kept reach `precision`. It has no safety
+    margin, so a test set falls short about half of the time."""
     distinct, groups = np.unique(-np.array(scores), return_inverse=True)
     shares = np.bincount(groups, np.array(right, float)).cumsum() / np.bincount(groups).cumsum()
     reaching = -distinct[(shares >= precision - 1e-12) & (distinct < 0)]
@@ -124,7 +204,7 @@ def lowest_threshold(
 
 
 def _signals(output: Output, syntax: Syntax, rewording: float) -> list[float]:
-    """A reply has many right wordings, so only its decision not to call counts."""
+    """Return the values of `_SIGNALS`."""
     if is_reply := not syntax.tries_to_call(output.output):
         surprisal = -log1p(-(chance := _chance_of_a_call(output, syntax)))
         margin = -surprisal - log(chance)
@@ -167,7 +247,8 @@ def _chance_of_a_call(output: Output, syntax: Syntax) -> float:
 
 
 def _rivals(output: Output, step: int) -> list[tuple[str | None, float]]:
-    """Return a step's allowed top tokens with their log p, and as None a bound on all others."""
+    """Return a step's allowed top tokens with their log p. A last entry, None, stands for all
+    other tokens, and is taken to be as likely as the last top token."""
     at = output.top_at(step)
     texts, log_ps, allowed = (
         (each or ())[at] for each in (output.top_tokens, output.top_log_p, output.top_allowed)
@@ -177,7 +258,7 @@ def _rivals(output: Output, step: int) -> list[tuple[str | None, float]]:
 
 
 def _regression(signals: Floats, right: Floats, prior: Floats) -> list[float]:
-    """Return the intercept and the weights. A ridge holds them near the prior, and so finite."""
+    """Return the intercept and the weights. A ridge keeps them finite and near the prior."""
     centre, scale = signals.mean(0), np.maximum(signals.std(0), 0.1)
     inputs = np.column_stack([np.ones(len(right)), (signals - centre) / scale])
     offsets, ridge = prior[0] + signals @ prior[1:], np.array([0.1, *np.ones(len(_SIGNALS))])

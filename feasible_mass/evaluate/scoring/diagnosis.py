@@ -1,46 +1,54 @@
-"""Where one model goes wrong on one data file, and where it pays its tax."""
+"""Where one model goes wrong on one data file, and where in its outputs it pays the tax."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
+from itertools import chain
+from typing import NamedTuple, get_args
 
-from feasible_mass.core.records import FREE, Example, Output, Sample
-from feasible_mass.evaluate.scoring.blame import WrongField, wrong_fields
+import numpy as np
+
+from feasible_mass.core.records import FREE, Output, Sample
+from feasible_mass.evaluate.scoring.blame import (
+    WrongField,
+    placed_overrides,
+    token_starts,
+    wrong_fields,
+)
 from feasible_mass.evaluate.scoring.cells import taxed_samples
-from feasible_mass.evaluate.scoring.routing import Routing, routing
-from feasible_mass.evaluate.scoring.tax_profile import TokenTax, tax_by_field, token_taxes
+from feasible_mass.evaluate.scoring.intervals import (
+    Estimate,
+    auroc,
+    auroc_terms,
+    mean_with_interval,
+)
+from feasible_mass.formats.outline import Part
 from feasible_mass.formats.syntax import Syntax
 
-NO_TOOL = "(no call)"
+PARTS: tuple[Part, ...] = get_args(Part)
+_PRECEDENCE: tuple[Part, ...] = ("values", "tool name", "keys", "opening", "structure")
 
 
-def tools_of(example: Example) -> list[str]:
-    """Return the tools that the reference calls, or without a reference those offered."""
-    names = [call.name for call in example.calls] if example.has_reference else example.schemas
-    return list(dict.fromkeys(names)) or [NO_TOOL]
+class TokenTax(NamedTuple):
+    tax: float
+    part: Part
+    field: tuple[str, str] | None  # the tool and its top-level argument
 
 
-@dataclass(frozen=True)
-class ToolTally:
-    tool: str
+class Routing(NamedTuple):
+    """How well the tax and log p rank wrong outputs above right ones, each as an AUROC."""
+
     n: int
     wrong: int
-    tax: float | None
-
-
-@dataclass(frozen=True)
-class FieldTally:
-    tool: str
-    key: str
-    by_cause: Counter[bool | None]  # of its errors, by `WrongField.forced`
-    tax: float | None  # in an output that writes it
+    tax: Estimate | None
+    log_p: Estimate | None = None
+    tax_over_log_p: Estimate | None = None
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    samples: list[Sample]  # of the model's constrained cell, or else of its first
-    free: dict[str, Output]  # by the example's id
+    samples: list[Sample]  # of the model's grounded or constrained cell, or else of its first
+    free: dict[str, Output]  # the model's free outputs, by the example's id
     syntax: Syntax
     replies_allowed: bool
 
@@ -58,9 +66,9 @@ class Diagnosis:
 
     @cached_property
     def token_taxes(self) -> list[list[TokenTax]]:
-        """Each output's tax by token. Empty unless all taxed outputs are calls with tokens."""
+        """Each output's tax by token. Empty if any taxed call lacks the text of its tokens."""
         taxes = [token_taxes(s.output, self.syntax) for s in self.taxed if not s.example.form]
-        return [each for each in taxes if each] if all(taxes) else []
+        return taxes if all(taxes) else []
 
     @cached_property
     def wrong_fields(self) -> dict[str, list[WrongField]]:
@@ -71,34 +79,66 @@ class Diagnosis:
             for sample in self.samples
         }
 
+    @cached_property
     def routing(self) -> Routing:
-        return routing(self.taxed)
+        """Cut outputs are left out, since they are known to be wrong without any score."""
+        referenced = (sample for sample in self.taxed if sample.example.has_reference)
+        samples = [sample for sample in referenced if sample.output.finish_reason == "stop"]
+        wrong = np.array([not sample.judgement.accurate for sample in samples], dtype=bool)
+        clusters = [sample.example.cluster for sample in samples]
+        taxes = np.array([sample.output.tax for sample in samples])
+        found = Routing(len(wrong), int(wrong.sum()), auroc(taxes, wrong, clusters))
+        if not (found.tax and all(sample.output.log_p for sample in samples)):
+            return found
+        surprisals = np.array([-sum(sample.output.log_p or ()) for sample in samples])
+        differences = auroc_terms(taxes, wrong) - auroc_terms(surprisals, wrong)
+        return found._replace(
+            log_p=auroc(surprisals, wrong, clusters),
+            tax_over_log_p=mean_with_interval(differences, clusters, -1, 1),
+        )
 
-    def tools(self) -> list[ToolTally]:
-        """Return each tool's tally: the most errors first, and among equals the highest tax."""
-        taxed = {sample.example.id for sample in self.taxed}
-        by_tool = defaultdict(list)
-        for sample in self.samples:
-            for tool in tools_of(sample.example):
-                by_tool[tool].append(sample)
-        tallies = []
-        for tool, samples in by_tool.items():
-            wrong = sum(sample.judgement.error_kind is not None for sample in samples)
-            taxes = [s.output.tax or 0.0 for s in samples if s.example.id in taxed]
-            tallies.append(ToolTally(tool, len(samples), wrong, fmean(taxes) if taxes else None))
-        return sorted(tallies, key=lambda each: (-each.wrong, -(each.tax or 0), each.tool))
 
-    def fields(self) -> list[FieldTally]:
-        """Return each field's tally, in the same order as `tools`."""
-        taxes = {f: total / n for f, (n, total) in tax_by_field(self.token_taxes).items()}
-        causes: dict[tuple[str, str], Counter[bool | None]] = {field: Counter() for field in taxes}
-        for found in self.wrong_fields.values():
-            for wrong in found:
-                causes.setdefault((wrong.tool, wrong.key), Counter())[wrong.forced] += 1
-        tallies = (FieldTally(*f, causes[f], taxes.get(f)) for f in sorted(causes))
-        return sorted(tallies, key=lambda each: (-each.by_cause.total(), -(each.tax or 0)))
+def token_taxes(output: Output, syntax: Syntax) -> list[TokenTax]:
+    """Return each token's tax, part and field, or nothing if the tokens' text was not stored.
 
-    def forced(self) -> list[tuple[WrongField, int]]:
-        """Return each forced field with how often it occurs, the commonest first."""
-        found = (wrong for each in self.wrong_fields.values() for wrong in each if wrong.forced)
-        return Counter(found).most_common()
+    A token that spans several parts counts for the first of them in `_PRECEDENCE`. It belongs to a
+    field if it begins, or is overridden, in the field's comma, key or value.
+    """
+    starts, text = token_starts(output), output.output
+    if not (starts and output.log_z and len(output.log_z) == len(starts) - 1):
+        return []
+    outline = syntax.outline(text)
+    fields: list[tuple[str, str] | None] = [None] * len(text)
+    for values in outline.calls:
+        name = next((text[v.start : v.end].strip('"') for v in values if v.path == ("name",)), "")
+        for value in values:
+            if len(value.path) == 2:
+                own = name, str(value.path[1])
+                fields[value.lead : value.end] = [own] * (value.end - value.lead)
+    taxes, overrides = [], placed_overrides(output) or {}
+    for step, log_z in enumerate(output.log_z):
+        start, end = starts[step], max(starts[step + 1], starts[step] + 1)
+        spanned = outline.parts[start:end]
+        part: Part = min(spanned, key=_PRECEDENCE.index) if spanned else "stop"
+        at = min(overrides[step].at, end - 1) if step in overrides else start
+        field = fields[at] or fields[start] if end <= len(text) else None
+        taxes.append(TokenTax(-log_z, part if step else "opening", field))
+    return taxes
+
+
+def tax_by_part(taxes: list[list[TokenTax]]) -> list[float]:
+    """Return the mean tax per output in each of `PARTS`, in nats."""
+    sums = dict.fromkeys(PARTS, 0.0)
+    for token in chain.from_iterable(taxes):
+        sums[token.part] += token.tax
+    return [total / len(taxes) for total in sums.values()]
+
+
+def tax_by_field(taxes: list[list[TokenTax]]) -> dict[tuple[str, str], tuple[int, float]]:
+    """Return for each field the number of outputs that write it, and its total tax."""
+    counts = Counter(field for each in taxes for field in {token.field for token in each} if field)
+    sums = dict.fromkeys(counts, 0.0)
+    for token in chain.from_iterable(taxes):
+        if token.field:
+            sums[token.field] += token.tax
+    return {field: (counts[field], sums[field]) for field in counts}

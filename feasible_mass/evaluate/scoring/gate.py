@@ -1,8 +1,12 @@
-"""A gate: one cell held against thresholds, and pair by pair against an earlier run."""
+"""The gate: checks one cell against thresholds, and example by example against an earlier run.
+
+Where the data has both calls and plain replies, accuracy is also checked on the calls alone, so
+that right replies cannot make up for wrong calls.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,11 +19,7 @@ from feasible_mass.evaluate.scoring.summary import CellName, ScoredSet, by_cell
 
 UPPER_LIMITS = ("tax", "missed_calls", "false_calls")
 _ROUNDING = 1e-12
-_DECODING_DEFAULTS: dict[str, Any] = {
-    "max_new_tokens": None,
-    "temperature": 0,
-    "whitespace": "fixed",
-}
+_DECODING_DEFAULTS = {"max_new_tokens": 0, "temperature": 0, "whitespace": "fixed"}
 _DECODING_DEFAULTS |= dict.fromkeys(("beams", "nearness", "max_value_tax", "max_span_tax"), "none")
 
 
@@ -65,8 +65,8 @@ class GateResult(Stored):
 
 
 class Outcome(NamedTuple):
-    accuracy: bool
-    validity: bool
+    accurate: bool
+    valid: bool
 
 
 class Baseline(NamedTuple):
@@ -78,7 +78,7 @@ class Baseline(NamedTuple):
     data: dict[str, DataSummary]  # by the name that each file has now
 
     def record(self, data: list[DataSummary]) -> BaselineRecord:
-        """Return the baseline, with the decoding settings that both runs record and differ in."""
+        """Describe the baseline, with each decoding setting that has changed since."""
         changed = [
             ChangedSetting(data=new.name, setting=key, then=then, now=now)
             for new in data
@@ -99,12 +99,12 @@ def gated_cell(cells: list[CellName], model: str | None, decoding: str | None) -
     cell = CellName(model, decoding or usual or [CONSTRAINED, *own][-1])
     if cell not in cells:
         listed = ", ".join(" ".join(each) for each in cells)
-        raise InputError(f"there is no cell {' '.join(cell)} to gate. Name one of: {listed}.")
+        raise InputError(f"the run has no cell {' '.join(cell)} to gate. Name one of: {listed}.")
     return cell
 
 
 def _figures(cell: Cell, metric: str) -> dict[str, float | None]:
-    """Return what a limit applies to. Right replies must not make up for wrong calls."""
+    """Return the figures that a limit on `metric` applies to, by name."""
     if metric in (errors := cell.call_errors()):
         count, most = errors[metric]
         return {metric: count / most} if most else {}
@@ -116,7 +116,7 @@ def _figures(cell: Cell, metric: str) -> dict[str, float | None]:
 @dataclass(frozen=True)
 class Gate:
     cell: CellName
-    limits: dict[str, float]  # the least accuracy and validity, and the most of `UPPER_LIMITS`
+    limits: dict[str, float]  # by metric: a maximum for `UPPER_LIMITS`, and otherwise a minimum
     baseline: Baseline | None
     max_drop: float
 
@@ -125,7 +125,9 @@ class Gate:
         cells = scores.where(**self.cell._asdict()).cells
         for scored, cell in zip(scored_sets, cells, strict=True):
             checks += self._thresholds(cell)
-            checks += self._changes(cell.data, by_cell(scored.samples)[self.cell])
+            if self.baseline:
+                earlier = self.baseline.outcomes[cell.data]
+                checks += self._changes(cell.data, by_cell(scored.samples)[self.cell], earlier)
         passed = all(check.passed for check in checks)
         baseline = self.baseline.record(scores.data) if self.baseline else None
         return GateResult(passed=passed, **self.cell._asdict(), baseline=baseline, checks=checks)
@@ -140,29 +142,32 @@ class Gate:
                     data=cell.data, metric=name, value=value, limit=limit, passed=passed
                 )
 
-    def _changes(self, name: str, samples: list[Sample]) -> Iterator[ChangeCheck]:
+    def _changes(
+        self, data: str, samples: list[Sample], earlier: dict[str, Outcome]
+    ) -> Iterator[ChangeCheck]:
+        """Yield a check for each rate. It judges the estimate, whatever its interval."""
         referenced = [sample for sample in samples if sample.example.has_reference]
         due = [sample for sample in referenced if sample.example.kind == "call"]
-        for metric, at, paired in (
-            ("call_accuracy", 0, due if len(due) < len(referenced) else []),
-            ("accuracy", 0, referenced),
-            ("validity", 1, samples),
+        for metric, passed, paired in (
+            ("call_accuracy", "accurate", due if len(due) < len(referenced) else []),
+            ("accuracy", "accurate", referenced),
+            ("validity", "valid", samples),
         ):
-            if not (self.baseline and paired):
+            if not paired:
                 continue
-            before = [self.baseline.outcomes[name][s.example.id][at] for s in paired]
-            after = [Outcome(s.judgement.accurate, s.judgement.valid)[at] for s in paired]
+            before = [getattr(earlier[sample.example.id], passed) for sample in paired]
+            after = [getattr(sample.judgement, passed) for sample in paired]
             clusters = [sample.example.cluster for sample in paired]
             change = rate_contrast(np.array([after, before], dtype=float), (1, -1), clusters)
-            flips = [
-                (s, now) for s, then, now in zip(paired, before, after, strict=True) if then != now
-            ]
+            steps = list(zip(paired, before, after, strict=True))
             yield ChangeCheck(
-                data=name,
+                data=data,
                 metric=metric,
                 **dict(change),
-                limit=0 - self.max_drop,
+                limit=0 - self.max_drop,  # plain negation would give -0.0
                 passed=change.estimate >= -self.max_drop - _ROUNDING,
-                broken={s.example.id: s.judgement.error_kind for s, now in flips if not now},
-                fixed=[sample.example.id for sample, now in flips if now],
+                broken={
+                    s.example.id: s.judgement.error_kind for s, then, now in steps if then > now
+                },
+                fixed=[s.example.id for s, then, now in steps if then < now],
             )

@@ -1,4 +1,4 @@
-"""Outputs made elsewhere, or an earlier run's samples, matched to their examples and judged."""
+"""Matches a file of predictions to their examples, and judges them. A missing one is wrong."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -31,11 +31,9 @@ from feasible_mass.formats.openai_chat import plain_name
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import SYNTAXES
 
-MISSING = Judgement(False, False, False, False, NO_PREDICTION, "no_prediction")
-
 
 def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> list[ScoredSet]:
-    homes: dict[str, list[str]] = {}
+    homes: dict[str, list[str]] = {}  # for each id, the data files that have it
     for data in sets:
         for example_id in data.ids:
             homes.setdefault(example_id, []).append(data.name)
@@ -54,19 +52,20 @@ def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> l
             place = _home(record, homes, spans_files), given
             if place in cell:
                 raise InputError(f"a second prediction for {record['id']!r}. Keep one.")
-            if record.get("problem") != NO_PREDICTION:  # an earlier run's gap stays a gap
+            if (
+                record.get("problem") != NO_PREDICTION
+            ):  # what an earlier run lacked is still missing
                 cell[place] = in_offered_names(output, examples.get(place), syntax)
         tally.add(remarks, source, given)
     notice_findings(tally.findings())
     scored = [_score_set(data, outputs, syntax) for data in sets]
-    are_responses = all(record.get(FROM_RESPONSE) for _, record in records)
-    return [
-        replace(s, settings=_self_scoring(s, name, syntax)) if are_responses else s for s in scored
-    ]
+    if all(record.get(FROM_RESPONSE) for _, record in records):
+        return [replace(each, settings=_self_scoring(each, name, syntax)) for each in scored]
+    return scored
 
 
 def in_offered_names(output: Output, example: Example | None, syntax: Syntax) -> Output:
-    """Undo a server's renaming of `a.b` to `a_b`. What was decoded here stays as it is."""
+    """Undo a server's renaming of `a.b` to `a_b`. Outputs decoded locally are left alone."""
     if not example or example.form or output.token_ids:
         return output
     syntax, names = SYNTAXES.get(output.syntax or "", syntax), example.schemas.keys()
@@ -78,11 +77,8 @@ def in_offered_names(output: Output, example: Example | None, syntax: Syntax) ->
     if found and not _parses(output.output, syntax):
         for other in (each for each in SYNTAXES.values() if _parses(output.output, each)):
             remark(f"a call in the syntax `{other.name}`, which needs --syntax {other.name}")
-    if (
-        not found
-        and not syntax.tries_to_call(output.output)
-        and looks_like_a_call(output.output, names)
-    ):
+    is_reply = not (found or syntax.tries_to_call(output.output))
+    if is_reply and looks_like_a_call(output.output, names):
         remark(f"a call that is not in the syntax `{syntax.name}`, which counts as a plain reply")
     return output
 
@@ -113,7 +109,7 @@ def _self_scoring(scored: ScoredSet, name: str, syntax: Syntax) -> DecodingSetti
 
 
 def _lines(name: str, sets: list[EvaluationSet], tally: RemarkTally) -> list[tuple[str, Json]]:
-    """Return each line with its place. Where no id is an example's, they pair up in order."""
+    """Return (file:line, record) for each line. Responses without ids are paired in order."""
     lines, anonymous = [], True
     for path in find_files(name, None).values():
         for source, record in _with_whole_streams(records_of(path)):
@@ -130,7 +126,9 @@ def _lines(name: str, sets: list[EvaluationSet], tally: RemarkTally) -> list[tup
             f"{name}: no response has an example's id, and the {len(lines)} responses cannot be "
             f'paired with the {len(ids)} examples in order. Write each as {{"id", "response"}}.'
         )
-    notice(f"{name}: no response has an example's id, so they are paired with them in order.")
+    notice(
+        f"{name}: no response has an example's id, so they are paired with the examples in order."
+    )
     return [
         (source, line | {"data": data, "id": example_id})
         for (source, line), (data, example_id) in zip(lines, ids, strict=True)
@@ -155,6 +153,7 @@ def _with_whole_streams(records: Iterable[tuple[str, Json]]) -> list[tuple[str, 
 
 
 def _home(record: Json, homes: dict[str, list[str]], spans_files: bool) -> str:
+    """Return the name of the data file that the prediction belongs to."""
     names = homes.get(str(record["id"]))
     if not names:
         raise InputError(
@@ -166,15 +165,14 @@ def _home(record: Json, homes: dict[str, list[str]], spans_files: bool) -> str:
     if record.get("data") not in names:
         raise InputError(
             f"`data` is {record.get('data')!r}, but this id is in {', '.join(names)}. "
-            "Name its file there, and pass every file that the predictions cover."
+            "Set `data` to its file's name, and pass every file that the predictions cover."
         )
     return record["data"]
 
 
 def judge_missing(example: Example) -> Judgement:
-    return (
-        MISSING if example.has_reference else replace(MISSING, correct=None, lenient_correct=None)
-    )
+    correct = False if example.has_reference else None
+    return Judgement(False, correct, correct, False, NO_PREDICTION, "no_prediction")
 
 
 def _score_set(

@@ -1,16 +1,14 @@
-"""The scores of a run, as `results.json` holds them."""
+"""The scores of a run, as `results.json` holds them.
+
+At each step, Z is the probability that the model puts on the tokens that the grammar allows. An
+output's tax is Σ −log Z over its steps, in nats. A low Z marks possible harm and does not prove it:
+scaling the forbidden tokens changes Z, and changes no constrained output.
+"""
 
 from typing import Literal
 
 from feasible_mass.core.call_rules import CallRules
-from feasible_mass.core.records import (
-    ErrorKind,
-    KeyOrder,
-    Kind,
-    Quantization,
-    ToolChoice,
-    Withheld,
-)
+from feasible_mass.core.records import ErrorKind, KeyOrder, Kind, Quantization, ToolChoice, Withheld
 from feasible_mass.core.stored import IfAny, Omitted, Stored
 from feasible_mass.evaluate.scoring.confidence import Calibration
 from feasible_mass.evaluate.scoring.intervals import Estimate, Mean
@@ -41,7 +39,7 @@ class DecodingSettings(Stored):
     nearness: Omitted[float] = None
     max_value_tax: Omitted[float | Literal["auto"]] = None
     max_span_tax: Omitted[float | Literal["auto"]] = None
-    thresholds: IfAny[dict[str, dict[str, float | None]]] = {}  # by model, those that were `auto`
+    thresholds: IfAny[dict[str, dict[str, float | None]]] = {}  # by model, where `auto` chose them
     self_scored: Omitted[Literal["same_file", "same_outputs"]] = None
 
 
@@ -80,20 +78,20 @@ class ModelRecord(Stored):
     adapter_sha256: str | None
     quantization: Quantization | None = None
     tool_prompt: Omitted[str] = None
-    key_order: Omitted[KeyOrder] = None  # an older run, which has none, had the schema's
-    displaced_syntax: Omitted[str] = None  # its own, where it was asked for another
-    always_thinks: IfAny[bool] = False  # under its own template
-    max_thought_tokens: Omitted[int] = None  # where it thought before each answer
+    key_order: Omitted[KeyOrder] = None  # None in older runs, which used the schema's order
+    displaced_syntax: Omitted[str] = None  # its own syntax, if it was asked to use another
+    always_thinks: IfAny[bool] = False  # its own template always opens a thought
+    max_thought_tokens: Omitted[int] = None  # set if it thought before each answer
     merged_from: Omitted[str] = None
-    call_format: Omitted[CallFormatRecord] = None  # where it is not the run's
-    ships: Omitted[CallRules] = None  # what `export` would give it
+    call_format: Omitted[CallFormatRecord] = None  # set if it differs from the run's
+    ships: Omitted[CallRules] = None  # the call rules that `export` would give it
     shots: Omitted[int] = None
-    prompt_chosen_on: Omitted[int] = None  # the development examples that chose shots and key order
+    prompt_chosen_on: Omitted[int] = None  # how many development examples chose its prompt
     min_confidence: Omitted[float] = None  # of its served cell
-    untrained_on_the_prompt: IfAny[bool] = False  # in runs whose models all shared one prompt
+    untrained_on_the_prompt: IfAny[bool] = False  # only in older runs, which shared one prompt
     calibration: Omitted[Calibration] = None
     url: Omitted[str] = None  # where it is served, if it did not run here
-    clients: Omitted[int] = None  # the requests that were sent there at once
+    clients: Omitted[int] = None  # how many requests were sent there at once
 
 
 class Rates(Stored):
@@ -141,30 +139,30 @@ class AllArguments(ArgumentScores):
 
 
 class Absence(Stored):
-    """Requests that no entry serves, beside those that one does."""
+    """Requests that no catalogue entry serves (absent), beside those that one does (present)."""
 
     absent: int
-    absent_called: int  # with a valid call, which is a wrong one
+    absent_called: int  # those that got a valid call, which is always wrong
     present: int
     present_abstained: int
-    auroc: dict[str, Estimate]  # of each signal that the cell's values have
+    auroc: dict[str, Estimate]  # by signal: how well it ranks absent requests above present ones
 
 
 class CellScores(Rates):
     n_referenced: int = 0
     cut: float
     cut_interval: Interval
-    false_calls: float | None
+    false_calls: float | None  # tries to call in any form, out of the turns where no call is due
     false_calls_interval: Interval | None
-    missed_calls: float | None
+    missed_calls: float | None  # does not try to call, out of the turns where a call is due
     missed_calls_interval: Interval | None
-    tax_n: int
+    tax_n: int  # the outputs that the next four cover: under `auto`, only those that call
     tax: float | None
-    mean_z: float | None
-    min_z: float | None
-    overrides: float | None
-    reference_tax_n: int
-    reference_tax: float | None
+    mean_z: float | None  # exp(−total tax / total tokens); boilerplate dilutes it
+    min_z: float | None  # the median, over the outputs, of each one's lowest Z
+    overrides: float | None  # steps per output at which the most probable token was forbidden
+    reference_tax_n: int  # the references that make a call and that the grammar accepts
+    reference_tax: float | None  # the tax along the reference, teacher-forced
     spent: Omitted[dict[str, float]] = None
     errors: dict[ErrorKind, int] = {}
     by_kind: dict[Kind, KindRates] = {}
@@ -175,7 +173,7 @@ class CellScores(Rates):
     latency: Omitted[dict[str, float]] = None  # of a served model: `p50` and `p95`, in seconds
 
     def call_errors(self) -> dict[str, tuple[int, int]]:
-        """Return the missed and the false calls, each as a count and the most that it could be."""
+        """Return the missed and the false calls, each as (count, number of such turns)."""
         due = self.by_kind["call"]
         replies = [each for kind, each in self.by_kind.items() if kind != "call"]
         return {
@@ -200,13 +198,17 @@ class _OfCell(_OfModel):
 class Cell(CellScores, _OfCell):
     """One model under one decoding, on one data file."""
 
-    rescued: int | None
-    broken: int | None
+    rescued: int | None  # examples that the model gets right only with the grammar
+    broken: int | None  # those that it gets right only without
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} {self.decoding}"
 
 
 class Gain(Estimate, _OfPair):
     gain: str
-    decoding: Omitted[str] = None  # with `against`, the two models' better cells
+    decoding: Omitted[str] = None  # for `better_cells`: the model's, and `against` the baseline's
     against: Omitted[str] = None
 
 
@@ -236,18 +238,18 @@ class StrategyContrast(_OfCell):
 
 
 class Coverage(_OfCell):
-    """The cell, if it answers only from its calibration's threshold on."""
+    """How a cell fares if it answers only at or above its calibration's threshold."""
 
     n: int
-    coverage: Estimate
-    precision: Estimate | None
-    calibration_error: float
-    auroc: Estimate | None
-    risks: list[float]  # the share that is wrong, in ever more of the most confident outputs
+    coverage: Estimate  # the share that is answered; a plain reply is an answer too
+    precision: Estimate | None  # their accuracy; the interval leaves out the threshold's own error
+    calibration_error: float  # |mean confidence − accuracy|, averaged over ten equal bins
+    auroc: Estimate | None  # the chance that a right output is more confident than a wrong one
+    risks: list[float]  # the share that is wrong among the most confident 5%, 10%, ...
 
 
 class ServedGain(Mean, _OfPair):
-    """A served model's accuracy over that of one of another model's cells."""
+    """The accuracy of a model behind a URL, less that of the baseline's cell `against`."""
 
     against: str
 
@@ -259,7 +261,7 @@ class Scores(Stored):
     interaction: list[Interaction]
     verdicts: list[Verdict]
     strategies: list[StrategyContrast] = []
-    call_gains: list[Gain] = []  # these two cover the turns where a call is due, if those are some
+    call_gains: list[Gain] = []  # these two cover only calls, if the data also has replies
     call_interaction: list[Interaction] = []
     snap_interaction: IfAny[list[Interaction]] = []  # with `snap` in place of the free cells
     coverage: IfAny[list[Coverage]] = []
