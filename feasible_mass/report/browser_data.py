@@ -1,30 +1,32 @@
-"""What the page's browser of examples reads: a small index, and the outputs in packed chunks."""
+"""The data behind the page's list of examples: a small index, and the details in packed chunks."""
 
 import gzip
 from base64 import b64encode
 from collections.abc import Hashable
 from dataclasses import asdict
 from math import exp
+from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import abridged
 from feasible_mass.core.records import (
+    CONSTRAINED,
     FREE,
+    GROUNDED,
     Example,
     GroundedValue,
+    Json,
     Message,
     Output,
     Sample,
-    main_decoding,
 )
+from feasible_mass.data.bfcl import OMITTED
 from feasible_mass.evaluate.runs.judged_run import JudgedFile
-from feasible_mass.evaluate.scoring.diagnosis import tools_of
-from feasible_mass.evaluate.scoring.summary import CellName
-from feasible_mass.report.html import Payload
-from feasible_mass.report.references import reference_lines
+from feasible_mass.evaluate.scoring.summary import CellName, grammar_effect
+from feasible_mass.report.diagnosis_tables import tools_of
 
-CHUNK = 50  # examples. The page unpacks only those that it shows
-_LONG = 500  # characters. A longer message is stored with what is shared
+_CHUNK = 50  # examples in a chunk; the page unpacks only the chunks that it shows
+_LONG = 500  # a message with more characters is stored once, however many examples have it
 
 
 class _Shared(dict[Hashable, int]):
@@ -34,12 +36,12 @@ class _Shared(dict[Hashable, int]):
         return self.setdefault(value, len(self))
 
 
-def index_of(file: JudgedFile) -> Payload:
+def index_of(file: JudgedFile) -> Json:
     cells = file.cells
-    pairs = {
-        CellName(model, main): (cells[CellName(model, FREE)], cells[CellName(model, main)])
-        for model, decoding in cells
-        if decoding == FREE and (main := main_decoding([d for m, d in cells if m == model]))
+    effects = {  # for the constrained cell of each model that also has a free one
+        (d.model, d.decoding): list(map(grammar_effect, cells[CellName(d.model, FREE)], d.samples))
+        for d in file.diagnoses
+        if d.free and d.decoding in (CONSTRAINED, GROUNDED)
     }
     tools, fields = _Shared(), _Shared()
     rows = [
@@ -53,51 +55,46 @@ def index_of(file: JudgedFile) -> Payload:
             ],
             "errors": [cell[at].judgement.error_kind for cell in cells.values()],
             "taxes": [_short(cell[at].output.tax) for cell in cells.values()],
-            "effects": [_effect(*(c[at] for c in pairs.get(cell, ()))) for cell in cells],
+            "effects": [effects[cell][at] if cell in effects else None for cell in cells],
             "referenced": example.has_reference,
             "absent": bool(example.absent),
         }
         for at, example in enumerate(file.examples)
     ]
     shared = {"tools": list(tools), "fields": list(fields)}
-    return {"cells": list(cells), "chunk": CHUNK, "rows": rows} | shared
+    return {"cells": list(cells), "chunk": _CHUNK, "rows": rows} | shared
 
 
 def chunks_of(file: JudgedFile) -> list[str]:
-    """Return the examples' details in chunks, and last what they share, all packed."""
+    """Return the examples' details in packed chunks. The last holds the values that they share."""
     examples, shared, chunks = file.examples, _Shared(), []
-    numbers: dict[int, int] = {}  # by the id of a list of tools, which the examples keep alive
+    numbers: dict[int, int] = {}  # by `id()` of a tool list, which many examples share
     for example in examples:
         if id(example.tools) not in numbers:
             own = (shared.number(strict_json.dumps(tool["function"])) for tool in example.tools)
             numbers[id(example.tools)] = shared.number(tuple(own))
-    for start in range(0, len(examples), CHUNK):
+    for start in range(0, len(examples), _CHUNK):
         details = [
             _details(file, example, at, shared) | {"tools": numbers[id(example.tools)]}
-            for at, example in enumerate(examples[start : start + CHUNK], start)
+            for at, example in enumerate(examples[start : start + _CHUNK], start)
         ]
         chunks.append(_packed(details))
     return [*chunks, _packed(list(shared))]
 
 
 def _packed(value: object) -> str:
-    """Return JSON in gzip in base64."""
+    """Return the value as gzipped JSON, in base64."""
     text = strict_json.dumps(value).encode(errors="backslashreplace")
     return b64encode(gzip.compress(text, 6, mtime=0)).decode()
 
 
-def _effect(*free_and_constrained: Sample) -> str | None:
-    outcomes = tuple(sample.judgement.accurate for sample in free_and_constrained)
-    return {(False, True): "rescued", (True, False): "broken"}.get(outcomes)  # type: ignore[arg-type]
-
-
-def _details(file: JudgedFile, example: Example, at: int, shared: _Shared) -> Payload:
+def _details(file: JudgedFile, example: Example, at: int, shared: _Shared) -> Json:
     """Return one example's details. JSON goes as text, or the page would round and reorder it."""
     blamed = {(d.model, d.decoding): d.wrong_fields[example.id] for d in file.diagnoses}
     texts = [(message["role"], _message_text(message)) for message in example.messages]
     return {
         "messages": [[role, shared.number(t) if len(t) > _LONG else t] for role, t in texts],
-        "reference": reference_lines(example),
+        "reference": _reference_lines(example),
         "cells": [
             _output(samples[at]) | {"fields": list(map(asdict, blamed.get(cell, [])))}
             for cell, samples in file.cells.items()
@@ -110,7 +107,7 @@ def _message_text(message: Message) -> str:
     return "\n".join(filter(None, [message["content"], *calls]))
 
 
-def _output(sample: Sample) -> Payload:
+def _output(sample: Sample) -> Json:
     output = sample.output
     return {
         "text": output.output,
@@ -130,19 +127,20 @@ def _output(sample: Sample) -> Payload:
 
 
 def _value_line(value: GroundedValue) -> str:
-    meant = (
-        " or ".join(map(strict_json.dumps, value.matches))
-        if value.source == "catalog"
-        else "a span"
-    )
+    meant = "a span of the conversation"
+    if value.source == "catalog":
+        meant = " or ".join(map(strict_json.dumps, value.matches))
     line = f"{value.argument}: {strict_json.dumps(value.written)} is {meant}"
-    line += "" if value.tax is None else f", at a tax of {value.tax:.2f}"
-    found = ", ".join(f"{each.value} {each.probability:.2g}" for each in value.candidates)
-    return line + f". Probabilities: {found}" * (len(value.candidates) > 1)
+    if value.tax is not None:
+        line += f", at a tax of {value.tax:.2f}"
+    if len(value.candidates) > 1:
+        found = ", ".join(f"{each.value} {each.probability:.2g}" for each in value.candidates)
+        line += f". Probabilities: {found}"
+    return line
 
 
 def _rank_taken(output: Output, step: int) -> int | None:
-    """Return the place of the step's token among the likeliest, if it is one of them."""
+    """Return the rank of the step's token among the stored top tokens, or None."""
     top, text = output.top_at(step), (output.tokens or ())[step]
     texts, log_ps = (output.top_tokens or ())[top], (output.top_log_p or ())[top]
     ranks = list(range(len(texts)))
@@ -163,5 +161,37 @@ def _short(number: float | None) -> float | None:
 
 
 def _as_shown(log_p: float) -> float:
-    """Round to a tenth of a percent. More digits would double the page."""
+    """Round to about a tenth of a percent. More digits would double the page's size."""
     return -9 if log_p < -8 else round(log_p, 3 if log_p > -2 else 2 if log_p > -4 else 1)
+
+
+def _reference_lines(example: Example) -> list[str]:
+    """Write the reference as people write calls: `weather(city="Oslo")`."""
+    if example.form:
+        return [example.text]
+    answers = example.answers or [
+        {call.name: call.arguments} for call in example.calls + example.absent
+    ]
+    written = _any_of if example.answers else strict_json.dumps
+    remark = ", which the catalogue lacks" if example.absent else ""
+    return [
+        f"{name}({', '.join(f'{key}={written(each)}' for key, each in arguments.items())}){remark}"
+        for answer in answers
+        for name, arguments in answer.items()
+    ]
+
+
+def _any_of(listed: Any) -> str:
+    """Return BFCL's alternatives, which nest inside objects."""
+    values = listed if isinstance(listed, list) else [listed]
+    given = [_one(value) for value in values if value != OMITTED]
+    return " or ".join([*given, "left out"] if OMITTED in values else given)
+
+
+def _one(value: Any) -> str:
+    if isinstance(value, dict):
+        items = (f"{strict_json.dumps(key)}: {_any_of(each)}" for key, each in value.items())
+        return f"{{{', '.join(items)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_one, value))}]"
+    return strict_json.dumps(value)

@@ -1,26 +1,25 @@
 """The report's figures, each as SVG."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import pairwise
+from math import exp
+from statistics import fmean
 
-from feasible_mass.core.records import CONSTRAINED, FREE
+import numpy as np
+
+from feasible_mass.core.records import CONSTRAINED, FREE, Sample
 from feasible_mass.evaluate.runs.judged_run import JudgedFile
-from feasible_mass.evaluate.scoring.diagnosis import Diagnosis
+from feasible_mass.evaluate.scoring.diagnosis import PARTS, tax_by_part
 from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.evaluate.scoring.results import Cell, CellScores, Verdict
-from feasible_mass.evaluate.scoring.tax_profile import (
-    PARTS,
-    TAX_BOUNDS,
-    mean_z_by_step,
-    spread,
-    tax_by_part,
-)
 from feasible_mass.report.plot import Plot, Series
 
+_LEAST_SHARE = 0.2  # a step that a smaller share of the outputs reaches is not plotted
+_TAX_BOUNDS = (0.01, 0.1, 0.3, 1, 3, 10, 30)  # in nats
 _TAX_CLASSES = [
-    f"<{TAX_BOUNDS[0]}",
-    *(f"{low}\N{EN DASH}{high}" for low, high in pairwise(TAX_BOUNDS)),
-    f"≥{TAX_BOUNDS[-1]}",
+    f"<{_TAX_BOUNDS[0]}",
+    *(f"{low}\N{EN DASH}{high}" for low, high in pairwise(_TAX_BOUNDS)),
+    f"≥{_TAX_BOUNDS[-1]}",
 ]
 
 
@@ -59,31 +58,38 @@ def interaction_figure(file: JudgedFile, verdict: Verdict) -> str:
     return Plot(title, series, "Decoding", "Accuracy, %").lines_over(_arms(verdict))
 
 
-def risk_figure(file: JudgedFile) -> str:
-    models = [diagnosis.model for diagnosis in file.diagnoses]
-    series = [
-        Series(each.model, models.index(each.model), [100 * risk for risk in each.risks])
-        for each in file.scores.coverage
-    ]
-    plot = Plot("Risk against coverage", series, "Answered, %", "Wrong, % of those")
-    return plot.lines_over_steps(100 / len(series[0].values))
-
-
-def tax_figures(file: JudgedFile) -> dict[str, str]:
-    """Return the figures that the run's traces allow, by their files' names."""
-
-    def series(values: Callable[[Diagnosis], list[float]], needs: str) -> list[Series]:
-        numbered = enumerate(file.diagnoses)
-        return [Series(d.model, n, values(d)) for n, d in numbered if getattr(d, needs)]
-
-    figures = {}
-    if along := series(lambda d: mean_z_by_step([s.output for s in d.taxed]), "taxed"):
+def figures_of(file: JudgedFile) -> dict[str, str]:
+    """Return the figures on the tax and on confidence that the run has data for, by file name."""
+    along, spread, parts, risks, figures = [], [], [], [], {}
+    for style, each in enumerate(file.diagnoses):
+        if each.taxed:
+            along.append(Series(each.model, style, _mean_z_by_step(each.taxed)))
+            spread.append(Series(each.model, style, _tax_histogram(each.taxed)))
+        if each.token_taxes:
+            parts.append(Series(each.model, style, tax_by_part(each.token_taxes)))
+        for found in file.scores.where(model=each.model).coverage:
+            risks.append(Series(each.model, style, [100 * risk for risk in found.risks]))
+    if along:
         plot = Plot("Mean Z at each step of the output", along, "Step", "Mean Z")
         figures["z-by-step"] = plot.lines_over_steps()
-        shares = series(lambda d: [100 * x for x in spread([s.output for s in d.taxed])], "taxed")
-        plot = Plot("The spread of the tax", shares, "Tax, in nats", "Outputs, %")
+        plot = Plot("The spread of the tax", spread, "Tax, in nats", "Outputs, %")
         figures["tax-spread"] = plot.bars_over(_TAX_CLASSES)
-    if parts := series(lambda d: tax_by_part(d.token_taxes), "token_taxes"):
-        plot = Plot("Where the tax is paid", parts, "Part of the output", "Nats an output")
+    if parts:
+        plot = Plot("Where the tax is paid", parts, "Part of the output", "Nats per output")
         figures["tax-by-part"] = plot.bars_over(PARTS)
+    if risks:
+        plot = Plot("Risk against coverage", risks, "Answered, %", "Wrong, % of those")
+        figures["risk-coverage"] = plot.lines_over_steps(100 / len(risks[0].values))
     return figures
+
+
+def _mean_z_by_step(samples: list[Sample]) -> list[float]:
+    paths = sorted((sample.output.log_z or () for sample in samples), key=len, reverse=True)
+    length = len(paths[int(_LEAST_SHARE * len(paths))])
+    return [fmean(exp(path[at]) for path in paths if at < len(path)) for at in range(length)]
+
+
+def _tax_histogram(samples: list[Sample]) -> list[float]:
+    """Return the percentage of the outputs in each of `_TAX_CLASSES`."""
+    classes = np.digitize([sample.output.tax or 0.0 for sample in samples], _TAX_BOUNDS)
+    return (np.bincount(classes, minlength=len(_TAX_CLASSES)) / len(samples) * 100).tolist()

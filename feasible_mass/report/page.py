@@ -1,75 +1,65 @@
-"""report.html, and its tables and figures as files of their own."""
+"""Writes report.html, and its tables and figures as files of their own.
+
+The page is one file that needs no network. It holds every example's prompt, tools and outputs, so
+it is as private as the data.
+"""
 
 import re
-from dataclasses import dataclass
+from base64 import b64encode
+from hashlib import sha256
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from feasible_mass.core.errors import printable
 from feasible_mass.core.files import write_text
 from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Json
 from feasible_mass.core.staging import Staged, locked, staged_folder
 from feasible_mass.evaluate.runs.folder import PAGE, PAGE_FILES, TABLE, staged_run, store_run
 from feasible_mass.evaluate.runs.judged_run import JudgedFile
 from feasible_mass.evaluate.runs.results import Results
-from feasible_mass.evaluate.scoring.results import Cell, Verdict
 from feasible_mass.evaluate.scoring.summary import ScoredSet
-from feasible_mass.report import diagnosis_tables as diagnosed
-from feasible_mass.report import html
+from feasible_mass.report import diagnosis_tables, sections
 from feasible_mass.report.browser_data import chunks_of, index_of
-from feasible_mass.report.console import console_section
-from feasible_mass.report.coverage_table import risk_table
-from feasible_mass.report.draw import markdown, markdown_table, print_sections
-from feasible_mass.report.figures import interaction_figure, risk_figure, square_of, tax_figures
-from feasible_mass.report.gate_section import gate_section
-from feasible_mass.report.html import Payload
-from feasible_mass.report.kind_tables import each_argument_table
-from feasible_mass.report.table import Table
-from feasible_mass.report.table_files import as_csv, as_latex
-from feasible_mass.report.tables import UNITS_NOTE, section_of, settings_line
+from feasible_mass.report.figures import figures_of, interaction_figure, square_of
+from feasible_mass.report.table import (
+    Table,
+    as_csv,
+    as_latex,
+    markdown,
+    markdown_table,
+    print_sections,
+)
+from feasible_mass.report.tables import contrasts_table, each_argument_table, risk_table
 
 _GENERATOR = '<meta name="generator" content="feasible-mass">'
+_SCRIPTS = ["ranking.js", "tokens.js", "browser.js", "report.js"]
 _TABLE_FORMS = {"md": lambda table: markdown_table(table) + "\n", "csv": as_csv, "tex": as_latex}
 _BY_MODEL = {
-    "tools": diagnosed.tools_table,
-    "fields": diagnosed.fields_table,
-    "forced": diagnosed.forced_table,
+    "tools": diagnosis_tables.tools_table,
+    "fields": diagnosis_tables.fields_table,
+    "forced": diagnosis_tables.forced_table,
 }
-_OUR_FILE = re.compile(
+_OUR_FILE = re.compile(  # a new report removes these, and leaves any other file alone
     r"(rates|calls|errors|mass|strategies|strategy-gains|routing|tax-by-part|tax-spread|z-by-step"
-    r"|coverage|risk-coverage|served|served-gains|models|kinds|absence|arguments|each-argument|each-tool"
-    r"|(contrasts|interaction|tools|fields|forced)(-\d+)+)\.(md|csv|tex|svg)"
+    r"|coverage|risk-coverage|served|served-gains|models|kinds|absence|arguments|each-argument"
+    r"|each-tool|(contrasts|interaction|tools|fields|forced)(-\d+)+)\.(md|csv|tex|svg)"
 )
 
 
-def is_our_page(path: Path) -> bool:
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return _GENERATOR in file.read(1024)
-
-
-@dataclass(frozen=True)
-class _View:
-    """All that the page shows of one data file."""
-
-    name: str
-    settings: str
-    verdicts: list[tuple[Verdict, str, list[list[Cell]]]]  # each with its files' number and its 2×2
-    lead: list[Table | str]
-    parts: list[Table | str]
-    tables: dict[str, Table]
-    figures: dict[str, str]
-    advice: list[str]
-    index: Payload
-    chunks: list[str]
-
-
 def publish_run(folder: Path, results: Results, scored_sets: list[ScoredSet]) -> None:
-    """Store a new run with its report in the folder, which is locked, and print its summary."""
-    gate = [gate_section(results.gate)] if results.gate else []
-    sections = [*(section_of(results, data) for data in results.data), *gate]
+    """Store a new run and its report, and print its summary. The caller holds the folder's lock."""
+    gate = [sections.gate_section(results.gate)] if results.gate else []
+    full = [sections.full_section(results, data) for data in results.data]
     with staged_run(folder) as staged:
         files = store_run(staged.path, results, scored_sets)
-        write_text(staged.path / TABLE, markdown(sections))
+        write_text(staged.path / TABLE, markdown(full + gate))
         _draw(staged, folder, files)
-    print_sections([*(console_section(results, data) for data in results.data), *gate])
+    print_sections([sections.console_section(results, data) for data in results.data] + gate)
     notice(f"\nThe results are in {folder}. Open {PAGE} there, or {TABLE} for every table.")
 
 
@@ -78,76 +68,99 @@ def write_report(folder: Path, files: list[JudgedFile]) -> None:
         _draw(staged, folder, files)
 
 
+def is_our_page(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return _GENERATOR in file.read(1024)
+
+
+def render_page(
+    package: str, name: str, scripts: list[str], may_fetch: bool = False, **values: Any
+) -> str:
+    """Render a template of `package`'s assets, with its style sheets and scripts inlined. Its
+    Content Security Policy lets only those scripts run."""
+
+    def asset(home: str, file: str) -> str:
+        return (resources.files(home) / "assets" / file).read_text(encoding="utf-8")
+
+    style = asset(__package__, "theme.css") + asset(package, f"{name}.css")
+    script = asset(__package__, "dom.js") + "".join(asset(package, each) for each in scripts)
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'"
+    policy += "; img-src data:; base-uri 'none'; form-action 'none'"
+    if may_fetch:
+        policy += "; connect-src 'self'"
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(each, "assets") for each in (package, __package__)]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    template = environment.get_template(f"{name}.html")
+    return template.render(policy=policy, style=Markup(style), script=Markup(script), **values)
+
+
 def _draw(staged: Staged, folder: Path, files: list[JudgedFile]) -> None:
     results, views = files[0].results, list(map(_view, files))
-    gate = gate_section(results.gate) if results.gate else None
-    scripts = ["ranking.js", "tokens.js", "browser.js", "report.js"]
-    page = html.render(
+    page = render_page(
         __package__,
         "report",
-        scripts,
-        False,
+        _SCRIPTS,
         results=results,
         views=views,
-        gate=gate,
-        units=UNITS_NOTE,
+        gate=results.gate and sections.gate_section(results.gate),
+        units=sections.UNITS_NOTE,
     )
     staged.stale += (p for p in (folder / PAGE_FILES).glob("*/*") if _OUR_FILE.fullmatch(p.name))
     for view in views:
-        home = staged.path / PAGE_FILES / view.name
-        for name, table in view.tables.items():
+        home = staged.path / PAGE_FILES / view["name"]
+        for name, table in view["tables"].items():
             for suffix, written in _TABLE_FORMS.items() if table.rows else ():
                 write_text(home / f"{name}.{suffix}", written(table))
-        for name, figure in view.figures.items():
+        for name, figure in view["figures"].items():
             write_text(home / f"{name}.svg", figure)
     write_text(staged.path / PAGE, page)
 
 
-def _view(file: JudgedFile) -> _View:
-    """Return what the page shows of one data file. A model's files carry its number in the run."""
-    numbers = {each.model: number for number, each in enumerate(file.diagnoses, 1)}
-    parts = section_of(file.results, file.data).parts
-    routings = {each.model: each.routing() for each in file.diagnoses if each.taxed}
-    tables = {part.name: part for part in parts if isinstance(part, Table) and part.name}
-    tables["tax-by-part"] = diagnosed.tax_by_part_table(file.diagnoses)
-    tables["each-argument"] = each_argument_table(file.scores.cells)
-    tables["routing"] = diagnosed.routing_table(routings)
-    figures, verdicts = tax_figures(file), []
-    if file.scores.coverage:
-        tables["risk-coverage"] = risk_table(file.scores.coverage)
-        figures["risk-coverage"] = risk_figure(file)
-    contrasts = [part for part in parts if isinstance(part, Table) and not part.name]
-    for verdict, table in zip(file.scores.verdicts, contrasts, strict=True):
-        against = numbers[verdict.baseline]
-        number = f"{numbers[verdict.model]}" + f"-{against}" * (against > 1)
-        tables[f"contrasts-{number}"] = table
+def _view(file: JudgedFile) -> Json:
+    """Return what the template shows of one data file. Tables and figures are keyed by their file
+    names, in which a number is a model's place in the run."""
+    scores, diagnoses = file.scores, file.diagnoses
+    numbers = {each.model: number for number, each in enumerate(diagnoses, 1)}
+    overview = sections.overview(file.results, file.data)
+    details = sections.details(file.results, file.data)
+    others = [
+        diagnosis_tables.tax_by_part_table(diagnoses),
+        diagnosis_tables.routing_table(diagnoses),
+        each_argument_table(scores.cells),
+        risk_table(scores.coverage),
+    ]
+    tables = {part.name: part for part in (*overview, *details, *others) if isinstance(part, Table)}
+    figures, verdicts, rankings = figures_of(file), [], []
+    for verdict in scores.verdicts:
+        own, against = numbers[verdict.model], numbers[verdict.baseline]
+        number = f"{own}" if against == 1 else f"{own}-{against}"
+        tables[f"contrasts-{number}"] = contrasts_table(verdict, scores)
         if verdict.relation != "other":
             figures[f"interaction-{number}"] = interaction_figure(file, verdict)
         verdicts.append((verdict, number, square_of(file, verdict)))
-    rankings = []
-    for diagnosis in file.diagnoses:
-        ranking: Payload = {"cell": [diagnosis.model, diagnosis.decoding]}
-        for name, table_of in _BY_MODEL.items():
-            own = tables[f"{name}-{numbers[diagnosis.model]}"] = table_of(diagnosis)
-            ranking[name] = vars(own) | {"rows": own.texts}
+    for diagnosis in diagnoses:
         causes = (wrong.forced for each in diagnosis.wrong_fields.values() for wrong in each)
-        rankings.append(ranking | {"untraced": None in causes})
-
-    first_rates = parts.index(tables["rates"])
-    on_top = [
-        *contrasts,
-        UNITS_NOTE,
-        *(text for each in file.scores.verdicts for text in each.sentences),
-    ]
-    return _View(
-        name=file.data.name,
-        settings=settings_line(file.data),
-        verdicts=verdicts,
-        lead=parts[1:first_rates],
-        parts=[part for part in parts[first_rates:] if part not in on_top],
-        tables=tables,
-        figures=figures,
-        advice=[diagnosed.routing_advice(model, found) for model, found in routings.items()],
-        index=index_of(file) | {"rankings": rankings},
-        chunks=chunks_of(file),
-    )
+        ranking = {"cell": [diagnosis.model, diagnosis.decoding], "untraced": None in causes}
+        for name, table_of in _BY_MODEL.items():
+            table = tables[f"{name}-{numbers[diagnosis.model]}"] = table_of(diagnosis)
+            ranking[name] = vars(table) | {"rows": table.texts}
+        rankings.append(ranking)
+    return {
+        "name": file.data.name,
+        "settings": sections.settings_line(file.data),
+        "overview": overview,
+        "verdicts": verdicts,
+        "details": details,
+        "tables": tables,
+        "figures": figures,
+        "advice": [diagnosis_tables.routing_advice(each) for each in diagnoses if each.taxed],
+        "index": index_of(file) | {"rankings": rankings},
+        "chunks": chunks_of(file),
+    }

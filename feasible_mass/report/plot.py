@@ -1,11 +1,16 @@
-"""Line and bar plots as SVG."""
+"""Line and bar plots as SVG. Colours are attributes, so a page's style sheet can override them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
+from xml.etree.ElementTree import Element, SubElement, tostring
 
-from feasible_mass.report.canvas import Canvas, colour_of, short_name
+from feasible_mass.core.errors import printable
 
+INK = "#3d4652"
+# Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes back it up.
+_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_LONGEST_NAME = 52
 _DASHES = ("7 4", "none", "2 4", "12 4 2 4", "12 5", "4 2")
 _RULE = "#dfe3e8"
 _WIDTH, _LEFT, _RIGHT, _PLOT_HEIGHT, _BELOW = 460, 52, 14, 210, 50
@@ -15,9 +20,41 @@ _LINE, _CHARACTER = 18, 6.6
 @dataclass(frozen=True)
 class Series:
     name: str
-    style: int | None  # a model keeps its number in every plot. None is for a prediction
+    style: int | None  # picks the colour and the dashes; None is grey and dotted, for a prediction
     values: Sequence[float]
     intervals: Sequence[Sequence[float]] = ()
+
+
+class Canvas:
+    def __init__(self, title: str) -> None:
+        self._svg = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
+        self._svg.attrib |= {"font-family": "Helvetica, Arial, sans-serif", "font-size": "12"}
+        SubElement(self._svg, "title").text = printable(title)
+        self.add("rect", "paper", width="100%", height="100%", fill="#fff")
+
+    def add(self, tag: str, kind: str = "", **attributes: float | str) -> Element:
+        written = {k: v if isinstance(v, str) else f"{v:g}" for k, v in attributes.items()}
+        return SubElement(self._svg, tag, written | ({"class": kind} if kind else {}))
+
+    def text(self, text: str, x: float, y: float, anchor: str = "middle") -> Element:
+        element = self.add("text", x=x, y=y, fill=INK)
+        element.set("text-anchor", anchor)
+        element.text = text
+        return element
+
+    def finished(self, width: float, height: float) -> str:
+        self._svg.set("viewBox", f"0 0 {width} {height}")
+        return tostring(self._svg, encoding="unicode") + "\n"
+
+
+def colour_of(style: int | None) -> str:
+    return "#7a8594" if style is None else _COLOURS[style % len(_COLOURS)]
+
+
+def short_name(name: str) -> str:
+    """Cut a long name at its start, since runs differ at the end of their paths."""
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
 
 
 class Plot(Canvas):
@@ -38,7 +75,7 @@ class Plot(Canvas):
         turned.set("transform", "rotate(-90)")
 
     def lines_over_steps(self, size: float = 1) -> str:
-        """Return a line plot whose series begin at the first step, of this size."""
+        """Return a line plot whose values lie at x = size, 2 * size, and so on."""
         ticks = _ticks([0, 5, *(size * len(each.values) for each in self._series)])
         unit = (_WIDTH - _LEFT - _RIGHT) / ticks[-1]
         for tick in ticks:
@@ -56,8 +93,8 @@ class Plot(Canvas):
         for each, own in zip(self._series, places, strict=True):
             for x, value, (low, high) in zip(own, each.values, each.intervals, strict=False):
                 whisker = f"M{x - 4} {self._y(low)}h8m-4 0V{self._y(high)}m-4 0h8"
-                self.add("path", d=whisker, fill="none", **_painted(each, "stroke"))
-                self.add("circle", cx=x, cy=self._y(value), r=4.5, **_painted(each, "fill"))
+                self.add("path", d=whisker, fill="none", stroke=colour_of(each.style))
+                self.add("circle", cx=x, cy=self._y(value), r=4.5, fill=colour_of(each.style))
         return self._lines(places)
 
     def bars_over(self, classes: Sequence[str]) -> str:
@@ -74,17 +111,16 @@ class Plot(Canvas):
         return self._finished()
 
     def _bar(self, series: Series, x: float, y: float, width: float, height: float) -> None:
-        """Every other series is pale with an outline, which tells them apart in grey too."""
-        shape = {"x": x, "y": y, "width": width, "height": height}
-        paint = _painted(series, "fill") | _painted(series, "stroke")
-        bar = self.add("rect", **shape, **paint)  # type: ignore[arg-type]
+        """Every second series is pale with an outline, so that they also differ in greyscale."""
+        colour = colour_of(series.style)
+        bar = self.add("rect", x=x, y=y, width=width, height=height, fill=colour, stroke=colour)
         bar.set("fill-opacity", "1" if (series.style or 0) % 2 else "0.35")
 
     def _lines(self, places: list[list[float]]) -> str:
         for each, own, (left, top) in zip(self._series, places, self._legend, strict=True):
             points = (f"{x:.1f} {self._y(v)}" for x, v in zip(own, each.values, strict=False))
             path = f"M{left} {top - 4}h24M{'L'.join(points)}"
-            line = self.add("path", d=path, fill="none", **_painted(each, "stroke"))
+            line = self.add("path", d=path, fill="none", stroke=colour_of(each.style))
             dashes = "1 4" if each.style is None else _DASHES[each.style % len(_DASHES)]
             line.attrib |= {"stroke-width": "2", "stroke-dasharray": dashes}
             line.attrib |= {"stroke-linejoin": "round", "stroke-linecap": "round"}
@@ -115,10 +151,6 @@ class Plot(Canvas):
     def _y(self, value: float) -> float:
         low, high = self._ticks[0], self._ticks[-1]
         return round(self._bottom - _PLOT_HEIGHT * (value - low) / (high - low), 1)
-
-
-def _painted(series: Series, attribute: str) -> dict[str, str]:
-    return {attribute: colour_of(series.style)}
 
 
 def _ticks(values: Sequence[float]) -> list[float]:

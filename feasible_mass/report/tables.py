@@ -1,66 +1,53 @@
-"""results.json as headings, tables and sentences, for the terminal and Markdown to draw alike."""
+"""A run's scores as tables. Each function builds one, and sections leave out those with no rows."""
 
 from dataclasses import replace
+from pathlib import Path
 
-from feasible_mass.core.records import CONSTRAINED, ErrorKind
-from feasible_mass.evaluate.runs.results import Results
+from feasible_mass.core.records import CONSTRAINED, SERVED, ErrorKind, Kind
 from feasible_mass.evaluate.scoring.results import (
+    ArgumentScores,
     Cell,
+    Coverage,
     DataSummary,
     Gain,
     Interaction,
+    ModelRecord,
     RateName,
     Scores,
+    ServedGain,
+    StrategyContrast,
     Verdict,
 )
-from feasible_mass.evaluate.scoring.verdict import calls_sentence
-from feasible_mass.report.absence_table import absence_table
-from feasible_mass.report.coverage_table import coverage_table
-from feasible_mass.report.kind_tables import arguments_table, each_tool_table, kinds_table
-from feasible_mass.report.model_notes import (
-    chosen_prompt_notes,
-    format_notes,
-    models_table,
-    prompt_note,
-    quantization_note,
-    self_scoring_note,
-    shipping_note,
-)
-from feasible_mass.report.served_table import served_tables
-from feasible_mass.report.strategy_tables import costs_table, gains_table
+from feasible_mass.evaluate.scoring.verdict import calls_right
 from feasible_mass.report.table import (
     Entry,
     Number,
+    Row,
     Rows,
-    Section,
     Table,
     estimate,
+    number,
+    percent,
     points,
     quantity,
     rate,
 )
 
-_GAIN_LABELS = {
-    "grammar_alone": "Grammar alone",
-    "tuning_alone": "Tuning alone",
-    "both": "Both",
-    "both_over_grammar": "Both, over the grammar alone",
-    "both_over_tuning": "Both, over tuning alone",
+_PROMPTS = {"full": "full", "short": "short form", "none": "none: learned"}
+_KINDS: dict[Kind, str] = {
+    "call": "Call due %",
+    "no_call": "None due %",
+    "after_result": "After result %",
 }
-_RANKING_LABELS = {
-    "both_over_grammar": "Constrained, against constrained",
-    "tuning_alone": "Free, against free",
-    "better_cells": "The better of each",
-}
-_RATES: dict[RateName, str] = {"validity": "Valid %", "accuracy": "Accurate %"}
-_RATES |= {"lenient_accuracy": "Lenient %", "cut": "Cut %"}
-_CALL_RATES: dict[RateName, str] = {
+_RATES: dict[RateName, str] = {
+    "validity": "Valid %",
+    "accuracy": "Accurate %",
+    "lenient_accuracy": "Lenient %",
+    "cut": "Cut %",
     "false_calls": "False calls %",
     "missed_calls": "Missed calls %",
 }
-_MASS = {"tax": "Tax", "mean_z": "Mean Z", "min_z": "Min Z", "overrides": "Overrides"}
-_MASS |= {"reference_tax": "Reference tax", "rescued": "Rescued", "broken": "Broken"}
-_ERRORS: dict[ErrorKind, str] = {
+_CALL_ERRORS: dict[ErrorKind, str] = {
     "no_parse": "No parse",
     "cut": "Cut",
     "wrong_tool": "Wrong tool",
@@ -74,73 +61,238 @@ _ANSWER_ERRORS: dict[ErrorKind, str] = {
     "cut": "Cut",
     "wrong_answer": "Wrong answer",
 }
-_RARE_ERRORS: dict[ErrorKind, str] = {"bad_reply": "Bad reply", "no_prediction": "Absent"}
-_RARE_ERRORS |= {"abstained": "Abstained"}
-UNITS_NOTE = "The rows are in percentage points, except the last, which is in log-odds."
-_CALL_SETTINGS = ["tool_choice", "parallel_tool_calls"]
-_SETTINGS = ["max_new_tokens", "whitespace", "temperature", "sampling_seed"]
-_SETTINGS += ["drafts", "retries", "shots", "beams", "nearness", "max_value_tax", "max_span_tax"]
+_RARE_ERRORS: dict[ErrorKind, str] = {
+    "bad_reply": "Bad reply",
+    "no_prediction": "No prediction",
+    "abstained": "Abstained",
+}
+_MASS = {"tax": "Tax", "mean_z": "Mean Z", "min_z": "Min Z", "overrides": "Overrides"}
+_MASS |= {"reference_tax": "Reference tax", "rescued": "Rescued", "broken": "Broken"}
+_SIGNALS = {"tax": "AUROC of tax", "log_p": "of log p", "distance": "of distance"}
+_GAIN_LABELS = {
+    "grammar_alone": "Grammar alone",
+    "tuning_alone": "Tuning alone",
+    "both": "Both",
+    "both_over_grammar": "Both, over the grammar alone",
+    "both_over_tuning": "Both, over tuning alone",
+}
+_RANKING_LABELS = {
+    "both_over_grammar": "Constrained, against constrained",
+    "tuning_alone": "Free, against free",
+    "better_cells": "The better of each",
+}
+_MOST_TOOLS = 100  # with more, most tools have one example; results.json lists them all
 
 
-def section_of(results: Results, data: DataSummary) -> Section:
-    scores, models = results.where(data=data.name), results.models
-    cells, kinds = scores.cells, kinds_table(scores.cells)
-    parts: list[Table | str] = [settings_line(data), *self_scoring_note(data)]
-    parts += [
-        *quantization_note(models),
-        *prompt_note(models),
-        *chosen_prompt_notes(models),
-        *format_notes(models),
-        *shipping_note(models, data),
+def _names(cell: Cell, title: str = "Model") -> Row:
+    return {title: cell.model, "Decoding": cell.decoding}
+
+
+def _rates(cell: Cell, *names: RateName) -> Row:
+    return {_RATES[name]: rate(cell, name) for name in names}
+
+
+def _kinds(cell: Cell) -> Row:
+    return {_KINDS[kind]: rate(own, "accuracy") for kind, own in cell.by_kind.items() if own.n}
+
+
+def _f1(scores: ArgumentScores) -> Row:
+    shares = {"Precision %": scores.precision, "Recall %": scores.recall, "F1 %": scores.f1}
+    return {title: percent(share) for title, share in shares.items()}
+
+
+def summary_table(cells: list[Cell]) -> Table:
+    """Return the one table that the terminal shows."""
+    rows = []
+    for cell in cells:
+        accuracy = kinds if len(kinds := _kinds(cell)) > 1 else _rates(cell, "accuracy")
+        rows.append(row := _names(cell) | _rates(cell, "validity") | accuracy)
+        if any(each.tax_n for each in cells):
+            row |= {"Mean Z": quantity(cell.mean_z), "Tax": quantity(cell.tax)}
+        if any(each.spent for each in cells):
+            row["Seconds"] = number(cell.spent["seconds"] if cell.spent else None)
+    return Table.of(rows, label_columns=2)
+
+
+def models_table(models: list[ModelRecord]) -> Table:
+    rows: list[Row] = []
+    for model in models:
+        adapter = f" + adapter {Path(model.adapter).name}" if model.adapter else ""
+        shots = f", {model.shots} shots" if model.shots else ""
+        rows.append(
+            {
+                "Name": model.name,
+                "Model": model.base + adapter,
+                "Tools in the prompt": _PROMPTS.get(model.tool_prompt or "", "-") + shots,
+                "Key order": "-" if model.url else model.key_order or "schema",
+            }
+        )
+    return Table.of(rows, "models", label_columns=4)
+
+
+def kinds_table(cells: list[Cell]) -> list[Table]:
+    """Return accuracy by what is due, or no table if every reference is a call.
+
+    Most turns of a log are replies, which any text gets right. A last row therefore shows what a
+    model would score that never calls.
+    """
+    first, due = cells[0], cells[0].by_kind["call"].n
+    kinds = [kind for kind, own in first.by_kind.items() if own.n]
+    if set(kinds) <= {"call"}:
+        return []
+    rows = [
+        _names(c) | {"Calls right": calls_right(c)} | _kinds(c) | {"All %": rate(c, "accuracy")}
+        for c in cells
     ]
-    parts += [*models_table(models), *kinds]
-    if kinds and not scores.verdicts:
-        parts += map(calls_sentence, cells)
-    parts += [_rates(cells, _RATES, "rates"), *arguments_table(cells), *each_tool_table(cells)]
-    if data.tool_choice == "auto" or data.absent:
-        parts.append(_rates(cells, _CALL_RATES, "calls"))
-    parts += [*reference_note(cells[0], data), _errors(cells, data)]
-    if masked := [cell for cell in cells if cell.tax_n or cell.rescued is not None]:
-        parts += [_mass(masked), _mass_note(masked, data)]
-    parts += [*costs_table(cells, data), *gains_table(scores.strategies)]
-    parts += [*absence_table(cells, data), *served_tables(scores, models)]
-    parts += coverage_table(scores.coverage, models)
-    for each in scores.verdicts:
-        parts += [contrasts_table(each, scores), *[UNITS_NOTE] * (each.relation != "other")]
-        parts += each.sentences
-    return Section(data.name, parts)
+    never: Row = {"Model": "never calls", "Decoding": "", "Calls right": f"0 of {due}"}
+    never |= {_KINDS[kind]: percent(float(kind != "call")) for kind in kinds}
+    never["All %"] = percent(1 - due / first.n_referenced if first.n_referenced else None)
+    rows.append(never)
+    if not due:
+        for row in rows:
+            del row["Calls right"]
+    return [Table.of(rows, "kinds", label_columns=3 if due else 2)]
 
 
-def settings_line(data: DataSummary) -> str:
-    size = f"n = {data.n}" + f" of {data.n_eligible}" * (data.n < data.n_eligible)
-    size += f", {len(data.set_aside)} set aside" if data.set_aside else ""
-    size += f", {len(data.skipped)} rows skipped" if data.skipped else ""
-    values = {k: getattr(data, k) for k in _CALL_SETTINGS * (not data.has_answer_forms) + _SETTINGS}
-    settings = ", ".join(
-        f"{key}: {value}".lower() for key, value in values.items() if value is not None
-    )
-    sentences = [size, settings, "Brackets hold 95% intervals"]
-    sentences += ["The data is synthetic"] * data.synthetic
-    labellers = ", ".join(data.labelled_by)
-    sentences += [f"References are model-labelled, by {labellers}"] * bool(labellers)
-    matched = {"Free text": data.free_text_arguments, "Caseless": data.caseless_arguments}
-    matched["Spans"] = data.copy_arguments
-    sentences += [f"{title}: {', '.join(names)}" for title, names in matched.items() if names]
-    return " ".join(f"{each}." for each in sentences if each)
+def rates_table(cells: list[Cell], name: str, *rates: RateName) -> Table:
+    return Table.of([_names(cell) | _rates(cell, *rates) for cell in cells], name, label_columns=2)
+
+
+def arguments_table(cells: list[Cell]) -> Table:
+    rows = [
+        _names(cell, "Arguments") | {"Whole call %": rate(due, "accuracy")} | _f1(cell.arguments)
+        for cell in cells
+        if (due := cell.by_kind["call"]).n
+    ]
+    return Table.of(rows, "arguments", label_columns=2)
+
+
+def each_argument_table(cells: list[Cell]) -> Table:
+    """List each argument that some reference has."""
+    rows: list[Row] = [
+        {
+            **_names(cell),
+            "Tool": str(each.tool),
+            "Argument": str(each.argument),
+            "n": n,
+            **_f1(each),
+        }
+        for cell in cells
+        for each in cell.arguments.by_argument
+        if (n := each.right + each.missed)
+    ]
+    return Table.of(rows, "each-argument", label_columns=4)
+
+
+def each_tool_table(cells: list[Cell]) -> Table:
+    """Return accuracy by the tool that is due, with the last cell's weakest tool first."""
+    tools = cells[-1].by_tool if 1 < len(cells[-1].by_tool) <= _MOST_TOOLS else {}
+    rows: Rows = [
+        [name, own.n, *(percent(cell.by_tool[name].right / own.n) for cell in cells)]
+        for name, own in sorted(tools.items(), key=lambda pair: pair[1].right / pair[1].n)
+    ]
+    return Table(["Right %, by tool", "n", *(c.label for c in cells)], rows, name="each-tool")
+
+
+def errors_table(cells: list[Cell], data: DataSummary) -> Table:
+    rare = {kind: v for kind, v in _RARE_ERRORS.items() if any(c.errors.get(kind) for c in cells)}
+    titles = (_ANSWER_ERRORS if data.has_answer_forms else _CALL_ERRORS) | rare
+    rows = [_names(c, "Errors") | {v: c.errors.get(k, 0) for k, v in titles.items()} for c in cells]
+    return Table.of(rows, "errors", label_columns=2)
+
+
+def constrained_name(cell: Cell) -> str:
+    return cell.model if cell.decoding == CONSTRAINED else cell.label
+
+
+def mass_table(cells: list[Cell]) -> Table:
+    rows: Rows = [[constrained_name(c), *(quantity(getattr(c, k)) for k in _MASS)] for c in cells]
+    return Table(["Constrained", *_MASS.values()], rows, name="mass")
+
+
+def costs_table(cells: list[Cell]) -> Table:
+    rows: list[Row] = [
+        {
+            "Model": cell.model,
+            "Strategy": cell.decoding,
+            **_rates(cell, "validity", "accuracy"),
+            "Tax": quantity(cell.tax),
+            "Read": number(cell.spent["prompt_tokens"], ".0f"),
+            "Written": number(cell.spent["new_tokens"], ".0f"),
+            "Seconds": number(cell.spent["seconds"]),
+        }
+        for cell in cells
+        if cell.spent and not cell.latency
+    ]
+    return Table.of(rows, "strategies", label_columns=2)
+
+
+def strategy_gains_table(contrasts: list[StrategyContrast]) -> Table:
+    rows: Rows = [[c.model, c.decoding, points(c.accuracy), estimate(c.tax)] for c in contrasts]
+    against = contrasts[0].against if contrasts else ""
+    header = ["Model", f"Over {against}", "Accuracy, points", "Tax, nats"]
+    return Table(header, rows, label_columns=2, name="strategy-gains")
+
+
+def absence_table(cells: list[Cell]) -> Table:
+    rows = [
+        _names(cell)
+        | {"Absent, called": f"{own.absent_called} of {own.absent}"}
+        | {"Present, refused": f"{own.present_abstained} of {own.present}"}
+        | {title: estimate(own.auroc.get(key), form=".2f") for key, title in _SIGNALS.items()}
+        for cell in cells
+        if (own := cell.absence)
+    ]
+    return Table.of(rows, "absence", label_columns=2)
+
+
+def served_table(cells: list[Cell]) -> Table:
+    rows: Rows = [
+        [c.model, rate(c, "accuracy"), *(number(each, ".3f") for each in c.latency.values())]
+        for c in cells
+        if c.decoding == SERVED and c.latency
+    ]
+    return Table(["Served", "Accurate %", "Seconds, p50", "Seconds, p95"], rows, name="served")
+
+
+def served_gains_table(gains: list[ServedGain]) -> Table:
+    rows: Rows = [[each.model, f"{each.baseline} {each.against}", points(each)] for each in gains]
+    return Table(["Served", "Over", "Accuracy, points"], rows, label_columns=2, name="served-gains")
+
+
+def coverage_table(found: list[Coverage]) -> Table:
+    rows: list[Row] = [
+        {
+            "Confidence": each.model,
+            "Answered %": estimate(each.coverage, 100, ".1f", ".0f"),
+            "Right % of those": estimate(each.precision, 100, ".1f", ".0f"),
+            "Calibration error %": percent(each.calibration_error),
+            "AUROC": estimate(each.auroc, form=".2f"),
+        }
+        for each in found
+    ]
+    return Table.of(rows, "coverage")
+
+
+def risk_table(found: list[Coverage]) -> Table:
+    steps = list(zip(*(each.risks for each in found), strict=True))
+    rows: Rows = [[percent(n / len(steps)), *map(percent, own)] for n, own in enumerate(steps, 1)]
+    header = ["Answered %", *(f"{each.model}: wrong %" for each in found)]
+    return Table(header, rows, label_columns=0, name="risk-coverage")
 
 
 def contrasts_table(verdict: Verdict, scores: Scores) -> Table:
-    def column(gains: list[Gain], interactions: list[Interaction]) -> dict[str, list[Entry]]:
-        entries = {labels[each.gain]: _apart(points(each)) for each in gains if each.gain in labels}
-        if interactions and labels is _GAIN_LABELS:
-            difference, log_odds = (
-                each.found for each in interactions if each.metric == "accuracy"
-            )
-            entries["Interaction"] = _apart(points(difference))
-            entries["Interaction, in log-odds"] = _apart(estimate(log_odds))
-        return entries
-
+    """Return a 2×2's gains and interaction: on the calls alone if there are replies, and on all."""
     labels = _RANKING_LABELS if verdict.relation == "other" else _GAIN_LABELS
+
+    def column(gains: list[Gain], interactions: list[Interaction]) -> dict[str, list[Entry]]:
+        found = {labels[each.gain]: points(each) for each in gains if each.gain in labels}
+        if interactions and verdict.relation != "other":
+            difference, log_odds = (e.found for e in interactions if e.metric == "accuracy")
+            found["Interaction"] = points(difference)
+            found["Interaction, in log-odds"] = estimate(log_odds)
+        return {label: _in_two_columns(each) for label, each in found.items()}
+
     pair = scores.where(data=verdict.data, model=verdict.model, baseline=verdict.baseline)
     on_calls = column(pair.call_gains, pair.call_interaction)
     overall = column(pair.gains, pair.interaction)
@@ -149,58 +301,8 @@ def contrasts_table(verdict: Verdict, scores: Scores) -> Table:
     return Table([f"Accuracy, {verdict.model} against {verdict.baseline}", *titles], rows)
 
 
-def _apart(found: Number) -> list[Entry]:
-    """Split an estimate into a column for its value and one for its interval."""
+def _in_two_columns(found: Number) -> list[Entry]:
     if found.value is None:
         return [Number("not estimable"), found]
     value, interval = found.text.split(" ", 1)
     return [replace(found, text=value, interval=None), replace(found, text=interval, value=None)]
-
-
-def _rates(cells: list[Cell], columns: dict[RateName, str], name: str) -> Table:
-    rows: Rows = [
-        [cell.model, cell.decoding, *(rate(cell, key) for key in columns)] for cell in cells
-    ]
-    return Table(["Model", "Decoding", *columns.values()], rows, 2, name)
-
-
-def reference_note(cell: Cell, data: DataSummary) -> list[str]:
-    if (referenced := cell.n_referenced) == cell.n:
-        return []
-    if data.absent:
-        return [
-            f"Accuracy and the contrasts cover the {referenced} examples whose reference is in its "
-            f"catalogue. Another {data.absent} ask for an entry that is absent, so none is due."
-        ]
-    if not referenced:
-        return ["No example has a reference, so accuracy is not measured."]
-    return [f"Accuracy and the contrasts cover the {referenced} examples that have a reference."]
-
-
-def _errors(cells: list[Cell], data: DataSummary) -> Table:
-    rare = {kind: v for kind, v in _RARE_ERRORS.items() if any(c.errors.get(kind) for c in cells)}
-    columns = (_ANSWER_ERRORS if data.has_answer_forms else _ERRORS) | rare
-    rows: Rows = [
-        [c.model, c.decoding, *(c.errors.get(kind, 0) for kind in columns)] for c in cells
-    ]
-    return Table(["Errors", "Decoding", *columns.values()], rows, 2, "errors")
-
-
-def _mass(cells: list[Cell]) -> Table:
-    rows: Rows = [[_masked_name(c), *(quantity(getattr(c, key)) for key in _MASS)] for c in cells]
-    return Table(["Constrained", *_MASS.values()], rows, name="mass")
-
-
-def _masked_name(cell: Cell) -> str:
-    return cell.model + f" {cell.decoding}" * (cell.decoding != CONSTRAINED)
-
-
-def _mass_note(cells: list[Cell], data: DataSummary) -> str:
-    note = "Taxes are in nats an output, and overrides in steps an output."
-    note += " Min Z is the median, over the outputs, of each one's lowest Z."
-    if data.tool_choice == "auto":
-        counts = ", ".join(f"{_masked_name(cell)}: {cell.tax_n}" for cell in cells)
-        note += f" They cover the outputs that call ({counts})."
-    if 0 < (covered := cells[0].reference_tax_n) < data.n:
-        note += f" The reference tax covers the {covered} references that the grammar accepts."
-    return note

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,8 +10,7 @@ from markdown_it import MarkdownIt
 
 from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.report.plot import Plot, Series
-from feasible_mass.report.table import Number, Table, estimate, number
-from feasible_mass.report.table_files import as_csv, as_latex
+from feasible_mass.report.table import Number, Table, as_csv, as_latex, estimate, number
 from tests.builders import OSLO, SYNTHETIC, read_lines, record, write_lines
 from tests.report.traces import MARKUP
 
@@ -29,7 +29,7 @@ def contents(folder):
 
 def test_report_draws_what_the_run_drew(drawn, tmp_path, run):
     run("report", drawn / "results.json", "--out", tmp_path)
-    assert contents(tmp_path) == contents(drawn)
+    assert contents(tmp_path) == contents(drawn) and len(contents(drawn)) > 30
 
 
 def test_report_draws_what_compare_drew(tiny_folder, tmp_path, run):
@@ -98,7 +98,10 @@ def test_a_figure_is_well_formed_and_its_bars_are_in_proportion():
 
 def test_a_version_1_run_is_drawn(tmp_path, run):
     run("report", V1, "--out", tmp_path)
-    assert "holds no text for its tokens" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = unescape((tmp_path / "report.html").read_text(encoding="utf-8"))
+    (verdict,) = json.loads((V1 / "results.json").read_bytes())["verdicts"]
+    assert len(verdict["sentences"]) > 2 and all(each in page for each in verdict["sentences"])
+    assert "holds no text for its tokens" in page
     assert (tmp_path / "report_files" / "synthetic-test" / "z-by-step.svg").exists()
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -14,7 +16,7 @@ def page(browser, drawn):
 
 
 def expect_count(page, count):
-    expect(page.locator(".browser [role=status]")).to_contain_text(f" of {count}")
+    expect(page.locator(".browser [role=status]")).to_have_text(re.compile(f" of {count}$"))
 
 
 def test_the_top_holds_the_verdict_and_the_four_cells(page):

@@ -23,23 +23,8 @@ def scored(browser, tmp_path):
     def scored(rows, lines, *flags, **options):
         data = write_lines(tmp_path / "d.jsonl", rows)
         given = write_lines(tmp_path / "p.jsonl", lines)
-        main(
-            [
-                *map(
-                    str,
-                    [
-                        "score",
-                        "--data",
-                        data,
-                        "--predictions",
-                        given,
-                        "--out",
-                        tmp_path / "o",
-                        *flags,
-                    ],
-                )
-            ]
-        )
+        files = ["--data", data, "--predictions", given, "--out", tmp_path / "o"]
+        main(["score", *map(str, files), *flags])
         return opened(browser, (tmp_path / "o" / "report.html").as_uri(), **options)
 
     return scored
@@ -107,7 +92,7 @@ def test_search_links_reload_and_focus(browser, drawn):
     with opened(browser, (drawn / "report.html").as_uri()) as page:
         page.fill("[name=search]", "°F")  # only in outputs
         page.focus("[name=next]")
-        expect(page.locator(".browser [role=status]")).to_contain_text("of 6")
+        expect(page.locator(".browser [role=status]")).to_have_text("1\N{EN DASH}5 of 6")
         page.keyboard.press("Enter")
         expect(ids(page)).to_have_text(["e54"])
         expect(page.locator("[name=previous]")).to_be_focused()
@@ -127,17 +112,8 @@ def test_a_sampled_run_on_two_files_marks_the_tokens_that_were_taken(
     browser, on_adapter, tmp_path, run
 ):
     files = [write_lines(tmp_path / f"{n}.jsonl", distinct_records(1, n)) for n in (1, 2)]
-    flags = [
-        "--data",
-        *files,
-        "--temperature",
-        1.5,
-        "--max_new_tokens",
-        40,
-        "--out",
-        tmp_path / "o",
-    ]
-    run("compare", "lora", *on_adapter, *flags)
+    flags = ["--temperature", 1.5, "--max_new_tokens", 40, "--out", tmp_path / "o"]
+    run("compare", "lora", *on_adapter, "--data", *files, *flags)
     sample = read_lines(tmp_path / "o" / "samples.jsonl")[3]
     assert sample["tokens"] != sample["top_tokens"][::5]
     with opened(browser, (tmp_path / "o" / "report.html").as_uri()) as page:

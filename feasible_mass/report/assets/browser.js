@@ -21,12 +21,12 @@ async function unpacked(base64) {
 
 function blameNote({ key, forced, wanted, fix }) {
   const causes = { true: `forced by the grammar. The model wanted ${wanted}`, false: "the model's own choice" };
-  const cause = `: ${causes[forced] ?? "wrong, and with no trace its cause is not known"}`;
+  const cause = `: ${causes[forced] ?? "wrong, but the output has no trace to show why"}`;
   return element("p", { class: "note", title: fix || null }, element("code", {}, key), cause);
 }
 
 function cellView([model, decoding], row, index, cell) {
-  const error = ERRORS[row.errors[index]] ?? (cell.is_false_call && "calls another entry");
+  const error = ERRORS[row.errors[index]] ?? (cell.is_false_call && "calls another entry of the catalogue");
   const outcome = error ? `✕ ${error}` : `✓ ${row.referenced ? "right" : "valid"}`;
   const effect = row.effects[index];
   const facts = [row.taxes[index] !== null && `tax ${row.taxes[index].toFixed(2)}`, effect].filter(Boolean);
@@ -35,7 +35,7 @@ function cellView([model, decoding], row, index, cell) {
     { class: "cell" },
     element("h4", {}, element("span", {}, `${model}, ${decoding}`), element("span", { class: error ? "wrong" : "right" }, outcome)),
     cell.earlier?.length > 0 &&
-      element("details", { class: "note" }, element("summary", {}, "Written before"), cell.earlier.map((text) => element("pre", {}, text))),
+      element("details", { class: "note" }, element("summary", {}, "Earlier drafts or tries"), cell.earlier.map((text) => element("pre", {}, text))),
     shadedOutput(cell),
     facts.length > 0 && element("p", { class: "note" }, facts.join(" · ")),
     cell.values.map((line) => element("p", { class: "note" }, line)),
@@ -120,7 +120,7 @@ class Browser {
     if (state.has("example")) shown.then(() => this.section.querySelector("h2").focus());
   }
 
-  // What a click on a ranking's row does: it opens the examples with that wrong field, or else that tool.
+  // The click handler of a ranking's row: it opens the examples with that wrong field, or else with that tool.
   opener([model, decoding], tool, key) {
     const cell = this.index.cells.findIndex((each) => each[0] === model && each[1] === decoding);
     const isWrong = this.index.fields.some((each) => `${each}` === `${[model, decoding, tool, key]}`);
@@ -184,7 +184,7 @@ class Browser {
     hideTip();
     this.section.querySelector("[role=status]").textContent = places.length
       ? `${start + 1}–${start + places.length} of ${fitting.length}`
-      : "No example fits these filters.";
+      : "No example matches these filters.";
     const { cells, rows } = this.index;
     const views = places.map((at, n) => exampleView(cells, rows[at], details[n], this.address({ example: rows[at].id })));
     this.section.querySelector(".examples").replaceChildren(...views);

@@ -39,7 +39,7 @@ function rankedTable({ header, rows, label_columns: labels }, onRow, ifEmpty) {
     );
     holder.replaceChildren(element("div", { class: "scroll" }, table));
     if (rows.length > shown) {
-      holder.append(element("button", { onclick: showMore }, `Show more of ${rows.length}`));
+      holder.append(element("button", { onclick: showMore }, `Show more of the ${rows.length} rows`));
     }
   }
   if (!rows.length) return element("p", { class: "note" }, ifEmpty);

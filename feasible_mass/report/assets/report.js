@@ -1,4 +1,4 @@
-const UNTRACED = "Not known: these outputs came without a trace of where the grammar overrode the model.";
+const UNTRACED = "Not known: these outputs do not record where the grammar overrode the model.";
 
 function setUp(article) {
   const index = JSON.parse(article.querySelector(".index").textContent);

@@ -9,7 +9,7 @@ function candidate(text, p, allowed, taken) {
 }
 
 function candidatesAt(cell, step) {
-  if (!cell.top) return [element("p", { class: "note" }, "This run holds no likeliest tokens.")];
+  if (!cell.top) return [element("p", { class: "note" }, "This run did not store the most probable tokens.")];
   const k = cell.top.length / cell.tokens.length;
   const places = Array.from({ length: k }, (_, rank) => step * k + rank);
   const isAllowed = (at) => !cell.top_allowed || cell.top_allowed[at] === 1;
@@ -30,7 +30,7 @@ function showTip(cell, step, span) {
   hideTip();
   span.classList.add("pointed");
   const tax = cell.tax?.[step];
-  const measure = tax === undefined ? "no mask" : `Z = ${formatZ(tax)}, tax ${tax.toFixed(2)}`;
+  const measure = tax === undefined ? "no grammar" : `Z = ${formatZ(tax)}, tax ${tax.toFixed(2)}`;
   const heading = element("p", {}, element("b", {}, `Step ${step + 1}: `), measure);
   tip.replaceChildren(heading, ...candidatesAt(cell, step));
   tip.hidden = false;
@@ -63,7 +63,7 @@ function tokenStrip(cell, texts) {
   return element("pre", { class: "output", tabindex: 0, "aria-describedby": "tip", ...events }, spans);
 }
 
-// Without the tokens' text, Z stands in a row of blocks below the output.
+// Without the tokens' text, Z is shown as a row of blocks below the output.
 function shadedOutput(cell) {
   if (cell.tokens?.length) return [tokenStrip(cell, cell.tokens)];
   const text = element("pre", { class: "output" }, cell.text);
