@@ -1,9 +1,11 @@
-"""Answers the page: a grammar's graph, the next step of an output, and runs of many samples."""
+"""Answers the page's three requests: a grammar's graph, an output's next step, and samples."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import Annotated
 
 import torch
+from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -11,11 +13,13 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Example, Message
+from feasible_mass.core.records import Example, Json, Message
+from feasible_mass.core.stored import first_problem
+from feasible_mass.data.embedded import check_is_text
+from feasible_mass.engine.interface import Continuation, Prompt
 from feasible_mass.engine.log_z import allowed_tokens, log_mass
-from feasible_mass.explore.languages import Language, read_language
-from feasible_mass.explore.request import MOST_PROMPT_TOKENS, PageRequest
-from feasible_mass.explore.stepper import Stepper, sampling_distribution
+from feasible_mass.engine.plain import PlainEngine
+from feasible_mass.explore.languages import Language, LanguageKind, read_language
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.lenient import find_calls
 from feasible_mass.grammar.grammars import Grammars
@@ -23,14 +27,40 @@ from feasible_mass.grammar.grounding.names import with_ids
 from feasible_mass.grammar.grounding.sources import Grounding
 from feasible_mass.grammar.matcher import Matcher
 from feasible_mass.grammar.schema_grammar import explained
-from feasible_mass.report.html import Payload
 
-_TOP, _TOP_ALLOWED = 8, 5  # the bars of a step
+_MOST_PROMPT_TOKENS, MOST_NEW_TOKENS, MOST_SAMPLES = 4096, 256, 8
+_TOP, _TOP_ALLOWED = 8, 5  # a step shows this many top tokens, and top allowed tokens
 _DEAD_END = "The grammar allows no token here. Give each rule a way to end."
 
 
+class PageRequest(BaseModel, frozen=True, extra="forbid"):
+    prompt: str
+    kind: LanguageKind
+    grammar: str
+    model: str = ""  # empty for the first model
+    constrained: bool = True
+    temperature: float = Field(1.0, ge=0, le=2)
+    seed: int = Field(0, ge=0, le=2**48)
+    tokens: list[Annotated[int, Field(ge=0)]] = []  # the output so far
+    count: int = Field(1, ge=1, le=MOST_SAMPLES)  # of samples
+    max_new_tokens: int = Field(MOST_NEW_TOKENS, ge=1, le=MOST_NEW_TOKENS)
+
+
+def read_request(body: bytes) -> PageRequest:
+    try:
+        request = PageRequest.model_validate(strict_json.loads(body.decode()))
+    except ValidationError as error:
+        raise InputError(f"The request is not valid: {first_problem(error)}.") from None
+    except ValueError as error:
+        raise InputError(f"The request is not JSON: {error}.") from None
+    check_is_text(request.prompt)
+    if len(request.tokens) > MOST_NEW_TOKENS:
+        raise InputError(f"The output is over the limit of {MOST_NEW_TOKENS} tokens. Reset it.")
+    return request
+
+
 class Explorer:
-    """One request at a time."""
+    """It is not thread-safe: run one request at a time."""
 
     def __init__(
         self,
@@ -40,9 +70,10 @@ class Explorer:
         catalogs: dict[str, Catalog] | None = None,
         copy_arguments: Sequence[str] = (),
     ) -> None:
-        """The formats differ at most in their prompts and their key order."""
+        """The models' formats may differ only in their prompts and their key order."""
         self._formats, call_format = formats, next(iter(formats.values()))
-        self._steppers = {name: Stepper(model) for name, model in models.items()}
+        self._models = models
+        self._latest: dict[str, tuple[PlainEngine, Continuation, Tensor]] = {}  # by model
         configs = [model.config.get_text_config() for model in models.values()]
         self._format, self._width = call_format, min(config.vocab_size for config in configs)
         self._context = min(getattr(c, "max_position_embeddings", None) or 2**31 for c in configs)
@@ -50,7 +81,7 @@ class Explorer:
         self._read = lru_cache(4)(partial(read_language, rules=rules, catalogs=catalogs))
         self._catalogs, self._copy_arguments = catalogs or {}, copy_arguments
 
-    def graph(self, request: PageRequest) -> Payload:
+    def graph(self, request: PageRequest) -> Json:
         language = self._language(request)
         drawing = language.graph and language.graph.drawing()
         order = self._formats[self._model(request)].key_order
@@ -62,14 +93,14 @@ class Explorer:
             "grounded": self._grounded_note(language),
         }
 
-    def step(self, request: PageRequest) -> Payload:
+    def step(self, request: PageRequest) -> Json:
         """Return the state after `request.tokens`, with the next token unless they have ended."""
         language, tokens = self._language(request), request.tokens
         if any(token >= self._width for token in tokens):
             raise InputError("A token is not in the model's vocabulary. Reset the output.")
         prompt, matcher = self._prompt(request, language), self._matcher(request, language)
         is_inside = all(not matcher.is_terminated() and matcher.accept_token(t) for t in tokens)
-        text = self._format.text(tokens).rstrip("\ufffd")  # the first bytes of a character
+        text = self._format.text(tokens).rstrip("\ufffd")  # drop an unfinished character
         state = {
             "pieces": self._pieces(tokens),
             "is_inside": is_inside,
@@ -78,22 +109,25 @@ class Explorer:
         }
         if state["ending"] or (request.constrained and not is_inside):
             return state | {"next": None}
-        logits = self._stepper(request).logits_after(prompt + tokens)[: self._width]
+        logits = self._logits_after(prompt + tokens, self._model(request))
         allowed = self._allowed([matcher])[0] if is_inside else None
         return state | {"next": self._draw(request, logits, allowed)}
 
-    def samples(self, request: PageRequest) -> Payload:
+    def samples(self, request: PageRequest) -> Json:
         language = self._language(request)
-        batch = self._stepper(request).batch(self._prompt(request, language), request.count)
-        matchers = {path: self._matcher(request, language) for path in batch.paths}
+        prompt = Prompt(self._prompt(request, language))
+        engine = PlainEngine(self._models[self._model(request)], request.count, 0)
+        matchers = {
+            Continuation(prompt): self._matcher(request, language) for _ in range(request.count)
+        }
         generator, endings = torch.Generator().manual_seed(request.seed), []
-        while paths := batch.paths:
+        while paths := list(matchers):
             allowed = self._allowed([matchers[p] for p in paths]) if request.constrained else None
             if allowed is not None and not allowed.any(-1).all():
                 raise InputError(_DEAD_END)
-            logits = batch.logits()[:, : self._width]
-            shares = sampling_distribution(logits, allowed, request.temperature)
-            batch.paths = []
+            shares = _sampling_distribution(
+                self._logits(engine, paths), allowed, request.temperature
+            )
             drawn = torch.multinomial(shares, 1, generator=generator)[:, 0].tolist()
             for path, token in zip(paths, drawn, strict=True):
                 path.token_ids.append(token)
@@ -101,21 +135,41 @@ class Explorer:
                     matchers[path].accept_token(token)
                 if ending := self._ending(request, language, path.token_ids):
                     endings.append(ending)
-                else:
-                    batch.paths.append(path)
+                    del matchers[path]
         return {"samples": endings}
 
-    def _draw(self, request: PageRequest, logits: Tensor, allowed: Tensor | None) -> Payload:
+    @torch.inference_mode()
+    def _logits(self, engine: PlainEngine, paths: list[Continuation]) -> Tensor:
+        """Return the logits `(paths, vocab)` of each path's next token."""
+        logits, rows = engine.logits(paths)
+        return logits[[row for (row,) in rows], : self._width].float().cpu()
+
+    def _logits_after(self, tokens: list[int], name: str) -> Tensor:
+        """Return the logits `(vocab,)`. The KV cache is kept, so one more token costs one step."""
+        seen = None
+        if name in self._latest:  # popped, since a pass that fails leaves the cache half updated
+            engine, path, logits = self._latest.pop(name)
+            seen = [*path.prompt.token_ids, *path.token_ids]
+        if seen != tokens:
+            if seen == tokens[:-1]:
+                path.token_ids.append(tokens[-1])
+            else:
+                engine, path = PlainEngine(self._models[name], 1, 0), Continuation(Prompt(tokens))
+            logits = self._logits(engine, [path])[0]
+        self._latest[name] = engine, path, logits
+        return logits
+
+    def _draw(self, request: PageRequest, logits: Tensor, allowed: Tensor | None) -> Json:
         """Draw a token, and return the step's bars. `allowed` is None outside the grammar."""
         if request.constrained and allowed is not None and not allowed.any():
             raise InputError(_DEAD_END)
         before = logits.double().softmax(-1)
         mask = allowed if request.constrained else None
-        after = sampling_distribution(logits, mask, request.temperature)
+        after = _sampling_distribution(logits, mask, request.temperature)
         generator = torch.Generator().manual_seed(request.seed + len(request.tokens))
         sampled = int(torch.multinomial(after, 1, generator=generator))
         shown = {sampled, *before.topk(_TOP).indices.tolist()}
-        measured: Payload = {"tax": None, "allowed": None}
+        measured: Json = {"tax": None, "allowed": None}
         if allowed is not None and (count := int(allowed.sum())):
             best = before.where(allowed, -1).topk(min(count, _TOP_ALLOWED))
             shown.update(best.indices.tolist())
@@ -143,16 +197,14 @@ class Explorer:
             whole -= 1
         return [*self._format.token_text.pieces(tokens[:whole]), *map(self._shown, tokens[whole:])]
 
-    def _ending(
-        self, request: PageRequest, language: Language, tokens: list[int]
-    ) -> Payload | None:
+    def _ending(self, request: PageRequest, language: Language, tokens: list[int]) -> Json | None:
+        """Return the output's text and what is wrong with it, or None if it has not ended."""
         text = self._format.text(tokens)
         closed_at = None if request.constrained else language.closed_at(text)
         if closed_at is not None or (tokens and tokens[-1] in self._format.stop_ids):
             problem = language.problem_of(text := text[:closed_at])
-            return {"text": text, "problem": problem} | (
-                {} if problem else self._ids_in(text, request, language)
-            )
+            ids = {} if problem else self._ids_in(text, request, language)
+            return {"text": text, "problem": problem} | ids
         if len(tokens) >= request.max_new_tokens:
             return {"text": text, "problem": f"cut at {request.max_new_tokens} tokens"}
         return None
@@ -161,19 +213,16 @@ class Explorer:
         example, name = self._example(request, language), self._model(request)
         self._formats[name].notice_unlearned([example], name)
         prompt = self._formats[name].prompt_ids(example)
-        if len(prompt) > (most := min(MOST_PROMPT_TOKENS, self._context - request.max_new_tokens)):
+        if len(prompt) > (most := min(_MOST_PROMPT_TOKENS, self._context - request.max_new_tokens)):
             raise InputError(
                 f"The prompt has {len(prompt)} tokens with its tools, and the limit is {most}. "
                 "Shorten it, or offer fewer tools."
             )
         return prompt
 
-    def _stepper(self, request: PageRequest) -> Stepper:
-        return self._steppers[self._model(request)]
-
     def _model(self, request: PageRequest) -> str:
-        if (name := request.model or next(iter(self._steppers))) not in self._steppers:
-            raise InputError(f"No model is named {name!r}. Load the page again.")
+        if (name := request.model or next(iter(self._models))) not in self._models:
+            raise InputError(f"No model is named {name!r}. Reload the page.")
         return name
 
     def _example(self, request: PageRequest, language: Language) -> Example:
@@ -194,8 +243,8 @@ class Explorer:
         notes += [f"{name} is a span of the prompt" for name in self._copy_arguments]
         return "; ".join(notes) if language.tools else ""
 
-    def _ids_in(self, text: str, request: PageRequest, language: Language) -> Payload:
-        """Return the calls with the values that their names stand for, if those differ."""
+    def _ids_in(self, text: str, request: PageRequest, language: Language) -> Json:
+        """Return the calls with catalogue names replaced by their ids, if that changes them."""
         example = self._example(request, language)
         calls = find_calls(text, example.schemas) if language.tools else []
         resolved = with_ids(calls, example)
@@ -206,3 +255,11 @@ class Explorer:
         for row, matcher in enumerate(matchers):
             self._grammars.fill_along(matcher, [], bitmask, [row])
         return allowed_tokens(bitmask, self._width)
+
+
+def _sampling_distribution(logits: Tensor, allowed: Tensor | None, temperature: float) -> Tensor:
+    """Return the probabilities over the allowed tokens. Temperature 0 is greedy."""
+    logits = logits.double() if allowed is None else logits.double().where(allowed, -torch.inf)
+    if temperature == 0:
+        return torch.nn.functional.one_hot(logits.argmax(-1), logits.shape[-1]).double()
+    return ((logits - logits.amax(-1, keepdim=True)) / temperature).softmax(-1)

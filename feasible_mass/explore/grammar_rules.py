@@ -1,6 +1,7 @@
-"""The decoder's own grammar, condensed for drawing: keys and plain values become single boxes.
+"""Condenses the decoder's own grammar for drawing: keys and plain values become single boxes.
 
-The condensed rules allow more than the grammar does. They only have to follow what it allows.
+The condensed rules drop bounds and patterns, so they allow more than the grammar. That is safe:
+they only track the position of an output that the real grammar has accepted.
 """
 
 import re
@@ -25,7 +26,7 @@ from feasible_mass.grammar.schema.patterns import ANY_CHARACTER, Chain, Choice, 
 from feasible_mass.grammar.schema_grammar import simple_ebnf
 from feasible_mass.grammar.tags import Grammar
 
-_MOST_BRANCHES = 8  # of an enum
+_MOST_BRANCHES = 8  # an enum with more values is drawn as one box
 _COMMA, _COLON = Text(", "), Text(": ")
 _BOXED = re.compile(r"basic_(\w+)|own_\d+|.*(_key$|multiple_of).*")
 
@@ -47,9 +48,8 @@ class _Condenser:
         match node:
             case {"type": "const_string", "value": text}:
                 before, key, rest = text.partition('"name": ')
-                return chain(
-                    Text(before + key), *[Box(rest.partition(",")[0], Text(rest))] * bool(rest)
-                )
+                name = [Box(rest.partition(",")[0], Text(rest))] if rest else []
+                return chain(Text(before + key), *name)
             case {"type": "sequence", "elements": [call, {"type": "star", "content": again}]}:
                 separator = chain(*map(self.tag, again["elements"][:-1]))
                 return Repeat(chain(self.tag(call), optional(unwrapped(separator))), 1, inf)
@@ -79,7 +79,7 @@ class _Condenser:
             is_quoted = options[0][:1] == (Text('"'),)
             return Box(boxed[1] or ("string" if is_quoted else "number"), RuleName(name))
         if name in inside:
-            number = f" {len(self._titles) + 1}" * bool(self._titles)
+            number = f" {len(self._titles) + 1}" if self._titles else ""
             self._titles.setdefault(name, f"nested value{number}")
         elif name not in self._titles:
             body = self._condensed(body, (*inside, name))
@@ -97,9 +97,8 @@ class _Condenser:
             case Repeat(body, least, most):
                 return Repeat(part(body), least, most)
             case Chain((Text("{"), RuleName(item), *_, Text("}"))) if item.endswith("_item"):
-                keys = Choice(
-                    tuple(map(part, options_of(unwrapped(self.hidden[item]))))
-                )  # in any order
+                # An object whose keys may come in any order.
+                keys = Choice(tuple(map(part, options_of(unwrapped(self.hidden[item])))))
                 return chain(Text("{"), Repeat(keys, 1, inf), Text("}"))
             case Choice(options):
                 first, last = (parts_of(unwrapped(options[at])) for at in (0, -1))

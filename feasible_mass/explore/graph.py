@@ -1,4 +1,4 @@
-"""Rules as a graph of states, laid out from left to right with a row for each rule."""
+"""Lays a grammar out as a railroad diagram, with one row for each rule."""
 
 from dataclasses import dataclass
 from math import inf
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from feasible_mass.explore.labels import characters_label, counts_label, shortened
+from feasible_mass.core.errors import printable
+from feasible_mass.core.records import Json
 from feasible_mass.grammar.earley import Recogniser
 from feasible_mass.grammar.expressions import (
     ROOT,
@@ -18,10 +19,19 @@ from feasible_mass.grammar.expressions import (
     chain,
     parts_of,
 )
-from feasible_mass.grammar.schema.patterns import Chain, Chars, Choice, Repeat
-from feasible_mass.report.html import Payload
+from feasible_mass.grammar.schema.patterns import (
+    ANY_CHARACTER,
+    Chain,
+    Chars,
+    Choice,
+    Ranges,
+    Repeat,
+    category,
+    without,
+)
 
-MOST_STATES, _MOST_ITEMS = 1500, 300_000
+_MOST_STATES, _MOST_ITEMS = 1500, 300_000  # the second bounds the Earley parser's work
+_LONGEST = 34  # characters of a label
 _GAP, _ROW, _CHARACTER, _PADDING = 22, 38, 7.6, 18  # in pixels
 
 
@@ -38,7 +48,7 @@ class _Block(NamedTuple):
     entry: State
     exit: State
     bottom: float
-    expression: Expression  # with each state's part as a rule of its own, named by its number
+    expression: Expression  # each state is a rule in it, so the parser can tell which is active
 
     @property
     def right(self) -> float:
@@ -46,14 +56,14 @@ class _Block(NamedTuple):
 
 
 class Graph:
-    """Raises ValueError past `MOST_STATES`, or for a rule that is not defined."""
+    """Raises ValueError for more than `_MOST_STATES` states, or for an undefined rule."""
 
     def __init__(self, rules: Rules, hidden: Rules) -> None:
         self._states: list[State] = []
         self._edges: list[str] = []
         self._rules, y = dict(hidden), 0.0
         for name in sorted(rules, key=lambda name: name != ROOT):
-            start = self._add("start", "start" if name == ROOT else shortened(name), 0, y)
+            start = self._add("start", "start" if name == ROOT else _shortened(name), 0, y)
             block = self._place(rules[name], start.width + _GAP, y)
             end = self._add("end", "end", block.right + _GAP, y)
             self._link(start, block.entry)
@@ -63,11 +73,11 @@ class Graph:
         if missing := self._recogniser.undefined():
             raise ValueError(missing)
 
-    def drawing(self) -> Payload:
+    def drawing(self) -> Json:
         return {"states": list(map(vars, self._states)), "edges": self._edges}
 
     def states_after(self, text: str) -> list[int]:
-        """Return the states that took the text's last character, and those that called theirs."""
+        """Return the states that matched the text's last character, and their calling rules."""
         names = self._recogniser.open_rules(text, _MOST_ITEMS)
         return sorted(int(name.split()[1]) for name in names if name.startswith("state "))
 
@@ -105,7 +115,7 @@ class Graph:
         return _Block(fork, join, blocks[-1].bottom if blocks else y, whole)
 
     def _loop(self, body: Expression, least: int, most: float, x: float, y: float) -> _Block:
-        counts = "" if (least, most) == (1, inf) else counts_label(least, most)
+        counts = "" if (least, most) == (1, inf) else _counts_label(least, most)
         entry = self._add("junction", "", x, y)
         block = self._place(body, x + _GAP, y)
         again = self._add("junction", counts, block.right + _GAP, y)
@@ -116,7 +126,7 @@ class Graph:
         return _Block(entry, again, lane - 0.3 * _ROW, Repeat(block.expression, least, most))
 
     def _add(self, kind: str, label: str, x: float, y: float) -> State:
-        if len(self._states) >= MOST_STATES:
+        if len(self._states) >= _MOST_STATES:
             raise ValueError("too many states")
         width = _PADDING + _CHARACTER * cell_len(label) if label else 0
         self._states.append(State(kind, label, round(x, 1), round(y, 1), width))
@@ -131,13 +141,13 @@ class Graph:
 def _kind_and_label(expression: Expression) -> tuple[str, str]:
     match expression:
         case Text(text) if text:
-            return "text", shortened(text)
+            return "text", _shortened(text)
         case Chars(ranges):
-            return "characters", shortened(characters_label(ranges))
+            return "characters", _shortened(_characters_label(ranges))
         case Repeat(Chars(ranges), least, most):
-            return "characters", shortened(characters_label(ranges)) + counts_label(least, most)
+            return "characters", _shortened(_characters_label(ranges)) + _counts_label(least, most)
         case RuleName(label) | Box(label):
-            return "rule", shortened(label)
+            return "rule", _shortened(label)
     return "junction", ""
 
 
@@ -160,3 +170,32 @@ def _plainest(expression: Expression) -> Expression:
                     joined.append(Text(joined.pop().text + part.text) if follows_text else part)
             return joined[0] if len(joined) == 1 else Chain(tuple(joined))
     return expression
+
+
+def _shortened(label: str) -> str:
+    label = printable(label.replace("\n", "↵"))
+    label = "␣" + label[1:] if label.startswith(" ") else label
+    label = label[:-1] + "␣" if label.endswith(" ") else label
+    return label if len(label) <= _LONGEST else label[: _LONGEST - 1] + "…"
+
+
+def _characters_label(ranges: Ranges) -> str:
+    others = without(ANY_CHARACTER.ranges, *ranges)
+    for letter in "dsw":
+        if category(letter) in (ranges, others):
+            return "\\" + (letter if ranges == category(letter) else letter.upper())
+    if not others:
+        return "any character"
+    negated = len(others) < len(ranges) or ranges[-1:] == ANY_CHARACTER.ranges[-1:]
+    listed = "^" if negated else ""
+    for low, high in others if negated else ranges:
+        dash = "-" if high > low + 1 else ""
+        listed += chr(low) if high == low else f"{chr(low)}{dash}{chr(high)}"
+    return f"[{listed}]"
+
+
+def _counts_label(least: int, most: float) -> str:
+    usual = {(1, 1): "", (0, 1): "?", (0, inf): "*", (1, inf): "+"}
+    if (least, most) in usual:
+        return usual[least, most]
+    return f"{{{least}}}" if least == most else f"{{{least},{'' if most == inf else int(most)}}}"

@@ -1,4 +1,8 @@
-"""What the user typed as a grammar: for the decoder, for the graph, and to judge an output by."""
+"""Reads what the user typed as a grammar: a JSON Schema, tools, a regex or EBNF.
+
+An output is judged by `jsonschema` for a schema, and as `compare` would for tools. For a regex or
+EBNF the judge is xgrammar itself, which is not an independent check.
+"""
 
 import json
 from collections.abc import Callable
@@ -36,7 +40,7 @@ LanguageKind = Literal["schema", "tools", "regex", "ebnf"]
 @dataclass(frozen=True)
 class Language:
     grammar: Grammar
-    rules: Callable[[], tuple[Rules, Rules]]  # those to draw, and those inside their boxes
+    rules: Callable[[], tuple[Rules, Rules]]  # the rules to draw, and those hidden inside boxes
     problem_of: Callable[[str], str | None]  # why a finished output is invalid
     tools: list[Tool] = field(default_factory=list)
     closed_at: Callable[[str], int | None] = lambda _: None  # where a free output is ended
@@ -64,9 +68,8 @@ def read_language(
     if kind == "tools":
         return _of_tools(_json(text), call_format, rules, catalogs)
     if kind == "schema":
-        return _of_schema(
-            checked_schema(_json(text)), bool(call_format) and call_format.key_order == "any"
-        )
+        any_order = bool(call_format) and call_format.key_order == "any"
+        return _of_schema(checked_schema(_json(text)), any_order)
     if kind == "regex":
         tree = regex_tree(text.strip("\r\n"))
         return _of_ebnf(pattern_ebnf(tree), lambda: {ROOT: tree})
@@ -76,22 +79,19 @@ def read_language(
 
 def _json(text: str) -> Any:
     try:
-        json.loads(text := text.removeprefix("\ufeff"))  # its error has the place as it was typed
+        json.loads(text := text.removeprefix("\ufeff"))  # its errors give a line and a column
         return strict_json.loads(text)
     except json.JSONDecodeError as error:
-        cause = error.msg.removesuffix(" at").replace("Extra data", "Text follows the end")
+        cause = error.msg.removesuffix(" at").replace("Extra data", "There is text after the end")
         near = text[error.pos :].partition("\n")[0][:30]
-        place = f"line {error.lineno}, column {error.colno}" + f", at `{near}`" * bool(near)
+        place = f"line {error.lineno}, column {error.colno}" + (f", at `{near}`" if near else "")
         raise InputError(f"The grammar is not JSON. {cause}: {place}. Correct it.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"The grammar is not JSON: {error}. Correct it.") from None
 
 
 def _of_tools(
-    written: Any,
-    call_format: CallFormat,
-    rules: CallRules,
-    catalogs: dict[str, Catalog] | None = None,
+    written: Any, call_format: CallFormat, rules: CallRules, catalogs: dict[str, Catalog] | None
 ) -> Language:
     with remarks_of_a_row() as remarks:
         tools = read_tools(tools_in(written) if isinstance(written, dict) else written)
@@ -108,20 +108,22 @@ def _of_tools(
     def problem_of(text: str) -> str | None:
         return judge(example, Output("", CONSTRAINED, text), syntax, rules.tool_choice).problem
 
+    grammar = call_format.grammar(example, rules)
+    gaps = [finding.reason for finding in GrammarGapCheck().findings(example)]
+    gaps += [f"tool {n!r}: {gap}" for n, each in example.schemas.items() for gap in _formats(each)]
     return Language(
-        grammar := call_format.grammar(example, rules),
-        partial(rules_to_draw, grammar),
-        problem_of,
-        tools,
-        (lambda _: None) if rules.parallel_tool_calls else syntax.end_of_first_call,
-        [finding.reason for finding in GrammarGapCheck().findings(example)]
-        + [f"tool {n!r}: {gap}" for n, each in example.schemas.items() for gap in _formats(each)],
-        [about if kind == "misspelled" else f"not read: {about}" for kind, about in remarks],
+        grammar,
+        rules=partial(rules_to_draw, grammar),
+        problem_of=problem_of,
+        tools=tools,
+        closed_at=(lambda _: None) if rules.parallel_tool_calls else syntax.end_of_first_call,
+        gaps=gaps,
+        warnings=[text if kind == "misspelled" else f"not read: {text}" for kind, text in remarks],
     )
 
 
 def _formats(schema: Schema) -> list[str]:
-    """Name each `format`. It is no rule of validity, so only the page lists it."""
+    """List each `format` keyword. Neither the grammar nor validation enforces it."""
     return [f"`format` at {path}" for path, part in parts_with_paths(schema) if "format" in part]
 
 
@@ -137,8 +139,8 @@ def _of_schema(schema: Schema, any_order: bool) -> Language:
 
 
 def _of_ebnf(text: str, rules: Callable[[], Rules]) -> Language:
-    """Return an EBNF's language. A regex's comes here too, since `re` can take exponential time."""
-    ebnf_accepts(text, "")
+    """A regex is judged as EBNF too, since `re` can take exponential time."""
+    ebnf_accepts(text, "")  # raises InputError if it does not compile
 
     def problem_of(output: str) -> str | None:
         return None if ebnf_accepts(text, output) else "the grammar does not allow it"

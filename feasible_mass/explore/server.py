@@ -1,120 +1,124 @@
-"""Serves the explorer's page on loopback, and answers no other page."""
+"""Serves the explorer's page on loopback.
 
+There is no login, so any user of the machine can reach it. Other web sites cannot: a request from
+another origin, or for another host name, is refused.
+"""
+
+import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
+from starlette.requests import ClientDisconnect
 
 from feasible_mass.core import strict_json
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Tool
-from feasible_mass.explore.explorer import Explorer
-from feasible_mass.explore.request import (
-    MOST_BYTES,
-    MOST_NEW_TOKENS,
-    MOST_SAMPLES,
-    PageRequest,
-    read_request,
-)
-from feasible_mass.report import html
-from feasible_mass.report.html import Payload
+from feasible_mass.data.catalog_files import read_catalog
+from feasible_mass.data.tools import read_tools_file
+from feasible_mass.engine import hardware
+from feasible_mass.engine.call_formats import check_one_vocabulary, load_call_formats
+from feasible_mass.engine.sources import ModelSource
+from feasible_mass.engine.weights import load_for_decoding
+from feasible_mass.evaluate.model_names import requested_rules
+from feasible_mass.explore.explorer import MOST_NEW_TOKENS, MOST_SAMPLES, Explorer, read_request
+from feasible_mass.report.page import render_page
+from feasible_mass.serving.exchange import Limits, json_response
+from feasible_mass.serving.server import bound_socket, run_until_stopped, server_of
 
-LOOPBACK = "127.0.0.1"
-# Any port, since a tunnel may change it. Another name may be a site's own, pointed at this machine.
+LIMITS = Limits(max_body_bytes=128 * 1024, max_requests=1, max_seconds=30)
+_LOOPBACK = "127.0.0.1"
+# Any port is fine, since a tunnel may change it. Any other name may be a DNS rebinding attack.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_HEADERS = {
+    "Content-Security-Policy": "frame-ancestors 'none'",  # the page's <meta> tag has the rest
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_SCRIPTS = ["presets.js", "graph.js", "ask.js", "steps.js", "samples.js", "explorer.js"]
 
 
-class Server(ThreadingHTTPServer):
-    def __init__(self, port: int) -> None:
-        """Take the port at once, so that a fault shows before a model loads."""
+def serve_explorer(sources: dict[str, ModelSource], config: Config, port: int) -> None:
+    """Load the models and serve the page until Ctrl-C. Bad input fails before any weights load."""
+    tools = read_tools_file(config.tools) if config.tools else []
+    catalogs = {key: read_catalog(file, key) for key, file in config.catalogs.items()}
+    device = hardware.best_device(config.use_cpu)
+    dtype = hardware.weight_dtype(config.dtype, device)
+    no_thinking = config.model_copy(update={"thinking": False})
+    formats = load_call_formats(sources, no_thinking, bool(catalogs or config.copy_arguments))
+    check_one_vocabulary(formats, "the page steps them through the same tokens")
+    rules = requested_rules(config, sources).resolve()
+    with bound_socket(_LOOPBACK, port) as bound:
+        models = {name: load_for_decoding(each, dtype, device) for name, each in sources.items()}
+        explorer = Explorer(models, formats, rules, catalogs, config.copy_arguments)
+        server = server_of(explorer_app(explorer, list(models), tools), LIMITS)
+        url = f"http://{_LOOPBACK}:{bound.getsockname()[1]}/"
+        notice(f"The explorer is at {url} until you press Ctrl-C.")
+        with suppress(KeyboardInterrupt):
+            run_until_stopped(server, bound)
+
+
+def explorer_app(explorer: Explorer, models: list[str], tools: list[Tool]) -> FastAPI:
+    page = render_page(
+        __package__,
+        "explorer",
+        _SCRIPTS,
+        may_fetch=True,
+        models=models,
+        tools=strict_json.dumps([tool["function"] for tool in tools], 1) if tools else "",
+        limits={"bytes": LIMITS.max_body_bytes, "tokens": MOST_NEW_TOKENS, "samples": MOST_SAMPLES},
+    )
+    routes = {"/graph": explorer.graph, "/step": explorer.step, "/samples": explorer.samples}
+    # One thread runs every request, so they take turns and torch reuses its own threads.
+    app, worker = FastAPI(openapi_url=None), ThreadPoolExecutor(1)
+
+    @app.middleware("http")
+    async def guard(request: Request, call: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = _refusal(request) or await call(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.get("/")
+    async def show() -> Response:
+        return HTMLResponse(page.encode(errors="backslashreplace"))
+
+    async def answer(request: Request) -> Response:
+        """A bad grammar gets status 200 and an `error`, which the page shows."""
         try:
-            super().__init__((LOOPBACK, port), _Handler)
-        except (OSError, OverflowError) as error:
-            raise InputError(
-                f"port {port} cannot be used ({error}). Give another --port."
-            ) from None
-        self.page = ""
-        self.routes: dict[str, Callable[[PageRequest], Payload]] = {}
-        self.worker = ThreadPoolExecutor(1)  # torch would start its threads anew in each request's
-
-    @property
-    def url(self) -> str:
-        return f"http://{LOOPBACK}:{self.server_port}/"
-
-    def offer(self, explorer: Explorer, models: list[str], tools: list[Tool]) -> None:
-        self.routes = {
-            "/graph": explorer.graph,
-            "/step": explorer.step,
-            "/samples": explorer.samples,
-        }
-        self.page = html.render(
-            __package__,
-            "explorer",
-            ["presets.js", "graph.js", "ask.js", "steps.js", "samples.js", "explorer.js"],
-            True,
-            models=models,
-            tools=strict_json.dumps([tool["function"] for tool in tools], 1) if tools else "",
-            limits={"bytes": MOST_BYTES, "tokens": MOST_NEW_TOKENS, "samples": MOST_SAMPLES},
-        )
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    timeout = 30
-
-    def do_GET(self) -> None:
-        if not self._is_own():
-            self._refuse(HTTPStatus.FORBIDDEN, f"Open {self.server.url} itself.")
-        elif self.path != "/":
-            self._refuse(HTTPStatus.NOT_FOUND, "There is only one page, at /.")
-        else:
-            self._send(HTTPStatus.OK, "text/html", self.server.page)
-
-    def do_POST(self) -> None:
-        length = self.headers.get("Content-Length", "")
-        if not self._is_own() or self.headers.get_content_type() != "application/json":
-            self._refuse(HTTPStatus.FORBIDDEN, "Only the explorer's own page may ask, in JSON.")
-        elif self.path not in self.server.routes:
-            self._refuse(HTTPStatus.NOT_FOUND, "There is no such route.")
-        elif not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > MOST_BYTES:
-            limit = f"A request must state its length, of at most {MOST_BYTES} bytes."
-            self._refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, limit)
-        else:
-            self._answer(self.rfile.read(int(length)))
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Log nothing: a line for each token would bury the terminal."""
-
-    def _is_own(self) -> bool:
-        host = self.headers.get("Host", "")
-        origin = self.headers.get("Origin", f"http://{host}")
-        return bool(_OWN_HOST.fullmatch(host)) and origin == f"http://{host}"
-
-    def _answer(self, body: bytes) -> None:
-        """Run the route. A bad grammar gets an ordinary answer, which the page shows."""
+            body = await asyncio.wait_for(request.body(), LIMITS.max_seconds)
+        except (TimeoutError, ClientDisconnect):
+            return _error("The request's body did not arrive. Send it again.", 408)
         try:
-            route = self.server.routes[self.path]
-            answer = self.server.worker.submit(route, read_request(body)).result()
+            work = worker.submit(routes[request.url.path], read_request(body))
+            return json_response(await asyncio.wrap_future(work))
         except InputError as error:
-            answer = {"error": str(error)}
-        except Exception as error:  # or the page would report that the server is gone
-            answer = {"error": f"This could not be run ({first_line(error)}). Try another grammar."}
-        self._send(HTTPStatus.OK, "application/json", strict_json.dumps(answer))
+            return _error(str(error))
+        except Exception as error:  # otherwise the page would report that the server is down
+            return _error(f"This could not be run ({first_line(error)}). Try another grammar.")
 
-    def _refuse(self, status: HTTPStatus, message: str) -> None:
-        self._send(status, "application/json", strict_json.dumps({"error": message}))
+    for path in routes:
+        app.post(path)(answer)
+    return app
 
-    def _send(self, status: HTTPStatus, kind: str, text: str) -> None:
-        body = text.encode(errors="backslashreplace")
-        with suppress(ConnectionError):  # the page was closed
-            self.send_response(status)
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Content-Security-Policy", "frame-ancestors 'none'")
-            self.send_header("X-Content-Type-Options", "nosniff")
-            self.send_header("Cache-Control", "no-store")
-            self.end_headers()
-            self.wfile.write(body)
+
+def _refusal(request: Request) -> Response | None:
+    headers, host = request.headers, request.headers.get("host", "")
+    if not _OWN_HOST.fullmatch(host) or headers.get("origin", f"http://{host}") != f"http://{host}":
+        return _error(f"Only the explorer's own page is served. Open it at {_LOOPBACK}.", 403)
+    if request.method != "POST":
+        return None
+    if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        return _error("The Content-Type must be application/json.", 403)
+    length, most = headers.get("content-length"), LIMITS.max_body_bytes
+    if length is None or "transfer-encoding" in headers or int(length) > most:
+        return _error(f"A request needs a Content-Length of at most {most} bytes.", 413)
+    return None
+
+
+def _error(message: str, status: int = 200) -> Response:
+    return json_response({"error": message}, status)

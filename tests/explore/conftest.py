@@ -1,4 +1,5 @@
 from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,7 +8,8 @@ from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.sources import find_model
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.explore.explorer import Explorer
-from feasible_mass.explore.server import Server
+from feasible_mass.explore.server import LIMITS, explorer_app
+from feasible_mass.serving.server import bound_socket, server_of
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +21,12 @@ def loaded(tiny_folder, adapter):
 
 @pytest.fixture(scope="module")
 def server(loaded):
-    with Server(0) as server:
-        found, call_format = loaded
-        formats = dict.fromkeys(found, call_format)
-        server.offer(Explorer(found, formats, CallRules("required", False)), list(found), [])
-        Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
+    found, call_format = loaded
+    explorer = Explorer(found, dict.fromkeys(found, call_format), CallRules("required", False))
+    server = server_of(explorer_app(explorer, list(found), []), LIMITS)
+    with bound_socket("127.0.0.1", 0) as bound:
+        port = bound.getsockname()[1]
+        (thread := Thread(target=server.run, args=([bound],))).start()
+        yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}/")
+        server.should_exit = True
+        thread.join()

@@ -73,6 +73,7 @@ def test_without_the_constraint_an_output_can_leave_the_grammar(page):
 )
 def test_another_model_or_constraint_starts_afresh(page, switch):
     do(page, "click", "#step")
+    assert output(page)
     do(page, *switch)
     assert (output(page), page.text_content("#tax")) == ("", "0.00")
 

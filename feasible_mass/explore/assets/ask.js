@@ -13,11 +13,11 @@ function settings() {
   };
 }
 
-// Gives the server's answer, or `{ error }`.
+// Returns the server's answer, or `{ error }`.
 async function ask(route, values) {
   const body = JSON.stringify(values);
   if (new Blob([body]).size > LIMITS.bytes) {
-    return { error: `The prompt and the grammar are past the limit of ${LIMITS.bytes / 1024} KiB. Shorten them.` };
+    return { error: `The prompt and the grammar are over the limit of ${LIMITS.bytes / 1024} KiB. Shorten them.` };
   }
   try {
     return await (await fetch(route, { method: "POST", headers: { "Content-Type": "application/json" }, body })).json();

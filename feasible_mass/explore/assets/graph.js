@@ -37,7 +37,7 @@ class GraphView {
     this.fit(0.8);
   }
 
-  // Below `smallest`, the graph is shown from its start instead.
+  // A graph that would need a scale below `smallest` is shown from its start instead.
   fit(smallest = 0) {
     const { x, y, width, height } = this.layer.getBBox();
     const [wide, high] = [this.svg.clientWidth, this.svg.clientHeight];

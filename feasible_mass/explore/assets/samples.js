@@ -20,7 +20,7 @@ function stopSampling() {
   byId("sample").textContent = "Run";
 }
 
-// In small requests, so that the shares grow as they come and Stop is soon obeyed.
+// Samples are fetched in small requests, so that the bars update and Stop acts quickly.
 async function runSamples() {
   const run = (sampling = Symbol());
   const [total, length] = [byId("count").valueAsNumber, byId("length").valueAsNumber];

@@ -5,7 +5,7 @@ function shareView(share) {
   return element("span", { class: "share" }, bar(share), percent(share));
 }
 
-// The output so far, and the draw of its next token, which Step takes.
+// The output so far, and its sampled next token, which Step appends.
 class Steps {
   constructor(graph) {
     this.graph = graph;
@@ -19,7 +19,7 @@ class Steps {
     await this.refresh();
   }
 
-  // While the prompt or the grammar is being typed, the draw on show belongs to neither.
+  // While the prompt or the grammar is being typed, the token on show is out of date.
   hold() {
     this.play(false);
     this.next = null;
@@ -94,7 +94,7 @@ class Steps {
       const keys = order === "any" ? "Keys may come in any order, each once." : "Keys come in the schema's order.";
       const ofJson = ["schema", "tools"].includes(values.kind);
       byId("graph-note").textContent = graph
-        ? `Drag to pan, and scroll with Ctrl to zoom. The lit state is where the output stands. ${ofJson ? keys : ""}`
+        ? `Drag to pan, and scroll with Ctrl to zoom. The highlighted state is the output's current position. ${ofJson ? keys : ""}`
         : error ? "" : "This grammar is too large to draw, or uses a macro. It can still be stepped through.";
       if (error) return { error, isDown };
       this.drawn = grammar;
@@ -121,7 +121,7 @@ class Steps {
       sampled ? element("span", { class: "pending" }, visible(sampled.text)) : "",
     );
     const left = "The output has left the grammar.";
-    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : `✓ Valid${ending.calls ? `, and calls ${ending.calls}` : ""}${byId("warnings").textContent && ", but see the warning"}`);
+    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : `✓ Valid${ending.calls ? `, and with catalogue ids it calls ${ending.calls}` : ""}${byId("warnings").textContent && ", but see the warning"}`);
     byId("ending").textContent = judged || (isInside === false ? left : "");
     byId("ending").className = ending && !ending.problem ? "right" : "wrong";
     byId("z").textContent = next?.allowed ? formatZ(next.tax) : "–";
