@@ -74,7 +74,9 @@ def routing_advice(diagnosis: Diagnosis) -> str:
     """Say which score, if any, could pick the requests to pass on to a larger model."""
     model, (_, _, tax, log_p, difference) = diagnosis.model, diagnosis.routing
     if tax is None:
-        return f"{model}: too few outputs. An AUROC needs {MIN_COUNT} right and {MIN_COUNT} wrong."
+        return (
+            f"{model}: to tell, at least {MIN_COUNT} outputs must be right and {MIN_COUNT} wrong."
+        )
     log_p_predicts = log_p is not None and log_p.low > 0.5
     if not (tax.low > 0.5 or log_p_predicts):
         scores = "neither the tax nor the log probability is" if log_p else "the tax is not"

@@ -169,18 +169,12 @@ def arguments_table(cells: list[Cell]) -> Table:
 
 def each_argument_table(cells: list[Cell]) -> Table:
     """List each argument that some reference has."""
-    rows: list[Row] = [
-        {
-            **_names(cell),
-            "Tool": str(each.tool),
-            "Argument": str(each.argument),
-            "n": n,
-            **_f1(each),
-        }
-        for cell in cells
-        for each in cell.arguments.by_argument
-        if (n := each.right + each.missed)
-    ]
+    rows = []
+    for cell in cells:
+        for each in cell.arguments.by_argument:
+            if n := each.right + each.missed:
+                argument: Row = {"Tool": str(each.tool), "Argument": str(each.argument), "n": n}
+                rows.append(_names(cell) | argument | _f1(each))
     return Table.of(rows, "each-argument", label_columns=4)
 
 
