@@ -22,8 +22,7 @@ from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.runs.folder import RESULTS, SAMPLES
 from feasible_mass.evaluate.scoring.intervals import Floats, rate_contrast
-from feasible_mass.report.draw import markdown
-from feasible_mass.report.table import Section, Table, points
+from feasible_mass.report.table import Section, Table, markdown, points
 from feasible_mass.training.recipe import read_recipe
 
 ARMS = {

@@ -29,8 +29,7 @@ from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.runs.read import read_run
 from feasible_mass.evaluate.scoring.summary import CellName
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.report.draw import markdown_table
-from feasible_mass.report.table import Rows, Table
+from feasible_mass.report.table import Rows, Table, markdown_table
 
 PYTHON_HINT = " Note that the provided function is in Python 3 syntax."  # BFCL appends it
 MAX_NEW_TOKENS = 256

@@ -14,13 +14,11 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import FREE, GROUNDED, Sample
 from feasible_mass.evaluate.runs.read import read_run
 from feasible_mass.evaluate.runs.results import JudgedFile
-from feasible_mass.evaluate.scoring.contrasts import INTERACTION_SIGNS
 from feasible_mass.evaluate.scoring.intervals import Floats, log_odds_contrast, rate_contrast
-from feasible_mass.evaluate.scoring.summary import CellName
+from feasible_mass.evaluate.scoring.summary import INTERACTION_SIGNS, CellName
 from feasible_mass.formats.lenient import find_calls
 from feasible_mass.grammar.grounding.names import catalogued, with_ids
-from feasible_mass.report.draw import markdown
-from feasible_mass.report.table import Rows, Section, Table, estimate, points
+from feasible_mass.report.table import Rows, Section, Table, estimate, markdown, points
 
 
 def is_right(sample: Sample) -> bool:

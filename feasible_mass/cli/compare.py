@@ -79,8 +79,8 @@ def run(flags: argparse.Namespace) -> int:
     from feasible_mass.evaluate.runs.cache import check_can_start, default_folder, in_progress
     from feasible_mass.evaluate.runs.results import Results
     from feasible_mass.evaluate.scoring.summary import summarise_data
-    from feasible_mass.report.model_notes import shipping_note
     from feasible_mass.report.page import publish_run
+    from feasible_mass.report.sections import shipping_note
     from feasible_mass.serving.served_cell import ServedCells, with_served_keys
 
     names, config = flags.models, shared.checked_config(flags)

@@ -19,7 +19,7 @@ from feasible_mass.data.findings import Finding, notice_findings, write_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.evaluate.endpoint import Endpoint, Refused
 from feasible_mass.evaluate.runs.journal import Journal
-from feasible_mass.evaluate.scoring.replies import reply_problem
+from feasible_mass.evaluate.scoring.judge import reply_problem
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.grammar.grounding.names import with_ids
 

@@ -41,7 +41,7 @@ def run(flags: argparse.Namespace) -> None:
     from feasible_mass.evaluate.model_names import find_models, requested_rules
     from feasible_mass.evaluate.runs.cache import check_can_start, in_progress
     from feasible_mass.evaluate.runs.folder import RESULTS, RUNS
-    from feasible_mass.report.tables import settings_line
+    from feasible_mass.report.sections import settings_line
     from feasible_mass.research.study import toy
     from feasible_mass.research.study.experiment import Experiment, StudyHeader
 

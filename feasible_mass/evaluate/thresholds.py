@@ -12,7 +12,7 @@ import numpy as np
 
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.records import SPENT, Output, Sample
-from feasible_mass.evaluate.scoring.absence import highest, should_abstain
+from feasible_mass.evaluate.scoring.cells import highest, should_abstain
 from feasible_mass.grammar.grounding.names import catalogued, with_catalogs
 
 if TYPE_CHECKING:

@@ -16,16 +16,15 @@ from feasible_mass.engine.adapter_folder import (
     resolved_config,
 )
 from feasible_mass.export.adapter_run import AdapterRun
-from feasible_mass.report.draw import escaped, markdown
-from feasible_mass.report.kind_tables import kinds_table
-from feasible_mass.report.model_notes import (
+from feasible_mass.report.sections import (
     chosen_prompt_notes,
     format_notes,
     prompt_note,
+    settings_line,
     shipping_note,
 )
-from feasible_mass.report.table import Rows, Section, Table, number, rate
-from feasible_mass.report.tables import contrasts_table, settings_line
+from feasible_mass.report.table import Rows, Section, Table, escaped, markdown, number, rate
+from feasible_mass.report.tables import contrasts_table, kinds_table
 
 _USAGE = """\
 ```python

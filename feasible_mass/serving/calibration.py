@@ -10,10 +10,10 @@ from feasible_mass.evaluate.scoring.confidence import (
     CAUTIOUS_THRESHOLD,
     FEWEST_EXAMPLES,
     Calibration,
+    ScopeClassifier,
     is_right,
     lowest_threshold,
 )
-from feasible_mass.evaluate.scoring.scope import ScopeClassifier
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import (
     DecodeTasks,

@@ -19,8 +19,12 @@ from feasible_mass.core.records import Example, Json, Output
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.encoder import load_encoder
 from feasible_mass.engine.sources import ModelSource, optional_file
-from feasible_mass.evaluate.scoring.confidence import CAUTIOUS_THRESHOLD, Calibration
-from feasible_mass.evaluate.scoring.scope import ScopeClassifier, open_request
+from feasible_mass.evaluate.scoring.confidence import (
+    CAUTIOUS_THRESHOLD,
+    Calibration,
+    ScopeClassifier,
+    open_request,
+)
 from feasible_mass.evaluate.task import Task, grounding_of
 from feasible_mass.evaluate.thresholds import DecodeTasks, decode_grounded
 from feasible_mass.formats.call_format import CallFormat

@@ -22,8 +22,12 @@ from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import ModelSource, find_model
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.render import HEADROOM
-from feasible_mass.evaluate.scoring.confidence import FEWEST_EXAMPLES
-from feasible_mass.evaluate.scoring.scope import NO_TOOL, ScopeClassifier, open_request
+from feasible_mass.evaluate.scoring.confidence import (
+    FEWEST_EXAMPLES,
+    NO_TOOL,
+    ScopeClassifier,
+    open_request,
+)
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.thresholds import DecodeTasks
 from feasible_mass.formats.call_format import CallFormat

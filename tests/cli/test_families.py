@@ -47,7 +47,7 @@ def test_an_adapter_learns_its_familys_syntax_and_is_served_in_it(family, flags_
     samples = read_lines(tmp_path / "out" / "samples.jsonl")
     assert [each["correct"] for each in samples[:4]] == [False, False, True, True]
     assert -sum(samples[3]["log_z"]) < 0.1 * -sum(samples[1]["reference_log_z"])
-    assert "hermes" not in {each["syntax"] for each in samples} and "another call" not in printed
+    assert "hermes" not in {each["syntax"] for each in samples} and "other than" not in printed
 
     model = ServedModel(find_model(str(tmp_path / "adapter")), {"use_cpu": True}, None, 0).load()
     with serving({"lora": model}) as url:

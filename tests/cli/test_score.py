@@ -112,13 +112,14 @@ def test_the_interaction_and_the_advice(score, right, interaction, verdict, advi
         max(0, right[2] - right[3]),
     )
     assert advice in sentences
-    assert "floor" not in sentences and "token limit" not in sentences
+    assert not any(word in sentences for word in ("floor", "ceiling", "token limit"))
 
 
 def test_the_verdict_names_a_floor_and_cut_outputs(score):
     results, _ = score(*two_by_two((0, 0, 55, 58), reference=(OSLO, LIMA), finish_reason="length"))
     sentences = " ".join(results["verdicts"][0]["sentences"])
-    assert "On the floor: base free (0 of 100 right), base constrained" in sentences
+    assert "Almost never right: base free (0 of 100 right), base constrained" in sentences
+    assert "this floor" in sentences and "Cut at the token limit" in sentences
     assert "base constrained (100%)" in sentences and "--parallel_tool_calls false" in sentences
     assert results["interaction"][1]["verdict"] == "not estimable"
 
@@ -133,7 +134,10 @@ def test_an_odd_name_stays_text_and_the_table_fits(score, tmp_path):
 
 def test_a_reference_that_breaks_its_schema_is_reported(score):
     odd = record("a", Call("weather", {"city": "Oslo", "days": None}))
-    assert "1 references break their own schema" in score([odd], [{"id": "a", "calls": []}])[1].err
+    assert (
+        "break their own schema, so a matching output is invalid: 1"
+        in score([odd], [{"id": "a", "calls": []}])[1].err
+    )
 
 
 def test_results_are_replaced_only_when_asked_and_then_whole(score, tmp_path, run, refused):

@@ -107,7 +107,7 @@ def test_compare_shows_what_is_served_against_a_fair_base_and_changes_no_adapter
     flags += ["--use_cpu", "true", "--out", tmp_path / "out", "--max_new_tokens", 80]
     printed = run("compare", "base", "lora", *flags).out
     assert before == {path: path.read_bytes() for path in (home / "adapter").iterdir()}
-    assert len(printed.splitlines()) < 50 and "near the floor" in printed
+    assert len(printed.splitlines()) < 50 and "too few examples" in printed
 
     samples = [s for s in read_lines(tmp_path / "out/samples.jsonl") if s["decoding"] == "served"]
     for row, sample in zip(read_lines(data), samples, strict=True):

@@ -12,9 +12,8 @@ from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine.adapter_folder import AdapterSettings
 from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.sources import find_model
-from feasible_mass.evaluate.scoring.confidence import Calibration
+from feasible_mass.evaluate.scoring.confidence import Calibration, open_request
 from feasible_mass.evaluate.scoring.judge import judge
-from feasible_mass.evaluate.scoring.scope import open_request
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.grammar.grounding.copies import Said, copied_arguments
 from feasible_mass.serving.guards import Guards

@@ -29,8 +29,7 @@ from feasible_mass.evaluate.scoring.results import DataSummary, ModelRecord
 from feasible_mass.evaluate.scoring.summary import ScoredSet, summarise_data
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.report.draw import markdown, print_sections
-from feasible_mass.report.table import Section, Table
+from feasible_mass.report.table import Section, Table, markdown, print_sections
 
 STUDY_FILE = "study.json"
 

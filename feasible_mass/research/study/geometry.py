@@ -16,7 +16,7 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.engine.call_formats import check_one_vocabulary
 from feasible_mass.engine.geometry import fisher_rao, masked, path_length, slerp
 from feasible_mass.evaluate.scoring.intervals import unbounded_mean
-from feasible_mass.report.canvas import INK, Canvas, colour_of, short_name
+from feasible_mass.report.plot import INK, Canvas, colour_of, short_name
 from feasible_mass.report.table import Rows, Table, estimate
 from feasible_mass.research.study.experiment import Experiment, ExperimentResult, TeacherForcer
 

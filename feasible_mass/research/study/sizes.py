@@ -8,7 +8,7 @@ from feasible_mass.core.files import Stored
 from feasible_mass.core.records import CONSTRAINED, Sample
 from feasible_mass.evaluate.scoring.cells import summarise_cell
 from feasible_mass.evaluate.scoring.intervals import Mean, unbounded_mean
-from feasible_mass.evaluate.scoring.strategies import accuracy_gain, tax_change
+from feasible_mass.evaluate.scoring.summary import accuracy_gain, tax_change
 from feasible_mass.report.figures import accuracy_series
 from feasible_mass.report.plot import Plot
 from feasible_mass.report.table import Rows, Table, estimate, points, quantity, rate
