@@ -88,10 +88,8 @@ def test_a_gate_that_cannot_judge_is_refused(score, records, flags, message):
 
 
 @pytest.mark.parametrize("value", ["80", "nan", "-1", "0,8"])
-def test_a_threshold_that_is_no_rate_is_refused(score, value, capsys):
-    with pytest.raises(SystemExit):
-        score([OSLO], f"--min_accuracy={value}")
-    assert "as 80%" in capsys.readouterr().err
+def test_a_threshold_that_is_not_a_rate_is_refused(refused, value):
+    assert "as 80%" in refused("score", f"--min_accuracy={value}")
 
 
 def test_a_version_1_run_is_a_baseline_and_a_cut_one_is_not(tmp_path, run, refused):
