@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import psutil
 import torch
@@ -51,18 +50,9 @@ def free_bytes(device: str) -> int:
 
 
 def lane_pool(lanes: int) -> ThreadPoolExecutor:
-    """Return a pool that runs `lanes` passes side by side, and divides torch's threads."""
+    """Return a pool that runs `lanes` passes side by side, each on its share of the threads."""
     threads = torch.get_num_threads() // lanes
     return ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads,))
-
-
-@cache
-def prefers_onednn() -> bool:
-    """Say whether the processor is AMD's, on which MKL's matmul is slow."""
-    name = str(torch.cpu.get_capabilities().get("cpu_name"))
-    return (
-        "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    )
 
 
 def keep_freed_memory() -> None:

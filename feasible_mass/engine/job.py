@@ -1,29 +1,48 @@
-"""The three ways through one prompt: free, constrained, and along the reference."""
+"""A job is one prompt to decode. It has up to three paths through the model: free, constrained by
+its grammar, and along the reference. An engine sees only a `Prompt` and its `Continuation`s."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Trace
-from feasible_mass.engine.interface import Continuation, Prompt
 from feasible_mass.grammar.grounded import GroundedMatcher
 from feasible_mass.grammar.grounding.sources import Grounding
 from feasible_mass.grammar.matcher import Matcher
 from feasible_mass.grammar.tags import Grammar
 
 
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """A prompt's tokens, and how much cache its continuations may need."""
+
+    token_ids: Sequence[int]
+    max_new_tokens: int = 0
+    reference_length: int = 0
+    paths: int = 2  # how many may each hold `max_new_tokens` at the same time
+
+    @property
+    def most_tokens(self) -> int:
+        return len(self.token_ids) + self.paths * self.max_new_tokens + self.reference_length
+
+
+@dataclass(eq=False)
+class Continuation:
+    prompt: Prompt
+    token_ids: list[int] = field(default_factory=list)
+    speculated: list[int] = field(default_factory=list)  # a guess at the tokens that follow
+
+
 class Thinking(NamedTuple):
     max_tokens: int
     has_ended: Callable[[list[int]], bool]
-    closed: Callable[[list[int]], list[int]]  # the thought, and all that stands before the answer
+    closed: Callable[[list[int]], list[int]]  # adds the tokens that come before the answer
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
-    """One prompt to decode: free, under a grammar, or both."""
-
     prompt_ids: Sequence[int]
     grammar: Grammar | None  # None for a job with no constrained path
     max_new_tokens: int
@@ -36,22 +55,24 @@ class Job:
     grounding: Grounding | None = None
     beams: int = 1  # above 1, each grounded value is searched for
     top_p: float = 1.0
-    thinking: Thinking | None = None  # written freely, once, before all the paths
+    thinking: Thinking | None = None  # a thought is decoded once, with no grammar, before the paths
 
     @cached_property
     def prompt(self) -> Prompt:
-        paths = max(1 + self.with_free_path, self.beams)
+        paths = max(2 if self.with_free_path else 1, self.beams)
         return Prompt(self.prompt_ids, self.max_new_tokens, len(self.reference_ids), paths)
 
 
 def no_allowed_token() -> InputError:
     return InputError(
-        "the model gives no allowed token a probability. Its logits may have overflowed: check "
-        "that training converged, and use float32."
+        "every token that the grammar allows has probability 0. The model's logits may have "
+        "overflowed: check that training converged, and use float32."
     )
 
 
 class Step(NamedTuple):
+    """What one row of logits and its mask gave. Log probabilities are those before the mask."""
+
     log_z: float
     constrained: int
     free: int
@@ -65,7 +86,7 @@ class Step(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class DecodePath(Continuation):
-    """A free path, unless it has a matcher."""
+    """A path's state while it is decoded. Without a matcher it is the free path."""
 
     job: Job
     matcher: Matcher | None = None
@@ -77,8 +98,10 @@ class DecodePath(Continuation):
 
     @property
     def awaits_a_search(self) -> bool:
-        is_grounded = self.job.beams > 1 and isinstance(self.matcher, GroundedMatcher)
-        return is_grounded and self.matcher.cursor.texts is not None and self.room > 0  # type: ignore[union-attr]
+        """Whether it stands inside a grounded value that is to be found by search."""
+        if self.job.beams <= 1 or not isinstance(self.matcher, GroundedMatcher):
+            return False
+        return self.matcher.cursor.texts is not None and self.room > 0
 
     @property
     def room(self) -> int:
@@ -86,8 +109,8 @@ class DecodePath(Continuation):
         limit = len(self.job.reference_ids) if self.on_reference else self.job.max_new_tokens
         return 0 if self.stopped else limit - len(self.token_ids)
 
-    def advance(self, steps: Iterable[Step]) -> None:
-        """Take the steps for as long as they agree with the speculated tokens that they follow."""
+    def advance(self, steps: list[Step]) -> None:
+        """Take the steps, up to the first whose token differs from the speculated one."""
         for step, guess in zip(steps, [*self.speculated, None], strict=True):
             self.take(step)
             if self.token_ids[-1] != guess or not self.room or self.awaits_a_search:
@@ -96,14 +119,14 @@ class DecodePath(Continuation):
     def trace(self) -> Trace:
         steps, is_free = self.steps, self.matcher is None
         return Trace(
-            self.token_ids,
-            "stop" if self.stopped else "length",
-            None if is_free else [step.log_z for step in steps],
-            None if is_free else self.overrides,
-            [round(s.free_log_p if is_free else s.constrained_log_p, 6) for s in steps],
-            [token for step in steps for token in step.top_ids],
-            [round(log_p, 3) for step in steps for log_p in step.top_log_p],
-            None if is_free else [allowed for step in steps for allowed in step.top_allowed],
+            token_ids=self.token_ids,
+            finish_reason="stop" if self.stopped else "length",
+            log_z=None if is_free else [step.log_z for step in steps],
+            overrides=None if is_free else self.overrides,
+            log_p=[round(s.free_log_p if is_free else s.constrained_log_p, 6) for s in steps],
+            top_ids=[token for step in steps for token in step.top_ids],
+            top_log_p=[round(log_p, 3) for step in steps for log_p in step.top_log_p],
+            top_allowed=None if is_free else [bit for step in steps for bit in step.top_allowed],
         )
 
     def take(self, step: Step) -> None:

@@ -17,7 +17,7 @@ def allowed_tokens(bitmask: Tensor, vocab_size: int) -> Tensor:
 
 
 def _unpacked(bitmask: Tensor, vocab_size: int) -> Tensor:
-    """In torch alone, which `torch.vmap` and `torch.compile` can follow."""
+    """Unpack with torch alone, so that `torch.vmap` and `torch.compile` can trace it."""
     shifts = torch.arange(BITS_PER_WORD, dtype=torch.int32, device=bitmask.device)
     allowed = ((bitmask.unsqueeze(-1) >> shifts) & 1).bool().flatten(-2)[..., :vocab_size]
     return torch.nn.functional.pad(allowed, (0, vocab_size - allowed.shape[-1]), value=False)
@@ -37,6 +37,7 @@ def log_feasible_mass(logits: Tensor, bitmask: Tensor) -> Tensor:
 
 
 def log_mass(logits: Tensor, allowed: Tensor) -> Tensor:
+    """Return log Z for a boolean mask of the logits' shape."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     kept, none_kept = _logsumexp(logits, allowed)
     lost, none_lost = _logsumexp(logits, ~allowed)

@@ -1,4 +1,4 @@
-"""Decodes the jobs of many threads in one batch, which a thread of its own steps."""
+"""Continuous batching for a server: many threads submit jobs, and one thread steps their batch."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -9,21 +9,21 @@ from threading import Lock, Thread
 import torch
 
 from feasible_mass.core.records import Decoded
-from feasible_mass.engine.history import OutputHistory
-from feasible_mass.engine.interface import Engine
+from feasible_mass.engine.engines import Engine
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import Batch
+from feasible_mass.engine.speculation import OutputHistory
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.matcher import Matcher
 
 
 class Cancelled(Exception):
-    """Nobody waits for this output any longer."""
+    """The request was cancelled before its output was complete."""
 
 
 @dataclass(eq=False)
 class Ticket:
-    """A request's line to the scheduler. Any thread may cancel it."""
+    """Streams a request's tokens to its thread. Any thread may cancel the request through it."""
 
     on_tokens: Callable[[list[int]], None] | None = None  # gets the output so far, as it grows
     is_cancelled: bool = False
@@ -94,8 +94,8 @@ class Scheduler:
         if not self._running:
             return {}
         self.passes += 1
-        endings = dict(batch.step(in_pieces=True))
-        for job, paths in batch.paths.items():
+        endings = batch.step(in_pieces=True)
+        for job, state in batch.jobs.items():
             if (ticket := self._running[job]).on_tokens:
-                ticket.events.put(list(paths[1].token_ids))
+                ticket.events.put(list(state.constrained.token_ids))
         return endings

@@ -1,18 +1,24 @@
 """Finds the grounded value that the model holds most probable as a whole.
 
-A greedy mask commits to a first token, and must then finish whatever entry begins so. The search
-follows the greedy value first. It stops there unless a branch that it passed could rival it. If one
-could, it scores the entries that are nearest to the request, and then the best open branches.
+A greedy mask commits to a first token, and must then finish an entry that begins with it. The
+search follows the greedy value first. It stops there unless a branch that it passed could rival it.
+If one could, it scores the entries that are nearest to the request, and then the best open
+branches. Meanwhile the constrained path waits, and up to `beams` probes take its place in the
+batch. They branch inside the job's KV cache.
 """
 
 from collections.abc import Generator, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import nlargest
+from itertools import zip_longest
 from math import inf, log
 
 import numpy as np
+from torch import Tensor
 
+from feasible_mass.engine.choice import LEAST_LOG_P
 from feasible_mass.engine.job import DecodePath, Step, no_allowed_token
+from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.speculation import speculated
 from feasible_mass.grammar.grammars import Grammars, accepted_part
 from feasible_mass.grammar.grounded import GroundedMatcher
@@ -39,11 +45,34 @@ class _Node:
 
 @dataclass(eq=False, kw_only=True)
 class Probe(DecodePath):
-    """A node in a forward pass."""
+    """A path that expands one node of a search."""
 
     search: "ValueSearch"
     node: _Node
-    script: Tokens = ()  # the tokens to follow. Without any, the greedy ones
+    script: Tokens = ()  # the tokens to follow. Without any, it follows the greedy ones
+    branches: list[dict[int, float]] = field(default_factory=list)  # for each step, token: log p
+
+    def advance(self, steps: list[Step]) -> None:
+        self.search.take(self, steps)
+
+
+def set_branches(
+    probes: list[tuple[Probe, list[int]]], logits: Tensor, bitmask: Tensor, log_total: Tensor
+) -> None:
+    """Give the probes, for each of their rows, the top allowed tokens and the scripted one."""
+    rows = [row for _, own in probes for row in own]
+    log_p, vocab = (logits[rows] - log_total[rows, None]).clamp(min=LEAST_LOG_P), logits.shape[-1]
+    counts = {probe: max(BRANCHES, 2 * probe.job.beams) for probe, _ in probes}
+    allowed = allowed_tokens(bitmask[rows], vocab)
+    top, tokens = log_p.where(allowed, -inf).topk(min(max(counts.values()), vocab))
+    steps = [(p, token) for p, own in probes for _, token in zip_longest(own, p.script[: len(own)])]
+    scripted = log_p.gather(-1, tokens.new_tensor([[token or 0] for _, token in steps]))
+    found = zip(steps, tokens.tolist(), top.tolist(), scripted[:, 0].tolist(), strict=True)
+    for (probe, token), top_ids, top_log_p, scripted_log_p in found:
+        best = zip(top_ids[: counts[probe]], top_log_p, strict=False)
+        probe.branches.append({each: value for each, value in best if value > -inf})
+        if token is not None:
+            probe.branches[-1][token] = scripted_log_p
 
 
 class ValueSearch:
@@ -52,19 +81,19 @@ class ValueSearch:
         self._path, self._matcher, self._grammars = path, path.matcher, grammars
         self._lookahead, self._root = lookahead, _Node(path.matcher.cursor)
         self._nodes: dict[Tokens, _Node] = {(): self._root}
-        self._greedy: dict[Tokens, int] = {}  # of each node that has been expanded
+        self._greedy: dict[Tokens, int] = {}  # the greedy token after each expanded node
         self._finished: list[_Node] = []
         self._bound = -inf
         self._rounds = self._run()
 
     def probes(self) -> list[Probe]:
-        """Return what the next pass must compute. With none, the path has taken the value."""
+        """Return the probes for the next pass, or none once the path has taken the best value."""
         return next(self._rounds, [])
 
-    def take(self, probe: Probe, steps: list[Step], options: list[dict[int, float]]) -> None:
-        """Expand the probe's node, and those along its speculated tokens that it was to follow."""
+    def take(self, probe: Probe, steps: list[Step]) -> None:
+        """Expand the probe's node, and the nodes after it for as long as its guess holds."""
         node = probe.node
-        for at, (step, log_ps) in enumerate(zip(steps, options, strict=True)):
+        for at, (step, log_ps) in enumerate(zip(steps, probe.branches, strict=True)):
             self._greedy[node.tokens] = step.constrained
             for token, log_p in ({step.constrained: step.constrained_log_p} | log_ps).items():
                 self._add(node, step._replace(constrained=token, constrained_log_p=log_p))
@@ -82,7 +111,7 @@ class ValueSearch:
         beams, scripts = self._path.job.beams, []
         if any(map(self._is_open, self._nodes.values())):
             scripts = self._nearest_names(2 * beams)
-        if scripts:  # a near entry may win from that much further behind
+        if scripts:  # far entries pay up to `nearness`, so a near one can win from further back
             self._bound -= self._root.cursor.grounding.nearness
         while probes := [probe for each in scripts if (probe := self._probe_along(each))][:beams]:
             yield probes
@@ -103,7 +132,8 @@ class ValueSearch:
                 cursor, tokens, (*parent.steps, step), parent.log_p + step.constrained_log_p
             )
             self._nodes[tokens] = node
-            self._finished += [node] * self._has_ended(node)
+            if self._has_ended(node):
+                self._finished.append(node)
 
     def _has_ended(self, node: _Node) -> bool:
         return len(node.cursor.written) > len(self._root.cursor.written)
@@ -167,7 +197,7 @@ class ValueSearch:
             for own in spellings.values()
         ]
         best = nlargest(CANDIDATES, totals, lambda t: t[1] - cursor.grounding.penalty(*t[0]))
-        self._path.candidates += [{}] * (at - len(self._path.candidates))
+        self._path.candidates += [{}] * (at - len(self._path.candidates))  # values not searched
         self._path.candidates.append(
             {each.text: round(min(log_p, 0), 6) for each, log_p, _ in best}
         )

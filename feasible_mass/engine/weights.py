@@ -1,13 +1,20 @@
-"""Loads a model's weights, with or without its adapter."""
+"""Loads a model's weights: quantised or not, with or without its adapter.
 
+For decoding in float32 an adapter is merged into its base. In half precision or on a quantised base
+it is not, since rounding would remove much of it. Quantising is done by bitsandbytes.
+"""
+
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PretrainedConfig, PreTrainedModel
 
-from feasible_mass.engine.cpu_linear import use_weight_first_products
-from feasible_mass.engine.quantization import check_installed, compute_in_float32, for_transformers
+from feasible_mass.core.config import Config
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Quantization
+from feasible_mass.engine.cpu_layers import use_weight_first_products
 from feasible_mass.engine.sources import ModelSource, explained_loading
 
 
@@ -23,7 +30,7 @@ def load_base(
     dtype = source.stored_dtype if dtype == "auto" else dtype  # bitsandbytes knows no `auto`
     if source.quantization:
         check_installed(source.quantization)
-        options["quantization_config"] = for_transformers(source.quantization, dtype, quant_storage)
+        options["quantization_config"] = _bitsandbytes(source.quantization, dtype, quant_storage)
     if source.quantization or source.is_stored_quantized:
         options["device_map"] = {"": torch.cuda.current_device() if device == "cuda" else device}
     with explained_loading(source.base):
@@ -36,7 +43,7 @@ def load_base(
             **options,
         )
     if device == "cpu" and getattr(model, "quantization_method", None) == "bitsandbytes":
-        compute_in_float32(model)
+        _compute_in_float32(model)
     return model
 
 
@@ -51,7 +58,6 @@ def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTraine
     keep_logits_in_float32(model)
     if source.adapter:
         model = with_adapter(model, source.adapter)
-        # Fewer bits would round much of the adapter away.
         if model.dtype == torch.float32 and not quantized:
             model = model.merge_and_unload()
     if device == "cpu":
@@ -64,7 +70,7 @@ def keep_logits_in_float32(model: PreTrainedModel) -> None:
     which is an error of up to 6% in a token's probability."""
     head = model.get_output_embeddings()
     if type(head) is torch.nn.Linear and head.weight.dtype != torch.float32:
-        for name, weight in list(head.named_parameters()):  # a new one, or tied embeddings follow
+        for name, weight in list(head.named_parameters()):  # copied: embeddings may be tied to it
             setattr(head, name, torch.nn.Parameter(weight.float(), requires_grad=False))
         head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
 
@@ -85,3 +91,44 @@ def cache_bytes_per_token(model: PreTrainedModel) -> int:
 def attention_of(model: PreTrainedModel) -> str:
     """Return the name of its attention function. `transformers` has no public getter."""
     return model.config._attn_implementation
+
+
+def quantization_of(config: Config, bits: int | None = None) -> Quantization | None:
+    """Return the quantisation that the config asks for. `bits` overrides its number of bits."""
+    if config.load_in_4bit and config.load_in_8bit:
+        raise InputError("`load_in_4bit` and `load_in_8bit` are both set. Keep one.")
+    bits = bits or (4 if config.load_in_4bit else 8 if config.load_in_8bit else None)
+    if bits == 4:
+        return Quantization(4, config.bnb_4bit_quant_type, config.use_bnb_nested_quant)
+    return Quantization(bits) if bits else None
+
+
+def _bitsandbytes(wanted: Quantization, dtype: str, storage: str | None) -> BitsAndBytesConfig:
+    if wanted.bits == 8:
+        return BitsAndBytesConfig(load_in_8bit=True)
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_compute_dtype=dtype,
+        bnb_4bit_quant_type=wanted.kind,
+        bnb_4bit_use_double_quant=wanted.nested,
+        bnb_4bit_quant_storage=storage,
+    )
+
+
+def check_installed(quantization: Quantization | None) -> None:
+    if quantization and not find_spec("bitsandbytes"):
+        raise InputError(
+            f"a base in {quantization.bits} bits needs bitsandbytes. "
+            'Run: pip install "bitsandbytes>=0.50"'
+        )
+
+
+def _compute_in_float32(model: torch.nn.Module) -> None:
+    """Keep quantised layers in float32. On CPU bitsandbytes would cast to half precision."""
+    from bitsandbytes.nn import Linear4bit, Linear8bitLt
+
+    for layer in model.modules():
+        if isinstance(layer, Linear4bit):
+            layer.support_avx512bf16_for_cpu, layer.compute_dtype = False, torch.float32
+        elif isinstance(layer, Linear8bitLt):
+            layer.register_forward_pre_hook(lambda layer, _: setattr(layer, "training", True))

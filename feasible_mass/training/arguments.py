@@ -1,20 +1,34 @@
-"""The trainer's arguments: the recipe, fitted to this machine and to what this project takes on."""
+"""Turns a recipe into the trainer's arguments, and settles what it leaves open."""
 
 import os
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from trl import SFTConfig
 
-from feasible_mass.core.config import Config
+from feasible_mass.core.config import GROUNDING_KEYS, MATCH_KEYS, Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.notices import notice
+from feasible_mass.core.records import Json
 from feasible_mass.engine import hardware
+from feasible_mass.engine.sources import fingerprints
+from feasible_mass.training.dataset import TrainingData
 from feasible_mass.training.recipe import Recipe
 
 _SAVE_EVERY, _EVALUATE_EVERY = 0.05, 0.2  # as shares of the run
 _LAUNCHERS_PRECISION = "ACCELERATE_MIXED_PRECISION"
+_FEWEST_EXAMPLES, _MOST_EPOCHS = 800, 10  # `max_steps: auto` repeats a small data set
+# Prefixes of the keys that may change when a run resumes. The model, the rows and the global batch
+# are compared directly, and not through the keys that give them.
+_FREE_KEYS = (
+    *("log", "report_to", "run_name", "disable_tqdm", "save_", "eval_", "dev_", "hub_", "push_"),
+    *("output_dir", "resume_", "model_", "dataset_name", "data_credit", "tools", "per_device_"),
+    *("gradient_accumulation_", "gradient_checkpointing", "activation_", "dataloader_num_"),
+    *("decode_", "max_new_tokens", "key_order", "thinking", "max_thought_tokens"),
+    *("unserved_ratio", "withheld_reply", "scope_encoder", *MATCH_KEYS, *GROUNDING_KEYS),
+)
 
 
 class Precision(NamedTuple):
@@ -39,7 +53,7 @@ def precision(config: Config) -> Precision:
 
 
 def saves_only_to_resume(config: Config) -> bool:
-    """Say whether nobody has asked for the checkpoints, so that they go when the run ends."""
+    """Return whether the config asks for no checkpoints. They are then removed at the end."""
     return not (config.save_strategy or config.save_steps or config.save_total_limit)
 
 
@@ -63,7 +77,7 @@ def trainer_arguments(recipe: Recipe, use_cpu: bool, bf16: bool) -> SFTConfig:
         activation_checkpointing=bool(
             config.activation_checkpointing or config.gradient_checkpointing
         ),
-        assistant_only_loss=False,  # the labels see to that
+        assistant_only_loss=False,  # the labels already mask the prompt
         dataset_kwargs={"skip_prepare_dataset": True},
         eval_strategy=config.eval_strategy or ("steps" if develops else "no"),
         eval_steps=eval_steps,
@@ -80,5 +94,45 @@ def _named_checkpoint(name: str | None) -> str | None:
     if not name or name.lower() in ("true", "false"):
         return None
     if not (Path(name).expanduser() / "trainer_state.json").is_file():
-        raise InputError(f"resume_from_checkpoint: {name} is no checkpoint. Name a checkpoint-*.")
+        raise InputError(
+            f"resume_from_checkpoint: {name} is not a checkpoint. Name a checkpoint-* folder."
+        )
     return str(Path(name).expanduser())
+
+
+def global_batch(arguments: SFTConfig) -> int:
+    return arguments.train_batch_size * arguments.gradient_accumulation_steps * arguments.world_size
+
+
+def fit_to_data(recipe: Recipe, data: TrainingData, arguments: SFTConfig) -> Json:
+    """Complete `arguments`, and return a value for each key that the config leaves to the data."""
+    config = recipe.config
+    chosen: Json = {}
+    if credit := list(dict.fromkeys([*config.data_credit, *data.credit])):
+        chosen["data_credit"] = credit
+    if config.tool_prompt == "auto":
+        chosen["tool_prompt"] = data.tool_prompt
+    if config.tool_choice is None:
+        chosen["tool_choice"] = data.requested.tool_choice
+    if recipe.steps_from_data:
+        examples = max(len(data.rows), min(_FEWEST_EXAMPLES, _MOST_EPOCHS * len(data.rows)))
+        chosen["max_steps"] = arguments.max_steps = ceil(examples / global_batch(arguments))
+
+    metric = (arguments.metric_for_best_model or "loss").removeprefix("eval_")
+    is_taxed = data.development and any(map(any, data.development.row_grammars))
+    if metric not in (known := ("loss", "tax", "mean_z") if is_taxed else ("loss",)):
+        raise InputError(f"`metric_for_best_model` is {metric!r}. Use {' or '.join(known)}.")
+    if metric == "tax" and config.greater_is_better is None:
+        arguments.greater_is_better = False
+    return chosen
+
+
+def run_settings(config: Config, resolved: Json, data: TrainingData, arguments: SFTConfig) -> Json:
+    """Return what must be unchanged for an unfinished run to resume."""
+    settings: Json = {"max_new_tokens": data.room_to_decode} if data.room_to_decode else {}
+    settings["model"] = fingerprints({"": data.source})[""]
+    settings |= {"training rows": data.digest, "global batch": global_batch(arguments)}
+    # Under the full prompt, the rows show whether `call_syntax` has changed anything.
+    free = (*_FREE_KEYS, "call_syntax") if data.tool_prompt == "full" else _FREE_KEYS
+    settings |= {key: value for key, value in resolved.items() if not key.startswith(free)}
+    return settings | {"whether checkpoints are kept": not saves_only_to_resume(config)}

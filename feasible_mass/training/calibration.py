@@ -1,4 +1,4 @@
-"""What makes a trained adapter ready to serve: what its data showed, and its thresholds."""
+"""Prepares a trained adapter for serving: the facts that its guards need, and its thresholds."""
 
 import random
 from collections import Counter
@@ -17,9 +17,8 @@ from feasible_mass.engine import hardware
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE, StoredCalibration
 from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.encoder import load_encoder
-from feasible_mass.engine.interface import Engine
+from feasible_mass.engine.engines import Engine, engine_factory
 from feasible_mass.engine.loop import decode
-from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import ModelSource, find_model
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.render import HEADROOM
@@ -34,8 +33,8 @@ from feasible_mass.serving.calibrator import Calibrator
 from feasible_mass.serving.guards import is_among
 from feasible_mass.training.dataset import TrainingData
 
-_FEWEST_DECODED, _MOST_DECODED = 40, 500  # of the user's development examples
-_MOST_FOR_A_CLASS = 500  # of the user's requests, that the scope classifier is fitted to
+_FEWEST_DECODED, _MOST_DECODED = 40, 500  # bounds on the user's held-out examples to decode
+_MOST_FOR_A_CLASS = 500  # the scope classifier sees at most so many requests of one tool
 _FEWEST_FOR_SCOPE = 30
 
 
@@ -60,7 +59,7 @@ def shown_by(data: TrainingData, config: Config) -> Json:
 
 
 def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | None:
-    """Fit one to a specialist's requests and the bank's. It needs no trained weights."""
+    """Fit the classifier to a specialist's requests and the unserved ones, before training."""
     own = [e for e in data.kept if e.messages[-1]["role"] == "user" and SOURCE not in e.source]
     is_wanted = config.scope_encoder.lower() != "none" and data.unserved.training
     if not is_wanted or len(own) < _FEWEST_FOR_SCOPE:
@@ -90,7 +89,7 @@ def calibrate(
     drawn: int,
 ) -> None:
     """Store a calibration with the adapter in `staged`, which replaces the one in `earlier`.
-    Training has `drawn` so many examples, and a short run gets a short calibration."""
+    `drawn` is the number of examples that training saw: a short run gets a short calibration."""
     keys, precision = _carried_over(earlier / CALIBRATION_FILE, config)
     keys |= config.model_dump(include={*GROUNDED_OPTIONS}, exclude_defaults=True)
     source = find_model(str(staged))
@@ -120,7 +119,7 @@ def calibrate(
 
 
 def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
-    """Return what was asked of the adapter that is being replaced, and the precision."""
+    """Return the grounding keys and the precision that the replaced adapter was calibrated to."""
     with suppress(InputError, OSError):
         earlier = StoredCalibration.read(path)
         unset = Config().model_dump(include={*GROUNDED_OPTIONS})

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
-from itertools import compress
 from math import inf
 
 import numpy as np
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.call_rules import RequestedRules
+from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, located
 from feasible_mass.core.notices import notice
@@ -35,9 +34,16 @@ from feasible_mass.grammar.schema_grammar import (
     ebnf_accepts,
     form_ebnf,
 )
+from feasible_mass.grammar.tags import Grammar
 from feasible_mass.training.development import Development, divide, held_out_to_calibrate
-from feasible_mass.training.objective import Masks, Objective
-from feasible_mass.training.rows import IGNORED, TrainingRow, labelled_row, training_row
+from feasible_mass.training.loss import (
+    IGNORED,
+    Loss,
+    TargetGrammars,
+    TrainingRow,
+    labelled_row,
+    training_row,
+)
 from feasible_mass.training.tool_prompt import (
     called_tools,
     choose_tool_prompt,
@@ -46,7 +52,7 @@ from feasible_mass.training.tool_prompt import (
 )
 
 FINDINGS_FILE = "data.findings.jsonl"
-_LEFT_OUT = (
+_LEFT_OUT = (  # the kinds of finding that keep an example out of training
     "no_reference",
     "invalid_reference",
     "absent",
@@ -54,62 +60,66 @@ _LEFT_OUT = (
     "refused_by_template",
     "too_long",
 )
-_REPLY_NEEDS_AUTO = "a plain reply needs `tool_choice: auto`"
-_ROOM = " with room for max_new_tokens"
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TrainingData:
     source: ModelSource
     call_format: CallFormat
     max_length: int | None
-    findings: list[Finding]
-    credit: list[str]
     room_to_decode: int | None  # under `label_free`, the most tokens that follow a prompt
     tool_prompt: str
     learned_tools: list[Tool]
-    requested: RequestedRules = field(default_factory=RequestedRules)
-    examples: int = 0
-    rows: list[TrainingRow] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)  # the overlong ones too
-    has_parallel_calls: bool = False
-    has_answers_alone: bool = True
-    named_arguments: set[str] = field(default_factory=set)
-    development: Development | None = None
-    objective: Objective | None = None
-    referenced: list[Example] = field(default_factory=list)
-    kept: list[Example] = field(default_factory=list)  # those of the rows
+    credit: list[str]
+    findings: list[Finding]
+    notes: list[str] = field(default_factory=list)
+    examples: int  # how many there were, outside the development split
+    referenced: list[Example]  # those with a reference that the checks passed
+    usable: list[Example] = field(default_factory=list)  # those that gave a row
+    lengths: list[int] = field(default_factory=list)  # in tokens, the overlong ones too
+    rows: list[TrainingRow] = field(default_factory=list)  # what is trained on
+    kept: list[Example] = field(default_factory=list)  # the example of each row
+    row_grammars: list[TargetGrammars] = field(default_factory=list)  # if the loss has masks
     held_out: list[Example] = field(default_factory=list)  # to calibrate on
     unserved: Unserved = field(default_factory=lambda: Unserved([], [], 0))
-    notes: list[str] = field(default_factory=list)
-    usable: int = 0
+    requested: RequestedRules = field(default_factory=RequestedRules)
+    development: Development | None = None
+    loss: Loss | None = None
 
-    def add(self, example: Example, findings: list[Finding]) -> bool:
-        """Say whether it became a row."""
-        self.examples += 1
+    @property
+    def has_answers_alone(self) -> bool:
+        return all(example.form for example in self.usable)
+
+    @property
+    def named_arguments(self) -> list[str]:
+        """The arguments in which some reference has a catalogue's entry with aliases."""
+        values = (each for example in self.usable for each in catalogued(example.calls, example))
+        named = (at for at, value, known in values if value in known and known.aliases_of(value))
+        return sorted(set(map(str, named)))
+
+    @property
+    def digest(self) -> str:
+        rows = sha256()
+        for row in self.rows:
+            rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
+        return rows.hexdigest()
+
+    def add(self, example: Example, findings: list[Finding]) -> None:
         if self.room_to_decode:
-            findings = [
-                finding for finding in findings if finding.kind not in ("no_reference", "absent")
-            ]
+            findings = [each for each in findings if each.kind not in ("no_reference", "absent")]
         self.findings += findings
-        if row := self._row(example, findings):
+        if not _is_left_out(findings) and (row := self._row(example, self.lengths)):
             self.rows.append(row)
             self.kept.append(example)
-            self.usable += 1
-            self.has_parallel_calls |= len(example.calls) > 1
-            self.has_answers_alone &= bool(example.form)
-            own = catalogued(example.calls, example)
-            self.named_arguments.update(
-                str(at) for at, value, known in own if value in known and known.aliases_of(value)
-            )
+            self.usable.append(example)
             self.findings += _outside_grammar(example)
-        return bool(row)
 
     def hold_out(self) -> None:
-        marks = held_out_to_calibrate(self.kept)
-        self.held_out = list(compress(self.kept, marks))
-        trained = [not mark for mark in marks]
-        self.kept, self.rows = (list(compress(each, trained)) for each in (self.kept, self.rows))  # type: ignore[assignment]
+        """Take some rows out of training, to set the thresholds on."""
+        is_held = held_out_to_calibrate(self.kept)
+        self.held_out = [each for each, held in zip(self.kept, is_held, strict=True) if held]
+        self.kept = [each for each, held in zip(self.kept, is_held, strict=True) if not held]
+        self.rows = [each for each, held in zip(self.rows, is_held, strict=True) if not held]
         if self.held_out:
             self.notes.append(f"{len(self.held_out)} of them are held out, to set the thresholds.")
 
@@ -121,62 +131,52 @@ class TrainingData:
         if config.tool_choice == "required" and "tool_choice" in config.model_fields_set:
             return
         count = round(config.unserved_ratio * sum(each.kind == "call" for each in self.kept))
-        lengths, before = list(self.lengths), len(self.rows)
+        before = len(self.rows)
         for example in self.unserved.training[:count]:
-            if row := self._row(example, []):
+            if row := self._row(example):
                 self.rows.append(row)
                 self.kept.append(example)
-        self.lengths = lengths
         if mixed := len(self.rows) - before:
             self.notes.append(
                 f"{mixed} model-written requests that these tools do not serve are mixed in, so "
                 "that it learns when not to call. --unserved_ratio 0 leaves them out."
             )
 
-    @property
-    def digest(self) -> str:
-        rows = sha256()
-        for row in self.rows:
-            rows.update(row["input_ids"].tobytes() + row["labels"].tobytes())
-        return rows.hexdigest()
-
-    def masks(self, examples: list[Example]) -> Masks:
-        """Return the split loss's grammars. `examples` are those of the rows."""
-        check_schemas_compile(examples)
-        rules, grammars = self.requested.resolve(examples), []
-        for example in examples:
-            if not (allowed := rules.allow(example)):
-                cause = "`parallel_tool_calls` is false" if example.calls else _REPLY_NEEDS_AUTO
-                self.findings.append(Finding(example.source, example.id, "outside_rules", cause))
-            grammars.append(self.call_format.grammar(example, rules) if allowed else None)
-        return Masks(grammars, self._grammars)
+    def set_loss(self, config: Config) -> None:
+        grammars = self._grammars if config.splits_the_loss else None
+        if grammars:
+            check_schemas_compile(self.kept)
+            rules = self.requested.resolve(self.kept)
+            self.row_grammars = [[self._grammar_for_loss(each, rules)] for each in self.kept]
+        openers = self._call_openers() if config.self_distillation else ()
+        self.loss = Loss(config.loss_weights, grammars, config.label_free, openers)
 
     def set_development(self, examples: list[Example]) -> None:
-        rules, rows, grammars = self.requested.resolve(examples), [], []
-        check, lengths = DatasetCheck(), list(self.lengths)
+        rules, check = self.requested.resolve(examples), DatasetCheck()
+        self.development = development = Development([], [], self._grammars)
         for example in examples:
             faults = [each for each in check.findings(example) if each.kind in _LEFT_OUT]
             self.findings += faults
-            if row := self._row(example, faults):
+            if not faults and (row := self._row(example)):
                 check_schemas_compile([example])
-                rows.append(row)
                 self.held_out.append(example)
                 is_taxed = example.has_structured_reference
-                grammars.append(self.call_format.grammar(example, rules) if is_taxed else None)
-        if not rows:
+                grammar = self.call_format.grammar(example, rules) if is_taxed else None
+                development.rows.append(row)
+                development.row_grammars.append([grammar])
+        if not development.rows:
             last = self.findings[-1]
             raise InputError(
                 f"no example of the development split can be used. {last.source}: {last.reason}. "
                 "Name other `dev_data`, or raise `dev_size`."
             )
-        self.development, self.lengths = Development(rows, grammars, self._grammars), lengths
 
     def report(self, shown: int | None) -> list[str]:
         median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
-        dev, context = self.development, ", the model's context" * self._limit_is_the_context
+        dev, context = self.development, ", the model's context" if self._limit_is_context else ""
         held = f" Another {len(dev.rows)} are for development." if dev else ""
         return [
-            f"{self.usable} of {self.examples} examples can be trained on.{held}",
+            f"{len(self.usable)} of {self.examples} examples can be trained on.{held}",
             *self.notes,
             f"Tokens: median {median}, 95th percentile {high}, longest {longest}. "
             f"The limit is {self.max_length}{context}.",
@@ -184,17 +184,15 @@ class TrainingData:
         ]
 
     @property
-    def _limit_is_the_context(self) -> bool:
+    def _limit_is_context(self) -> bool:
         return self.max_length is not None and self.max_length == self.source.context_length
 
     @cached_property
     def _grammars(self) -> Grammars:
         return Grammars(self.call_format, self.source.vocab_size)
 
-    def _row(self, example: Example, findings: list[Finding]) -> TrainingRow | None:
-        """Return the example's row, or None if it cannot be trained on whole. It is never cut."""
-        if any(finding.kind in _LEFT_OUT for finding in findings):
-            return None
+    def _row(self, example: Example, lengths: list[int] | None = None) -> TrainingRow | None:
+        """Return the example's row, or record why it has none. A row is never truncated."""
         try:
             if example.has_reference:
                 row, room = training_row(example, self.call_format), 0
@@ -204,13 +202,40 @@ class TrainingData:
         except InputError as error:
             fault = rendering_fault(example, error)
         else:
-            self.lengths.append(length := len(row["input_ids"]) + room)
+            length = len(row["input_ids"]) + room
+            if lengths is not None:
+                lengths.append(length)
             if self.max_length is None or length <= self.max_length:
                 return row
-            limit = f"{self._limit_is_the_context * 'a context of '}{self.max_length}"
-            fault = "too_long", f"{length} tokens{_ROOM * bool(room)}, against {limit}"
+            tokens = "tokens with room for max_new_tokens" if room else "tokens"
+            limit = f"a context of {self.max_length}" if self._limit_is_context else self.max_length
+            fault = "too_long", f"{length} {tokens}, against {limit}"
         self.findings.append(Finding(example.source, example.id, *fault))
         return None
+
+    def _grammar_for_loss(self, example: Example, rules: CallRules) -> Grammar | None:
+        """Return the example's grammar, or None if the call rules forbid its reference."""
+        if rules.allow(example):
+            return self.call_format.grammar(example, rules)
+        cause = "a plain reply needs `tool_choice: auto`"
+        if example.calls:
+            cause = "`parallel_tool_calls` is false"
+        self.findings.append(Finding(example.source, example.id, "outside_rules", cause))
+        return None
+
+    def _call_openers(self) -> tuple[int, ...]:
+        pairs = zip(self.kept, self.rows, strict=True)
+        calls = (row["labels"] for example, row in pairs if example.calls)
+        if not (openers := {int(labels[labels != IGNORED][0]) for labels in calls}):
+            raise InputError(
+                "`self_distillation` learns whether to call, but no example calls. "
+                "Add some that do."
+            )
+        return tuple(openers)
+
+
+def _is_left_out(findings: list[Finding]) -> bool:
+    return any(finding.kind in _LEFT_OUT for finding in findings)
 
 
 def _outside_grammar(example: Example) -> Iterator[Finding]:
@@ -228,8 +253,11 @@ def _outside_grammar(example: Example) -> Iterator[Finding]:
 
 
 def build_training_data(config: Config, begun_on: str | None = None) -> TrainingData:
-    """Return the rows and the findings. It loads a tokenizer, but no weights. `begun_on` is the
-    digest of an unfinished run's rows: one that began on all the examples alone goes on so."""
+    """Return the rows and the findings. It loads a tokenizer, but no weights.
+
+    `begun_on` is the digest of an unfinished run's rows. If that run held nothing out and mixed
+    nothing in, neither is done now, so that it can resume.
+    """
     if not (names := config.dataset_name):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
     loader = Loader.of(config, "train")
@@ -238,9 +266,9 @@ def build_training_data(config: Config, begun_on: str | None = None) -> Training
     source = find_model(config.model_name_or_path, config.model_revision)
     if source.adapter:
         raise InputError(f"{source.adapter} is an adapter. Train on its base, {source.base}.")
-    limit = min(filter(None, (config.max_length, source.context_length)), default=None)
     credit = credit_for(names, (example.id for example in examples))
     room = (config.max_new_tokens or MIN_NEW_TOKENS) if config.label_free else None
+
     evaluation = list(_evaluation_examples(config))
     examples, held = divide(examples, evaluation, config)
     if config.no_call_tools:
@@ -249,19 +277,31 @@ def build_training_data(config: Config, begun_on: str | None = None) -> Training
         examples = [each.without_reference() for each in examples]
     check = DatasetCheck(evaluation)
     checked = [(example, check.findings(example)) for example in examples]
-    usable = [e for e, found in checked if not any(each.kind in _LEFT_OUT for each in found)]
-    requested = config.tool_prompt or ("short" if config.short_prompt else "full")
-    prompt = choose_tool_prompt(requested, usable, called := called_tools(usable))
+    usable = [e for e, found in checked if not _is_left_out(found)]
+
+    called = called_tools(usable)
+    prompt = choose_tool_prompt(config.tool_prompt or "full", usable, called)
     learned = called if prompt == "none" else []
     grounds = bool(config.copy_arguments) or any(each.catalogs for each in examples)
     call_format = load_call_format(source, prompt_style(prompt, learned, config, grounds))
     notice_listed(learned, usable)
-    data = TrainingData(source, call_format, limit, loader.findings, credit, room, prompt, learned)
+
+    data = TrainingData(
+        source=source,
+        call_format=call_format,
+        max_length=min(filter(None, (config.max_length, source.context_length)), default=None),
+        room_to_decode=room,
+        tool_prompt=prompt,
+        learned_tools=learned,
+        credit=credit,
+        findings=loader.findings,
+        examples=len(examples),
+        referenced=usable,
+    )
     if learned:  # a specialist is meant to be tested on its own tools
         checked = [(e, [f for f in found if f.kind != "shared_tool"]) for e, found in checked]
     for example, findings in checked:
         data.add(example, findings)
-    data.referenced = usable
     if not data.rows:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
     if not room and data.digest != begun_on:
@@ -269,25 +309,12 @@ def build_training_data(config: Config, begun_on: str | None = None) -> Training
             data.hold_out()
         if learned:
             data.mix_in_unserved(config, [*held, *evaluation])
-    kept = data.kept
-    data.requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)
-    data.requested = replace(data.requested, tool_choice=data.requested.resolve(kept).tool_choice)
-    if config.splits_the_loss or config.kl_weight or config.self_distillation:
-        masks = data.masks(kept) if config.splits_the_loss else None
-        openers = _call_openers(kept, data.rows) if config.self_distillation else ()
-        data.objective = Objective(config.loss_weights, masks, config.label_free, openers)
+    requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)
+    data.requested = replace(requested, tool_choice=requested.resolve(data.kept).tool_choice)
+    data.set_loss(config)
     if held:
         data.set_development(held)
     return data
-
-
-def _call_openers(examples: list[Example], rows: list[TrainingRow]) -> tuple[int, ...]:
-    calls = (row["labels"] for example, row in zip(examples, rows, strict=True) if example.calls)
-    if not (openers := {int(labels[labels != IGNORED][0]) for labels in calls}):
-        raise InputError(
-            "`self_distillation` learns whether to call, but no example calls. Add some that do."
-        )
-    return tuple(openers)
 
 
 def _evaluation_examples(config: Config) -> Iterator[Example]:
@@ -300,6 +327,7 @@ def _evaluation_examples(config: Config) -> Iterator[Example]:
 
 
 def _why_none(data: TrainingData) -> str:
+    """Return why no example gave a row, with the remedy."""
     if data.lengths:
         remedy = "Raise --max_length, or offer fewer tools."
         if min(data.lengths) > (context := data.source.context_length or inf):
@@ -313,7 +341,7 @@ def _why_none(data: TrainingData) -> str:
         )
     first = next(finding for finding in data.findings if finding.kind in _LEFT_OUT)
     remedy = "Add references, run `feasible-mass draft`, or pass --label_free."
-    if first.reason.endswith("."):  # it has its remedy
+    if first.reason.endswith("."):  # such a reason includes its remedy
         return f"{first.source}: {first.reason}"
     remedy = remedy if first.kind == "no_reference" else "Correct that."
     return f"{first.source}: {first.reason}. {remedy}"

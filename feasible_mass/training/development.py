@@ -1,10 +1,12 @@
-"""The development split: where it comes from, and its loss and tax during training."""
+"""The examples that are held out: the development split with its metrics, and those that set the
+thresholds."""
 
 from contextlib import suppress
 from dataclasses import dataclass
+from math import exp
 
 import torch
-from torch import Tensor
+from accelerate import Accelerator
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
@@ -13,10 +15,8 @@ from feasible_mass.core.records import Example
 from feasible_mass.data.findings import notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
-from feasible_mass.engine.log_z import log_feasible_mass
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.grammar.tags import Grammar
-from feasible_mass.training.rows import TrainingRow, target_logits
+from feasible_mass.training.loss import Loss, Row, TargetGrammars, TrainingRow, target_logits
 
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100
 _MOST_HELD_OUT, _FEWEST_TO_SPLIT = 200, 30  # where they are held out only for the calibration
@@ -48,7 +48,7 @@ def divide(
 
 
 def held_out_to_calibrate(examples: list[Example]) -> list[bool]:
-    """Return whether each example is held out. Each tool and kind keeps some to train on."""
+    """Return whether each example is held out. Every tool and kind keeps some for training."""
     split = Split("conversation", joins_near_duplicates=True)
     for example in examples:
         split.add(example)
@@ -62,7 +62,7 @@ def held_out_to_calibrate(examples: list[Example]) -> list[bool]:
 
 
 def _check_apart(held: list[Example], others: list[Example], name: str) -> None:
-    """Refuse a split that is mostly the other data. A few prompts recur in any log."""
+    """Refuse a split that mostly overlaps `others`. A few prompts recur in any log."""
     prompts = {_prompt(example) for example in others}
     shared = [example.source for example in held if _prompt(example) in prompts]
     if 2 * len(shared) > min(len(held), len(others) or len(held)):
@@ -79,34 +79,28 @@ def _prompt(example: Example) -> str:
 @dataclass(frozen=True)
 class Development:
     rows: list[TrainingRow]
-    row_grammars: list[Grammar | None]  # None for a plain reply, which pays no tax
+    row_grammars: list[TargetGrammars]  # a plain reply has no grammar, and pays no tax
     grammars: Grammars
 
     @torch.no_grad()
-    def sums(self, model: torch.nn.Module, device: torch.device, rank: int, ranks: int) -> Tensor:
-        """Return this process's sums: loss, its tokens, tax, its tokens and its outputs."""
-        sums = torch.zeros(5, device=device)
-        for start in range(0, len(self.rows), ranks):
+    def metrics(self, model: torch.nn.Module, accelerator: Accelerator) -> dict[str, float]:
+        """Return the loss for each token, the tax for each target, and the geometric mean of Z."""
+        loss = Loss({"cross_entropy": 1.0, "mass_loss": 1.0}, self.grammars)
+        device, sums = accelerator.device, torch.zeros(5, device=accelerator.device)
+        for start in range(0, len(self.rows), accelerator.num_processes):
             # Shards of a model wait for each other, so a process with no row left repeats one.
-            number = min(start + rank, len(self.rows) - 1)
+            number = min(own := start + accelerator.process_index, len(self.rows) - 1)
             ids, labels = (
                 torch.tensor(v, device=device).long() for v in self.rows[number].values()
             )
-            logits, target = target_logits(model, ids, labels)
-            if number != start + rank:
-                continue
-            sums[0] += torch.nn.functional.cross_entropy(logits.float(), target, reduction="sum")
-            sums[1] += len(target)
-            grammar = self.row_grammars[number]
-            masks = self.grammars.bitmask_along(grammar, target.tolist()) if grammar else None
-            if masks is not None:
-                sums[2] -= log_feasible_mass(logits, masks).sum()
-                sums[3] += len(target)
-                sums[4] += 1
-        return sums
-
-
-def metrics_of(sums: Tensor) -> dict[str, float]:
-    loss, tokens, tax, _, outputs = sums.tolist()
-    mean_z = (-sums[2] / sums[3]).exp().item()
-    return {"loss": loss / tokens} | ({"tax": tax / outputs, "mean_z": mean_z} if outputs else {})
+            logits, _ = target_logits(model, ids, labels)
+            if number == own:
+                row = Row(ids, labels, self.row_grammars[number])
+                taxed = [len(bitmask) for _, bitmask in loss.bitmasks(row)]
+                counts = sums.new_tensor([len(logits), sum(taxed), len(taxed)])
+                sums += torch.cat([loss.sums(row, logits), counts])
+        cross_entropy, tax, steps, taxed_steps, targets = accelerator.reduce(sums, "sum").tolist()
+        metrics = {"eval_loss": cross_entropy / steps}
+        if targets:
+            metrics |= {"eval_tax": tax / targets, "eval_mean_z": exp(-tax / taxed_steps)}
+        return metrics

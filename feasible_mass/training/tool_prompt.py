@@ -13,14 +13,14 @@ from feasible_mass.formats.learned_tools import learned_schemas
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import PromptStyle
 
-_FIXED_SHARE = 0.9  # of the examples must offer every tool that is called
+_FIXED_SHARE = 0.9  # under `auto`, this share of the examples must offer every called tool
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
-_MOST_VERSIONS = 8  # of one tool, that are weighed against each other
+_MOST_VERSIONS = 8  # only so many versions of one tool are compared
 
 
 def called_tools(examples: list[Example]) -> list[Tool]:
-    """Return each tool that a reference calls, in the version that is called most often. The
-    respellings of a schema count as one version, which has the commonest of them."""
+    """Return each tool that a reference calls, in the version that is called most often. All
+    spellings of one schema count as one version, and its commonest spelling is returned."""
     calls: Counter[tuple[str, str]] = Counter()
     spellings = {}
     for example in examples:
@@ -57,8 +57,8 @@ def choose_tool_prompt(requested: str, examples: list[Example], tools: list[Tool
         if replies := [each for each in partial if not each.calls]:
             notice(
                 f"{len(replies)} replies, the first at {replies[0].source}, were offered only "
-                "some of the tools. The prompt will not show that, so where a reply is due only "
-                "because a tool was missing, remove the example."
+                "some of the tools. The prompt will not show that, so remove any example that "
+                "replies only because a tool was missing."
             )
     if requested != "auto" or not tools:
         return "full" if requested == "auto" else requested
@@ -82,8 +82,8 @@ def notice_listed(learned: list[Tool], examples: list[Example]) -> None:
     names = (name for tools, own in known for name in schemas_of(tools) if name not in own)
     if listed := list(dict.fromkeys(map(repr, names))):
         notice(
-            f"The adapter will not learn {some_of(listed)}: no example calls them, or more call "
-            "them with another schema. The prompt lists them in the short form. To add examples, "
+            f"The adapter will not learn {some_of(listed)}: no example calls them, or most calls "
+            "use another schema. The prompt lists them in the short form. To add examples, "
             "run `feasible-mass draft`."
         )
 

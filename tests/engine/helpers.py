@@ -1,6 +1,6 @@
 from feasible_mass.core.records import CONSTRAINED, FREE
+from feasible_mass.engine.engines import engine_for
 from feasible_mass.engine.loop import decode
-from feasible_mass.engine.selection import engine_for
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grammars import Grammars
 

@@ -10,12 +10,11 @@ from scipy import stats
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Quantization
 from feasible_mass.data.synthetic import generate
-from feasible_mass.engine import choice, paged_attention, passes, selection, weights
-from feasible_mass.engine.interface import Continuation, Prompt
-from feasible_mass.engine.job import Job
+from feasible_mass.engine import attention, choice, packed, weights
+from feasible_mass.engine.choice import hashed_noise
+from feasible_mass.engine.job import Continuation, Job, Prompt
 from feasible_mass.engine.loop import Batch, decode
 from feasible_mass.engine.packed import PackedEngine
-from feasible_mass.engine.sampling import hashed_noise
 from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
@@ -40,7 +39,8 @@ class OnADevice(torch.Tensor):
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         name = getattr(function, "__name__", "")
         by_a_mask = name.endswith("etitem__") and getattr(args[1], "dtype", None) == torch.bool
-        cls.waits += [name] * (name in READS or by_a_mask)
+        if name in READS or by_a_mask:
+            cls.waits.append(name)
         return super().__torch_function__(function, types, args, kwargs)
 
 
@@ -52,7 +52,7 @@ class DeviceEngine(PackedEngine):
 
 @pytest.fixture
 def paged(monkeypatch):
-    monkeypatch.setattr(passes, "is_paged", lambda _: True)
+    monkeypatch.setattr(packed, "is_paged", lambda _: True)
     monkeypatch.setattr(choice, "_best_for", lambda _: choice.choose_in_torch)
 
 
@@ -65,7 +65,15 @@ def searching(number):
 
 def sampled(number):
     grammar = {"type": "regex", "pattern": "[a-z ]*"}
-    return Job([5 + number, 7], grammar, 4, (), temperature=1, noise_seed=number, top_p=0.9)
+    return Job(
+        prompt_ids=[5 + number, 7],
+        grammar=grammar,
+        max_new_tokens=4,
+        stop_ids=(),
+        temperature=1,
+        noise_seed=number,
+        top_p=0.9,
+    )
 
 
 @pytest.mark.parametrize(("job", "reads"), [(sampled, 9), (searching, 12)])
@@ -75,8 +83,8 @@ def test_attention_calls_and_waits_do_not_grow_with_the_batch(paged, job, reads)
         for number in range(size):
             batch.add(job(number))
         name = "scaled_dot_product_attention"
-        with patch.object(paged_attention, name, wraps=getattr(paged_attention, name)) as attend:
-            while batch.paths:
+        with patch.object(attention, name, wraps=getattr(attention, name)) as attend:
+            while batch.jobs:
                 attend.reset_mock()
                 OnADevice.waits.clear()
                 batch.step()
@@ -96,15 +104,15 @@ def test_it_decodes_as_the_cpu_does_and_uses_its_pages_again(request):
         assert found.constrained.token_ids == expected[job].constrained.token_ids
         assert found.constrained.log_p == pytest.approx(expected[job].constrained.log_p, abs=1e-3)
         assert found.reference_log_z == pytest.approx(expected[job].reference_log_z, abs=1e-3)
-    assert engine._passes._pages._size < 0.6 * sum(job.prompt.most_tokens for job in jobs)
+    assert engine._store._pool_size < 0.6 * sum(job.prompt.most_tokens for job in jobs)
 
 
 @torch.inference_mode()
 def test_one_long_prompt_does_not_widen_every_block(paged, monkeypatch):
-    monkeypatch.setattr(paged_attention, "MOST_GATHERED", 1000)
+    monkeypatch.setattr(attention, "MOST_GATHERED", 1000)
     prompts = [[9], [10], list(range(5, 405)), [11], [12]]
     name = "scaled_dot_product_attention"
-    with patch.object(paged_attention, name, wraps=getattr(paged_attention, name)) as attend:
+    with patch.object(attention, name, wraps=getattr(attention, name)) as attend:
         logits, _ = PackedEngine(MODEL, 9, 9999).logits([Continuation(Prompt(p)) for p in prompts])
     assert max(c.args[1][:, 0, :, 0].numel() for c in attend.call_args_list) < 1100
     plain = tiny_model("llama", FORMAT.tokenizer)
@@ -145,6 +153,6 @@ def test_running_out_of_memory_is_not_taken_for_an_unsupported_model(
     tiny_folder, refused, tmp_path
 ):
     full = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
-    with patch.object(selection.PackedEngine, "logits", side_effect=full):
+    with patch.object(PackedEngine, "logits", side_effect=full):
         flags = ["--model_name_or_path", tiny_folder, "--limit", 1, "--out", tmp_path / "out"]
         assert "lower --decode_batch_tokens" in refused("compare", "base", *flags)

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from feasible_mass.engine import packed_weights
-from feasible_mass.engine.fused_layers import FAMILIES
-from feasible_mass.engine.interface import Continuation, Prompt
-from feasible_mass.engine.selection import engine_factory
+from feasible_mass.engine import cpu_layers
+from feasible_mass.engine.cpu_layers import FAMILIES
+from feasible_mass.engine.engines import engine_factory
+from feasible_mass.engine.job import Continuation, Prompt
 from tests.tiny import DENSE_GRANITE_4, tiny_model, tiny_tokenizer
 
 SETTINGS = {
@@ -21,7 +21,7 @@ SETTINGS = {
 @pytest.mark.parametrize("onednn", [False, True])
 @torch.inference_mode()
 def test_fused_layers_give_the_logits_of_the_models_own(family, onednn, monkeypatch):
-    monkeypatch.setattr(packed_weights, "prefers_onednn", lambda: onednn)
+    monkeypatch.setattr(cpu_layers, "prefers_onednn", lambda: onednn)
     model = tiny_model(family, tiny_tokenizer("smollm2"), **SETTINGS.get(family, {}))
     for weight in model.parameters():
         if weight.ndim == 1:  # biases and norms start out neutral

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call, Example
-from feasible_mass.engine import history
-from feasible_mass.engine.history import OutputHistory
+from feasible_mass.engine import speculation
+from feasible_mass.engine.speculation import OutputHistory
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from tests.builders import WEATHER
@@ -38,9 +38,9 @@ def test_a_new_value_is_copied_to_its_end_and_the_usual_keys_follow():
 
 
 def test_the_history_is_bounded(monkeypatch):
-    monkeypatch.setattr(history, "MOST_CONTEXTS", 50)
+    monkeypatch.setattr(speculation, "MOST_CONTEXTS", 50)
     known = OutputHistory(GRAMMARS)
     for token in range(5, 500):
         known.learn([1], [token, token + 1, 4])
     assert len(known._counts) == 50
-    assert max(map(len, known._counts.values())) == history.MOST_SYMBOLS
+    assert max(map(len, known._counts.values())) == speculation.MOST_SYMBOLS

@@ -11,12 +11,11 @@ import xgrammar
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.data.synthetic import generate
-from feasible_mass.engine.cpu_linear import use_weight_first_products
+from feasible_mass.engine.cpu_layers import use_weight_first_products
+from feasible_mass.engine.engines import PlainEngine, engine_for
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
-from feasible_mass.engine.plain import PlainEngine
-from feasible_mass.engine.selection import engine_for
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from tests.engine.helpers import outputs
@@ -177,7 +176,16 @@ def test_the_mean_of_exp_minus_tax_is_the_chance_that_the_free_output_is_in_the_
             yield from [step] if token in stops else paths(*step)
 
     found = list(paths([], "", 1.0, 1.0))
-    jobs = [Job(prompt, grammar, 1, call_format.stop_ids, ids) for ids, *_ in found]
+    jobs = [
+        Job(
+            prompt_ids=prompt,
+            grammar=grammar,
+            max_new_tokens=1,
+            stop_ids=call_format.stop_ids,
+            reference_ids=ids,
+        )
+        for ids, *_ in found
+    ]
     decoded = dict(decode(jobs, engine_for(model, 32, 10_000), grammars))
     expectation = sum(
         q * math.exp(sum(decoded[job].reference_log_z))

@@ -9,11 +9,9 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from feasible_mass.engine import paged_attention
-from feasible_mass.engine import passes as pass_sizes
-from feasible_mass.engine.interface import Continuation, Prompt
-from feasible_mass.engine.job import Job
-from feasible_mass.engine.loop import decode
+from feasible_mass.engine import attention, kv_cache, packed
+from feasible_mass.engine.job import Continuation, Job, Prompt
+from feasible_mass.engine.loop import Batch, decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
@@ -25,8 +23,8 @@ GRAMMARS = Grammars(FORMAT, MODEL.config.vocab_size)
 ANY_TEXT = {"type": "any_text", "excludes": []}
 
 
-def job(prompt, limit=1, reference=()):
-    return Job(prompt, ANY_TEXT, limit, (), reference)
+def job(prompt, limit=1):
+    return Job(prompt_ids=prompt, grammar=ANY_TEXT, max_new_tokens=limit, stop_ids=())
 
 
 def watched(size=32, tokens=10_000, kept_tokens=0):
@@ -47,8 +45,8 @@ def few_tokens(least, most):
 
 @pytest.fixture(params=["in place", "paged"])
 def each_layout(request, monkeypatch):
-    monkeypatch.setattr(pass_sizes, "is_paged", lambda _: request.param == "paged")
-    monkeypatch.setattr(paged_attention, "BLOCK", 3)
+    monkeypatch.setattr(packed, "is_paged", lambda _: request.param == "paged")
+    monkeypatch.setattr(attention, "PAGED_BLOCK", 3)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -57,9 +55,9 @@ def each_layout(request, monkeypatch):
 @torch.inference_mode()
 def test_any_forks_and_rejected_guesses_give_the_logits_of_a_plain_pass(prompts, pass_tokens, data):
     engine, _ = watched()
-    engine._passes.tokens, engine._passes._worth_splitting = pass_tokens, 2
+    engine._tokens_at_once, engine._worth_splitting = pass_tokens, 2
     waiting, paths = [Prompt(prompt, 12) for prompt in prompts], []
-    with patch.object(pass_sizes, "PASS_TOKENS", pass_tokens):
+    with patch.object(packed, "PASS_TOKENS", pass_tokens):
         for _ in range(3):
             joining = data.draw(st.integers(0 if paths else 1, len(waiting)))
             paths += [Continuation(each) for each in waiting[:joining] for _ in range(2)]
@@ -92,7 +90,7 @@ def test_an_output_that_equals_its_reference_takes_one_pass_for_all_three_paths(
     letters = [t for t in range(len(FORMAT.tokenizer)) if FORMAT.text([t]).strip().islower()]
     letters = [t for t in letters if FORMAT.text([t]).strip().isalpha()]
     bonus = torch.zeros(MODEL.config.vocab_size).index_fill(0, torch.tensor(letters), 100)
-    engine._passes._model.lm_head.bias = torch.nn.Parameter(bonus)
+    engine._model.lm_head.bias = torch.nn.Parameter(bonus)
     ((_, first),) = decode([unaided], engine, GRAMMARS)
     assert first.free.token_ids == first.constrained.token_ids and len(passes) > 5
 
@@ -107,11 +105,13 @@ def test_an_output_that_equals_its_reference_takes_one_pass_for_all_three_paths(
 def test_a_long_prompt_is_prefilled_in_pieces_and_shares_the_cache_with_no_other():
     engine, passes = watched(tokens=2000)
     short = [job([100 + n, 7], limit=3) for n in range(4)]
-    held = []
-    engine._passes._model.register_forward_pre_hook(lambda *_: held.append(list(engine._caches)))
+    held, caches = [], engine._store.caches
+    engine._model.register_forward_pre_hook(
+        lambda *_: held.append([each for each in caches if not caches[each].is_finished])
+    )
     long = job([102, *range(5, 900)] * 3, limit=3)
     assert len(dict(decode([*short, long], engine, GRAMMARS))) == 5
-    assert max(tokens for tokens, _ in passes) <= pass_sizes.PASS_TOKENS
+    assert max(tokens for tokens, _ in passes) <= packed.PASS_TOKENS
     assert all(each == [long.prompt] for each in held if long.prompt in each)
     assert [long.prompt] in held
     assert max(map(len, held)) > 1
@@ -128,7 +128,7 @@ def test_a_pass_that_fails_stops_the_one_beside_it_and_leaves_the_threads_alone(
     engine = PackedEngine(model, 1, 1)
     with pytest.raises(MemoryError):
         engine.logits([Continuation(Prompt([*range(5, 900)]))])
-    engine._passes._pool.shutdown()  # hangs if a pass still waits
+    engine._threads.shutdown()  # hangs if a pass still waits
     assert torch.get_num_threads() == threads
 
 
@@ -144,3 +144,39 @@ def test_kept_prompts_lend_their_prefixes_to_later_jobs_within_their_budget():
         ((_, fresh),) = decode([job([*first, 7, 8])], watched()[0], GRAMMARS)
         assert sum(tokens for tokens, _ in passes) == computed
         assert reusing.free.log_p == pytest.approx(fresh.free.log_p, abs=1e-4)
+
+
+@pytest.mark.usefixtures("each_layout")
+def test_the_store_drops_finished_prompts_beyond_its_bounds():
+    def kept(prompts, kept_tokens):
+        engine, _ = watched(size=1, kept_tokens=kept_tokens)
+        list(decode(map(job, prompts), engine, GRAMMARS))
+        return [prompt.token_ids for prompt in engine._store.caches]
+
+    distinct = [[5 + n] * 10 for n in range(20)]
+    assert kept(distinct, 0) == distinct[-1:]
+    assert kept(distinct, 40) == distinct[-3:]
+    assert kept(distinct, 10**6) == distinct[-kv_cache.KEPT_PROMPTS :]
+    growing = [[5] * (10 * n) for n in range(1, 5)]  # a conversation
+    assert kept(growing, 10**6) == growing[-1:]
+
+
+@pytest.mark.usefixtures("each_layout")
+def test_prompts_that_are_read_in_pieces_share_a_prefix_even_after_a_cancellation(monkeypatch):
+    monkeypatch.setattr(packed, "PAGED_PIECE", packed.PIECE)
+    (engine, passes), prefix = watched(kept_tokens=10_000), list(range(5, 605))
+    cancelled, *others = (job([*prefix, 700 + n]) for n in range(3))
+    batch, ended = Batch(engine, GRAMMARS), {}
+    batch.add(cancelled)
+    assert not batch.step(in_pieces=True)
+    batch.remove(cancelled)
+    for each in others:
+        batch.add(each)
+    while batch.jobs:
+        ended |= batch.step(in_pieces=True)
+    assert sum(tokens for tokens, _ in passes) == len(prefix) + 2
+    assert max(tokens for tokens, _ in passes) <= packed.PIECE
+    for each in others:
+        with torch.inference_mode():
+            expected = MODEL(torch.tensor([each.prompt_ids])).logits[0, -1].log_softmax(-1).max()
+        assert ended[each].free.log_p == pytest.approx([expected.item()], abs=1e-4)

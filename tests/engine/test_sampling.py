@@ -2,9 +2,9 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from feasible_mass.engine.engines import engine_for
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
-from feasible_mass.engine.selection import engine_for
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -18,7 +18,14 @@ def test_samples_follow_the_tempered_distribution_and_z_does_not():
     logits = model(torch.tensor([PROMPT])).logits[0, -1].detach().double()
     grammar, grammars = {"type": "regex", "pattern": "[a-e]"}, Grammars(FORMAT, len(logits))
     jobs = [
-        Job(PROMPT, grammar, 1, FORMAT.stop_ids, temperature=TEMPERATURE, noise_seed=seed)
+        Job(
+            prompt_ids=PROMPT,
+            grammar=grammar,
+            max_new_tokens=1,
+            stop_ids=FORMAT.stop_ids,
+            temperature=TEMPERATURE,
+            noise_seed=seed,
+        )
         for seed in range(DRAWS)
     ]
     decoded = [each for _, each in decode(jobs, engine_for(model, 256, 10**6), grammars)]

@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feasible_mass.engine import choice
-from feasible_mass.engine.choice import choose_in_torch, choose_on_cpu
-from feasible_mass.engine.top_k import top_k
+from feasible_mass.engine.choice import choose_in_torch, choose_on_cpu, top_k
 from tests.mass.test_log_z import brute_force, pack
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's 0 / 0

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feasible_mass.engine.log_z import log_mass
-from feasible_mass.engine.terms import choice_drift, choice_loss
+from feasible_mass.training.loss import choice_drift, choice_loss
 
 CASES = given(st.integers(0, 10**6), st.sampled_from([0.1, 3, 30]), st.sampled_from([0, 0.3, 1]))
 

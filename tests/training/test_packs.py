@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from torch.nn.functional import cross_entropy
 
-from feasible_mass.training import cpu_layers
-from feasible_mass.training.packed_step import PackedStep, can_pack
-from feasible_mass.training.packs import PACK_TOKENS, Row, plan_groups
-from feasible_mass.training.rows import IGNORED
+from feasible_mass.engine import cpu_layers
+from feasible_mass.training.loss import IGNORED, Row
+from feasible_mass.training.packing import PACK_TOKENS, PackedStep, can_pack, plan_groups
 from tests.tiny import tiny_model, tiny_tokenizer
 
 TOOLS = list(range(100, 220))
@@ -24,8 +23,8 @@ ROWS = st.lists(
 )
 
 
-def row(index, prompt, target):
-    return Row(index, [*prompt, *target][:-1], [IGNORED] * (len(prompt) - 1) + target)
+def row(prompt, target):
+    return Row(torch.tensor([*prompt, *target]), torch.tensor([IGNORED] * len(prompt) + target))
 
 
 def adapted(architecture="qwen2", **options):
@@ -36,7 +35,7 @@ def adapted(architecture="qwen2", **options):
 
 
 def loss(row, logits):
-    return cross_entropy(logits, row.target, reduction="sum")[None]
+    return cross_entropy(logits, row.tokens, reduction="sum")[None]
 
 
 def gradients(model):
@@ -58,14 +57,14 @@ def assert_equal_to_float64_rows(model, truth, rows):
 
 @pytest.fixture(scope="module")
 def models():
-    cpu_layers.use_fast_layers(fast := adapted())
+    cpu_layers.use_training_layers(fast := adapted())
     return fast, adapted().double()
 
 
 @settings(max_examples=25)
 @given(ROWS)
 def test_loss_and_gradients_are_those_of_each_row_alone(models, drawn):
-    rows = [row(n, prefix + asked, target) for n, (prefix, asked, target) in enumerate(drawn)]
+    rows = [row(prefix + asked, target) for prefix, asked, target in drawn]
     assert_equal_to_float64_rows(*models, rows)
 
 
@@ -77,14 +76,14 @@ def test_each_kind_of_adapter_gets_its_own_gradients(monkeypatch, onednn, option
     if onednn and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
     monkeypatch.setattr(cpu_layers, "prefers_onednn", lambda: onednn)
-    cpu_layers.use_fast_layers(fast := adapted(**options))
-    rows = [row(n, [*TOOLS, 5 + n], [8, 9 + n]) for n in range(3)]
+    cpu_layers.use_training_layers(fast := adapted(**options))
+    rows = [row([*TOOLS, 5 + n], [8, 9 + n]) for n in range(3)]
     assert_equal_to_float64_rows(fast, adapted(**options).double(), rows)
 
 
 def test_the_tools_are_computed_once_however_many_rows_offer_them(models):
     (model, _), lengths = models, []
-    rows = [row(n, [*TOOLS, 300 + n], [7] * 30) for n in range(40)]
+    rows = [row([*TOOLS, 300 + n], [7] * 30) for n in range(40)]
     with model.get_input_embeddings().register_forward_pre_hook(
         lambda _, ids: lengths.append(ids[0].numel())
     ):
@@ -94,7 +93,7 @@ def test_the_tools_are_computed_once_however_many_rows_offer_them(models):
 
 
 def test_short_rows_share_their_system_text_in_packs_of_equal_length():
-    (group,) = plan_groups([row(n, [*TOOLS[:24], n], [7] * 40) for n in range(8)], lanes=2)
+    (group,) = plan_groups([row([*TOOLS[:24], n], [7] * 40) for n in range(8)], lanes=2)
     assert [len(pack.token_ids) for pack in group.packs] == [24 + 4 * 40] * 2
 
 

@@ -1,5 +1,6 @@
 """A training run loses nothing when it is stopped, and replaces nothing unasked."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -10,7 +11,10 @@ import torch
 from filelock import FileLock
 
 from feasible_mass.cli import main
+from feasible_mass.core.errors import InputError
 from feasible_mass.core.staging import LOCK
+from feasible_mass.training import run as run_module
+from feasible_mass.training.recipe import read_recipe
 from feasible_mass.training.trainer import TargetTrainer
 from tests.builders import write_lines
 from tests.training.helpers import distinct_records, logged, training_flags, weights
@@ -28,10 +32,10 @@ def interrupt(monkeypatch):
     """Presses Ctrl-C once `steps` steps are done."""
 
     def interrupt(steps, *argv):
-        def step(self, *args):
+        def step(self, *args, training_step=TargetTrainer.training_step):
             if self.state.global_step == steps:
                 raise KeyboardInterrupt
-            return super(TargetTrainer, self).training_step(*args)
+            return training_step(self, *args)
 
         with monkeypatch.context() as patch:
             patch.setattr(TargetTrainer, "training_step", step)
@@ -88,6 +92,36 @@ def test_an_unfinished_run_refuses_other_settings_but_not_a_smaller_batch(
     torch.testing.assert_close(weights(tmp_path / "adapter"), weights(tmp_path / "whole"))
 
 
+def test_a_run_that_was_stored_with_the_key_short_prompt_resumes(train, tmp_path, run, interrupt):
+    interrupt(2, *train, "--tool_prompt", "short")
+    stored = list((tmp_path / "adapter").rglob("unfinished.json"))
+    assert len(stored) == 2  # the run's and its checkpoint's
+    for path in stored:
+        settings = json.loads(path.read_bytes())
+        del settings["tool_prompt"]
+        path.write_text(json.dumps(settings | {"short_prompt": True}))
+    said = run(*train, "--tool_prompt", "short").err
+    assert f"Resuming from {tmp_path}/adapter/checkpoint-2" in said
+
+
+def test_before_training_is_called_after_the_checks_and_before_the_weights_load(
+    train, tmp_path, interrupt, monkeypatch
+):
+    def stop():
+        raise InputError("called")
+
+    def attempt(*more):
+        run_module.train(read_recipe(train[2], [*train[3:], *more]), False, before_training=stop)
+
+    interrupt(2, *train)
+    monkeypatch.delattr(run_module, "load_base")
+    with pytest.raises(InputError, match="other settings"):
+        attempt("--learning_rate", "0.5")
+    with pytest.raises(InputError, match="called"):
+        attempt()
+    assert (tmp_path / "adapter" / "checkpoint-2").is_dir()
+
+
 def test_a_finished_adapter_stays_until_its_replacement_is_whole(
     train, tmp_path, run, refused, interrupt
 ):
@@ -114,7 +148,7 @@ def test_checkpoints_that_were_asked_for_stay_and_one_can_be_named(train, tmp_pa
     assert_identical(folder, tmp_path / "again")
     (folder / "adapter_config.json").unlink()
     assert "--resume_from_checkpoint" in refused(*train)
-    assert "is no checkpoint" in refused(*train, "--resume_from_checkpoint", tmp_path)
+    assert "is not a checkpoint" in refused(*train, "--resume_from_checkpoint", tmp_path)
 
 
 def test_a_mistake_costs_no_checkpoint(train, tmp_path, run, refused, interrupt):

@@ -11,9 +11,8 @@ from transformers import AutoModelForCausalLM
 from feasible_mass.data.load import Loader
 from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.sources import find_model
-from feasible_mass.training import terms_trainer
-from feasible_mass.training.rows import logits_padded
-from feasible_mass.training.terms_trainer import TermsTrainer
+from feasible_mass.training import trainer
+from feasible_mass.training.trainer import TargetTrainer
 from tests.builders import LIMA, OSLO, read_lines, record, write_lines
 from tests.tiny import DENSE_GRANITE_4, tiny_model, tiny_tokenizer
 from tests.training.helpers import distinct_records, logged, training_flags, weights
@@ -94,8 +93,8 @@ def test_the_mass_term_is_the_reference_tax_that_compare_measures(train, constra
 def test_a_padded_batch_gives_what_its_rows_do(train, monkeypatch, mode):
     """A GPU takes that path."""
     expected = weights(train("rows", *mode))
-    monkeypatch.setattr(TermsTrainer, "_runs_unpadded", False)
-    with patch.object(terms_trainer, "logits_padded", wraps=logits_padded) as padded:
+    monkeypatch.setattr(TargetTrainer, "_runs_unpadded", False)
+    with patch.object(trainer, "padded_logits", wraps=trainer.padded_logits) as padded:
         torch.testing.assert_close(weights(train("padded", *mode)), expected)
     assert padded.called
 
@@ -213,5 +212,5 @@ def test_self_distillation_needs_an_example_that_calls(flags, refused, tmp_path)
 def test_a_dense_granite_4_is_not_taken_for_a_mixture_of_experts(train, tmp_path):
     (tokenizer := tiny_tokenizer("qwen2_5")).save_pretrained(model := tmp_path / "granite")
     tiny_model("granitemoehybrid", tokenizer, **DENSE_GRANITE_4).save_pretrained(model)
-    with patch.object(TermsTrainer, "compute_loss", side_effect=AssertionError("not packed")):
+    with patch.object(TargetTrainer, "compute_loss", side_effect=AssertionError("not packed")):
         assert logged(train("held", "--model_name_or_path", model, "--kl_weight", 1), "kl")[2] > 0

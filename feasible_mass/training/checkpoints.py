@@ -1,5 +1,12 @@
-"""An adapter's folder while training fills it: its checkpoints, and resuming from them."""
+"""An adapter's folder during training: its checkpoints, and resuming from them.
 
+While a run is unfinished, its folder holds a file of the settings that the weights depend on. A
+checkpoint is complete once it has a copy of that file, and a run with equal settings resumes from
+the last complete one. Under --overwrite, the earlier run's checkpoints are set aside until the new
+run has one of its own, and come back if it fails before that.
+"""
+
+import json
 import logging
 import re
 import shutil
@@ -8,9 +15,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch.distributed
 from accelerate import PartialState
+from safetensors import SafetensorError, safe_open
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import rotate_checkpoints
 
@@ -19,29 +28,38 @@ from feasible_mass.core.files import check_output_folder, write_object
 from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Json
 from feasible_mass.core.staging import explained_writing, follow_umask, locked, sync
-from feasible_mass.engine.adapter_folder import ADAPTER_FILE
+from feasible_mass.engine.adapter_folder import ADAPTER_FILE, WEIGHTS_FILE
 from feasible_mass.evaluate.runs.folder import UNFINISHED
 from feasible_mass.evaluate.runs.output_cache import unfinished_settings
-from feasible_mass.training.damage import check_checkpoint
 
-_EARLIER = ".earlier-checkpoints"  # kept until the run that overwrites them has one of its own
+_EARLIER = ".earlier-checkpoints"
 _MODEL_FILES = (ADAPTER_FILE, "config.json")
-# How the keys begin that a checkpoint's weights and optimizer hold, whatever the config says.
+# Prefixes of the keys whose values a checkpoint's weights and optimizer fix.
 _HELD_KEYS = (
     *("lora_r", "lora_alpha", "lora_target", "lora_modules", "use_rslora", "use_dora"),
     *("learning_rate", "optim", "adam_", "weight_decay"),
 )
 
-# The trainer warns that a checkpoint's intervals override the config's, which here they do not, and
-# of checkpoints that were saved within a second.
-_NO_NEWS = re.compile("do not match the ones in the `trainer_state.json`|mtime may not be reliable")
+# Two of the trainer's warnings do not apply: that a checkpoint's intervals override the config's,
+# and that checkpoints which were saved within a second cannot be ordered.
+_UNWANTED = re.compile(
+    "do not match the ones in the `trainer_state.json`|mtime may not be reliable"
+)
 logging.getLogger("transformers.trainer_utils").addFilter(
-    lambda record: not _NO_NEWS.search(record.getMessage())
+    lambda record: not _UNWANTED.search(record.getMessage())
 )
 
 
 def check_can_train(folder: Path, overwrite: bool) -> None:
     check_output_folder(folder, _MODEL_FILES, overwrite or (folder / UNFINISHED).exists())
+
+
+def stored_settings(folder: Path) -> Json | None:
+    """Return the settings in an unfinished run's folder or checkpoint, under today's keys."""
+    settings = unfinished_settings(folder)
+    if settings and settings.pop("short_prompt", False):
+        settings["tool_prompt"] = "short"
+    return settings
 
 
 def checkpoints(folder: Path) -> list[Path]:
@@ -56,12 +74,10 @@ def _step(checkpoint: Path) -> int:
 
 @dataclass
 class Checkpoints(TrainerCallback):
-    """A checkpoint is whole once it has a copy of the run's settings."""
-
     folder: Path
     settings: Json  # all that the weights depend on
-    limit: int | None
-    describe: Callable[[Path], None]
+    limit: int | None  # the most checkpoints to keep
+    describe: Callable[[Path], None]  # writes the files that make a checkpoint an adapter
     _begun: bool = False
     _being_saved: Path | None = None
     _saved_step: int = 0
@@ -69,46 +85,45 @@ class Checkpoints(TrainerCallback):
     @contextmanager
     def run(self, arguments: TrainingArguments, overwrite: bool) -> Iterator[Path | None]:
         """Yield the checkpoint to resume from. The run is finished when the block ends."""
-        keeper, named = arguments.should_save, arguments.resume_from_checkpoint
-        with locked(self.folder, "--output_dir") if keeper else nullcontext():
-            if keeper:
+        is_writer, named = arguments.should_save, arguments.resume_from_checkpoint
+        with locked(self.folder, "--output_dir") if is_writer else nullcontext():
+            if is_writer:
                 self._settle_earlier(restore=True)  # after a run that was killed
-            resuming = unfinished_settings(self.folder) == self.settings
-            if keeper and not resuming:
+            resuming = stored_settings(self.folder) == self.settings
+            if is_writer and not resuming:
                 check_output_folder(self.folder, _MODEL_FILES, overwrite)
                 if (found := checkpoints(self.folder)) and not (named or overwrite):
                     raise InputError(self._other_run(found[-1]))
             start = Path(named) if named else self._latest(resuming, arguments.device)
             if start:
-                check_checkpoint(start)
+                _check_files(start)
             if named:
                 self._check_named(Path(named))
             try:
                 yield start
             except BaseException as error:
-                unwritten = (
-                    self._being_saved if self._being_saved and self._being_saved.exists() else None
-                )
-                if unwritten and keeper:
-                    shutil.rmtree(unwritten, ignore_errors=True)
-                if self._begun and (whole := self._whole()):
+                kind: type[Exception]
+                place, kind = self.folder, OSError
+                if self._being_saved and self._being_saved.exists():
+                    place, kind = self._being_saved, Exception  # each library raises its own
+                    if is_writer:
+                        shutil.rmtree(place, ignore_errors=True)
+                if self._begun and (complete := self._complete()):
                     how = "--resume_from_checkpoint" if named else "The same command"
-                    notice(f"\n{whole[-1]} is kept. {how} resumes from it.")
-                elif self._begun and keeper:
+                    notice(f"\n{complete[-1]} is kept. {how} resumes from it.")
+                elif self._begun and is_writer:
                     (self.folder / UNFINISHED).unlink(missing_ok=True)
                     self._settle_earlier(restore=True)
-                with explained_writing(
-                    unwritten or self.folder, Exception if unwritten else OSError
-                ):
+                with explained_writing(place, kind):
                     raise error
-            if keeper:
+            if is_writer:
                 (self.folder / UNFINISHED).unlink()
                 self._settle_earlier(restore=False)
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any
     ) -> None:
-        """Set stale checkpoints aside and mark the folder, now that the config is sure to train."""
+        """Set stale checkpoints aside and mark the folder, now that the model has loaded."""
         state.compute_steps(args, state.max_steps)  # a checkpoint brings back its own intervals
         self._begun, self._saved_step = True, state.global_step
         if not args.should_save:
@@ -144,7 +159,7 @@ class Checkpoints(TrainerCallback):
                 write_object(checkpoint / UNFINISHED, self.settings)
         self._being_saved, self._saved_step = None, state.global_step
         if args.should_save:
-            # The trainer's own rotation would remove the last whole checkpoint before this line.
+            # The trainer's own rotation would remove the last complete checkpoint before this line.
             rotate_checkpoints(str(self.folder), self.limit, state.best_model_checkpoint, True)
             self._settle_earlier(restore=False)
 
@@ -155,13 +170,13 @@ class Checkpoints(TrainerCallback):
             path.replace(self.folder / path.name)
         shutil.rmtree(self.folder / _EARLIER, ignore_errors=True)
 
-    def _whole(self) -> list[Path]:
-        return [c for c in checkpoints(self.folder) if unfinished_settings(c) == self.settings]
+    def _complete(self) -> list[Path]:
+        return [c for c in checkpoints(self.folder) if stored_settings(c) == self.settings]
 
     def _check_named(self, checkpoint: Path) -> None:
         if not (checkpoint / "scheduler.pt").exists():
             notice(f"{checkpoint} holds weights alone, so the optimizer starts afresh.")
-        keys = self._differences(unfinished_settings(checkpoint) or self.settings)
+        keys = self._differences(stored_settings(checkpoint) or self.settings)
         if held := [key for key in keys if key == "model" or key.startswith(_HELD_KEYS)]:
             raise InputError(
                 f"{checkpoint} fixes {', '.join(held)}. Use the values in its {UNFINISHED}, or "
@@ -175,7 +190,7 @@ class Checkpoints(TrainerCallback):
 
     def _other_run(self, checkpoint: Path) -> str:
         afresh = "choose another --output_dir, or pass --overwrite."
-        if not (earlier := unfinished_settings(self.folder)):
+        if not (earlier := stored_settings(self.folder)):
             return (
                 f"{self.folder} holds the checkpoints of another run. Pass "
                 f"--resume_from_checkpoint {checkpoint}, {afresh}"
@@ -187,7 +202,7 @@ class Checkpoints(TrainerCallback):
         )
 
     def _latest(self, resuming: bool, device: torch.device) -> Path | None:
-        latest = next(reversed(self._whole()), None) if resuming else None
+        latest = next(reversed(self._complete()), None) if resuming else None
         if torch.distributed.is_initialized():
             step = _step(latest) if latest else 0
             extremes = torch.tensor([step, -step], device=device)
@@ -198,3 +213,35 @@ class Checkpoints(TrainerCallback):
                     "that they share, or train with `save_on_each_node`."
                 )
         return latest
+
+
+def _check_files(checkpoint: Path) -> None:
+    """Name a missing or damaged file, before the trainer fails on it."""
+    names = {path.name for path in checkpoint.iterdir()}
+    needed = {"trainer_state.json"}
+    if ADAPTER_FILE in names:
+        needed.add(WEIGHTS_FILE)
+    if any(name.startswith("optimizer") for name in names):
+        needed.add("scheduler.pt")
+    elif "scheduler.pt" in names and "latest" not in names:  # DeepSpeed has files of its own
+        needed.add("optimizer.pt")
+    for name in sorted(names | needed):
+        if name not in names or not _is_sound(checkpoint / name):
+            raise InputError(
+                f"{checkpoint / name} is {'cut or damaged' if name in names else 'missing'}. "
+                f"Restore it, or remove {checkpoint} to go on without that checkpoint."
+            )
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        if path.suffix in (".pt", ".pth"):  # `torch.save` writes a zip file, with checksums
+            with ZipFile(path) as archive:
+                return archive.testzip() is None
+        if path.suffix == ".safetensors":
+            safe_open(path, "pt")
+        elif path.name == "trainer_state.json":
+            return isinstance(json.loads(path.read_bytes())["global_step"], int)
+    except (BadZipFile, SafetensorError, ValueError, LookupError, TypeError, EOFError, OSError):
+        return False
+    return True

@@ -1,0 +1,172 @@
+"""The packed engine's attention, over the tokens of many prompts in one unpadded row.
+
+It is registered with `transformers`, so the model's own `forward` runs. A layout says which cache
+each token of a pass belongs to, and which slots it sees there. On CPU a call is cheap and a copy
+is not, so each block of tokens attends to its cache in place. On a GPU a launch costs more than
+its arithmetic, so the blocks gather their pages into a padded batch, with one call a layer.
+
+The paged layout has not run on a GPU. Tests run it on CPU, and hold that neither the attention
+calls nor the waits for the device grow with the batch.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby, islice
+from threading import Semaphore
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from feasible_mass.engine.kv_cache import KVStore, Query, TreeCache
+
+NAME = "feasible_mass_tree"
+PAGED_BLOCK = 32  # tokens of one cache. Every block is padded to the longest
+MOST_GATHERED = 2**18  # pages in a pass. Otherwise one long prompt would widen every block
+_ALIGNMENT = 16  # torch's fused kernels copy a mask whose width is not a multiple of this
+_IN_PLACE_BLOCK = 96
+_MORE_THAN_ANY_DEPTH = 10_000  # layers
+
+
+class InPlaceLayout:
+    """One attention call for each block, on its cache's own tensors."""
+
+    def __init__(self, queries: list[Query], earlier: "InPlaceLayout | None") -> None:
+        """The `earlier` pass may still be running. This one then follows it layer by layer."""
+        self._layer, self._written = -1, Semaphore(0)
+        self._earlier_written = earlier._written if earlier else None
+        self._caches: list[TreeCache] = []
+        self._visible: list[Tensor] = []  # for each block: `(its tokens, its slots in use)`
+        for (cache, _), group in groupby(queries, _in_place_block):
+            self._caches.append(cache)
+            self._visible.append(torch.from_numpy(_visible_slots(list(group))))
+        self._sizes = [len(visible) for visible in self._visible]
+        self._slots = torch.tensor([query.slots[-1] for query in queries]).split(self._sizes)
+        self._masks: dict[int, list[Tensor]] = {}
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Take `(1, heads, tokens, dim)` and return `(1, tokens, heads, dim)`, once a layer."""
+        self._layer += 1
+        if self._earlier_written:
+            self._earlier_written.acquire()
+        # The heads that share a key head become rows of one query, so the cache is read once.
+        group = query.shape[1] // key.shape[1]
+        query = query.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3)
+        new = self._slots, key.split(self._sizes, dim=2), value.split(self._sizes, dim=2)
+        stored = [c.write(self._layer, *each) for c, *each in zip(self._caches, *new, strict=True)]
+        self._written.release()
+        if group not in self._masks:
+            self._masks[group] = [_mask(each, group, query.dtype) for each in self._visible]
+        blocks, outputs = query.split([group * size for size in self._sizes], dim=2), []
+        for queries, (keys, values), mask in zip(blocks, stored, self._masks[group], strict=True):
+            keys, values = keys.narrow(2, 0, mask.shape[1]), values.narrow(2, 0, mask.shape[1])
+            outputs.append(scaled_dot_product_attention(queries, keys, values, mask, scale=scale))
+        output = torch.cat(outputs, dim=2).unflatten(2, (-1, group))
+        return output.transpose(1, 2).flatten(2, 3).contiguous()
+
+    def end(self) -> None:
+        """Free the masks, and release the next pass, which a failure would leave waiting."""
+        self._written.release(_MORE_THAN_ANY_DEPTH)
+        self._masks.clear()
+
+
+def _in_place_block(query: Query) -> tuple[TreeCache, int]:
+    """Blocks spare a prompt's early tokens from scoring the late ones, which they cannot see."""
+    return query.cache, min(len(query.slots), len(query.cache.token_ids)) // _IN_PLACE_BLOCK
+
+
+class PagedLayout:
+    """One attention call for all blocks, on pages that are gathered from the store's pool."""
+
+    def __init__(self, queries: list[Query], store: KVStore, device: torch.device) -> None:
+        self._layer, self._store, blocks = -1, store, list(_paged_blocks(queries))
+        seen = list(map(_visible_slots, blocks))
+        height, width = (max(each.shape[axis] for each in seen) for axis in (0, 1))
+        visible = np.zeros((len(blocks), height, width + -width % _ALIGNMENT), bool)
+        table = np.zeros((len(blocks), visible.shape[2]), np.int64)
+        for at, (block, own) in enumerate(zip(blocks, seen, strict=True)):
+            visible[at, : len(block), : own.shape[1]] = own
+            table[at, : own.shape[1]] = block[0].cache.pages[: own.shape[1]]
+        is_real = visible.any(-1)
+        visible[~is_real, 0] = True  # a row that sees nothing would be NaN
+        tokens = np.cumsum(is_real).reshape(is_real.shape) - 1  # padding repeats the token before
+        own_pages = np.array([query.cache.pages[query.slots[-1]] for query in queries])
+        self._visible, self._table, self._tokens, self._real, self._own_pages = (
+            torch.from_numpy(each).to(device)
+            for each in (visible, table, tokens, np.flatnonzero(is_real), own_pages)
+        )
+        self._masks: dict[int, Tensor] = {}
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        self._layer += 1
+        query, key, value = (each[0].transpose(0, 1) for each in (query, key, value))
+        stored = self._store.write_pages(self._layer, self._own_pages, key, value)
+        keys, values = (each[self._table].transpose(1, 2) for each in stored)
+        # The heads that share a key head become rows of one query, so the pages are read once.
+        group = query.shape[1] // key.shape[1]
+        rows = query[self._tokens].unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3)
+        if group not in self._masks:
+            self._masks[group] = _mask(self._visible[:, None], group, query.dtype)
+        output = scaled_dot_product_attention(rows, keys, values, self._masks[group], scale=scale)
+        output = output.unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+        return output[self._real][None]
+
+    def end(self) -> None:
+        self._masks.clear()
+
+
+def _paged_blocks(queries: list[Query]) -> Iterator[list[Query]]:
+    for _, own in groupby(queries, lambda query: query.cache):
+        while block := list(islice(own, PAGED_BLOCK)):
+            yield block
+
+
+def paged_passes(queries: list[Query], most_tokens: int) -> list[list[int]]:
+    """Split the queries' indices into passes, with a bound on tokens and on gathered pages."""
+    parts: list[list[int]] = [[]]
+    start = blocks = width = 0
+    for block in _paged_blocks(queries):
+        own = max(int(query.slots.max()) for query in block) + 1
+        is_full = (blocks + 1) * max(width, own) > MOST_GATHERED
+        if parts[-1] and (is_full or len(parts[-1]) + len(block) > most_tokens):
+            parts.append([])
+            blocks = width = 0
+        parts[-1] += range(start, start := start + len(block))
+        blocks, width = blocks + 1, max(width, own)
+    return parts
+
+
+def _visible_slots(queries: list[Query]) -> NDArray[np.bool_]:
+    """Return which slots each query sees, `(queries, slots in use)`."""
+    visible = np.zeros((len(queries), max(q.slots.max() for q in queries) + 1), dtype=bool)
+    for row, query in zip(visible, queries, strict=True):
+        row[query.slots] = True
+    return visible
+
+
+def _mask(visible: Tensor, group: int, dtype: torch.dtype) -> Tensor:
+    """Return the additive mask, with each token's row repeated for the `group` heads."""
+    return torch.where(visible, 0.0, -torch.inf).to(dtype).repeat_interleave(group, dim=-2)
+
+
+Layout = InPlaceLayout | PagedLayout
+
+
+def _attention(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    tree_layout: Layout,
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    return tree_layout.attend(query, key, value, scaling), None
+
+
+AttentionInterface.register(NAME, _attention)
