@@ -75,7 +75,8 @@ def test_it_resumes_at_and_after_an_epochs_end(train, tmp_path, run, interrupt, 
     assert f"Resuming from {tmp_path}/adapter/checkpoint-{steps}" in run(*train).err
     run(*train, "--output_dir", tmp_path / "whole")
     assert_identical(tmp_path / "adapter", tmp_path / "whole")
-    assert logged(tmp_path / "adapter", "eval_tax") == logged(tmp_path / "whole", "eval_tax")
+    taxes = logged(tmp_path / "whole", "eval_tax")
+    assert taxes and logged(tmp_path / "adapter", "eval_tax") == taxes
 
 
 def test_an_unfinished_run_refuses_other_settings_but_not_a_smaller_batch(

@@ -103,6 +103,7 @@ def test_a_reference_that_the_settings_forbid_is_named(flags, tmp_path, run):
     write_lines(tmp_path / "data.jsonl", MIXED)
     said = run("check", *flags, "--mass_weight", 2, "--parallel_tool_calls", "false").out
     assert "data.jsonl:3: `parallel_tool_calls`" in said and "data.jsonl:4: a plain reply" in said
+    assert "mass term" in said
     assert "mass term" not in run("check", *flags, "--mass_weight", 2, "--tool_choice", "auto").out
 
 
