@@ -20,10 +20,10 @@ from feasible_mass.core.records import FREE, Json, Sample
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.readers.datasets import read_ground_truth
 from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.engines import engine_factory
 from feasible_mass.engine.hardware import keep_freed_memory
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
-from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import find_model
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.runs.read import read_run

@@ -14,17 +14,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from feasible_mass.export.hub import Repository, push_adapter
     from feasible_mass.training.recipe import Recipe
-    from feasible_mass.training.resume import check_can_train
-    from feasible_mass.training.run import Training
+    from feasible_mass.training.run import train
 
     recipe = Recipe.of(config := checked_config(flags))
     folder = config.adapter_folder
-    check_can_train(folder, flags.overwrite)
     pushes = config.push_to_hub and processes.rank() == 0
     repository = Repository.of(config, folder) if pushes else None
-    training = Training(recipe, flags.overwrite)
-    repository = repository and repository.opened()
-    training.run()
+
+    def open_repository() -> None:
+        nonlocal repository
+        repository = repository and repository.opened()
+
+    train(recipe, flags.overwrite, before_training=open_repository)
     notice(f"The adapter is in {folder}.")
     if repository:
         push_adapter(folder, repository)

@@ -9,8 +9,8 @@ from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.config import DEFAULT_CONFIG, Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.engine.adapter_folder import ADAPTER_FILE
-from feasible_mass.engine.quantization import check_installed, quantization_of
 from feasible_mass.engine.sources import ModelSource, find_model
+from feasible_mass.engine.weights import check_installed, quantization_of
 from feasible_mass.evaluate.endpoint import Endpoint
 
 _BITS = {"4bit": 4, "8bit": 8, "full": None}

@@ -14,10 +14,9 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Decoded, Json
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_call_formats, vocabulary_digest
-from feasible_mass.engine.interface import Engine
+from feasible_mass.engine.engines import Engine, engine_factory
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
-from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import ModelSource, fingerprints
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.runs.cache import CACHE_VERSION, OutputCache, as_decoded

@@ -76,7 +76,6 @@ class Task:
             top_p=self.top_p,
             noise_seed=seed,
             grounding=grounding,
-            beams=grounding.beams if grounding and not self.temperature else 1,
             thinking=thinking,
         )
 

@@ -16,9 +16,9 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import first_problem
 from feasible_mass.core.records import Example, Json, Message
 from feasible_mass.data.json_records import check_is_text
-from feasible_mass.engine.interface import Continuation, Prompt
+from feasible_mass.engine.engines import PlainEngine
+from feasible_mass.engine.job import Continuation, Prompt
 from feasible_mass.engine.log_z import allowed_tokens, log_mass
-from feasible_mass.engine.plain import PlainEngine
 from feasible_mass.explore.languages import Language, LanguageKind, read_language
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.lenient import find_calls

@@ -45,7 +45,7 @@ from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars, structural_tag
 from feasible_mass.grammar.schema_grammar import check_schemas_compile
 from feasible_mass.serving.policy import calibration_of
-from feasible_mass.training.rows import target_logits, training_row
+from feasible_mass.training.loss import target_logits, training_row
 
 PROBES = 4
 _ROOM_IN_OLLAMA = 4096  # tokens for a conversation, after the tools

@@ -20,7 +20,7 @@ from feasible_mass.data.checks import GrammarGapCheck
 from feasible_mass.data.json_records import check_is_text
 from feasible_mass.data.parts import kind_of
 from feasible_mass.data.tools import read_tools
-from feasible_mass.engine.top_k import TOP_K
+from feasible_mass.engine.choice import TOP_K
 from feasible_mass.evaluate.task import Choices, Task
 from feasible_mass.grammar.answer_forms import checked_schema
 from feasible_mass.grammar.schema_grammar import check_schemas_compile

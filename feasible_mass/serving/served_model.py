@@ -13,11 +13,11 @@ from feasible_mass.data.catalogs import merged, read_catalogs
 from feasible_mass.data.tools import check_names
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_for_config
+from feasible_mass.engine.engines import engine_factory
 from feasible_mass.engine.job import Job
+from feasible_mass.engine.loop import with_thoughts
 from feasible_mass.engine.scheduler import Scheduler, Ticket
-from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import ModelSource
-from feasible_mass.engine.thinking import with_thoughts
 from feasible_mass.engine.weights import cache_bytes_per_token, load_for_decoding
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grammars import Grammars

@@ -1,27 +1,21 @@
-"""What makes a trained adapter ready to serve: what its data showed, and its thresholds."""
+"""Prepares a trained adapter for serving: the facts that its guards need, and its thresholds."""
 
 import random
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from feasible_mass.core.config import GROUNDED_OPTIONS, Config
 from feasible_mass.core.errors import InputError, first_line, is_out_of_memory, notice
 from feasible_mass.core.records import CONSTRAINED, Json, Output
 from feasible_mass.data.unserved import SOURCE
-from feasible_mass.engine import hardware
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
-from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.encoder import load_encoder
-from feasible_mass.engine.interface import Engine
-from feasible_mass.engine.loop import decode
-from feasible_mass.engine.selection import engine_factory
-from feasible_mass.engine.sources import ModelSource, find_model
-from feasible_mass.engine.weights import load_for_decoding
+from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.render import HEADROOM
+from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.scoring.confidence import (
     FEWEST_EXAMPLES,
     NO_TOOL,
@@ -29,18 +23,16 @@ from feasible_mass.evaluate.scoring.confidence import (
     open_request,
 )
 from feasible_mass.evaluate.task import Task
-from feasible_mass.evaluate.thresholds import DecodeTasks
-from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.grounding.copies import copied_arguments
-from feasible_mass.serving.calibration import calibrate as fit
+from feasible_mass.serving.calibration import calibrate
 from feasible_mass.serving.guards import is_among
 from feasible_mass.serving.policy import StoredCalibration
 from feasible_mass.training.dataset import TrainingData
 
-_FEWEST_DECODED, _MOST_DECODED = 40, 500  # of the user's development examples
-_MOST_FOR_A_CLASS = 500  # of the user's requests, that the scope classifier is fitted to
+_FEWEST_DECODED, _MOST_DECODED = 40, 500  # bounds on the user's held-out examples to decode
+_MOST_FOR_A_CLASS = 500  # the scope classifier sees at most so many requests of one tool
 _FEWEST_FOR_SCOPE = 30
+_MACHINE_KEYS = ("use_cpu", "decode_batch_size", "decode_batch_tokens")
 
 
 def shown_by(data: TrainingData, config: Config) -> Json:
@@ -64,7 +56,7 @@ def shown_by(data: TrainingData, config: Config) -> Json:
 
 
 def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | None:
-    """Fit one to a specialist's requests and the bank's. It needs no trained weights."""
+    """Fit the classifier to a specialist's requests and the unserved ones, before training."""
     own = [e for e in data.kept if e.messages[-1]["role"] == "user" and SOURCE not in e.source]
     is_wanted = config.scope_encoder.lower() != "none" and data.unserved.training
     if not is_wanted or len(own) < _FEWEST_FOR_SCOPE:
@@ -85,7 +77,7 @@ def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | No
     return ScopeClassifier.fit(encoder(texts), labels, encoder.name, encoder.revision)
 
 
-def calibrate(
+def store_calibration(
     staged: Path,
     earlier: Path,
     data: TrainingData,
@@ -94,11 +86,12 @@ def calibrate(
     drawn: int,
 ) -> None:
     """Store a calibration with the adapter in `staged`, which replaces the one in `earlier`.
-    Training has `drawn` so many examples, and a short run gets a short calibration."""
+    `drawn` is the number of examples that training saw: a short run gets a short calibration."""
     keys, precision = _carried_over(earlier / CALIBRATION_FILE, config)
     keys |= config.model_dump(include={*GROUNDED_OPTIONS}, exclude_defaults=True)
     source = find_model(str(staged))
-    call_format = load_for_config(source, Config())
+    runner = Runner({"": source}, Config.of(config.given(_MACHINE_KEYS)))
+    call_format = runner.formats[""]
     most = min(max(drawn // 2, _FEWEST_DECODED), _MOST_DECODED)
     own = random.Random(0).sample(data.held_out, min(len(data.held_out), most))
     own = [
@@ -107,25 +100,17 @@ def calibrate(
     examples = [*own, *data.unserved.development] if any(e.kind == "call" for e in own) else []
     examples = examples if len(examples) >= FEWEST_EXAMPLES else []
     limit = round(HEADROOM * max((len(call_format.target_ids(e)) for e in examples), default=0))
-    fitted = partial(
-        fit,
-        source,
-        call_format,
-        _decoder(source, call_format, config),
-        keys=keys,
-        max_new_tokens=limit,
-        scope=scope,
-        precision=precision,
-    )
+    fit = partial(calibrate, source, call_format, partial(_decode, runner))
+    options: Json = {"keys": keys, "max_new_tokens": limit, "scope": scope, "precision": precision}
     if examples:
         notice(f"Setting the thresholds, on {len(examples)} requests that it was not trained on.")
     try:
-        found = fitted(examples, files=config.dev_data)
+        found = fit(examples, files=config.dev_data, **options)
     except (InputError, RuntimeError) as error:  # hours of training must not be lost over this
         if not (isinstance(error, InputError) or is_out_of_memory(error)):
             raise
         notice(f"The thresholds stay at their cautious defaults: {first_line(error)}")
-        found = fitted([], files=[])
+        found = fit([], files=[], **options)
     found.write(staged / CALIBRATION_FILE)
     notice(f"A call is withheld below a confidence of {found.least_confidence:.3f}.")
     if source.settings.trained_on_results is False:
@@ -133,7 +118,7 @@ def calibrate(
 
 
 def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
-    """Return what was asked of the adapter that is being replaced, and the precision."""
+    """Return the grounding keys and the precision that the replaced adapter was calibrated to."""
     with suppress(InputError, OSError):
         earlier = StoredCalibration.read(path)
         unset = Config().model_dump(include={*GROUNDED_OPTIONS})
@@ -145,20 +130,8 @@ def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
     return {}, None
 
 
-def _decoder(source: ModelSource, call_format: CallFormat, config: Config) -> DecodeTasks:
-    grammars = Grammars(call_format, source.vocab_size)
-
-    @cache
-    def engines() -> Callable[[int, int], Engine]:
-        device = hardware.best_device(config.use_cpu)
-        model = load_for_decoding(source, hardware.weight_dtype(None, device), device)
-        return engine_factory(model, may_fuse=True)
-
-    def outputs(tasks: list[Task]) -> list[Output]:
-        # Where it can, a task speculates from its reference, which ends a right one in one pass.
-        jobs = [replace(task, only=CONSTRAINED if task.is_grounded else None).job for task in tasks]
-        limits = config.decode_batch_size, config.decode_batch_tokens
-        decoded = dict(decode(jobs, engines()(*limits), grammars)) if tasks else {}
-        return [t.output("", CONSTRAINED, decoded[job]) for t, job in zip(tasks, jobs, strict=True)]
-
-    return outputs
+def _decode(runner: Runner, tasks: list[Task]) -> list[Output]:
+    # Where it can, a task speculates from its reference, which ends a right one in one pass.
+    jobs = [replace(task, only=CONSTRAINED if task.is_grounded else None).job for task in tasks]
+    decoded = dict(runner.decode("", jobs)) if tasks else {}
+    return [t.output("", CONSTRAINED, decoded[job]) for t, job in zip(tasks, jobs, strict=True)]

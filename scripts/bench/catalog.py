@@ -18,8 +18,8 @@ from feasible_mass.core.records import CONSTRAINED, Example
 from feasible_mass.data.catalogs import read_catalog
 from feasible_mass.data.load import load_examples
 from feasible_mass.engine.call_formats import load_call_format
+from feasible_mass.engine.engines import engine_factory
 from feasible_mass.engine.loop import decode
-from feasible_mass.engine.selection import engine_factory
 from feasible_mass.engine.sources import find_model
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.task import Task

@@ -9,7 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from feasible_mass import ToolCaller
-from feasible_mass.engine import loop, quantization
+from feasible_mass.engine import weights as engine_weights
+from feasible_mass.engine.loop import Batch
 from tests.builders import WEATHER, example, read_lines
 from tests.tiny import save_tiny
 from tests.training.helpers import logged, training_flags
@@ -64,11 +65,11 @@ def test_no_half_precision_switches_itself_on(bits, tiny_folder, tmp_path, run, 
     call = ToolCaller(tmp_path / "adapter", use_cpu=True)
     dtypes = Dtypes()
 
-    def watched(*arguments, step=loop._step):
+    def watched(*arguments, step=Batch._run):
         with dtypes:  # in the decoder's own thread
-            step(*arguments)
+            return step(*arguments)
 
-    monkeypatch.setattr(loop, "_step", watched)
+    monkeypatch.setattr(Batch, "_run", watched)
     call([{"role": "user", "content": "Hi"}], [WEATHER], max_new_tokens=8)
     assert torch.float32 in dtypes.seen and not dtypes.seen & {torch.float16, torch.bfloat16}
 
@@ -104,6 +105,6 @@ def test_what_cannot_be_quantised_is_refused(tiny_folder, tmp_path, refused, mon
     flags = training_flags(tiny_folder, tmp_path, rows=2)
     assert "Keep one" in refused("train", *flags, "--load_in_4bit", "--load_in_8bit")
     assert ":4bit, :8bit or :full" in refused("compare", "base:3bit", *flags)
-    monkeypatch.setattr(quantization, "find_spec", lambda name: None)
+    monkeypatch.setattr(engine_weights, "find_spec", lambda name: None)
     assert "pip install" in refused("train", *flags, "--load_in_4bit")
     assert "pip install" in refused("compare", "base:8bit", *flags)

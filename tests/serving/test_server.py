@@ -27,7 +27,7 @@ from feasible_mass import ToolCaller
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.engine import loop
+from feasible_mass.engine.loop import Batch
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.scheduler import Ticket
 from feasible_mass.engine.sources import find_model
@@ -120,7 +120,7 @@ def metric(url, name):
 
 
 @contextmanager
-def held(monkeypatch, owner=loop, name="_step"):
+def held(monkeypatch, owner=Batch, name="_run"):
     """Keep the decoder before its next forward pass, until the block ends."""
     gate, reached, step = Event(), Event(), getattr(owner, name)
 

@@ -14,7 +14,6 @@ from tqdm.auto import tqdm
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.engine.call_formats import check_one_vocabulary
-from feasible_mass.engine.geometry import fisher_rao, masked, path_length, slerp
 from feasible_mass.evaluate.scoring.intervals import unbounded_mean
 from feasible_mass.report.plot import INK, Canvas, colour_of, short_name
 from feasible_mass.report.table import Rows, Table, estimate
@@ -144,3 +143,24 @@ def _geodesic(canvas: Canvas, start: Tensor, end: Tensor, style: int | None) -> 
     points = " ".join(f"{x:.1f},{y:.1f}" for x, y in map(Tensor.tolist, places))
     line = canvas.add("polyline", points=points, fill="none", stroke=colour_of(style))
     line.set("stroke-dasharray", "2 3" if style is None else "none")
+
+
+def fisher_rao(p: Tensor, q: Tensor) -> Tensor:
+    """Return 2 arccos Σ sqrt(p q) over the last axis. The chord keeps small distances exact."""
+    return 4 * torch.asin((p.sqrt() - q.sqrt()).norm(dim=-1) / 2)
+
+
+def slerp(p: Tensor, q: Tensor, share: float) -> Tensor:
+    """Return the point at that share of the geodesic from p to q."""
+    turns = fisher_rao(p, q)[..., None] / (2 * torch.pi)
+    weights = [part * torch.sinc(part * turns) / torch.sinc(turns) for part in (1 - share, share)]
+    return (weights[0] * p.sqrt() + weights[1] * q.sqrt()).square()
+
+
+def path_length(steps: Tensor) -> Tensor:
+    """Return the summed distance from each distribution of `(steps, vocab)` to the next."""
+    return fisher_rao(steps[:-1], steps[1:]).sum()
+
+
+def masked(logits: Tensor, allowed: Tensor) -> Tensor:
+    return logits.where(allowed, -torch.inf).softmax(-1)
