@@ -3,8 +3,8 @@
 # accelerate launch train/lora.py --config configs/granite-350m.yaml
 # python eval/compare.py base lora --config configs/granite-350m.yaml
 #
-# A general adapter for a base that can already call. It learns when to call, and is held to the
-# base in all else. docs/results.md has its time and figures.
+# A general adapter for a base that can already call tools. It learns when to call, and otherwise
+# stays close to the base. On two CPU cores it trains in 42 minutes. docs/results.md has its figures.
 
 model_name_or_path: ibm-granite/granite-4.0-350m
 output_dir: runs/granite-350m
@@ -40,4 +40,4 @@ seed: 0
 
 tool_choice: auto
 parallel_tool_calls: true
-key_order: any # a base that can call has an order of its own, which the adapter keeps
+key_order: any # the adapter keeps the base's own order of keys

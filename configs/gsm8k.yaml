@@ -18,7 +18,7 @@ eval_data:
   - public/gsm8k-test-reasoning-first.jsonl
   - public/gsm8k-test-answer-first.jsonl
 max_new_tokens: 256
-key_order: schema # the layouts differ in nothing else
+key_order: schema # two of the layouts differ only in the order of their keys
 
 lora_r: 16
 lora_alpha: 32

@@ -9,7 +9,7 @@ model_name_or_path: Qwen/Qwen3-4B-Instruct-2507 # it has no thinking mode to swi
 output_dir: runs/qwen3-4b-qlora
 dtype: bfloat16 # of the computation, and of what stays unquantised. On CPU, pass --dtype float32
 
-load_in_4bit: true # in `compare` too. There, base:full is the unquantised model
+load_in_4bit: true # `compare` reads this too; name base:full for the unquantised model
 bnb_4bit_quant_type: nf4
 use_bnb_nested_quant: true # quantises the blocks' scales as well
 

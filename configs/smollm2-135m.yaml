@@ -18,7 +18,7 @@ eval_data:
   - public/bfcl/BFCL_v4_parallel.json
   - public/bfcl/BFCL_v4_irrelevance.json
   - public/bfcl/BFCL_v4_live_simple.json
-short_prompt: true
+tool_prompt: short
 max_length: null # leaving a row out would shift the groups across the batches
 
 lora_r: 32

@@ -2,7 +2,7 @@
 # accelerate launch train/lora.py --config configs/smollm2-360m.yaml
 # python eval/compare.py lora --config configs/smollm2-360m.yaml
 #
-# The 135M recipe for the larger model, with fewer steps. docs/results.md has its time and figures.
+# The 135M recipe for the larger model, with fewer steps. docs/results.md has its figures.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-360M-Instruct
 output_dir: runs/smollm2-360m
@@ -18,7 +18,7 @@ eval_data:
   - public/bfcl/BFCL_v4_parallel.json
   - public/bfcl/BFCL_v4_irrelevance.json
   - public/bfcl/BFCL_v4_live_simple.json
-short_prompt: true
+tool_prompt: short
 max_length: null # leaving a row out would shift the groups across the batches
 
 lora_r: 32

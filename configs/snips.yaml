@@ -1,8 +1,8 @@
 # accelerate launch train/lora.py --config configs/snips.yaml
 # python eval/compare.py lora --config configs/snips.yaml
 #
-# A specialist on SNIPS's seven tools, in under an hour on two CPU cores. docs/results.md says
-# how to fill public/, and has the figures.
+# A specialist on SNIPS's seven tools, in under an hour on two CPU cores. docs/results.md has the
+# figures, and docs/reference/data.md says how to fill public/.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/snips
@@ -25,7 +25,7 @@ learning_rate: 1.0e-3
 adam_beta2: 0.98
 warmup_steps: 10
 logging_steps: 25
-save_steps: 100 # for the learning curve
+save_steps: 100 # keeps checkpoints, so that the run can be continued
 seed: 0
 
 tool_choice: auto

@@ -1,8 +1,8 @@
 # accelerate launch train/lora.py --config configs/toolcall.yaml
 # python eval/compare.py base lora
 #
-# A specialist on one fixed set of tools, sized for two CPU cores. Any key can be overridden by a
-# flag, and what depends on the data is chosen from it, so this also serves your own:
+# Teaches a model one fixed set of tools, on two CPU cores. A flag overrides any key. Settings that
+# depend on the data are chosen from it, so this config also works for your own tools:
 #   accelerate launch train/lora.py --tools tools.json --dataset_name train.jsonl
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -11,7 +11,7 @@ output_dir: runs/toolcall
 # The embedded corpus is synthetic. Name your own files here, one or a list.
 dataset_name: synthetic:assistant-train
 eval_data: synthetic:assistant-test
-tool_prompt: auto # none, so that the adapter learns the tools, where they are fixed; else full
+tool_prompt: auto # the adapter learns the tools if they are fixed; otherwise they go in the prompt
 max_length: 4096 # a longer example is left out and reported, never cut
 
 lora_r: 16 # vLLM serves ranks above 16 only when told to
@@ -33,7 +33,7 @@ seed: 0
 # push_to_hub: true # private unless hub_private_repo is false; needs HF_TOKEN or `hf auth login`
 # hub_model_id: USER/NAME
 
-# Training records both settings. `compare` measures them, and `export` ships them. `serve` starts
-# from `auto`.
+# The adapter stores both settings, and `compare` and `export` use them. For `serve`, tool_choice
+# defaults to auto.
 tool_choice: null # auto if some reference is a plain reply, else required
 parallel_tool_calls: null # true if some reference has several calls

@@ -1,163 +1,290 @@
-"""Measures speed on CPU, and prints the ratios of docs/results.md. Run nothing beside it."""
+"""Measure the speed figures of docs/results.md, on Linux and on CPU. Run nothing else meanwhile.
+
+`training` sets `feasible-mass train` against TRL's stock SFTTrainer, on the same examples.
+`serving` sets `feasible-mass serve` against `transformers serve` and `llama-server`, on the same
+weights. The product is driven only through its commands, its stored files and HTTP.
+"""
 
 import argparse
 import io
+import json
 import os
+import resource
 import shutil
+import socket
+import subprocess
 import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from bench import decoding
-from bench.catalog import report_catalog
-from bench.fixed_tools import report_busy, report_fixed_tools
-from bench.grammar_times import report_grammars
-from bench.measure import Timed, run_in_turns
-from bench.prepare import report_prepare
-from bench.report import report_page
-from bench.scale import report_scale
-from bench.serving import report_serving
-from bench.soak import report_soak
-from bench.training import report_training
-from bench.workload import Workload
-from feasible_mass.core.config import DEFAULT_CONFIG
-from feasible_mass.core.errors import InputError
-from feasible_mass.export.gguf_file import check_can_write
+import httpx2
+import numpy as np
+import psutil
+import yaml
 
-DECODING_CONFIG = "configs/synthetic.yaml"  # its adapter must have been trained
-DECODING_PARTS = ("grammars", "generate", "drafts", "llama.cpp")
-PARTS = (
-    *DECODING_PARTS,
-    "training",
-    "fixed-tools",
-    "busy",
-    "scale",
-    "prepare",
-    "report",
-    "catalog",
-    "serving",
-    "soak",
-)
+from feasible_mass import cli
+
+Json = dict[str, Any]
+
+HOST = "127.0.0.1"
+SERVERS = ("ours", "transformers", "transformers-batching", "llama", "llama-ngram", "llama-q8_0")
+# These guess tokens ahead from their earlier outputs, so they get a longer warm-up.
+SPECULATING = ("ours", "llama-ngram")
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--parts", nargs="+", choices=PARTS, default=PARTS)
-    add("--config", help=f"default: {DEFAULT_CONFIG} for training, else {DECODING_CONFIG}")
-    add("--data", default="synthetic:test", help="one evaluation file")
-    add("--limit", type=int, default=96)
-    add("--batch_sizes", type=int, nargs="+", default=[16, 32, 48], help="tried for generate")
-    add("--llama_server", default="llama-server", help="the program's name or path")
-    add("--llama_slots", type=int, default=4, help="also how many examples it gets")
-    add("--training_steps", type=int, default=20, help="timed after one more, to warm up")
-    add("--training_batch_sizes", type=int, nargs="+", default=[4, 8, 16], help="tried for stock")
-    add("--earlier", type=Path, help="a checkout to set fixed-tools against")
-    add("--scale_sizes", type=int, nargs="+", default=[400, 1200, 4000])
-    add("--prepare_rows", type=int, default=100_000)
-    add("--report_run", type=Path, help="a run folder, whose examples fill the report")
-    add("--report_size", type=int, default=4000)
-    add("--catalog_model", default="runs/home", help="an adapter that writes names")
-    add("--catalog_data", default="public/home-dev.jsonl", help="its rows carry one catalogue")
-    add("--catalog_size", type=int, default=100_000)
-    add("--served_model", default="runs/snips", help="an adapter, for serving and soak")
-    add("--served_data", default="public/snips-test.jsonl")
-    add("--warm_up_data", default="public/snips-dev.jsonl")
-    add("--servers", nargs="+", default=[], help="default: all that bench/serving.py names")
-    add("--soak_requests", type=int, default=2000)
-    return parser.parse_args()
+def in_new_process(function: Callable[..., None], *arguments: object) -> float:
+    """Call the function in a new process, and return that process's peak memory in GiB.
+
+    This also keeps the thread settings that our commands choose away from the other programs.
+    """
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_peak_gib, function, *arguments).result()
 
 
-def report_decoding(arguments: argparse.Namespace, scratch: Path) -> None:
-    os.environ.pop("OMP_WAIT_POLICY", None)  # `compare` sets its own, which would slow its rivals
-    config = arguments.config or DECODING_CONFIG
-    flags = ["base", "lora", "--config", config, "--data", arguments.data]
-    flags += ["--limit", arguments.limit, "--use_cpu", "true", "--no_reuse"]
-    flags += ["--parallel_tool_calls", "false", "--key_order", "schema"]
-    run, parts = scratch / "run", arguments.parts
-    decoding.report_compare(flags, run)
-    work = Workload.of(run)
-    if "grammars" in parts:
-        report_grammars(work)
-
-    sizes = arguments.batch_sizes if "generate" in parts else []
-    baselines = {size: decoding.generate(run, size) for size in sizes}
-    unguessed = decoding.unguessed(flags, scratch / "unguessed") if "drafts" in parts else None
-    peer = llama_cpp(arguments, work, run) if "llama.cpp" in parts else None
-    if not (rivals := [*baselines.values(), *filter(None, (unguessed, peer))]):
-        return
-    ours = decoding.compare(flags, scratch / "again")
-    run_in_turns(ours, *rivals)
-    print(f"compare, in turns with what follows: {ours.seconds:.1f} s")
-    if baselines:
-        decoding.report_generate(baselines, ours)
-    if unguessed:
-        decoding.report_speculation(unguessed, ours)
-    if peer:
-        count = min(arguments.llama_slots, len(work.examples))
-        decoding.report_llama_cpp(peer, count, ours.seconds / len(work.examples))
+def _peak_gib(function: Callable[..., None], *arguments: object) -> float:
+    with redirect_stdout(io.StringIO()):
+        function(*arguments)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def llama_cpp(arguments: argparse.Namespace, work: Workload, run: Path) -> Timed | None:
-    if not (server := shutil.which(arguments.llama_server)):
-        print(f"llama.cpp: not run, because {arguments.llama_server} was not found")
-    else:
-        for source in work.sources.values():
-            check_can_write(source.config, work.call_format)
-        argv = ("-m", "bench.llama_cpp", run, server, arguments.llama_slots)
-        return Timed(*argv, log=run.with_name("llama.log"))
-    return None
+def feasible_mass(*argv: object) -> None:
+    if code := cli.main(list(map(str, argv))):
+        raise SystemExit(code)
 
 
-def report_served(arguments: argparse.Namespace, scratch: Path) -> None:
-    if not Path(model := arguments.served_model).exists():
-        print(f"serving and soak: not run, because {model} has not been trained")
-        return
-    if "serving" in arguments.parts:
-        data = arguments.served_data, arguments.warm_up_data
-        report_serving(model, *data, arguments.llama_server, arguments.servers, scratch)
-    if "soak" in arguments.parts:
-        report_soak(model, arguments.served_data, arguments.soak_requests, scratch)
+def shuffled_examples(data: str, out: Path) -> list[Json]:
+    in_new_process(feasible_mass, "prepare", data, "--out", out)
+    examples = read_lines(out)
+    Random(0).shuffle(examples)
+    return examples
+
+
+def read_lines(path: Path) -> list[Json]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def write_lines(path: Path, records: list[Json]) -> Path:
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def measure_training(flags: argparse.Namespace, scratch: Path) -> None:
+    examples = shuffled_examples(flags.training_data, scratch / "training.jsonl")
+    data = write_lines(scratch / "drawn.jsonl", examples[: flags.steps * flags.batch_size])
+    ours, stock = scratch / "ours", scratch / "stock"
+    options = ["--config", flags.config, "--dataset_name", data, "--output_dir", ours]
+    options += ["--max_steps", flags.steps, "--per_device_train_batch_size", flags.batch_size]
+    options += ["--gradient_accumulation_steps", 1, "--train_sampling_strategy", "sequential"]
+    options += ["--dev_size", 0, "--unserved_ratio", 0, "--scope_encoder", "none"]
+    options += ["--save_strategy", "no", "--use_cpu", "true"]
+    peaks = {
+        ours: in_new_process(feasible_mass, "train", *options),
+        stock: in_new_process(train_stock, ours, data, stock),
+    }
+    print(f"Training, {flags.steps} steps of {flags.batch_size} examples:")
+    for folder, peak in peaks.items():
+        summary = json.loads((folder / "trainer_state.json").read_bytes())["log_history"][-1]
+        rate = flags.steps * flags.batch_size / summary["train_runtime"]
+        loss = summary["train_loss"]
+        print(f"  {folder.name}: {rate:.2f} examples/s, {peak:.1f} GiB, loss {loss:.5f}")
+
+
+def train_stock(adapter: Path, data: Path, out: Path) -> None:
+    """Train SFTTrainer with the settings and the chat template that `adapter` was trained with."""
+    from datasets import Dataset
+    from transformers import AutoModelForCausalLM, AutoTokenizer, HfArgumentParser, set_seed
+    from trl import ModelConfig, SFTConfig, SFTTrainer, get_peft_config
+
+    settings = yaml.safe_load((adapter / "resolved_config.yaml").read_bytes())
+    settings |= {"output_dir": str(out), "dataset_kwargs": {"skip_prepare_dataset": True}}
+    settings |= {"bf16": False, "activation_checkpointing": False, "disable_tqdm": True}
+    model_config, arguments = (
+        HfArgumentParser(kind).parse_dict(settings, allow_extra_keys=True)[0]
+        for kind in (ModelConfig, SFTConfig)
+    )
+    tokenizer = AutoTokenizer.from_pretrained(adapter)
+    stop_ids = json.loads((adapter / "call_format.json").read_bytes())["stop_token_ids"]
+
+    def row(example: Json) -> Json:
+        messages, options = example["messages"], {"tools": example["tools"], "return_dict": False}
+        prompt = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, **options)
+        turn = tokenizer.apply_chat_template(messages, **options)[len(prompt) :]
+        target = turn[: 1 + next(at for at, token in enumerate(turn) if token in stop_ids)]
+        return {"input_ids": prompt + target, "labels": [-100] * len(prompt) + target}
+
+    model = AutoModelForCausalLM.from_pretrained(model_config.model_name_or_path, dtype="float32")
+    set_seed(arguments.seed)
+    trainer = SFTTrainer(
+        model,
+        arguments,
+        train_dataset=Dataset.from_list([row(example) for example in read_lines(data)]),
+        processing_class=tokenizer,
+        peft_config=get_peft_config(model_config),
+    )
+    trainer.train()
+    trainer.save_state()
+
+
+@dataclass(frozen=True)
+class Server:
+    process: psutil.Process
+    client: httpx2.Client
+    model: str
+
+    def ask(self, example: Json) -> tuple[float, Json]:
+        """Return the seconds that the reply took, and the reply."""
+        body = {"model": self.model, "temperature": 0, "max_tokens": 128, "tool_choice": "auto"}
+        body |= {"messages": example["messages"][:-1], "tools": example["tools"]}
+        start = time.perf_counter()
+        response = self.client.post("/v1/chat/completions", json=body)
+        if not response.is_success:
+            raise SystemExit(f"error: a server answered {response.status_code}: {response.text}")
+        return time.perf_counter() - start, response.json()
+
+    def ask_all(self, examples: list[Json], clients: int) -> list[tuple[float, Json]]:
+        with ThreadPoolExecutor(clients) as pool:
+            return list(pool.map(self.ask, examples))
+
+
+@contextmanager
+def running(command: list[object], model: str, log: Path) -> Iterator[Server]:
+    """Start a server on a free loopback port. It must take --host and --port, and have /health."""
+    with socket.create_server((HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    argv = list(map(str, [*command, "--host", HOST, "--port", port]))
+    # No keep-alive, since a server may close an idle connection just as it is used again.
+    headers = {"Connection": "close"}
+    with (
+        log.open("w") as output,
+        subprocess.Popen(argv, stdout=output, stderr=output) as process,
+        httpx2.Client(base_url=f"http://{HOST}:{port}", timeout=900, headers=headers) as client,
+    ):
+        try:
+            while not is_ready(client):
+                if process.poll() is not None:
+                    raise SystemExit(f"error: {log.stem} stopped:\n{log.read_text()[-2000:]}")
+                time.sleep(0.1)
+            yield Server(psutil.Process(process.pid), client, model)
+        finally:
+            process.kill()
+
+
+def is_ready(client: httpx2.Client) -> bool:
+    with suppress(httpx2.TransportError):
+        return client.get("/health").is_success
+    return False
+
+
+def server_commands(flags: argparse.Namespace, export: Path) -> dict[str, list[object]]:
+    """Return each server's command. The other programs run with and without their fast options."""
+    ours = [sys.executable, "-m", "feasible_mass", "serve", flags.served_model, "--use_cpu", "true"]
+    transformers = [sys.executable, "-m", "transformers.cli.transformers", "serve", export]
+    transformers += ["--device", "cpu", "--dtype", "float32"]
+    batching = ["--continuous-batching", "--cb-block-size", 32, "--cb-num-blocks", 512]
+    batching += ["--cb-max-batch-tokens", 256]
+    slots, threads = max(flags.clients), len(os.sched_getaffinity(0))
+    llama = [flags.llama_server, "--jinja", "--threads", threads, "--kv-unified"]
+    llama += ["--parallel", slots, "--ctx-size", 256 * slots]
+    return {
+        "ours": ours,
+        "transformers": [*transformers],
+        "transformers-batching": [*transformers, *batching],
+        "llama": [*llama, "--model", export / "model-f32.gguf"],
+        "llama-ngram": [*llama, "--model", export / "model-f32.gguf", "--spec-type", "ngram-mod"],
+        "llama-q8_0": [*llama, "--model", export / "model-q8_0.gguf"],
+    }
+
+
+def measure_serving(flags: argparse.Namespace, scratch: Path) -> None:
+    """Send every server the same requests, and none twice. The servers take turns at each load."""
+    names = flags.servers
+    if not shutil.which(flags.llama_server) and any(name.startswith("llama") for name in names):
+        print(f"llama-server is left out, because {flags.llama_server} was not found.")
+        names = [name for name in names if not name.startswith("llama")]
+    examples = shuffled_examples(flags.served_data, scratch / "served.jsonl")
+    if len(examples) < (needed := sum(flags.requests)):
+        raise SystemExit(f"error: {flags.served_data} has under {needed} rows. Lower --requests.")
+    warm_up = shuffled_examples(flags.warm_up_data, scratch / "warm-up.jsonl")
+    export = scratch / "export"
+    if names != ["ours"]:
+        options = ["--gguf", "f32", "q8_0", "--out", export]
+        in_new_process(feasible_mass, "export", flags.served_model, *options)
+
+    commands, predictions, unsent = server_commands(flags, export), [], iter(examples)
+    with ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(running(commands[name], str(export), scratch / f"{name}.log"))
+            for name in names
+        }
+        for name, server in servers.items():
+            server.ask_all(warm_up[: 128 if name in SPECULATING else 4], clients=8)
+        for clients, count in zip(flags.clients, flags.requests, strict=True):
+            batch = [next(unsent) for _ in range(count)]
+            print(f"Serving, {count} requests, {clients} at a time:")
+            for name, server in servers.items():
+                start = time.perf_counter()
+                seconds, replies = zip(*server.ask_all(batch, clients), strict=True)
+                rate = count / (time.perf_counter() - start)
+                p50, p95 = np.percentile(seconds, (50, 95))
+                gib = server.process.memory_info().rss / 2**30
+                print(
+                    f"  {name}: {rate:.2f} calls/s, p50 {p50:.2f} s, p95 {p95:.2f} s, {gib:.1f} GiB"
+                )
+                predictions += [
+                    {"id": example["id"], "model": name, "response": reply}
+                    for example, reply in zip(batch, replies, strict=True)
+                ]
+    print_right_calls(examples[:needed], predictions, scratch)
+
+
+def print_right_calls(examples: list[Json], predictions: list[Json], scratch: Path) -> None:
+    """Use the lenient accuracy, so that a call counts even if a server leaves it in the text."""
+    options = ["--data", write_lines(scratch / "asked.jsonl", examples), "--tool_choice", "auto"]
+    options += ["--predictions", write_lines(scratch / "replies.jsonl", predictions)]
+    in_new_process(feasible_mass, "score", *options, "--out", scratch / "scored")
+    print(f"Right, of {len(examples)} requests:")
+    for cell in json.loads((scratch / "scored" / "results.json").read_bytes())["cells"]:
+        print(f"  {cell['model']}: {round(cell['lenient_accuracy'] * cell['n'])}")
+
+
+PARTS = {"training": measure_training, "serving": measure_serving}
 
 
 def main() -> None:
-    arguments = parse_arguments()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
-    with TemporaryDirectory() as folder:
-        if set(arguments.parts) & set(DECODING_PARTS):
-            report_decoding(arguments, Path(folder))
-        if "training" in arguments.parts:
-            sizes = arguments.training_batch_sizes
-            report_training(
-                arguments.config or DEFAULT_CONFIG, arguments.training_steps, sizes, Path(folder)
-            )
-        if "fixed-tools" in arguments.parts:
-            earlier = arguments.earlier and arguments.earlier.resolve()
-            report_fixed_tools(arguments.training_steps, earlier, Path(folder))
-        if "busy" in arguments.parts:
-            report_busy(Path(folder))
-        if "scale" in arguments.parts:
-            report_scale(arguments.scale_sizes, Path(folder))
-        if "prepare" in arguments.parts:
-            report_prepare(arguments.prepare_rows, Path(folder))
-        if "catalog" in arguments.parts:
-            if Path(model := arguments.catalog_model).exists():
-                data, size = arguments.catalog_data, arguments.catalog_size
-                report_catalog(model, data, size, arguments.limit, Path(folder))
-            else:
-                print(f"catalog: not run, because {model} has not been trained")
-        if {"serving", "soak"} & set(arguments.parts):
-            report_served(arguments, Path(folder))
-        if "report" in arguments.parts:
-            if (run := arguments.report_run or Path(folder, "run")).exists():
-                report_page(run, arguments.report_size, Path(folder))
-            else:
-                print("report: not run, because it needs --report_run or a decoding part")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="to run")
+    add = parser.add_argument_group("training").add_argument
+    add("--config", default="configs/toolcall.yaml", help="the model and the recipe")
+    add("--training_data", default="synthetic:assistant-train", help="the examples to draw from")
+    add("--steps", type=int, default=20, help="optimizer steps")
+    add("--batch_size", type=int, default=16, help="stock was fastest at 16, of 4, 8 and 16")
+    add = parser.add_argument_group("serving").add_argument
+    add("--served_model", default="runs/snips", help="the folder of an adapter")
+    add("--served_data", default="public/snips-test.jsonl", help="the requests that are timed")
+    add("--warm_up_data", default="public/snips-dev.jsonl", help="requests that are sent first")
+    add("--servers", nargs="+", choices=SERVERS, default=list(SERVERS), help="to compare")
+    add("--llama_server", default="llama-server", help="the program's name or path")
+    add("--clients", type=int, nargs="+", default=[1, 8, 32], help="at each load")
+    add("--requests", type=int, nargs="+", default=[40, 64, 128], help="at each load")
+    flags = parser.parse_args()
+    if len(flags.clients) != len(flags.requests):
+        parser.error("give --requests one number for each number of --clients")
+
+    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # as in setup.sh
+    for part in flags.parts:
+        with TemporaryDirectory() as scratch:
+            PARTS[part](flags, Path(scratch))
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except InputError as error:
-        raise SystemExit(f"error: {error}") from None
+    main()

@@ -1,17 +1,22 @@
-"""Checks the kernel, decoding and training on a GPU, and times the kernel. Downloads nothing.
+"""Check the kernel, decoding and training on a GPU, and time the kernel and the engines.
 
-With TRITON_INTERPRET=1 it rehearses on CPU, at a small size and with no timing.
+The models are random, so nothing is downloaded. With TRITON_INTERPRET=1 the script rehearses on
+CPU, at a small size and with no timing.
 """
 
 import io
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # as in setup.sh
+sys.path.append(str(Path(__file__).parents[1]))  # for the tests' tiny random models
 
 import torch
 import xgrammar
@@ -20,11 +25,12 @@ from scipy.stats import chisquare
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from bench.workload import Workload
 from feasible_mass import cli
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import CONSTRAINED, FREE
+from feasible_mass.data.load import load_examples
 from feasible_mass.data.synthetic import generate
+from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.kernel import choose_fused
 from feasible_mass.engine.log_z import allowed_tokens
@@ -32,6 +38,7 @@ from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.plain import PlainEngine
 from feasible_mass.engine.selection import engine_factory, engine_for
+from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.runs.read import read_results
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
@@ -69,7 +76,7 @@ def exact_step(logits: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def check_kernel(dtype: torch.dtype) -> None:
-    """Check the kernel many times, since a race between programs would show only rarely."""
+    """Check the kernel many times, since a race between its blocks would show only rarely."""
     errors, same = [], True
     for _ in range(REPEATS):
         logits, bitmask = random_step(dtype)
@@ -83,7 +90,7 @@ def check_kernel(dtype: torch.dtype) -> None:
 
 
 def microseconds(step: Callable[[], object]) -> float:
-    """Return a call's time. Calls run back to back, so that a slow launch counts."""
+    """Return the median time of a call. Calls run back to back, so launch overhead counts."""
     times = []
     for _ in range(11):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -118,20 +125,23 @@ def command(*argv: object) -> None:
 
 
 @torch.no_grad()
-def check_outputs(work: Workload, name: str) -> None:
-    """Check the outputs against one forward pass with no cache, on CPU."""
-    source = work.sources[name]
+def check_outputs(run: Path, name: str, folder: Path) -> None:
+    """Check a run's outputs of one model against a forward pass with no cache, on CPU."""
+    source = find_model(str(folder))
     loader = AutoPeftModelForCausalLM if source.adapter else AutoModelForCausalLM
-    model = loader.from_pretrained(source.adapter or source.base, dtype="float32").cpu()
-    grammars, errors, regrets = Grammars(work.call_format, source.vocab_size), [], []
-    examples = {example.id: example for example in work.examples}
-    for sample in (each for each in work.samples.values() if each["model"] == name):
-        if sample["decoding"] not in (FREE, CONSTRAINED):
+    model = loader.from_pretrained(folder, dtype="float32").cpu()
+    call_format = load_call_format(source)
+    grammars, errors, regrets = Grammars(call_format, source.vocab_size), [], []
+    (data,) = read_results(run).data
+    examples = {e.id: e for e in load_examples(str(run / "examples" / f"{data.name}.jsonl"))}
+    for sample in map(json.loads, (run / "samples.jsonl").read_bytes().splitlines()):
+        if sample["model"] != name or sample["decoding"] not in (FREE, CONSTRAINED):
             continue
         tokens = sample["token_ids"]
         logits = model(torch.tensor([sample["prompt_ids"] + tokens[:-1]])).logits[0, -len(tokens) :]
         if sample["decoding"] == CONSTRAINED:
-            bitmask = grammars.bitmask_along(work.grammar(examples[sample["id"]]), tokens)
+            grammar = call_format.grammar(examples[sample["id"]], data.rules)
+            bitmask = grammars.bitmask_along(grammar, tokens)
             assert bitmask is not None, "the grammar rejects a constrained output"
             log_z, logits = exact_step(logits, bitmask)
             errors.append((log_z - torch.tensor(sample["log_z"])).abs())
@@ -157,14 +167,13 @@ def check_commands(folder: Path) -> None:
         require(tuned < base, f"{dtype}: training lowers the tax, {base:.1f} to {tuned:.1f}")
         if dtype != "float32":
             require(abs(tuned / taxes["float32"][1] - 1) < 0.05, "within 5% of float32's")
-    work = Workload.of(folder / "float32")
-    for name in work.sources:
-        check_outputs(work, name)
+    check_outputs(folder / "float32", "base", model)
+    check_outputs(folder / "float32", "lora", folder / "adapter")
     check_other_training(folder, flags)
 
 
 def check_other_training(folder: Path, flags: list[object]) -> None:
-    """Before any update, each of these has cross-entropy's loss, or nearly so."""
+    """Check the other losses and QLoRA. Their first loss should be close to cross-entropy's."""
 
     def first_loss(name: str) -> float:
         state = json.loads((folder / name / "trainer_state.json").read_bytes())
@@ -206,7 +215,7 @@ def check_sampling() -> None:
 
 
 def check_engines(dtype: torch.dtype) -> None:
-    """`compare` falls back to the plain engine if the packed one fails, which would hide it."""
+    """Check the packed engine directly, since `compare` would fall back to the plain one."""
     call_format = CallFormat.of(tiny_tokenizer("qwen3"))
     model = tiny_model("qwen3", call_format.tokenizer, **SHAPE).to(DEVICE, dtype)
     grammars, rules = Grammars(call_format, model.config.vocab_size), CallRules("required", True)
@@ -219,7 +228,7 @@ def check_engines(dtype: torch.dtype) -> None:
         if not REHEARSAL:
             print(f"  {type(engine).__name__}: {time.perf_counter() - start:.1f} s")
     agree = abs(taxes[1] / taxes[0] - 1) < (1e-5 if dtype == torch.float32 else 1e-2)
-    require(type(engine) is PackedEngine and agree, f"{dtype}: packed passes, as plain ones")
+    require(type(engine) is PackedEngine and agree, f"{dtype}: the two engines agree")
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ if ! cmp -s pyproject.toml "$venv/installed.toml"; then
   # torch comes first, or the other packages would pull in its newest CUDA build.
   if [ "$(uname -s)" != Linux ] || nvidia-smi -L >/dev/null 2>&1; then
     pip install torch==2.13.0
-  else # PyPI's build for Linux brings gigabytes of CUDA. A wheel that pip has at hand is taken first.
+  else # PyPI's build for Linux brings gigabytes of CUDA. Try a local wheel, then the CPU build.
     pip install --quiet --no-deps --no-index torch==2.13.0 2>/dev/null ||
       pip install --no-deps --index-url "${TORCH_INDEX_URL:-https://download.pytorch.org/whl/cpu}" torch==2.13.0
   fi
