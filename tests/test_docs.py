@@ -1,6 +1,7 @@
-"""The manual's links lead somewhere, and its examples of extending the package work."""
+"""The manual's links and config reference are current, and its examples of extensions work."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from tests.builders import OSLO, WEATHER, read_lines, write_lines
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def prose(page):
@@ -26,6 +27,12 @@ def test_every_link_has_its_file_and_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(target).lower(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings}
+
+
+def test_the_config_reference_is_current():
+    script = runpy.run_path(ROOT / "scripts" / "config_reference.py")
+    written = script["PAGE"].read_text(encoding="utf-8")
+    assert written == script["page"](), "Run `python scripts/config_reference.py`."
 
 
 def test_a_reader_a_syntax_and_a_strategy_each_take_one_file_and_one_line(tiny_folder, tmp_path):

@@ -1,0 +1,67 @@
+"""Run the tutorial's own files, commands and client, with a tiny model in place of the real one."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import jsonschema
+
+from tests.builders import read_lines
+
+PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+@contextmanager
+def serving(*argv):
+    """Run `serve` on a free loopback port, and yield its base URL."""
+    command = [sys.executable, "-m", "feasible_mass", *argv, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"http://127\.0\.0\.1:\d+/v1", server.stdout.readline())[0]
+        finally:
+            server.kill()
+
+
+def test_the_tutorial_ends_with_a_served_call(sharp_folder, tmp_path, monkeypatch, run, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, text in zip(re.findall(r"Save this as `(.+?)`", PAGE), blocks("json"), strict=True):
+        Path(name).write_text(text)
+    commands = [shlex.split(line) for block in blocks("sh") for line in block.splitlines()]
+    assert {command[0] for command in commands} == {"feasible-mass"}
+    prepare, draft, train, compare, serve = (command[1:] for command in commands)
+    (client,) = blocks("python")
+
+    tiny = ["--model_name_or_path", sharp_folder, "--use_cpu", "true"]
+    run(*prepare)
+    run(*draft)
+    run(*train, *tiny, "--scope_encoder", "none", "--max_steps", 80, "--learning_rate", 0.01)
+    run(*compare, *tiny, "--max_new_tokens", 8)
+    # So small a model is unsure of every call. Under `required`, doubt does not withhold one.
+    with serving(*serve, "--use_cpu", "true", "--tool_choice", "required") as url:
+        variables = {}
+        exec(client.replace("http://127.0.0.1:8000/v1", url), variables)
+
+    (call,) = variables["message"].tool_calls
+    assert call.function.name == "set_timer" and "set_timer" in capsys.readouterr().out
+    timer, _ = json.loads(Path("tools.json").read_text())
+    jsonschema.validate(json.loads(call.function.arguments), timer["function"]["parameters"])
+
+    assert len(read_lines(Path("test.jsonl"))) == 4
+    assert len(json.loads(Path("runs/mine/call_format.json").read_text())["learned_tools"]) == 2
+    cells = json.loads(Path("runs/table/results.json").read_text())["cells"]
+    assert {(cell["model"], cell["decoding"]) for cell in cells} == {
+        ("base", "free"),
+        ("base", "constrained"),
+        ("runs/mine", "free"),
+        ("runs/mine", "constrained"),
+        ("runs/mine", "served"),
+    }
+    assert Path("runs/table/report.html").is_file()
