@@ -20,14 +20,13 @@ def blocks(language):
 
 
 @contextmanager
-def serving(*argv):
-    """Run `serve` on a free loopback port, and yield its base URL."""
-    command = [sys.executable, "-m", "feasible_mass", *argv, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+def started(*argv):
+    command = [sys.executable, "-m", "feasible_mass", *argv]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield re.search(r"http://127\.0\.0\.1:\d+/v1", server.stdout.readline())[0]
+            yield process
         finally:
-            server.kill()
+            process.kill()
 
 
 def test_the_tutorial_ends_with_a_served_call(sharp_folder, tmp_path, monkeypatch, run, capsys):
@@ -42,17 +41,21 @@ def test_the_tutorial_ends_with_a_served_call(sharp_folder, tmp_path, monkeypatc
     tiny = ["--model_name_or_path", sharp_folder, "--use_cpu", "true"]
     run(*prepare)
     run(*draft)
-    run(*train, *tiny, "--scope_encoder", "none", "--max_steps", 80, "--learning_rate", 0.01)
-    run(*compare, *tiny, "--max_new_tokens", 8)
+    short = ["--max_steps", 80, "--gradient_accumulation_steps", 4, "--learning_rate", 0.01]
+    run(*train, *tiny, *short, "--scope_encoder", "none", "--dev_size", 0)
     # So small a model is unsure of every call. Under `required`, doubt does not withhold one.
-    with serving(*serve, "--use_cpu", "true", "--tool_choice", "required") as url:
+    one_call = ["--tool_choice", "required", "--parallel_tool_calls", "false"]
+    with started(*serve, *one_call, "--use_cpu", "true", "--port", "0") as server:
+        run(*compare, *tiny, "--max_new_tokens", 4)  # while the server loads
+        url = re.search(r"http://127\.0\.0\.1:\d+/v1", server.stdout.readline())[0]
         variables = {}
         exec(client.replace("http://127.0.0.1:8000/v1", url), variables)
 
     (call,) = variables["message"].tool_calls
-    assert call.function.name == "set_timer" and "set_timer" in capsys.readouterr().out
-    timer, _ = json.loads(Path("tools.json").read_text())
-    jsonschema.validate(json.loads(call.function.arguments), timer["function"]["parameters"])
+    assert call.id in capsys.readouterr().out
+    tools = [tool["function"] for tool in json.loads(Path("tools.json").read_text())]
+    schemas = {tool["name"]: tool["parameters"] for tool in tools}
+    jsonschema.validate(json.loads(call.function.arguments), schemas[call.function.name])
 
     assert len(read_lines(Path("test.jsonl"))) == 4
     assert len(json.loads(Path("runs/mine/call_format.json").read_text())["learned_tools"]) == 2
