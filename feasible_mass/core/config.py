@@ -131,7 +131,11 @@ class OwnKeys(BaseModel):
         "sentence-transformers/all-MiniLM-L6-v2",
         "the sentence encoder that helps to recognise such requests, or none",
     )
-    no_call_tools: Names = _key([], "tools that mean 'I cannot do that'. They count as no call")
+    no_call_tools: Names = _key(
+        [],
+        "tools that mean 'I cannot do that'. They count as no call, and a withheld call "
+        "becomes the first of them",
+    )
     free_text_arguments: Names = _key([], "arguments for which any text is right, as tool.argument")
     caseless_arguments: Names = _key([], "arguments that are compared without case")
 
@@ -156,20 +160,24 @@ class OwnKeys(BaseModel):
         "required", "required, or auto to allow a plain reply. null: what the references need"
     )
     parallel_tool_calls: bool | None = _key(
-        None, "allow several calls in a turn. Unset: the adapter's, or what the references need"
+        None,
+        "allow several calls in a turn. false also stops a free output after its first call. "
+        "Unset: the adapter's, or what the references need",
     )
     key_order: KeyOrder | None = _key(
         None, "the order of keys in the grammar: schema or any. Unset: schema if trained here"
     )
     max_new_tokens: Count | None = _key(
-        None, "the longest output. Unset: 128, or 1.25 times the longest reference"
+        None, "the longest output. Unset: 128, or 1.25 times the longest reference. A server: 256"
     )
     thinking: bool | None = _key(
         None, "let a model think before it answers. Unset: only a model that always does"
     )
     max_thought_tokens: Count = _key(1024, "the longest thought")
     decode_batch_size: Count = _key(64, "the most prompts that are decoded at once")
-    decode_batch_tokens: Count = _key(32_768, "the most tokens in the KV cache, outputs included")
+    decode_batch_tokens: Count = _key(
+        32_768, "the most tokens in the KV cache, outputs included. Lower it to save memory"
+    )
 
 
 class Config(OwnKeys):
