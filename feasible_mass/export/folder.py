@@ -45,12 +45,16 @@ def staged_export(folder: Path, overwrite: bool) -> Iterator[Path]:
 
 
 def tools_to_serve(tools_file: str | None, adapter: Path) -> list[Tool]:
-    """Return the tools of the file, or else those that the adapter has learned, or else all that
-    its training data offers, if that makes one list."""
+    """Return the first of these: the file's tools, those of training's file, those that the adapter
+    has learned, or all that its training data offers."""
     training_data = (trained := resolved_config(adapter)).dataset_name
-    if tools_file := tools_file or trained.tools:
+    learned = AdapterSettings.of(adapter).learned_tools
+    # Training's path may be relative to another folder.
+    if trained.tools and (not learned or Path(trained.tools).expanduser().is_file()):
+        tools_file = tools_file or trained.tools
+    if tools_file:
         return read_tools_file(tools_file)
-    if learned := AdapterSettings.of(adapter).learned_tools:
+    if learned:
         notice(f"The grammar is for the {len(learned)} tools that the adapter has learned.")
         return read_tools(learned)
     try:

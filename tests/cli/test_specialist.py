@@ -1,6 +1,7 @@
 """From a tools file and a log, with no config, to a table and an export."""
 
 import json
+import shutil
 
 import pytest
 import yaml
@@ -178,3 +179,11 @@ def test_the_choice_of_prompt_is_explained(
 )
 def test_a_prompt_that_cannot_work_is_refused(home, tiny_folder, refused, more, message):
     assert message in refused("check", *flags(home, tiny_folder), *more)
+
+
+def test_an_export_does_not_need_the_tools_file_of_training(home, tmp_path, run):
+    adapter = shutil.copytree(home / "adapter", tmp_path / "adapter")
+    config = adapter / "resolved_config.yaml"
+    config.write_text(config.read_text().replace(str(home / "tools.json"), "elsewhere/tools.json"))
+    said = run("export", adapter, "--out", tmp_path / "out").err
+    assert f"{len(TOOLS)} tools that the adapter has learned" in said
