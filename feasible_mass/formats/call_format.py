@@ -1,4 +1,13 @@
-"""One object owns the prompt, the target, the grammar and the parser, so they cannot drift."""
+"""One object makes the prompt, the training target, the grammar and the parser, so they agree.
+
+Tests hold it to four laws:
+
+- The prompt is what the saved tokenizer's `apply_chat_template` gives. It names every offered tool
+  that the adapter has not learned, and only the template writes control tokens.
+- A training row begins with that prompt, token for token.
+- Parsing the target gives the calls back.
+- The grammar accepts the target's tokens, and then the stop token that training ends on.
+"""
 
 import re
 from collections.abc import Iterable
@@ -15,9 +24,8 @@ from feasible_mass.core.errors import InputError, LimitError, some_of
 from feasible_mass.core.notices import notice_once
 from feasible_mass.core.records import Call, Example, KeyOrder, Schema, Tool
 from feasible_mass.core.stored import Omitted, Stored
-from feasible_mass.formats.canonical import canonical_arguments, canonical_text
 from feasible_mass.formats.learned_tools import learned_schemas, with_learned_schemas
-from feasible_mass.formats.plain_text import CUT, with_cuts
+from feasible_mass.formats.probes import Thought
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import (
@@ -28,19 +36,20 @@ from feasible_mass.formats.templates import (
     tool_prompt_of,
     tool_template,
 )
-from feasible_mass.formats.thought import Thought
-from feasible_mass.formats.token_text import TokenText
-from feasible_mass.formats.turn_grammar import turn_grammar
+from feasible_mass.formats.token_text import CUT, TokenText, with_cuts
+from feasible_mass.grammar.grounding.arguments import with_text_at_names
 from feasible_mass.grammar.grounding.cursor import Cursor
 from feasible_mass.grammar.grounding.names import with_names
 from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.schema.respelling import canonical_arguments, canonical_text
+from feasible_mass.grammar.schema.simple import simplified
 from feasible_mass.grammar.tags import Grammar, form_grammar, in_any_order
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
 
-MOST_CHARACTERS = 2**20  # a tokenizer takes some hundred bytes of memory for each
+MOST_CHARACTERS = 2**20  # a tokenizer needs several hundred bytes of memory for each
 _SLICE = 2**14  # characters
 
 
@@ -56,10 +65,10 @@ class CallFormat:
     tokenizer: "Tokenizer"
     syntax: Syntax
     stop_ids: tuple[int, ...]  # any of them ends a turn; training ends on the first
-    bounded_whitespace: bool = False  # the grammar then allows some, wherever JSON does
-    key_order: KeyOrder = "schema"  # of the grammar. A target always has the schema's
-    call_stop_id: int | None = None  # where training ends calls on another than the first
-    thought: Thought | None = None  # where the model thinks before it answers
+    bounded_whitespace: bool = False  # otherwise spacing is fixed to that of `json.dumps`
+    key_order: KeyOrder = "schema"  # in the grammar; a target always has the schema's
+    call_stop_id: int | None = None  # the stop token after calls, if it differs
+    thought: Thought | None = None  # set if the model thinks before it answers
     learned: dict[str, Schema] = field(default_factory=dict)  # a specialist's tools
 
     @classmethod
@@ -69,7 +78,7 @@ class CallFormat:
         other_stop_ids: Iterable[int] = (),
         style: PromptStyle = FULL,
     ) -> Self:
-        """Return the tokenizer's format. A template that shows no tools is replaced."""
+        """Return the tokenizer's call format. Its chat template is extended in place if needed."""
         tokenizer.chat_template, syntax = tool_template(tokenizer, style)
         after_calls = end_of_calls_id(tokenizer, syntax)
         ends = [end_of_turn_id(tokenizer), after_calls, tokenizer.eos_token_id, *other_stop_ids]
@@ -101,13 +110,13 @@ class CallFormat:
         return [tool for tool in tools if tool["function"]["name"] not in known]
 
     def is_respelled(self, example: Example) -> bool:
-        """Say whether a learned tool is offered with a schema that may need other arguments."""
+        """Return whether a learned tool is offered with a differently spelled schema."""
         known = learned_schemas(example.tools, self.learned)
         return any(example.schemas[name] != self.learned[name] for name in known)
 
     @cached_property
     def control_tokens(self) -> dict[int, str]:
-        """Tokens that mark structure, and so may not stand in a string."""
+        """Tokens that mark structure, and so are forbidden inside a string."""
         return {
             index: token.content
             for index, token in self.tokenizer.added_tokens_decoder.items()
@@ -123,7 +132,7 @@ class CallFormat:
 
     @property
     def hidden_ids(self) -> list[int]:
-        """The other control tokens, which no grammar spells."""
+        """The other control tokens, which no grammar allows."""
         return [at for at, text in self.control_tokens.items() if text not in self.syntax.tags]
 
     @cached_property
@@ -132,15 +141,15 @@ class CallFormat:
 
     @cached_property
     def _markers(self) -> set[str]:
-        """The control tokens, and the other added ones that the template writes, as `<think>`."""
+        """The control tokens, and other added tokens that the template writes, such as
+        `<think>`."""
         added = (token.content for token in self.tokenizer.added_tokens_decoder.values())
-        written = (
-            t for t in added if t.startswith(("<", "[")) and t in self.tokenizer.chat_template
-        )
+        template = self.tokenizer.chat_template
+        written = (each for each in added if each.startswith(("<", "[")) and each in template)
         return {*self.control_tokens.values(), *written}
 
     def prompt_ids(self, example: Example) -> list[int]:
-        """Only the template writes control tokens. Elsewhere their spelling is encoded as text."""
+        """Render and encode the prompt. A control token spelled in a message is encoded as text."""
         first, *rest = self._prompt_pieces(example)
         ids = self.tokenizer.encode(first, add_special_tokens=False, verbose=False)
         return ids + [token for piece in rest for token in self.encode_continuation(piece)]
@@ -149,8 +158,11 @@ class CallFormat:
         return "".join(self._prompt_pieces(example))
 
     def has_more_tokens(self, example: Example, most: int) -> bool:
-        """Say whether the conversation is far over `most` tokens. It is encoded a slice at a time,
-        and only as far as needed, since a whole one may take hundreds of megabytes."""
+        """Return whether the conversation is far over `most` tokens, without rendering it.
+
+        A short one is not encoded at all. A long one is encoded in slices, and only as far as
+        needed, because encoding all of it could take hundreds of megabytes.
+        """
         text, count = strict_json.dumps([example.turns, self._listed(example.tools)]), 0
         for at in range(0, len(text), _SLICE) if len(text) > 4 * most else ():
             count += len(self.tokenizer.encode(text[at : at + _SLICE], verbose=False))
@@ -178,27 +190,28 @@ class CallFormat:
             if message["role"] == "system" and message["content"].strip() not in text:
                 raise InputError(
                     f"{example.source}: the model's chat template leaves out message {number}, a "
-                    "system message after the start. Move it there, or give it to the user."
+                    "system message that is not the first. Move it to the start, or make it a "
+                    "user message."
                 )
         reference = example.text + strict_json.dumps([call.arguments for call in example.calls])
         if len(text) + len(reference) > MOST_CHARACTERS:
             raise LimitError(
                 f"{example.source}: its {len(text) + len(reference)} characters are past the limit "
-                f"of {MOST_CHARACTERS} that a tokenizer is given. Shorten or remove the record."
+                f"of {MOST_CHARACTERS}. Shorten or remove the record."
             )
-        is_to_open = self.thought and not self.thought.is_open_in(text)
-        return (text + (self.thought.opening if self.thought and is_to_open else "")).split(CUT)
+        if self.thought and not self.thought.is_open_in(text):
+            text += self.thought.opening
+        return text.split(CUT)
 
     def closed_thought(self, token_ids: list[int]) -> list[int]:
-        """Return a thought's tokens, and those that lead on to the answer. One that was cut, or
-        that ended the turn, is closed here."""
+        """Return a thought's tokens up to the start of the answer, closing it if it is
+        unfinished."""
         thought = self.thought
         assert thought
         token_ids = token_ids[:-1] if token_ids[-1] in self.stop_ids else token_ids
         _, tag, written = self.text(token_ids).partition(thought.close_tag)
-        rest = (
-            thought.joint.removeprefix(written) if tag else f"\n{thought.close_tag}{thought.joint}"
-        )
+        closing = f"\n{thought.close_tag}{thought.joint}"
+        rest = thought.joint.removeprefix(written) if tag else closing
         return [*token_ids, *self.encode_continuation(rest)]
 
     def target_ids(self, example: Example) -> list[int]:
@@ -206,21 +219,24 @@ class CallFormat:
         if example.calls:
             written = self.syntax.write(self._calls(example), self.control_tokens.values())
             return [*self.encode_continuation(written), self.call_stop_id or self.stop_ids[0]]
-        if example.form:
-            text = canonical_text(example.text, example.form.json_schema)
-            ids = self.encode_continuation(text, split_special_tokens=True)
-        else:
-            ids = self.encode_continuation(example.text.strip(), split_special_tokens=True)
-        return [*ids, self.stop_ids[0]]
+        form = example.form
+        text = canonical_text(example.text, form.json_schema) if form else example.text.strip()
+        return [*self.encode_continuation(text, split_special_tokens=True), self.stop_ids[0]]
 
     def grammar(self, example: Example, rules: CallRules, named: Iterable[str] = ()) -> Grammar:
-        """The arguments that are `named` take any text, as those with a catalogue do."""
-        names = dict.fromkeys([*example.catalogs, *named], True)
+        """Return the grammar of the example's turn. A tool that no call fits is left out.
+
+        An argument takes any string if it has a catalogue, or is among the `named`.
+        """
         if example.form:
             grammar = form_grammar(example.form, self.bounded_whitespace)
         else:
+            names, simples = dict.fromkeys([*example.catalogs, *named], True), {}
             schemas = example.schemas | learned_schemas(example.tools, self.learned)
-            grammar = turn_grammar(schemas, self.syntax, rules, self.bounded_whitespace, names)
+            for tool, schema in schemas.items():
+                if simple := simplified(schema).schema:
+                    simples[tool] = with_text_at_names(tool, simple, names)
+            grammar = self.syntax.turn_grammar(simples, rules, self.bounded_whitespace)
         return in_any_order(grammar) if self.key_order == "any" else grammar
 
     def cursor(self, grounding: Grounding) -> Cursor:
@@ -235,15 +251,14 @@ class CallFormat:
             )
 
     def check_can_write(self, example: Example) -> None:
-        """Refuse a reference that would be read back as other calls. Only JSON can say anything."""
+        """Refuse a reference that would parse back as different calls. That never happens in
+        JSON."""
         if self.syntax.writes_json or not example.calls:
             return
         target = self.target_ids(example)[:-1]
         with suppress(ValueError):
-            is_text = set(self.hidden_ids).isdisjoint(target)
-            if is_text and self.syntax.parse(self.text(target), example.schemas) == self._calls(
-                example
-            ):
+            parsed = self.syntax.parse(self.text(target), example.schemas)
+            if parsed == self._calls(example) and set(self.hidden_ids).isdisjoint(target):
                 return
         raise InputError(
             f"{example.source}: the syntax {self.syntax.name} cannot write this call, since a "
@@ -252,20 +267,20 @@ class CallFormat:
         )
 
     def opening(self, example: Example) -> list[int]:
-        """Return what every call, or every JSON object, begins with."""
+        """Return the tokens that every call, or every JSON object, begins with."""
         if not example.form:
             return self.encode_continuation(self.syntax.opening)
         is_object = (example.form.json_schema or {}).get("type") == "object"
         return self.encode_continuation('{"') if is_object else []
 
     def text(self, token_ids: list[int]) -> str:
-        """Return what the tokens spell, less the stop token. Other control tokens stay in sight."""
+        """Decode the tokens, without a final stop token. Other control tokens are kept."""
         if token_ids and token_ids[-1] in self.stop_ids:
             token_ids = token_ids[:-1]
         return self.tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
 
     def encode_continuation(self, text: str, **options: bool) -> list[int]:
-        """Encode text that goes on from other text. SentencePiece would put a space before it."""
+        """Encode text that follows other text, without the space that SentencePiece would add."""
         if len(text) > MOST_CHARACTERS:
             raise LimitError(
                 f"a reference is past the limit of {MOST_CHARACTERS} characters. Shorten it."
@@ -286,6 +301,6 @@ class CallFormat:
 
 
 def rendering_fault(example: Example, error: InputError) -> tuple[str, str]:
-    """Return an error of `CallFormat.prompt` as a kind of finding and its reason."""
+    """Return the kind of finding, and its reason, for an error from `CallFormat.prompt`."""
     kind = "too_long" if isinstance(error, LimitError) else "refused_by_template"
     return kind, str(error).removeprefix(f"{example.source}: ")

@@ -1,4 +1,5 @@
-"""The tools that an adapter has learned: its prompt leaves them out, however they are spelled."""
+"""The tools that an adapter has learned. Its prompt leaves them out, however a client spells
+them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,8 +8,7 @@ from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Call, Example, Message, Schema, Tool
-from feasible_mass.formats.canonical import canonical_arguments
-from feasible_mass.grammar.schema.respelling import as_learned, fitted
+from feasible_mass.grammar.schema.respelling import as_learned, canonical_arguments, fitted
 
 MARK = "{#- The adapter has learned these tools, so only new or changed ones are listed. #}\n"
 
@@ -16,14 +16,14 @@ Learned = dict[str, list[Any]]  # by a tool's name, the spellings of its schema
 
 
 def learned_schemas(tools: list[Tool], learned: Mapping[str, Schema]) -> dict[str, Schema]:
-    """Return the offered tools that are learned, each with the schema that the model writes by."""
+    """Return the offered tools that are learned, each with the schema that the model follows."""
     offered = (tool["function"] for tool in tools if tool["function"]["name"] in learned)
     pairs = ((f["name"], as_learned(f["parameters"], learned[f["name"]])) for f in offered)
     return {name: schema for name, schema in pairs if schema is not None}
 
 
 def with_learned_schemas(example: Example, learned: Mapping[str, Schema]) -> Example:
-    """Return the example as the model knows it: its tools, its earlier calls and its reference."""
+    """Return the example with its tools, earlier calls and reference in the learned spelling."""
     if not (schemas := learned_schemas(example.tools, learned)):
         return example
 
@@ -60,7 +60,7 @@ def tool_filter(learned: Learned) -> str:
 
 
 def _literal(value: Any) -> str:
-    """Return a value as Jinja, which reads JSON but for `null`. Any string stays one string."""
+    """Return a value as a Jinja literal, which is JSON except for `null`."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + " }"
     if isinstance(value, list):

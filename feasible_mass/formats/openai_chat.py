@@ -1,4 +1,4 @@
-"""Examples and calls as OpenAI's chat completions write them."""
+"""Writes examples and calls in the format of OpenAI's Chat Completions API."""
 
 import re
 from collections import deque
@@ -25,7 +25,7 @@ def request_for(example: Example, rules: CallRules) -> Json:
 
 
 def plain_name(name: str) -> str:
-    """OpenAI takes no dot in a tool's name."""
+    """Replace what OpenAI forbids in a tool's name, such as dots."""
     return re.sub(r"[^\w-]", "_", name)
 
 
@@ -44,7 +44,7 @@ def with_plain_names(request: Json) -> Json:
 
 
 def _messages(messages: list[Message]) -> list[Json]:
-    """Give each call an id, and each result that of the next call that has none yet."""
+    """Give each call an id, and give each result the id of the next unanswered call."""
     written: list[Json] = []
     unanswered: deque[str] = deque()
     for number, message in enumerate(messages):

@@ -1,4 +1,7 @@
-"""Where the parts of its calls stand in an output's text, which may be cut short."""
+"""Locates the names, keys and values of calls in an output's text.
+
+Scoring uses this to attribute the tax, so it must also work on text that is cut short or malformed.
+"""
 
 import re
 from contextlib import suppress
@@ -19,7 +22,7 @@ _LEXEME = re.compile(
 @dataclass
 class Value:
     path: Path
-    lead: int  # where its comma, or else its key, begins
+    lead: int  # the position of the comma before it, or else of its key
     start: int
     end: int
 
@@ -36,7 +39,8 @@ class Outline:
 
 
 def outline_of_json(text: str, close_tag: str, open_tag: str = "") -> Outline:
-    """Prose before the first `open_tag` is skipped, since it may leave a brace open."""
+    """Outline JSON calls. Prose before the first `open_tag` is skipped: it may leave a brace
+    open."""
     found, at = Outline(["opening"] * len(text)), max(text.find(open_tag), 0)
     while (start := text.find("{", at)) >= 0:
         at = _read_call(text, start, found)

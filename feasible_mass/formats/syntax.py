@@ -1,4 +1,4 @@
-"""How calls are spelled in text: writing them, and reading them back."""
+"""How calls are spelled in text: writing them, parsing them, and their grammar."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -6,35 +6,39 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from feasible_mass.core import strict_json
+from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call, Schema
 from feasible_mass.formats.outline import Outline, outline_of_json
-from feasible_mass.grammar.tags import WHITESPACE, Grammar, json_value, literal, sequence
+from feasible_mass.grammar.notation import with_escaped
+from feasible_mass.grammar.tags import WHITESPACE, Grammar, json_value, literal, one_of, sequence
 
 Schemas = Mapping[str, Schema]  # by tool
 
 
 @dataclass(frozen=True)
 class Syntax:
-    """A call is a JSON object of a name and arguments, between two tags that may be empty.
-    Subclasses spell calls in other ways."""
+    """Spells a call as a JSON object of a name and arguments, between two tags that may be empty.
 
-    writes_json: ClassVar[bool] = True  # each call is such an object
+    `NotatedSyntax` covers the other spellings.
+    """
+
+    writes_json: ClassVar[bool] = True
 
     name: str
     open_tag: str
     close_tag: str
-    arguments_key: str
-    separator: str
-    vllm_parser: str
+    separator: str  # between parallel calls
+    vllm_parser: str  # empty if vLLM has none
+    arguments_key: str = "arguments"
     optional_prefix: str = ""  # a marker that the untuned model may put before its calls
-    before: str = ""  # where a turn's calls form a list, the text around it
+    before: str = ""  # if a turn's calls form one list, the text before and after it
     after: str = ""
-    may_end_in_text: bool = False  # its models say what they are doing after their calls
-    results_join_the_turn: bool = False  # its templates put them behind the calls, each by name
+    may_end_in_text: bool = False  # plain text may follow the calls
+    results_join_the_turn: bool = False  # tool results follow in the same turn, each with a name
 
     @property
     def is_plain(self) -> bool:
-        """Say whether a turn is JSON objects that each stand alone."""
+        """Whether each call is a standalone JSON object, and not part of a list."""
         return self.writes_json and not self.before
 
     @property
@@ -48,10 +52,11 @@ class Syntax:
         return self.before + self.head("?").partition("?")[0]
 
     def variants(self) -> Iterator[Self]:
-        """Yield the spellings of a family's templates. All are read and allowed alike."""
+        """Yield the spellings that revisions of a template use. All parse and are allowed."""
         yield self
 
     def head(self, tool_name: str) -> str:
+        """Return the text of a call before its arguments."""
         opening = self.open_tag + "\n" if self.open_tag and not self.before else ""
         return f'{opening}{{"name": {strict_json.dumps(tool_name)}, "{self.arguments_key}": '
 
@@ -60,15 +65,36 @@ class Syntax:
         return "}" + ("\n" + self.close_tag if self.close_tag and not self.before else "")
 
     def write(self, calls: list[Call], control_tokens: Collection[str] = ()) -> str:
-        """Where a value quotes one of the `control_tokens`, that is escaped so as to stay text."""
+        """Return the calls as text. A control token inside a value is escaped."""
         blocks = (self.head(c.name) + self._arguments(c, control_tokens) + self.tail for c in calls)
         return self.before + self.separator.join(blocks) + self.after if calls else ""
 
     def _arguments(self, call: Call, control_tokens: Collection[str]) -> str:
         return with_escaped(strict_json.dumps(call.arguments), control_tokens)
 
+    def turn_grammar(self, schemas: Schemas, rules: CallRules, bounded: bool) -> Grammar:
+        """Return the grammar of a turn, given each tool's simple schema.
+
+        A turn is either calls or, under `tool_choice: auto`, a reply with no call in it. xgrammar's
+        built-in tool formats allow prose, so a model that never calls would get Z = 1.
+        """
+        if not schemas:
+            return self.reply_grammar()
+        turn = one_of(*(self.call_grammar(name, each, bounded) for name, each in schemas.items()))
+        if rules.parallel_tool_calls:
+            separator = literal(self.separator)
+            if bounded and self.writes_json:
+                separator = sequence(literal(self.separator.strip()), WHITESPACE)
+            turn = sequence(turn, {"type": "star", "content": sequence(separator, turn)})
+        if self.before:
+            turn = sequence(literal(self.before), turn, literal(self.after))
+        if self.may_end_in_text:
+            turn = sequence(turn, self.reply_grammar())
+        return one_of(turn, self.reply_grammar()) if rules.tool_choice == "auto" else turn
+
     def call_grammar(self, name: str, simple: Schema, bounded: bool) -> Grammar:
-        """Return the grammar of one call to the tool, whose arguments fit the simple schema."""
+        """Return the grammar of one call. If `bounded`, some whitespace is allowed wherever JSON
+        does."""
         arguments = json_value(simple, bounded)
         if not bounded:
             return sequence(literal(self.head(name)), arguments, literal(self.tail))
@@ -85,8 +111,10 @@ class Syntax:
         return {"type": "regex", "pattern": r"(\s*[^{\s][\s\S]*)?"}
 
     def call_template(self) -> list[str]:
-        """Return the Jinja expressions or blocks that write `call`, in a loop over a `message`'s
-        calls. A syntax that only its own templates write has none."""
+        """Return the Jinja that writes `call`, inside a loop over the calls of a `message`.
+
+        It is added to chat templates that drop calls. A syntax that never needs it returns nothing.
+        """
         opening, _, middle = self.head("?").partition('"?"')
         return self._in_a_turn(
             f"{opening!r} + call['name'] | tojson + {middle!r}",
@@ -111,8 +139,11 @@ class Syntax:
         return text.strip().removeprefix(self.optional_prefix).lstrip()
 
     def parse(self, text: str, schemas: Schemas | None = None) -> list[Call]:
-        """Return the calls that make up the text, or none for a reply. Raises ValueError.
-        Some syntaxes need the `schemas` to tell a number from a string."""
+        """Return the calls that make up the text, or an empty list for a plain reply.
+
+        Raise ValueError for a malformed call, or text beside one. Some syntaxes need the `schemas`
+        to tell a number from a string.
+        """
         if not self.tries_to_call(text):
             return []
         calls: list[Call] = []
@@ -128,7 +159,7 @@ class Syntax:
         return calls
 
     def _take_calls(self, text: str, schemas: Schemas) -> tuple[list[Call], str]:
-        """Return what stands between the tags with which the text begins, and the rest."""
+        """Return the calls inside the first pair of tags, and the rest of the text."""
         body = text.removeprefix(self.open_tag).lstrip()
         value, end = strict_json.decode_at(body, 0)
         is_a_list = self.before and value and isinstance(value, list)
@@ -150,7 +181,7 @@ class Syntax:
         return outline_of_json(text, self.close_tag, self.open_tag)
 
     def end_of_first_call(self, text: str) -> int | None:
-        """Return where the first closed call ends, once there is one."""
+        """Return where the first call ends, or None if it has not ended yet."""
         if self.close_tag:
             before, tag, _ = text.partition(self.close_tag)
             return len(before + tag) if tag else None
@@ -160,12 +191,6 @@ class Syntax:
             return strict_json.decode_at(text, text.index("{"))[1]
         except ValueError:
             return None
-
-
-def with_escaped(quoted: str, control_tokens: Collection[str]) -> str:
-    for control in control_tokens:
-        quoted = quoted.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")
-    return quoted
 
 
 def with_decoded_arguments(value: Any) -> Any:

@@ -1,4 +1,10 @@
-"""Gives a chat template what it lacks to show tools and calls."""
+"""Extends a chat template so that it shows tools and calls.
+
+A template with a known call syntax keeps it. If it drops calls from the history, takes tools from
+the system message, or wants each result named, a few lines of Jinja are put in front of it. Any
+other template gets a preamble that lists the tools and shows a Hermes call. So does the short
+prompt, which lists the tools as an outline. The result is saved with the adapter.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,10 +16,9 @@ from feasible_mass.core.notices import notice
 from feasible_mass.core.records import Message
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.learned_tools import MARK, Learned, tool_filter
-from feasible_mass.formats.probes import CALL, QUESTION, TOOLS, Probe
+from feasible_mass.formats.probes import CALL, QUESTION, TOOLS, Probe, with_thinking_off
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
-from feasible_mass.formats.thought import with_thinking_off
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
@@ -25,10 +30,10 @@ _SYSTEM: Message = {"role": "system", "content": "probe system"}
 @dataclass(frozen=True)
 class PromptStyle:
     short: bool = False
-    learned: Learned = field(default_factory=dict)  # left out; the other tools are then short
-    syntax: Syntax = HERMES  # where the model does not keep its own
-    keeps: Callable[[Syntax], bool] = lambda _: True  # whether it may, under the full prompt
-    is_trained: bool = False  # on this very template, which must then stay as it is
+    learned: Learned = field(default_factory=dict)  # not listed; other tools get the short form
+    syntax: Syntax = HERMES  # used if the model does not keep its own
+    keeps: Callable[[Syntax], bool] = lambda _: True  # whether it may keep this one
+    is_trained: bool = False  # an adapter was trained on this template, so it must not change
 
 
 FULL = PromptStyle()
@@ -48,28 +53,27 @@ def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[st
         if own and (style.is_trained or style.keeps(own)):
             return completed.template, own
         if not own and probe.shows_tools:
-            notice("This model's own form of a call is not supported, so it is asked for Hermes's.")
+            notice("This model's own call syntax is not supported, so it is asked to use Hermes's.")
     has_system_role = _SYSTEM["content"] in probe.render(_SYSTEM, QUESTION)
     tools = _part("short_tools" if short else "json_tools")
     preamble = _with_calls("tools_preamble", style.syntax).replace("{# the tools #}\n", tools)
     switch = f"{{%- set has_system_role = {str(has_system_role).lower()} %}}\n"
-    if (probe := _behind(switch + preamble, probe)).syntax() is None:
+    if (probe := _prefixed(switch + preamble, probe)).syntax() is None:
         raise InputError("its chat template cannot show plain messages. Use a text chat model.")
     return probe.template, style.syntax
 
 
 def _completed(probe: Probe) -> Probe:
-    """Return the template with what its own form of a call needs. Without a form that is known
-    here, it stays as it is."""
+    """Return the template with the additions that its own syntax needs, if that syntax is known."""
     completed = probe
     if not probe.shows_tools and CALL.name in probe.render(_SYSTEM | {"tools": CALL.name}):
-        completed = _behind(_part("tools_in_system"), probe)
+        completed = _prefixed(_part("tools_in_system"), probe)
     if completed.shows_tools and completed.drops_calls and (meant := _meant_syntax(completed)):
-        completed = _behind(_with_calls("calls_as_text", meant), completed)
+        completed = _prefixed(_with_calls("calls_as_text", meant), completed)
     if not (syntax := completed.syntax()):
         return probe
     if syntax.results_join_the_turn and _part("named_results") not in probe.template:
-        return _behind(_part("named_results"), completed)
+        return _prefixed(_part("named_results"), completed)
     return completed
 
 
@@ -81,7 +85,7 @@ def _meant_syntax(probe: Probe) -> Syntax | None:
 
 
 def displaced_syntax(tokenizer: "Tokenizer", used: Syntax) -> str | None:
-    """Return the name of the model's own syntax, if it has one and is asked for another."""
+    """Return the name of the model's own syntax, if its prompt asks for a different one."""
     last_line = _part("tools_preamble").splitlines(keepends=True)[-1]
     if not (template := tokenizer.chat_template.partition(last_line)[2]):
         return None
@@ -112,11 +116,11 @@ def end_of_turn_id(tokenizer: "Tokenizer") -> int:
 
 
 def end_of_calls_id(tokenizer: "Tokenizer", syntax: Syntax) -> int | None:
-    """Return the token that follows calls, where it may be another. Gemma's opens their results."""
+    """Return the token that follows calls that are not JSON. In Gemma it opens their results."""
+    if syntax.writes_json:
+        return None
     probe = Probe(tokenizer, tokenizer.chat_template)
-    return (
-        None if syntax.writes_json else probe.marker_after(probe.answered(), syntax.write([CALL]))
-    )
+    return probe.marker_after(probe.answered(), syntax.write([CALL]))
 
 
 def _part(name: str) -> str:
@@ -130,5 +134,5 @@ def _with_calls(part: str, syntax: Syntax) -> str:
     return _part(part).replace("{# a call #}\n", "".join(f"{'':16}{each}\n" for each in lines))
 
 
-def _behind(front: str, probe: Probe) -> Probe:
+def _prefixed(front: str, probe: Probe) -> Probe:
     return replace(probe, template=front + probe.template)

@@ -1,12 +1,16 @@
-"""Tokens as text, so that a run can be shown with no tokenizer."""
+"""What each token spells, and how a user's text is kept from encoding to a control token."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator, Sequence
+from secrets import token_hex
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
 
 _PART_OF_A_CHARACTER = "\ufffd"
+# A prompt is split at this marker, and its pieces are encoded separately. It is random so that no
+# input contains it, and alphanumeric so that templates do not escape it.
+CUT = f"cut{token_hex(12)}"
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
@@ -28,7 +32,7 @@ class TokenText:
         return self._texts[token]
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
-        """Return a piece of the text for each token. A character goes to its last token."""
+        """Split the tokens' text into a piece for each. A character goes to its last token."""
         pieces, text = list(map(self.text_of, tokens)), self._decoded(tokens)
         if "".join(pieces) == text and _PART_OF_A_CHARACTER not in text:
             return pieces
@@ -39,3 +43,29 @@ class TokenText:
 
     def _decoded(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+
+
+def with_cuts(value: Any, control_tokens: Collection[str]) -> Any:
+    """Return the JSON value with `CUT` inserted into each control token that its strings spell."""
+    texts = "\0".join(_strings(value))
+    if not (spelled := [each for each in control_tokens if each[1:] and each in texts]):
+        return value
+
+    def cut(each: Any) -> Any:
+        if isinstance(each, dict):
+            return {cut(key): cut(inner) for key, inner in each.items()}
+        if isinstance(each, list):
+            return list(map(cut, each))
+        for token in spelled if isinstance(each, str) else ():
+            each = each.replace(token, token[0] + CUT + token[1:])
+        return each
+
+    return cut(value)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(each)

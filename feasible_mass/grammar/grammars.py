@@ -1,7 +1,14 @@
-"""Compiles grammars with xgrammar, and follows them token by token."""
+"""Compiles grammars with xgrammar, and fills their masks token by token.
 
+The functions at the end check a schema or a text on its own, without a tokenizer.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -11,32 +18,56 @@ from torch import Tensor
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.catalog import spelled
-from feasible_mass.core.records import Json
-from feasible_mass.engine.log_z import BITS_PER_WORD
-from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grammar.any_order import AnyOrderMatcher, KeyRules, TokenBytes
-from feasible_mass.grammar.grounded import GroundedMatcher, Vocabulary
+from feasible_mass.core.errors import InputError, first_line, located
+from feasible_mass.core.records import AnswerForm, Example, Json, Schema
+from feasible_mass.grammar.any_order import AnyOrderMatcher, KeyRules
 from feasible_mass.grammar.grounding.cursor import Cursor
 from feasible_mass.grammar.grounding.sources import Grounding
-from feasible_mass.grammar.matcher import Matcher, Narrowed
-from feasible_mass.grammar.notation_grammar import notated_ebnf
-from feasible_mass.grammar.schema_grammar import explained, simple_ebnf
-from feasible_mass.grammar.tags import Grammar
+from feasible_mass.grammar.matcher import (
+    BITS_PER_WORD,
+    GroundedMatcher,
+    Matcher,
+    Narrowed,
+    Vocabulary,
+)
+from feasible_mass.grammar.schema.simple import simplified
+from feasible_mass.grammar.schema_grammar import rules_of, simple_ebnf
+from feasible_mass.grammar.tags import Grammar, form_grammar
 
 CACHE_GRAMMARS, CACHE_BYTES = 128, 64 * 2**20
 _MASKS_FOR_A_THREAD = 16  # xgrammar starts its threads anew at each call
 
 
+class TokenFormat(Protocol):
+    """What `Grammars` needs from a `CallFormat`."""
+
+    @property
+    def tokenizer(self) -> Any: ...
+
+    @property
+    def stop_ids(self) -> tuple[int, ...]: ...
+
+    @property
+    def tag_ids(self) -> list[int]: ...
+
+    @property
+    def hidden_ids(self) -> list[int]: ...
+
+    def cursor(self, grounding: Grounding) -> Cursor: ...
+
+    def encode_continuation(self, text: str, **options: bool) -> list[int]: ...
+
+
 class Walk(NamedTuple):
     matcher: Matcher
     tokens: list[int]
-    rows: list[int]  # for its mask now, and after each of the tokens
+    rows: list[int]  # where its mask goes now, and after each of the tokens
 
 
 class Grammars:
     """The grammars of one call format, for logits that are `vocab_size` wide."""
 
-    def __init__(self, call_format: CallFormat, vocab_size: int) -> None:
+    def __init__(self, call_format: TokenFormat, vocab_size: int) -> None:
         stop_ids = list(call_format.stop_ids)
         info = xgrammar.TokenizerInfo.from_huggingface(
             call_format.tokenizer, vocab_size=vocab_size, stop_token_ids=stop_ids
@@ -47,8 +78,7 @@ class Grammars:
         info = xgrammar.TokenizerInfo(texts, vocab_size=vocab_size, stop_token_ids=stop_ids)
         self._compiler = xgrammar.GrammarCompiler(info)
         self._compiled: dict[str, tuple[xgrammar.CompiledGrammar, KeyRules | None]] = {}
-        self.tokens = TokenBytes(texts, stop_ids)
-        self._vocabulary = Vocabulary(self.tokens)
+        self.tokens = Vocabulary(texts, stop_ids)
         self._tag_ids = call_format.tag_ids
         self._call_format, self._vocab_size = call_format, vocab_size
 
@@ -56,7 +86,7 @@ class Grammars:
         return self._with_key_rules(grammar)[0]
 
     def _with_key_rules(self, grammar: Grammar) -> tuple[xgrammar.CompiledGrammar, KeyRules | None]:
-        """Any thread may call this. xgrammar's own cache undercounts its size twentyfold."""
+        """Compile once, from any thread. xgrammar's own cache undercounts its size twentyfold."""
         if not (found := self._compiled.get(key := strict_json.dumps(grammar))):
             held = sum(each.memory_size_bytes for each, _ in list(self._compiled.values()))
             if len(self._compiled) >= CACHE_GRAMMARS or held > CACHE_BYTES:
@@ -73,16 +103,14 @@ class Grammars:
 
     def matcher(self, grammar: Grammar, grounding: Grounding | None = None) -> Matcher:
         if grounding:
-            return GroundedMatcher(self.matcher(grammar), self.cursor(grounding), self._vocabulary)
+            cursor = self._call_format.cursor(grounding)
+            return GroundedMatcher(self.matcher(grammar), cursor, self.tokens)
         compiled, rules = self._with_key_rules(grammar)
         matcher = xgrammar.GrammarMatcher(compiled)
         return AnyOrderMatcher(matcher, rules, self.tokens) if rules else matcher
 
-    def cursor(self, grounding: Grounding) -> Cursor:
-        return self._call_format.cursor(grounding)
-
     def tokens_of_value(self, text: str) -> list[int]:
-        """Return the tokens that follow a value's opening quote, less its closing one."""
+        """Return the tokens of a JSON string's content, without its quotes."""
         return self._call_format.encode_continuation(
             spelled(text).decode(), split_special_tokens=True
         )
@@ -98,7 +126,7 @@ class Grammars:
         self.fill_all([Walk(matcher, tokens, rows)], bitmask)
 
     def fill_all(self, walks: list[Walk], bitmask: Tensor) -> None:
-        """Do `fill_along` for them all, in one call of xgrammar's for each depth."""
+        """Do `fill_along` for every walk, with one call to xgrammar for each depth."""
         words = bitmask.numpy()
         filled: set[int] = set()
         for depth in range(max((len(walk.rows) for walk in walks), default=0)):
@@ -118,8 +146,10 @@ class Grammars:
             walk.matcher.rollback(len(walk.tokens))
 
     def with_forced_text(self, matcher: Matcher, tokens: list[int]) -> list[int]:
-        """Return the valid part of `tokens`, then the text that must follow it. A model may split
-        that text into other tokens than the tokenizer does."""
+        """Return the valid prefix of `tokens`, then the text that the grammar forces after it.
+
+        That is only a guess at the next tokens, because a model may split the text differently.
+        """
         tokens = _accept(matcher, tokens)
         forced = "" if matcher.is_terminated() else matcher.find_jump_forward_string()
         matcher.rollback(len(tokens))
@@ -131,10 +161,12 @@ class Grammars:
         if accepted_part(matcher, token_ids) != token_ids:
             return None
         self.fill_along(matcher, token_ids[:-1], bitmask, list(range(len(token_ids))))
-        return bitmask if all(map(_allows, bitmask, token_ids)) else None
+        word, bit = np.divmod(np.array(token_ids, int), BITS_PER_WORD)
+        return bitmask if np.all(bitmask.numpy()[np.arange(len(word)), word] >> bit & 1) else None
 
     def _forbid_tags_in_strings(self, words: NDArray[np.int32], rows: list[int]) -> None:
-        """Mask all the call tags where all are allowed, which happens only inside a string."""
+        """Forbid the call's tags wherever all of them are allowed, which is only inside a
+        string."""
         places = [
             (tag // BITS_PER_WORD, np.int32(1) << tag % BITS_PER_WORD) for tag in self._tag_ids
         ]
@@ -154,7 +186,8 @@ def _fill_in_threads(matchers: dict[int, Matcher], bitmask: Tensor) -> None:
 
 
 def accepted_part(matcher: Matcher, token_ids: list[int]) -> list[int]:
-    """Return the tokens up to the first that the grammar rejects. The matcher stays where it is."""
+    """Return the longest prefix of the tokens that the grammar accepts. The matcher does not
+    move."""
     accepted = _accept(matcher, token_ids)
     matcher.rollback(len(accepted))
     return accepted
@@ -166,25 +199,67 @@ def _accept(matcher: Matcher, token_ids: list[int]) -> list[int]:
     )
 
 
-def _allows(mask: Tensor, token: int) -> bool:
-    word, bit = divmod(token, BITS_PER_WORD)
-    return bool(int(mask[word]) >> bit & 1)
-
-
 def structural_tag(grammar: Grammar) -> Json:
+    """Return the grammar in xgrammar's format. In any order, it lets keys repeat or be missing."""
     return {"type": "structural_tag", "format": _with_ebnf(grammar)}
 
 
 def _with_ebnf(node: Any) -> Any:
-    """Replace each schema by its EBNF. A structural tag's own JSON allows any whitespace."""
+    """Replace each schema by its EBNF."""
     if isinstance(node, list):
         return [_with_ebnf(child) for child in node]
     if not isinstance(node, dict):
         return node
-    if node["type"] == "json_value":
-        ebnf = simple_ebnf(node["simple"], node["bounded"], "any_order" in node)
-        return {"type": "grammar", "grammar": ebnf}
-    if node["type"] == "notated_arguments":
-        ebnf = notated_ebnf(node["simple"], node["syntax"], node["is_ordered"])
-        return {"type": "grammar", "grammar": ebnf}
+    if "simple" in node:
+        return {"type": "grammar", "grammar": rules_of(cast(Grammar, node)).ebnf}
     return {key: _with_ebnf(child) for key, child in node.items() if key != "any_order"}
+
+
+def form_ebnf(form: AnswerForm) -> str | None:
+    grammar = form_grammar(form)
+    return rules_of(grammar).ebnf if "simple" in grammar else grammar.get("grammar")
+
+
+def accepts(schema: Schema, text: str) -> bool:
+    """Return whether a tool's grammar allows these arguments, written as JSON."""
+    simple = simplified(schema).schema
+    return simple is not None and ebnf_accepts(simple_ebnf(simple), text)
+
+
+def ebnf_accepts(ebnf: str, text: str) -> bool:
+    matcher = xgrammar.GrammarMatcher(_compiled(ebnf))
+    return matcher.accept_string(text) and matcher.is_completed()
+
+
+def check_schemas_compile(examples: Iterable[Example]) -> None:
+    for example in examples:
+        with located(example.source):
+            if example.form and (ebnf := form_ebnf(example.form)):
+                _compiled(ebnf)
+        for name, schema in example.schemas.items():
+            with located(f"{example.source}: tool {name!r}"):
+                if (simple := simplified(schema).schema) is not None:
+                    _compiled(simple_ebnf(simple))
+
+
+@lru_cache(maxsize=256)
+def _compiled(ebnf: str) -> xgrammar.CompiledGrammar:
+    with explained():
+        return _compiler().compile_grammar(ebnf)
+
+
+@cache
+def _compiler() -> xgrammar.GrammarCompiler:
+    return xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1, cache_enabled=False)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn an error of xgrammar's into an InputError."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause = re.sub(r"^\[[\d:]+\] \S+:\d+: ", "", first_line(error))  # a C++ time and place
+        raise InputError(
+            f"the grammar does not compile ({cause[-200:]}). Correct or simplify that part."
+        ) from None

@@ -4,13 +4,16 @@ from typing import TypedDict
 
 from feasible_mass.core.records import AnswerForm, Schema
 from feasible_mass.grammar.answer_forms import regex_tree
+from feasible_mass.grammar.notation import Members, Notation
 from feasible_mass.grammar.schema.simple import simplified_value
 from feasible_mass.grammar.value_rules import pattern_ebnf
 
 
 class Grammar(TypedDict, total=False):
-    """`type` says which of the other keys a node has. `json_value` and `notated_arguments` are
-    this package's own types, which the engine turns into EBNF."""
+    """`type` says which of the other keys a node has.
+
+    `json_value` and `notated_arguments` are our own types, which `structural_tag` turns into EBNF.
+    """
 
     type: str
     value: str
@@ -22,11 +25,11 @@ class Grammar(TypedDict, total=False):
     simple: Schema
     bounded: bool
     any_order: bool
-    syntax: str
-    is_ordered: bool
+    notation: Notation
+    members: Members
 
 
-MOST_WHITESPACE = 16  # characters in a row, where it is bounded
+MOST_WHITESPACE = 16  # characters in a row, if whitespace is `bounded`
 WHITESPACE: Grammar = {"type": "regex", "pattern": rf"[ \n\t]{{0,{MOST_WHITESPACE}}}"}
 
 
@@ -34,20 +37,28 @@ def json_value(simple: Schema, bounded: bool = False) -> Grammar:
     return {"type": "json_value", "simple": simple, "bounded": bounded}
 
 
-def notated_arguments(simple: Schema, syntax: str) -> Grammar:
-    return {"type": "notated_arguments", "simple": simple, "syntax": syntax, "is_ordered": True}
+def notated_arguments(
+    simple: Schema, notation: Notation, members: Members, tags: tuple[str, ...]
+) -> Grammar:
+    """The arguments are punctuated by `members`, and an unescaped string has none of the `tags`."""
+    node: Grammar = {"type": "notated_arguments", "simple": simple, "excludes": list(tags)}
+    return node | {"notation": notation, "members": members}
 
 
 def in_any_order(node: Grammar) -> Grammar:
-    """Return the grammar with its keys in any order. Its root says so if it holds JSON."""
-    freed = node | {"is_ordered": False} if "is_ordered" in node else node.copy()
+    """Return the grammar with its keys in any order. Each node that holds a schema is marked.
+
+    An untuned model never learned the schema's order. Under that order, writing a later key first
+    would lose every optional key before it, which breaks right calls and inflates the tax.
+    """
+    freed = node.copy()
     if "content" in node:
         freed["content"] = in_any_order(node["content"])
     if "elements" in node:
         freed["elements"] = list(map(in_any_order, node["elements"]))
     inner = [freed["content"]] if "content" in node else freed.get("elements", [])
-    holds_json = node["type"] == "json_value" or any("any_order" in each for each in inner)
-    return freed | {"any_order": True} if holds_json else freed
+    holds_a_schema = "simple" in node or any("any_order" in each for each in inner)
+    return freed | {"any_order": True} if holds_a_schema else freed
 
 
 def literal(value: str) -> Grammar:

@@ -19,10 +19,11 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call
 from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.canonical import canonical_arguments
 from feasible_mass.formats.syntaxes import SYNTAXES
-from feasible_mass.grammar.any_order import AnyOrderMatcher, KeyRules, TokenBytes
+from feasible_mass.grammar.any_order import AnyOrderMatcher, KeyRules
 from feasible_mass.grammar.grammars import Grammars, accepted_part, structural_tag
+from feasible_mass.grammar.matcher import Vocabulary
+from feasible_mass.grammar.schema.respelling import canonical_arguments
 from feasible_mass.grammar.schema.simple import simplified
 from feasible_mass.grammar.tags import in_any_order, json_value
 from tests.builders import OSLO, WEATHER, example, read_lines, record, tool, write_lines
@@ -44,6 +45,7 @@ WORDS += [
     b', "a"',
 ]
 WORDS += [b'": {"', b"1}", b"1,", b'"a": 1, "b": 1, "a"', b'b"', b"{}", b'": "x', b"xy"]
+WORDS += [b" a", b"a=1", b"1)", b",a:", b"1\n</parameter>\n<p", b"=a>\n", b"</f"]
 STOP = len(WORDS)
 
 
@@ -53,9 +55,13 @@ def compiler():
 
 
 def matcher_of(root):
-    grammar = in_any_order(json_value(simplified(root).schema))
+    return matcher_of_grammar(json_value(simplified(root).schema))
+
+
+def matcher_of_grammar(ordered):
+    grammar = in_any_order(ordered)
     matcher = GrammarMatcher(compiler().compile_structural_tag(structural_tag(grammar)))
-    return AnyOrderMatcher(matcher, KeyRules(grammar), TokenBytes([*WORDS, b"<stop>"], [STOP]))
+    return AnyOrderMatcher(matcher, KeyRules(grammar), Vocabulary([*WORDS, b"<stop>"], [STOP]))
 
 
 def mask_of(matcher):
@@ -105,17 +111,38 @@ FINITE = {
 }
 
 
-@pytest.mark.parametrize("name", FINITE)
-def test_each_mask_is_exactly_the_tokens_that_lead_to_a_valid_text(name):
-    schema, candidates = FINITE[name]
-    texts = {json.dumps(c).encode() for c in candidates if Draft202012Validator(schema).is_valid(c)}
-    starts, matcher = {t[:n] for t in texts for n in range(len(t) + 1)}, matcher_of(schema)
+def check_every_mask(matcher, texts):
+    starts = {text[:n] for text in texts for n in range(len(text) + 1)}
     assert len(texts) > 2
     for start in starts:
         assert all(map(matcher.accept_token, start))
         expected = [at for at, word in enumerate(WORDS) if start + word in starts]
         assert mask_of(matcher) == expected + [STOP] * (start in texts), start
         matcher.rollback(len(start))
+
+
+@pytest.mark.parametrize("name", FINITE)
+def test_each_mask_is_exactly_the_tokens_that_lead_to_a_valid_text(name):
+    schema, candidates = FINITE[name]
+    valid = filter(Draft202012Validator(schema).is_valid, candidates)
+    check_every_mask(matcher_of(schema), {json.dumps(each).encode() for each in valid})
+
+
+def with_keys(syntax, keys):
+    """A call of the tool `t`, with a 1 under each of the keys."""
+    members = syntax.arguments
+    pairs = (f"{members.before_key}{key}{members.colon}1{members.after_value}" for key in keys)
+    return syntax.head("t") + members.open + members.comma.join(pairs) + members.close + syntax.tail
+
+
+@pytest.mark.parametrize("name", ["qwen_xml", "gemma4", "lfm2"])
+def test_the_masks_are_exact_in_the_other_notations_too(name):
+    syntax = SYNTAXES[name]
+    schema = closed("b", {"maxProperties": 3}, a=ONE, ab=ONE, b=ONE, é=ONE, è=ONE)
+    orders = chain.from_iterable(permutations(schema["properties"], n) for n in range(4))
+    texts = {with_keys(syntax, keys).encode() for keys in orders if "b" in keys}
+    grammar = syntax.call_grammar("t", simplified(schema).schema, bounded=False)
+    check_every_mask(matcher_of_grammar(grammar), texts)
 
 
 def shuffled(value, rng):
@@ -173,6 +200,21 @@ def test_a_turn_of_several_calls_or_a_reply(syntax, bounded):
     assert allows(text) and allows('No: {"city": 1, "city": 1}')
     assert not allows(text.replace('"k7": 7, ', ""))
     assert not allows(text.replace('"k8"', '"k9"'))
+
+
+def test_a_reply_and_text_after_calls_are_free_of_the_rules():
+    lfm2 = SYNTAXES["lfm2"]
+    schemas = {"t": simplified(closed("a", a=ONE, b=ONE)).schema}
+    matcher = matcher_of_grammar(lfm2.turn_grammar(schemas, CallRules("auto", True), bounded=False))
+    assert takes(matcher, "[t(a=1, a=1)]")
+    assert takes(matcher, f"{lfm2.before}t(b=1, a=1), t(a=1){lfm2.after} t(a=1, a=1)")
+    assert not takes(matcher, f"{lfm2.before}t(b=1, a=1), t(b=1){lfm2.after}")
+
+
+def test_a_long_string_does_not_hide_the_keys_after_it():
+    matcher = matcher_of(closed("a", a={"type": "string", "maxLength": 200}, b=ONE))
+    assert takes(matcher, '{"a": "é\\n😀", "b": 1}')
+    assert not takes(matcher, '{"a": "é\\n😀", "a": ""}')
 
 
 def test_a_base_gets_any_order_and_an_adapter_its_own(on_adapter, tmp_path, run):

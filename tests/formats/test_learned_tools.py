@@ -11,8 +11,7 @@ from transformers import AutoTokenizer
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
+from feasible_mass.formats.syntaxes import HERMES, LLAMA
 from feasible_mass.formats.templates import PromptStyle
 from feasible_mass.grammar.grammars import Grammars
 from tests.builders import LIMA, OSLO, WEATHER, example, tool

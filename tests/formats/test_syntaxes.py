@@ -14,11 +14,9 @@ from feasible_mass.core.records import Call, Output
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.lenient import find_calls
-from feasible_mass.formats.probes import Probe
-from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
+from feasible_mass.formats.probes import Probe, thought_of
+from feasible_mass.formats.syntaxes import HERMES, SYNTAXES, find_calls
 from feasible_mass.formats.templates import PromptStyle, displaced_syntax
-from feasible_mass.formats.thought import thought_of
 from tests.builders import LIMA, OSLO, example, read_lines, record, tool, write_lines
 from tests.formats.test_call_format import ONE_CALL, accepts
 from tests.tiny import tiny_tokenizer

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feasible_mass.grammar.answer_forms import recogniser
-from feasible_mass.grammar.schema_grammar import ebnf_accepts
+from feasible_mass.grammar.grammars import ebnf_accepts
 
 PATTERNS = st.recursive(
     st.sampled_from(["a", "b", "[ab]", "[^a]", "c?"]),

@@ -21,8 +21,7 @@ from feasible_mass.engine.plain import PlainEngine
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.grammar.grounding.sources import Grounding
-from feasible_mass.grammar.grounding.texts import Spans
+from feasible_mass.grammar.grounding.sources import Grounding, Spans
 from tests.builders import example, tool
 from tests.tiny import FAMILIES, tiny_model, tiny_tokenizer
 

@@ -14,14 +14,13 @@ from jsonschema.validators import validator_for
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call
-from feasible_mass.formats.canonical import canonical_arguments
-from feasible_mass.grammar.schema import searching
+from feasible_mass.grammar.grammars import accepts
+from feasible_mass.grammar.schema import validity
 from feasible_mass.grammar.schema.patterns import found_in
-from feasible_mass.grammar.schema.searching import matches
+from feasible_mass.grammar.schema.respelling import canonical_arguments
 from feasible_mass.grammar.schema.simple import simplified
 from feasible_mass.grammar.schema.standard import standard_schema
-from feasible_mass.grammar.schema.validity import call_problem
-from feasible_mass.grammar.schema_grammar import accepts
+from feasible_mass.grammar.schema.validity import call_problem, matches
 
 INTEGER, STRING, NULL = ({"type": kind} for kind in ("integer", "string", "null"))
 
@@ -248,7 +247,7 @@ def test_a_pattern_means_what_it_means_to_re(pattern, texts):
     for text in texts:
         found = bool(re.search(pattern, text, re.ASCII))
         assert is_allowed(text, root) == matches(pattern, text) == found, text
-        assert searching._fits(found_in(pattern), text) == found, text
+        assert validity._fits(found_in(pattern), text) == found, text
 
 
 @given(st.integers(-(10**9), 10**9), st.sampled_from(["0.01", "0.1", "0.05", "0.001", "2.5"]))
@@ -282,7 +281,7 @@ def test_a_pattern_that_backtracks_gets_its_answer(pattern, valid, invalid):
 
 
 def test_a_pattern_that_no_bounded_search_can_answer_is_refused(monkeypatch):
-    monkeypatch.setattr(searching, "MOST_SECONDS", 0.05)
+    monkeypatch.setattr(validity, "MOST_SECONDS", 0.05)
     with pytest.raises(InputError, match="takes over"):
         matches(r"^(?=a)(a|a|aa)*\1$", "a" * 90 + "!")
     for pattern in ("^((a{1000}){1000}){1000}$", r"((\p{L}{1000}){1000}){1000}"):

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feasible_mass.core.records import Call
-from feasible_mass.formats.canonical import canonical_arguments
 from feasible_mass.formats.syntaxes import SYNTAXES
-from feasible_mass.grammar.notation_grammar import notated_ebnf
+from feasible_mass.grammar.grammars import ebnf_accepts
+from feasible_mass.grammar.schema.respelling import canonical_arguments
 from feasible_mass.grammar.schema.simple import simplified
-from feasible_mass.grammar.schema_grammar import ebnf_accepts
+from feasible_mass.grammar.schema_grammar import rules_of
+from tests.engine.test_any_order import matcher_of_grammar, takes, with_keys
 from tests.schema.test_agreement import (
     CASES,
     DEFS,
@@ -29,10 +30,12 @@ each_syntax = pytest.mark.parametrize("name", NAMES)
 
 
 def allows(syntax, root, text, is_ordered=True):
-    arguments = text.removeprefix(syntax.before + syntax.head("t")).removesuffix(
-        syntax.tail + syntax.after
-    )
-    return ebnf_accepts(notated_ebnf(simplified(root).schema, syntax.name, is_ordered), arguments)
+    call = text.removeprefix(syntax.before).removesuffix(syntax.after)
+    grammar = syntax.call_grammar("t", simplified(root).schema, bounded=False)
+    if not is_ordered:
+        return takes(matcher_of_grammar(grammar), call)
+    arguments = call.removeprefix(syntax.head("t")).removesuffix(syntax.tail)
+    return ebnf_accepts(rules_of(grammar["elements"][1]).ebnf, arguments)
 
 
 def check(syntax, root, value, is_ordered):
@@ -61,12 +64,6 @@ def test_valid_values_are_allowed_and_what_is_allowed_is_valid(name, schema, is_
         check(syntax, around(schema, **{"$defs": {"n": INTEGER}}), value, is_ordered)
 
 
-def with_keys(syntax, keys):
-    members = syntax.arguments
-    pairs = (f"{members.before_key}{key}{members.colon}1{members.after_value}" for key in keys)
-    return members.open + members.comma.join(pairs) + members.close
-
-
 @each_syntax
 def test_keys_come_once_each_and_in_the_order_that_is_asked_for(name):
     syntax, root = SYNTAXES[name], obj("b", c=INTEGER, b=INTEGER, a=INTEGER)
@@ -83,6 +80,22 @@ def test_a_wide_object_takes_any_order_and_keeps_its_required_keys(name):
     syntax, root = SYNTAXES[name], obj(["k7", "k30"], **{f"k{n}": INTEGER for n in range(40)})
     for keys in permutations(["k7", "k30", "k0", "k39"], 3):
         assert allows(syntax, root, with_keys(syntax, keys), False) == ({"k7", "k30"} < {*keys})
+    assert not allows(syntax, root, with_keys(syntax, ["k7", "k0", "k30", "k0"]), False)
+
+
+@each_syntax
+def test_many_required_keys_take_any_order(name):
+    syntax, keys = SYNTAXES[name], [f"k{n}" for n in range(12)]
+    root = obj(keys, **dict.fromkeys(keys, INTEGER))
+    assert allows(syntax, root, with_keys(syntax, reversed(keys)), False)
+    assert not allows(syntax, root, with_keys(syntax, keys[1:]), False)
+
+
+@each_syntax
+def test_an_undeclared_key_comes_once_in_any_order(name):
+    syntax, root = SYNTAXES[name], obj() | {"additionalProperties": INTEGER}
+    assert allows(syntax, root, with_keys(syntax, ["a", "ab"]), False)
+    assert not allows(syntax, root, with_keys(syntax, ["a", "ab", "a"]), False)
 
 
 @each_syntax

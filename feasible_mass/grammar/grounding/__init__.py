@@ -1,1 +1,1 @@
-"""Values that come from a catalogue, or from the conversation."""
+"""Grounded values: strings that must be a catalogue's name, or a span of the conversation."""

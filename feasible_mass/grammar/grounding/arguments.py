@@ -1,4 +1,8 @@
-"""The values of a call by their place. A list's items stand where the list does."""
+"""Finds a call's values, and their schemas, by place.
+
+Users name an argument as `path` or `tool.path`, at any depth, and the second form wins. The items
+of a list have the same place as the list.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -21,17 +25,17 @@ class Place(NamedTuple):
         return Place(self.tool, (*self.keys, key))
 
     def entry_in(self, by_name: Mapping[str, T]) -> T | None:
-        """Return what stands under `tool.path`, or else under `path`."""
+        """Return the entry for `tool.path`, or else for `path`."""
         return by_name.get(str(self), by_name.get(".".join(self.keys))) if self.keys else None
 
     def is_within(self, names: Collection[str]) -> bool:
-        """Say whether the place, or an object that holds it, is named as `path` or `tool.path`."""
+        """Return whether the place, or an object that contains it, is among the names."""
         paths = (".".join(self.keys[: depth + 1]) for depth in range(len(self.keys)))
         return any(path in names or f"{self.tool}.{path}" in names for path in paths)
 
 
 def with_values(call: Call, change: Callable[[Place, Any], Any]) -> Call:
-    """Return the call with each value changed that is no list, object or null."""
+    """Return the call with `change` applied to each string, number and boolean."""
 
     def changed(place: Place, value: Any) -> Any:
         if isinstance(value, dict):
@@ -66,7 +70,7 @@ def takes_text(shape: Schema) -> bool:
 
 
 def takes_any_text(shapes: list[Schema]) -> bool:
-    """Say whether each shape that takes text takes every text that is not empty."""
+    """Return whether some shapes take text, and all of those take any non-empty text."""
     rules = [each for each in shapes if takes_text(each)]
     return bool(rules) and all(
         not each.keys() & {"enum", "pattern", "maxLength"} and each.get("minLength", 0) <= 1
@@ -88,13 +92,16 @@ def _options(shape: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
 def _under(shape: Schema, key: str) -> list[Any]:
     if key in shape.get("properties", {}):
         return [shape["properties"][key]]
-    others = shape.get("additionalProperties", not shape.keys() - HINTS and {})
+    others = shape.get("additionalProperties", False if shape.keys() - HINTS else {})
     return [*shape.get("patternProperties", {}).values(), others]
 
 
-def with_text_at(keys: tuple[str, ...], simple: Schema) -> Schema:
-    """Return the simple schema with any string in place of the values at these keys. The rules of
-    an id, such as its pattern, do not hold for its names."""
+def with_text_at_names(tool: str, simple: Schema, names: Mapping[str, object]) -> Schema:
+    """Return the tool's simple schema with an unrestricted string for each named argument.
+
+    The model writes a catalogue's name there, to which an id's rules, such as a pattern, do not
+    apply.
+    """
 
     def opened(shape: Any, keys: tuple[str, ...], refs: frozenset[str] = frozenset()) -> Any:
         if not isinstance(shape, dict) or shape.get("$ref") in refs:
@@ -112,21 +119,19 @@ def with_text_at(keys: tuple[str, ...], simple: Schema) -> Schema:
             return shape | {"properties": declared | {keys[0]: opened(declared[keys[0]], keys[1:])}}
         if shape.get("type") == "object" or (listed := shape.get("enum", [])) == [None]:
             return shape
-        if any(isinstance(each, list) for each in listed):  # how a small set is simplified
+        if any(isinstance(each, list) for each in listed):  # a simplified `uniqueItems`
             sizes = [len(each) for each in listed if isinstance(each, list)]
-            return {
-                "type": "array",
-                "items": _STRING,
-                "minItems": min(sizes),
-                "maxItems": max(sizes),
-            }
+            counts = {"minItems": min(sizes), "maxItems": max(sizes)}
+            return {"type": "array", "items": _STRING} | counts
         return {"anyOf": [_STRING, {"enum": [None]}]} if None in listed else _STRING
 
-    return opened(simple, keys)
+    for place in list(declared_places(tool, simple, names)) if names else ():
+        simple = opened(simple, place.keys)
+    return simple
 
 
 def declared_places(tool: str, simple: Schema, names: Mapping[str, object]) -> Iterator[Place]:
-    """Yield the places of a tool that these names stand for. A key may hold a dot itself."""
+    """Yield the places in a tool that the names refer to. A key may itself contain a dot."""
 
     def inside(place: Place, shape: Schema) -> Iterator[Place]:
         for option in _options(shape, simple, set()):

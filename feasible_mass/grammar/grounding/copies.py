@@ -1,8 +1,11 @@
-"""Whether a value stands in its conversation, and the arguments whose values always do."""
+"""Finds the arguments whose values are copied from the conversation.
+
+The guards use this to withhold invented values, and `check` to say whether spans would help.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -10,10 +13,13 @@ from typing import Any
 from feasible_mass.core.catalog import folded
 from feasible_mass.core.records import Call, Example
 from feasible_mass.grammar.grounding.arguments import Place, values_of
-from feasible_mass.grammar.grounding.span_support import SUPPORTED
-from feasible_mass.grammar.grounding.texts import Spans
+from feasible_mass.grammar.grounding.sources import EVERY_ARGUMENT, Grounding, Spans, is_named
 
-_FEWEST_VALUES = 10  # from which training can show that an argument is always copied
+SUPPORTED = (
+    0.99  # the share of values that must be copies; below it, spans lose more than they gain
+)
+_FEWEST_VALUES = 10  # needed to conclude that an argument is always copied
+_SHOWN = 40  # arguments in a report
 _NUMBER = re.compile(r"\d[\d.,]{0,30}|\.\d{1,30}")
 _ONES = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
 fifteen sixteen seventeen eighteen nineteen""".split()  # noqa: SIM905
@@ -23,7 +29,8 @@ _NUMBER_WORDS |= {word: 10 * at for at, word in enumerate(_TENS, 2)}
 
 
 class Said:
-    """A conversation's texts. Case, inner spacing and the spelling of a number do not count."""
+    """Tests whether a value occurs in some texts, ignoring case, spacing and how numbers are
+    written."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._texts = list(map(folded, texts))
@@ -71,10 +78,57 @@ def copied_arguments(examples: Iterable[Example]) -> list[str]:
 
 
 def invented(call: Call, example: Example, copied: list[str], said: Said) -> list[Place]:
-    """Return the call's places that are always copied, and whose values were not said."""
+    """Return the call's places that are always copied, but whose value was never said."""
     own = _free_values([call], example)
     return [place for place, value in own if str(place) in copied and value not in said]
 
 
 def _free_values(calls: list[Call], example: Example) -> list[tuple[Place, Any]]:
     return [(at, value) for at, value in values_of(calls) if not at.entry_in(example.catalogs)]
+
+
+def _report_line(place: Place, outcomes: Counter[str], first_lost: str | None) -> str:
+    if outcomes["ruled"]:
+        return f"  {place}: not copied, since its schema has an enum, a pattern or a length"
+    text = f"  {place}: {outcomes['span']} of {outcomes.total()} values are spans"
+    if outcomes["span"] >= SUPPORTED * outcomes.total():
+        text += ", so the data supports it"
+    if outcomes["case"]:
+        text += f". {outcomes['case']} differ only in case"
+    return f"{text}. The first that is not a span: {first_lost}" if first_lost else text
+
+
+def span_report(examples: Iterable[Example], names: Collection[str]) -> list[str]:
+    """Report how many values of each named argument are spans. Without names, cover every
+    string."""
+    tallies: dict[Place, Counter[str]] = defaultdict(Counter)
+    first_lost: dict[Place, str] = {}
+    called = lost = 0
+    for example in examples:
+        grounding, outcomes = Grounding(example, [EVERY_ARGUMENT]), set()
+        for place, value in values_of(example.calls):
+            is_meant = is_named(place, names) if names else grounding.is_copied(place)
+            if isinstance(value, str) and is_meant and not place.entry_in(example.catalogs):
+                outcomes.add(outcome := _outcome(value, place, grounding))
+                tallies[place][outcome] += 1
+                if outcome in ("lost", "case"):
+                    first_lost.setdefault(place, f"{value[:40]!r}, at {example.source}")
+        called, lost = called + bool(example.calls), lost + bool(outcomes & {"lost", "case"})
+    if not tallies:
+        return []
+    which = "`copy_arguments`" if names else "`copy_arguments` on every string"
+    ranked = sorted(tallies, key=lambda place: -tallies[place].total())
+    shown = ranked if names else ranked[:_SHOWN]
+    lines = [_report_line(place, tallies[place], first_lost.get(place)) for place in sorted(shown)]
+    if shown != ranked:
+        lines.append(f"  and {len(ranked) - len(shown)} more. For all, pass --copy_arguments '*'")
+    return [f"{which} would lose {lost} of the {called} references that call.", *lines]
+
+
+def _outcome(value: str, place: Place, grounding: Grounding) -> str:
+    if not grounding.is_copied(place):
+        return "ruled"
+    near = tuple(text for text in grounding.spans.texts if value.lower() in text.lower())
+    if any(value in Spans((text,)) for text in near):
+        return "span"
+    return "case" if value.lower() in Spans(tuple(map(str.lower, near))) else "lost"

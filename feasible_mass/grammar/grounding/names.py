@@ -1,4 +1,8 @@
-"""Between the names that a model writes and the values that a call holds."""
+"""Converts between the names that a model writes and the ids that a call holds.
+
+An entry's names are its id and its aliases. A name that belongs to no entry, or to several, makes
+the output invalid. The baselines that snap to a name or list names in the prompt are here too.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +11,7 @@ from typing import Any
 
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import some_of
-from feasible_mass.core.records import Call, Example
+from feasible_mass.core.records import Call, Example, Message
 from feasible_mass.grammar.grounding.arguments import (
     Place,
     shapes_at,
@@ -18,10 +22,11 @@ from feasible_mass.grammar.grounding.arguments import (
 from feasible_mass.grammar.grounding.nearest import nearest, nearest_of
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+RETRIEVED = 10  # names that the `retrieved` baseline lists
 
 
 def with_ids(calls: list[Call], example: Example) -> list[Call]:
-    """Return the calls with each name replaced that stands for one entry."""
+    """Return the calls with each unambiguous name replaced by its id."""
 
     def resolved(place: Place, written: Any) -> Any:
         if not (catalog := place.entry_in(example.catalogs)):
@@ -39,14 +44,14 @@ def text_of(value: Any) -> str:
 
 
 def typed(value: str, place: Place, example: Example) -> str | int:
-    """A catalogue holds text. It is a number where the schema takes no text."""
+    """Return an id as an integer if the schema takes no text there. Catalogues store only text."""
     if _WHOLE_NUMBER.fullmatch(value) and (shapes := shapes_at(place, example.schemas)):
         return value if any(map(takes_text, shapes)) else int(value)
     return value
 
 
 def catalog_problem(calls: list[Call], example: Example) -> str | None:
-    """Return why a value of the calls stands for no one entry, or None."""
+    """Return why some value does not name exactly one entry, or None."""
     for place, written, catalog in catalogued(calls, example):
         if not (values := catalog.values_named(written)):
             return f"{place}: {written!r} is not in the catalogue"
@@ -56,7 +61,7 @@ def catalog_problem(calls: list[Call], example: Example) -> str | None:
 
 
 def naming_problem(calls: list[Call], example: Example) -> str | None:
-    """Return why a reference's value has no name of its own, or None."""
+    """Return why a reference cannot be written with unambiguous names, or None."""
     return catalog_problem(calls, example) and catalog_problem(with_names(calls, example), example)
 
 
@@ -69,7 +74,7 @@ def catalogued(calls: list[Call], example: Example) -> list[tuple[Place, str, Ca
 
 
 def with_catalogs(example: Example, catalogs: dict[str, Catalog]) -> Example:
-    """Return the example with these catalogues. A reference that they lack makes it absent."""
+    """Attach the catalogues. If they lack a value of the reference, mark the example as absent."""
     if not catalogs or example.form:
         return example
     example = replace(example, catalogs=catalogs)
@@ -80,16 +85,18 @@ def with_catalogs(example: Example, catalogs: dict[str, Catalog]) -> Example:
 
 
 def with_names(calls: list[Call], example: Example) -> list[Call]:
-    """Return the calls as a model is taught to write them."""
+    """Return the calls with each id replaced by the name that training teaches.
+
+    That is the longest alias in the request, or else the id if the request has it, or else the
+    alias nearest to the request. An ambiguous alias is never taught.
+    """
     if not example.catalogs:
         return calls
     said = request_of(example)
 
     def named(place: Place, value: Any) -> Any:
-        if (
-            not (catalog := place.entry_in(example.catalogs))
-            or (value := text_of(value)) not in catalog
-        ):
+        catalog = place.entry_in(example.catalogs)
+        if not catalog or (value := text_of(value)) not in catalog:
             return value
         aliases = catalog.aliases_of(value)
         if not (own := [each for each in aliases if len(catalog.values_named(each)) == 1]):
@@ -102,16 +109,13 @@ def with_names(calls: list[Call], example: Example) -> list[Call]:
 
 
 def as_written(name: str, said: str, catalog: Catalog) -> str:
-    """An alias has the case that the user gave it, or else lower case, which needs no guess."""
+    """Return an alias in the case that the user gave it, or else in lower case."""
     if name in catalog:
         return name
     spelling = next(_said([name], said), name.lower())
     is_allowed = spelling.encode().lower() in (name.encode().lower(), name.lower().encode())
-    return (
-        spelling
-        if is_allowed and catalog.values_named(spelling) == catalog.values_named(name)
-        else name
-    )
+    is_same_entry = catalog.values_named(spelling) == catalog.values_named(name)
+    return spelling if is_allowed and is_same_entry else name
 
 
 def _said(names: Iterable[str], said: str) -> Iterator[str]:
@@ -120,7 +124,7 @@ def _said(names: Iterable[str], said: str) -> Iterator[str]:
 
 
 def request_of(example: Example) -> str:
-    """Return what the user has said since the assistant's turn before."""
+    """Return the user's latest messages, back to the assistant turn before them."""
     texts: list[str] = []
     for message in reversed(example.messages):
         if message["role"] == "user":
@@ -131,7 +135,7 @@ def request_of(example: Example) -> str:
 
 
 def snapped(calls: list[Call], example: Example) -> list[Call]:
-    """Return the calls with each value that is no name moved to the nearest one."""
+    """Return the calls with each unknown name replaced by the nearest one in its catalogue."""
 
     def snap(place: Place, written: Any) -> Any:
         catalog = place.entry_in(example.catalogs)
@@ -140,3 +144,38 @@ def snapped(calls: list[Call], example: Example) -> list[Call]:
         return nearest(catalog, str(written))[0].name
 
     return [with_values(call, snap) for call in calls]
+
+
+def with_all_names(example: Example) -> Example:
+    """List every entry in the system message, where it is part of the shared prefix."""
+    lines = [
+        _line(argument, [as_written(name, "", catalog) for name in catalog.first_names()])
+        for argument, catalog in example.catalogs.items()
+    ]
+    first, *rest = example.messages
+    if not lines:
+        return example
+    if first["role"] == "system":
+        return replace(example, messages=[_with_lines(first, lines), *rest])
+    system = Message(role="system", content="\n".join(lines))
+    return replace(example, messages=[system, first, *rest])
+
+
+def with_nearest_names(example: Example) -> Example:
+    """Append the names nearest to the request to the last user message, nearest first."""
+    said, messages = request_of(example), list(example.messages)
+    lines = [
+        _line(argument, [as_written(n.name, said, own) for n in nearest(own, said, RETRIEVED)])
+        for argument, own in example.catalogs.items()
+    ]
+    for at in [at for at, each in enumerate(messages) if each["role"] == "user"][-1:]:
+        messages[at] = _with_lines(messages[at], lines)
+    return replace(example, messages=messages)
+
+
+def _line(argument: str, names: list[str]) -> str:
+    return f"Choices for {argument}: {'; '.join(names)}"
+
+
+def _with_lines(message: Message, lines: list[str]) -> Message:
+    return message | {"content": "\n".join([message["content"], *lines])}

@@ -1,4 +1,8 @@
-"""The entries of a catalogue that are nearest to a text, by the cosine of their letter triples."""
+"""Finds the catalogue entries nearest to a text.
+
+Nearness is the cosine of two texts' letter trigrams, weighted by inverse document frequency. An
+inverted index in NumPy answers in milliseconds for 100,000 entries.
+"""
 
 from typing import NamedTuple
 from unicodedata import category, normalize
@@ -9,7 +13,7 @@ from numpy.typing import NDArray
 
 from feasible_mass.core.catalog import Catalog
 
-_BITS = 20  # of the hash of a triple
+_BITS = 20  # in a trigram's hash
 
 
 class Near(NamedTuple):
@@ -19,7 +23,7 @@ class Near(NamedTuple):
 
 
 def nearest(catalog: Catalog, text: str, count: int = 1) -> list[Near]:
-    """Return `count` entries, each by its nearest name. The order of words does not count."""
+    """Return the `count` nearest entries, each with its nearest name. Word order is ignored."""
     return _index(catalog).nearest(text, count)
 
 
@@ -30,16 +34,16 @@ def nearest_of(names: list[str], text: str) -> str:
 class _Index:
     def __init__(self, names: list[tuple[str, str]]) -> None:
         self._names, size = names, len(names)
-        pairs = np.sort(_triples([name for _, name in names]))
+        pairs = np.sort(_trigrams([name for _, name in names]))
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-        self._triples, self._owners = (pairs >> 32).astype(np.int32), pairs.astype(np.int32)
-        self._unseen = np.log(size + 1) + 1  # a rare triple weighs more
-        squares = (self._unseen - np.log(np.bincount(self._triples) + 1)) ** 2
-        self._norms = np.sqrt(np.bincount(self._owners, squares[self._triples], size)) + 1e-12
+        self._trigrams, self._owners = (pairs >> 32).astype(np.int32), pairs.astype(np.int32)
+        self._unseen = np.log(size + 1) + 1  # a rare trigram weighs more
+        squares = (self._unseen - np.log(np.bincount(self._trigrams) + 1)) ** 2
+        self._norms = np.sqrt(np.bincount(self._owners, squares[self._trigrams], size)) + 1e-12
 
     def nearest(self, text: str, count: int) -> list[Near]:
-        triples = np.unique(_triples([text]) >> 32).astype(np.int32)
-        starts, ends = (self._triples.searchsorted(triples, side) for side in ("left", "right"))
+        trigrams = np.unique(_trigrams([text]) >> 32).astype(np.int32)
+        starts, ends = (self._trigrams.searchsorted(trigrams, side) for side in ("left", "right"))
         squares = (self._unseen - np.log(ends - starts + 1)) ** 2
         cosines = np.zeros(len(self._names))
         for start, end, square in zip(starts, ends, squares, strict=True):
@@ -63,14 +67,13 @@ def _index(catalog: Catalog) -> _Index:
     return _INDEXES[catalog]
 
 
-def _triples(texts: list[str]) -> NDArray[np.int64]:
-    """Return each triple inside a word and its two spaces: its hash, then in the low 32 bits the
-    number of its text."""
+def _trigrams(texts: list[str]) -> NDArray[np.int64]:
+    """Return the trigrams of the space-padded words, each as `hash << 32 | index of its text`."""
     joined = " \n ".join([text.replace("\n", " ") for text in texts])
     joined = normalize("NFC", f" {joined}  ").casefold()
     codes = np.frombuffer(joined.encode("utf-32-le", "replace"), np.uint32)
     kept = np.arange(codes.max() + 1, dtype=np.uint32)
-    kept[[at for at in np.flatnonzero(np.bincount(codes)) if _parts_words(chr(at))]] = ord(" ")
+    kept[[at for at in np.flatnonzero(np.bincount(codes)) if _separates_words(chr(at))]] = ord(" ")
     codes = kept[codes]
     first, middle, last = codes[:-2], codes[1:-1], codes[2:]
     hashes = (first * 2654435761 + middle * 2246822519 + last * 3266489917) >> 32 - _BITS
@@ -78,5 +81,5 @@ def _triples(texts: list[str]) -> NDArray[np.int64]:
     return hashes[in_a_word].astype(np.int64) << 32 | np.cumsum(middle == ord("\n"))[in_a_word]
 
 
-def _parts_words(character: str) -> bool:
+def _separates_words(character: str) -> bool:
     return character != "\n" and category(character)[0] not in "LMN"

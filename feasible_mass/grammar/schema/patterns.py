@@ -1,6 +1,8 @@
 """The strings that a `pattern` and length limits allow, as a small tree.
 
-It starts from `re`'s own parse, so that it means what it means where validity is judged.
+The tree comes from Python's own regex parser, so that the grammar and the validator agree.
+Lookaround, `\\b`, back-references and flags have no tree, and are replaced by something looser.
+Unlike in Python, `$` does not match before a final line break.
 """
 
 import re
@@ -50,12 +52,12 @@ _EDGES = {
     r"\b": f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))",
     r"\B": f"(?:(?<={_WORD})(?={_WORD})|(?<!{_WORD})(?!{_WORD}))",
 }
-MOST_UNROLLED = 2000
+MOST_UNROLLED = 2000  # characters
 _ASSERTIONS = ("AT", "ASSERT", "ASSERT_NOT", "FAILURE")
 
 
 def as_python(pattern: str) -> str:
-    """Rewrite what JavaScript writes otherwise: `[^]`, `\\u{1F600}` and `(?<name>`."""
+    """Translate JavaScript's `[^]`, `\\u{1F600}` and `(?<name>` into Python's syntax."""
 
     def respelled(found: re.Match[str]) -> str:
         if found[1]:
@@ -81,7 +83,7 @@ def without(ranges: Ranges, *removed: tuple[int, int]) -> Ranges:
 
 
 def _complement(ranges: Ranges) -> Ranges:
-    """Return the other characters. Half a surrogate pair is no character, and so in neither."""
+    """Return all other characters. Surrogates are never included."""
     rest, start = [], 0
     for low, high in sorted([*ranges, _SURROGATES, (sys.maxunicode + 1,) * 2]):
         if start < low:
@@ -96,11 +98,15 @@ _ANYTHING = Repeat(ANY_CHARACTER, 0, inf)
 
 @lru_cache(maxsize=1024)
 def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[str, ...]]:
-    """Return the tree, or None if no string fits, and the keywords that it allows more than."""
+    """Return the tree of the allowed strings, and the keywords that it does not fully enforce.
+
+    The tree is None if no string fits. A length limit is enforced only if at most one part of the
+    pattern varies in length.
+    """
     reader = _Reader()
     tree = reader.read(ascii_classes(pattern))
     loose = () if reader.exact else ("pattern",)
-    if _nested_size(tree) > MOST_UNROLLED:  # its grammar would take minutes
+    if _nested_size(tree) > MOST_UNROLLED:  # it would take minutes to compile
         tree, loose = _ANYTHING, ("pattern",)
     shortest, longest = _widths(tree)
     if max(least, shortest) > min(most, longest):
@@ -120,26 +126,26 @@ def strings(pattern: str, least: int, most: float) -> tuple[Node | None, tuple[s
 
 
 def found_in(pattern: str) -> Node | None:
-    """Return the texts in which a schema's pattern is found. None if no tree says that exactly."""
+    """Return the tree of the texts that contain the pattern, or None if no tree is exact."""
     tree = (reader := _Reader()).read(ascii_classes(pattern))
     return tree if reader.exact else None
 
 
 def _nested_size(node: Node, is_inside: bool = False) -> float:
-    """Count the characters of the repeats that stand inside a counted repeat, written out."""
+    """Return the unrolled size of the repeats that lie inside a counted repeat."""
     match node:
         case Chain(parts) | Choice(parts):
             return sum(_nested_size(part, is_inside) for part in parts)
         case Repeat(body, least, most):
             count = least + 1 if most == inf else most
             if all(isinstance(part, Chars) for part in _flat(body)):
-                return is_inside * count * len(_flat(body))
+                return count * len(_flat(body)) if is_inside else 0
             return count * _nested_size(body, is_inside or count > 2)
-    return is_inside
+    return int(is_inside)
 
 
 def whole_texts(pattern: str) -> Node | None:
-    """Return what `fullmatch` takes. None if no tree says that exactly."""
+    """Return the tree of the texts that match as a whole, or None if no tree is exact."""
     reader = _Reader(around=Chain(()))
     tree = reader.read(pattern)
     return tree if reader.exact else None
@@ -157,7 +163,7 @@ class _Reader:
             return self._loosely(_ANYTHING)
         if parsed.state.flags & ~(re.UNICODE | re.VERBOSE):
             return self._loosely(_ANYTHING)
-        return self._chain(list(parsed), True, True) if parsed else self.around
+        return self._chain(list(parsed), first=True, last=True) if parsed else self.around
 
     def _chain(self, items: list[Any], first: bool, last: bool) -> Node:
         """Return the items' tree. Without an anchor, any text may precede or follow it."""
@@ -179,13 +185,14 @@ class _Reader:
             return Choice(tuple(self._chain(list(each), first, last) for each in value[1]))
         if kind == "SUBPATTERN" and not (value[1] or value[2]):  # a group without flags
             return self._chain(list(value[3]), first, last)
-        return Chain((*[self.around] * first, self._atom(kind, value), *[self.around] * last))
+        before, after = [self.around] if first else [], [self.around] if last else []
+        return Chain((*before, self._atom(kind, value), *after))
 
     def _atom(self, kind: str, value: Any) -> Node:
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):
             least, most, body = value
             most = inf if most is _parser.MAXREPEAT else most
-            return Repeat(self._chain(list(body), False, False), least, most)
+            return Repeat(self._chain(list(body), first=False, last=False), least, most)
         if kind == "ANY":
             return Chars(_complement(((ord("\n"),) * 2,)))
         if kind in ("LITERAL", "NOT_LITERAL", "IN") and (ranges := _ranges(kind, value)):

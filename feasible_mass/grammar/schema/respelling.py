@@ -1,16 +1,19 @@
-"""A learned tool under another spelling of its schema.
+"""Converts between equivalent spellings of a schema, and of its arguments.
 
 Frameworks sort keys, add titles, move definitions behind `$ref`, and make an optional argument
-required and nullable. The tool is the same while its arguments' names, types and enums are.
+required and nullable. A tool counts as the same while its arguments' names, types and enums are.
+Likewise a reference is rewritten in the one spelling that the grammar allows.
 """
 
-from collections.abc import Iterator
 from typing import Any
+
+from jsonschema.protocols import Validator
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.records import Json, Schema
-from feasible_mass.grammar.schema.simple import resolved, simplified
+from feasible_mass.grammar.schema.simple import resolved, simplified, simplified_value
+from feasible_mass.grammar.schema.validity import validator_of
 
 
 class _Different(Exception):
@@ -18,8 +21,11 @@ class _Different(Exception):
 
 
 def as_learned(sent: Schema, learned: Schema) -> Schema | None:
-    """Return the schema that the model writes its arguments by, or None for another tool. It has
-    the learned order and optional arguments, and the sent limits, such as `maximum`."""
+    """Return the schema that the model should write by, or None if `sent` is a different tool.
+
+    The result has the learned key order and optional arguments, and the sent limits, such as
+    `maximum`.
+    """
     return _as_learned((sent, learned))
 
 
@@ -81,8 +87,8 @@ class _Aligner:
 
 
 def fitted(arguments: Json, schema: Schema) -> Json:
-    """Return the arguments with "no value" spelled as this schema wants it: left out, as null, or
-    as the default."""
+    """Return the arguments with each missing value as the schema wants it: absent, null or
+    default."""
 
     def fit(value: Any, shape: Any) -> Any:
         options = _options(shape, root) if isinstance(shape, dict) else []
@@ -108,7 +114,7 @@ def fitted(arguments: Json, schema: Schema) -> Json:
 
 
 def _fillers(shape: Schema, root: Schema) -> list[Any]:
-    """Return the values that say that a required argument was not given."""
+    """Return the values that can stand in for a required argument that was not given."""
     defaults = [each["default"] for each in _shapes(shape, root) if each.get("default") is not None]
     return [None, *defaults] if _takes_null(shape, root) else defaults
 
@@ -118,18 +124,60 @@ def _takes_null(shape: Schema, root: Schema) -> bool:
 
 
 def _options(shape: Schema, root: Schema) -> list[Schema]:
-    """Return the shapes of a value that is not null, with one for all that are listed."""
-    shapes = list(_shapes(shape, root))
+    """Return the value's alternatives other than null, with all its enums merged into one."""
+    shapes = _shapes(shape, root)
     listed = [value for each in shapes for value in each.get("enum", ()) if value is not None]
     others = sorted((each for each in shapes if "enum" not in each), key=_signature)
     return [*others, {"enum": listed}] if listed else others
 
 
-def _shapes(shape: Schema, root: Schema) -> Iterator[Schema]:
+def _shapes(shape: Schema, root: Schema) -> list[Schema]:
     shape = resolved(shape, root)
-    yield from shape.get("anyOf", [shape])
+    return shape.get("anyOf", [shape])
 
 
 def _signature(shape: Schema) -> tuple[str, list[str], list[str]]:
     listed = {strict_json.dumps(value) for value in shape.get("enum", ())}
     return shape.get("type", ""), sorted(shape.get("properties", ())), sorted(listed)
+
+
+def canonical_arguments(arguments: Json, schema: Schema) -> Json:
+    """Return equal arguments as the grammar writes them: keys in the schema's order, and 5 for the
+    integer 5.0. Invalid values are left unchanged."""
+    root = simplified(schema).schema or {}
+    return _canonical(arguments, root, root, validator_of(root))
+
+
+def canonical_text(text: str, schema: Schema | None) -> str:
+    """Return an answer as the grammar writes it. Text that is not JSON is left unchanged."""
+    if schema is None:
+        return text
+    root = simplified_value(schema).schema or {}
+    try:
+        value = strict_json.loads(text)
+        return strict_json.dumps(_canonical(value, root, root, validator_of(root)))
+    except ValueError:
+        return text
+
+
+def _canonical(value: Any, shape: Any, root: Schema, validator: Validator) -> Any:
+    def fits(candidate: Schema) -> bool:
+        return validator.evolve(schema=candidate).is_valid(value)
+
+    shape = resolved(shape or {}, root)
+    if "anyOf" in shape:
+        shape = next(filter(fits, shape["anyOf"]), {})
+    if "enum" in shape:
+        equal = (each for each in shape["enum"] if each == value and fits({"const": each}))
+        return next(equal, value)
+    if isinstance(value, dict):
+        properties = shape.get("properties", {})
+        patterned = shape.get("patternProperties", {}).values()
+        other = next(iter(patterned), shape.get("additionalProperties"))
+        keys = [key for key in properties | value if key in value]
+        return {k: _canonical(value[k], properties.get(k, other), root, validator) for k in keys}
+    if isinstance(value, list):
+        items = shape.get("prefixItems", []) + [shape.get("items")] * len(value)
+        return [_canonical(*pair, root, validator) for pair in zip(value, items, strict=False)]
+    whole = isinstance(value, float) and value.is_integer()
+    return int(value) if whole and shape.get("type") == "integer" else value

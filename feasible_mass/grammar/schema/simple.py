@@ -1,7 +1,14 @@
-"""Rewrites a tool's schema in the few forms that a grammar can follow, and names what is lost.
+"""Rewrites a schema into the few forms that a grammar can enforce, and lists what is lost.
 
-A simple schema is JSON Schema still: `{}`, an `enum`, one `type` with its own keywords, an `anyOf`
-of those, or a `$ref` into the root's `$defs`. An object says which other keys it allows.
+A simple schema is still JSON Schema: `{}`, an `enum`, one `type` with its own keywords, an `anyOf`
+of those, or a `$ref` into the root's `$defs`. An object always says which other keys it allows.
+
+A rule that no grammar can enforce is listed in `Simple.gaps`. A constrained output may break such a
+rule, and is then scored as invalid. An argument that no value fits is left out.
+
+A simple schema is narrower than the original in two ways. An object that declares keys takes no
+others, unless `additionalProperties` or `patternProperties` allows them. And a schema that has
+`properties` or `items` but no `type` is taken to be an object or an array.
 """
 
 from dataclasses import dataclass
@@ -12,29 +19,26 @@ from typing import Any
 from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.errors import LimitError
 from feasible_mass.core.records import Schema
-from feasible_mass.grammar.schema.branches import (
+from feasible_mass.grammar.schema.combining import (
     TYPES,
     Alternative,
     Branches,
-    negates_only_a_type,
-    schemas_for_key,
-    types_of,
-)
-from feasible_mass.grammar.schema.nulls import with_nulls
-from feasible_mass.grammar.schema.patterns import strings
-from feasible_mass.grammar.schema.scalars import (
     Part,
     count_keywords,
     counts,
     given,
+    negates_only_a_type,
     number_shape,
     report,
+    schemas_for_key,
     string_shape,
+    types_of,
 )
-from feasible_mass.grammar.schema.structure import BRANCHES
+from feasible_mass.grammar.schema.patterns import strings
+from feasible_mass.grammar.schema.structure import BRANCHES, with_nulls
 from feasible_mass.grammar.schema.validity import dialect_of
 
-MAX_SET = 5  # `uniqueItems` over so many values is enforced, by listing their orderings
+MAX_SET = 5  # `uniqueItems` over so many values is enforced by listing every ordering
 _FINITE: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
 HINTS = ("description", "format", "default", "examples")  # for generating values
 _BEYOND_A_GRAMMAR = {
@@ -48,7 +52,7 @@ _IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "arra
 @dataclass(frozen=True)
 class Simple:
     schema: Schema | None  # None if no call is valid
-    gaps: list[tuple[str, str]]  # the path and the keyword of each rule that it does not hold
+    gaps: list[tuple[str, str]]  # the path and the keyword of each rule that is not enforced
     dead_ends: list[str]  # the paths at which no value is valid
 
 
@@ -65,6 +69,7 @@ def simplified_value(schema: Schema) -> Simple:
 
 
 def resolved(schema: Schema, root: Schema) -> Schema:
+    """Return a simple schema, or the definition that it refers to."""
     return root["$defs"].get(schema["$ref"].rpartition("/")[2], {}) if "$ref" in schema else schema
 
 
@@ -78,13 +83,15 @@ class _Simplifier:
         self._definitions: dict[str, Schema | None] = {}
 
     def result(self, of_arguments: bool) -> Simple:
-        parts = [Part("#", self._root), *[Part("", {"type": "object"})] * of_arguments]
+        parts = [Part("#", self._root)]
+        if of_arguments:
+            parts.append(Part("", {"type": "object"}))
         try:
             schema = self._union(self._branches.alternatives(parts), is_root=of_arguments)
         except RecursionError:
             raise LimitError("its definitions nest too deeply to follow. Flatten some.") from None
         if schema and self._definitions:
-            # A definition that allows no value is named only from inside itself.
+            # A definition that allows no value is referred to only from inside itself.
             named = self._definitions.items()
             schema |= {"$defs": {n: {"enum": [None]} if s is None else s for n, s in named}}
         return Simple(schema, list(self._gaps), list(self._dead_ends))
@@ -129,7 +136,7 @@ class _Simplifier:
         shapes = []
         for shape in [{"enum": listed[0]}] if listed else self._typed_shapes(parts, is_root):
             if "enum" not in shape:
-                self._report_what_no_grammar_holds(parts, str(shape["type"]))
+                self._report_unenforced(parts, str(shape["type"]))
                 shapes.append(shape)
             elif values := [v for v in shape["enum"] if self._branches.satisfies(v, parts)]:
                 shapes.append({"enum": values})
@@ -140,21 +147,21 @@ class _Simplifier:
         if not given(parts, "type"):
             implied = [kind for key, kind in _IMPLIED_TYPES.items() if given(parts, key)]
             kinds = [kind for kind in kinds if kind in (implied or TYPES)]
-        shapes = []
+        shapes: list[Schema | None] = []
         for kind in kinds:
             if kind in _FINITE:
                 shapes.append({"enum": _FINITE[kind]})
             elif kind == "string":
-                shapes.append(string_shape(parts, self._gap) or {})
+                shapes.append(string_shape(parts, self._gap))
             elif kind == "array":
-                shapes.append(self._array(parts) or {})
+                shapes.append(self._array(parts))
             elif kind == "object":
-                shapes.append(self._object(parts, is_root) or {})
+                shapes.append(self._object(parts, is_root))
             elif kind == "number" or "number" not in kinds:
-                shapes.append(number_shape(parts, kind == "integer", self._gap) or {})
+                shapes.append(number_shape(parts, kind == "integer", self._gap))
         return [shape for shape in shapes if shape]
 
-    def _report_what_no_grammar_holds(self, parts: Alternative, kind: str) -> None:
+    def _report_unenforced(self, parts: Alternative, kind: str) -> None:
         for keyword in (*_BEYOND_FOR_ANY_TYPE, *_BEYOND_A_GRAMMAR.get(kind, ())):
             if keyword in self._keywords:
                 report(parts, keyword, self._gap)
@@ -213,7 +220,7 @@ class _Simplifier:
             value = self._value([each for part in parts for each in schemas_for_key(part, key)])
             if value is not None and self._is_allowed_name(key, name_rules):
                 properties[key] = value
-        # xgrammar can take such a key for one of the others.
+        # A forbidden key, or a non-ASCII one written with escapes, can pass for an undeclared key.
         if not closed and not all(key.isascii() and key in properties for key in declared):
             self._gap(parts[0].path, "properties")
         least, most = counts(parts, "Properties")
@@ -229,7 +236,7 @@ class _Simplifier:
         return any(self._branches.satisfies(key, e) for e in self._branches.alternatives(rules))
 
     def _other_keys(self, parts: Alternative, open_by_default: bool) -> Schema:
-        """Return the rules for undeclared keys. An object that declares keys takes no other."""
+        """Return the keywords for undeclared keys."""
         rules = given(parts, "additionalProperties") or given(parts, "unevaluatedProperties")
         value = self._value(rules) if rules or open_by_default else None
         others: Schema = {"additionalProperties": False if value is None else value}
@@ -243,6 +250,6 @@ class _Simplifier:
             report(parts, "patternProperties", self._gap)
             return {"additionalProperties": {}}
         if (rules and value is not None) or any(s.get("properties") for _, s in parts):
-            report(parts, "patternProperties", self._gap)  # a key may be of two kinds
+            report(parts, "patternProperties", self._gap)  # two rules may apply to one key
         others = others if rules else {"additionalProperties": False}
         return others if child is None else others | {"patternProperties": {pattern: child}}

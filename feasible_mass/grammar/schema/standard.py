@@ -1,25 +1,25 @@
-"""A tool's parameters as people write them, turned into JSON Schema and checked."""
+"""Turns tool parameters as people write them into standard JSON Schema, and checks the result."""
 
+from collections.abc import Collection, Iterable, Iterator
+from difflib import get_close_matches
 from typing import Any
 
 import regex
-from jsonschema import SchemaError
+from jsonschema import Draft4Validator, Draft202012Validator, SchemaError
 
 from feasible_mass.core.caching import cached_by_value
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Schema
 from feasible_mass.grammar.schema.patterns import ascii_classes
-from feasible_mass.grammar.schema.searching import compiled
 from feasible_mass.grammar.schema.structure import (
     BRANCHES,
     HOLD_NAMED_SCHEMAS,
     HOLD_SCHEMAS,
-    children_of,
     parts_with_paths,
     shapes_of,
     target_of,
 )
-from feasible_mass.grammar.schema.validity import dialect_of
+from feasible_mass.grammar.schema.validity import compiled, dialect_of
 
 PYTHON_TYPES = {
     **dict.fromkeys(("list", "tuple", "set"), "array"),
@@ -28,47 +28,44 @@ PYTHON_TYPES = {
 }
 _COUNTS = {end + what for end in ("min", "max") for what in ("Items", "Length", "Properties")}
 _BOUND_OF = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+_KEYWORDS = {
+    *Draft202012Validator.VALIDATORS,
+    *Draft4Validator.VALIDATORS,
+    *("title", "description", "default", "example", "examples", "nullable", "definitions", "$defs"),
+    *("then", "else", "minContains", "maxContains", "propertyOrdering", "parameters"),
+}
 
 
 def standard_schema(parameters: Any) -> Schema:
-    schema = _respelled(parameters or {})
+    """Return the checked JSON Schema of a tool's arguments."""
+    schema = _standard_root(parameters or {})
     kinds = schema.get("type", "object") if isinstance(schema, dict) else None
     if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
         raise InputError("`parameters` must be a JSON Schema of type `object`.")
-    if schema.keys() <= {"$schema", "title", "description", "additionalProperties"} and not any(
-        isinstance(value, dict) for value in schema.values()
-    ):
+    is_empty = schema.keys() <= {"$schema", "title", "description", "additionalProperties"}
+    if is_empty and not any(isinstance(value, dict) for value in schema.values()):
         schema = {"type": "object", "properties": {}} | schema
     if not schema.keys() & {"type", "properties", "$ref", *BRANCHES}:
         raise InputError('`parameters` declares nothing. Put the arguments under "properties".')
-    return _checked(schema)
+    _check(schema)
+    return schema
 
 
 def standard_value_schema(written: Any) -> Schema:
     """Return the checked JSON Schema of a value of any type."""
     if not isinstance(written, dict):
-        raise InputError('A schema is an object, such as {"type": "string"}. Write one.')
-    return _checked(_respelled(written))
-
-
-def _respelled(written: Any) -> Any:
-    dialect = written.get("$schema") if isinstance(written, dict) else None
-    return _standard(written, "/draft-0" in str(dialect))
-
-
-def _checked(schema: Schema) -> Schema:
-    for child in children_of(schema):
-        _remove_dialects(child)
-    _check(schema)
+        raise InputError('The schema must be a JSON object, such as {"type": "string"}.')
+    _check(schema := _standard_root(written))
     return schema
 
 
-def _remove_dialects(schema: Any) -> None:
-    """Remove inner `$schema` keys, since one dialect holds for a whole tool."""
-    if isinstance(schema, dict):
-        schema.pop("$schema", None)
-        for child in children_of(schema):
-            _remove_dialects(child)
+def _standard_root(written: Any) -> Any:
+    dialect = written.get("$schema") if isinstance(written, dict) else None
+    root = _standard(written, names_its_draft="/draft-0" in str(dialect))
+    for _, part in parts_with_paths(root):
+        if part is not root:  # one dialect applies to the whole schema
+            part.pop("$schema", None)
+    return root
 
 
 def _standard(schema: Any, names_its_draft: bool) -> Any:
@@ -80,10 +77,8 @@ def _standard(schema: Any, names_its_draft: bool) -> Any:
     for key, value in schema.items():
         if value is None and key not in ("default", "const"):  # Arrow's filler for an absent key
             continue
-        if (
-            key in _COUNTS and isinstance(value, str) and value.isdecimal()
-        ):  # as Gemini's API has it
-            value = int(value)
+        if key in _COUNTS and isinstance(value, str) and value.isdecimal():
+            value = int(value)  # Gemini's API writes counts as strings
         if key == "type":
             if "any" not in (types := _standard_types(value)):
                 standard[key] = types if isinstance(value, list) else types[0]
@@ -132,16 +127,17 @@ def _gather_required(schema: Schema, properties_as_written: Any) -> None:
 @cached_by_value(4096)
 def _check(root: Schema) -> None:
     _check_keywords(root, root)
-    waiting, seen = [root], set()
+    waiting, seen = [("#", root)], {id(root)}
     while waiting:
-        if isinstance(schema := waiting.pop(), dict) and id(schema) not in seen:
+        top_path, top = waiting.pop()
+        for path, schema in parts_with_paths(top, top_path):
             seen.add(id(schema))
             if "$ref" in schema and id(target := target_of(schema["$ref"], root)) not in seen:
+                seen.add(id(target))
                 _check_keywords(target, root)  # it may lie where the root's check does not look
-                waiting.append(target)
-            shapes_of(schema, root)
-            _check_patterns(schema, root)
-            waiting += children_of(schema)
+                waiting.append((schema["$ref"], target))
+            shapes_of(schema, root)  # raises on a cycle, or on too many branches
+            _check_patterns(schema, path)
 
 
 def _check_keywords(schema: Any, root: Schema) -> None:
@@ -154,13 +150,24 @@ def _check_keywords(schema: Any, root: Schema) -> None:
         ) from None
 
 
-def _check_patterns(schema: Schema, root: Schema) -> None:
+def _check_patterns(schema: Schema, path: str) -> None:
     try:
         for pattern in (schema.get("pattern", ""), *schema.get("patternProperties", {})):
             compiled(ascii_classes(pattern))
     except (regex.error, OverflowError, RecursionError) as error:
-        place = next((path for path, part in parts_with_paths(root) if part is schema), "a $ref")
         raise InputError(
-            f"the pattern {pattern[:80]!r} at {place} is no regular expression "
+            f"the pattern {pattern[:80]!r} at {path} is not a valid regular expression "
             f"({getattr(error, 'msg', error)}). Correct it."
         ) from None
+
+
+def slips_in(root: Schema) -> Iterator[str]:
+    """Describe each key that looks like a misspelled keyword. JSON Schema ignores unknown keys."""
+    for path, schema in parts_with_paths(root):
+        yield from slips_in_keys(schema, _KEYWORDS, f" at {path}")
+
+
+def slips_in_keys(keys: Iterable[str], known: Collection[str], place: str = "") -> Iterator[str]:
+    for key in keys:
+        if key not in known and (near := get_close_matches(key.lower(), known, 1, cutoff=0.75)):
+            yield f"`{key}`{place} has no effect, and may be a misspelling of `{near[0]}`"

@@ -1,6 +1,7 @@
-"""Finding one's way in a JSON Schema by its structure: a parameter may be named like a keyword."""
+"""Walks a JSON Schema by its structure, because a parameter may be named like a keyword."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from typing import Any
 
 from referencing import Registry
@@ -25,7 +26,7 @@ MAX_SHAPES = 4096
 
 
 def target_of(ref: str, root: Schema) -> Any:
-    """Return what a `$ref` points to inside `root`. The empty registry never fetches."""
+    """Return what a `$ref` points to inside `root`. Remote references are never fetched."""
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
     try:
         target = resolver.lookup(ref).contents
@@ -34,14 +35,6 @@ def target_of(ref: str, root: Schema) -> Any:
     if not isinstance(target, dict | bool):
         raise InputError(f"$ref {ref!r} is not in the schema. Copy its target into `$defs`.")
     return target
-
-
-def children_of(schema: Schema) -> Iterator[Any]:
-    for key, value in schema.items():
-        if key in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
-            yield from value.values()
-        elif key in HOLD_SCHEMAS:
-            yield from value if isinstance(value, list) else [value]
 
 
 def parts_with_paths(schema: Any, path: str = "#") -> Iterator[tuple[str, Schema]]:
@@ -61,7 +54,7 @@ def parts_with_paths(schema: Any, path: str = "#") -> Iterator[tuple[str, Schema
 
 
 def shapes_of(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> list[Schema]:
-    """Return the schema, and those that describe the same value through `$ref` or a branch."""
+    """Return the schema, and every schema that a `$ref` or a branch applies to the same value."""
     if not isinstance(schema, dict):
         return []
     shapes = [schema]
@@ -75,7 +68,9 @@ def shapes_of(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> list
         for branch in schema.get(key, []):
             shapes += shapes_of(branch, root, followed)
             if len(shapes) > MAX_SHAPES:
-                raise LimitError(f"a value has branches past the limit of {MAX_SHAPES}. Cut some.")
+                raise LimitError(
+                    f"a value's branches are past the limit of {MAX_SHAPES}. Remove some."
+                )
     return shapes
 
 
@@ -91,3 +86,32 @@ def properties_of(schema: Any, root: Schema, value: Json) -> dict[str, Any]:
 
 def items_of(schema: Any, root: Schema) -> Any:
     return next((shape["items"] for shape in shapes_of(schema, root) if "items" in shape), {})
+
+
+def with_nulls(schema: Any) -> Any:
+    """Allow null where the schema's author meant to, although JSON Schema would not.
+
+    That covers OpenAPI's `nullable: true`, and an enum whose `type` lists null. The prompt still
+    shows the original schema, so that an adapter recognises its tools.
+    """
+    if "null" not in str(schema):
+        return schema
+    schema = deepcopy(schema)
+    for _, part in list(parts_with_paths(schema)):
+        kinds = part["type"] if isinstance(part.get("type"), list) else [part.get("type")]
+        if part.pop("nullable", None) is True:
+            has_definitions = "$defs" in part or "definitions" in part
+            if part.keys() & {*BRANCHES, "$ref", "const"} and not has_definitions:
+                notes = {key: part[key] for key in ("description", "default") if key in part}
+                inner = dict(part)
+                part.clear()
+                part |= notes | {"anyOf": [inner, {"type": "null"}]}
+            elif "type" in part and "null" not in kinds:
+                part["type"] = [*kinds, "null"]
+            elif part.keys() & {"properties", "items"} and "type" not in part:
+                part["type"] = ["object" if "properties" in part else "array", "null"]
+        elif "null" not in kinds:
+            continue
+        if isinstance(part.get("enum"), list) and None not in part["enum"]:
+            part["enum"] = [*part["enum"], None]
+    return schema

@@ -1,12 +1,13 @@
-"""Ways to spell JSON's values that differ from JSON in their quotes and punctuation."""
+"""Notations: ways to spell JSON's values that differ in their quotes, words and punctuation.
+
+They are named tuples, so that a grammar that holds one can be hashed and serialised.
+"""
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from feasible_mass.core import strict_json
-from feasible_mass.formats.syntax import with_escaped
 
 NOT_IN_A_BARE_KEY = ":=,{}[]()<>\"'\\"
 
@@ -20,32 +21,30 @@ class Words(NamedTuple):
         return self.null if value is None else self.true if value else self.false
 
 
-@dataclass(frozen=True)
-class Members:
+class Members(NamedTuple):
     """The punctuation of an object, or of a call's arguments."""
 
     open: str
     close: str
     comma: str
     colon: str
-    before_key: str | None = None  # None where a key is quoted
-    after_value: str = ""  # with one, a string has no quotes
+    before_key: str | None = None  # None if keys are quoted
+    after_value: str = ""  # if set, string values have no quotes
 
     @property
     def marks(self) -> tuple[str, ...]:
-        """What a string without quotes cannot hold."""
+        """The texts that an unquoted string cannot contain."""
         marks = self.after_value.strip(), self.before_key or "", self.close
         return marks if self.after_value else ()
 
 
-@dataclass(frozen=True)
-class Notation:
-    """Of the quotes and of the words, the first are written and all are read."""
+class Notation(NamedTuple):
+    """The first of the `quotes` and of the `words` are written, and all are accepted."""
 
     quotes: tuple[str, ...]
     words: tuple[Words, ...]
     members: Members
-    has_escapes: bool = True  # without them, a string cannot hold its quote
+    has_escapes: bool = True  # without them, a string cannot contain the syntax's tags
     sorts_keys: bool = False
 
     def ordered(self, keys: Iterable[str]) -> list[str]:
@@ -65,22 +64,20 @@ class Notation:
 
     def join(self, texts: dict[str, str], members: Members, control_tokens: Collection[str]) -> str:
         """Return an object, given each of its values as text."""
-        pairs = (
-            self.key(key, members, self.quotes[0], control_tokens)
-            + texts[key]
-            + members.after_value
-            for key in self.ordered(texts)
-        )
+        before, pairs = members.before_key or "", []
+        for key in self.ordered(texts):
+            spelled = self.key(key, members, self.quotes[0], control_tokens)
+            pairs.append(before + spelled + members.colon + texts[key] + members.after_value)
         return members.open + members.comma.join(pairs) + members.close
 
     def key(
         self, key: str, members: Members, quote: str, control_tokens: Collection[str] = ()
     ) -> str:
-        """Return all that stands before a member's value."""
+        """Return a key as it is written. An unquoted key that would not parse gets quotes."""
         would_mislead = key != key.strip() or re.search(rf"\A\Z|[\n{members.colon[0]}]", key)
         if members.before_key is None or would_mislead:
-            key = self.quoted(key, quote, control_tokens)
-        return (members.before_key or "") + key + members.colon
+            return self.quoted(key, quote, control_tokens)
+        return key
 
     def quoted(self, text: str, quote: str, control_tokens: Collection[str] = ()) -> str:
         if self.has_escapes:
@@ -93,7 +90,10 @@ class Notation:
 
 JSON_WORDS, PYTHON_WORDS = Words("true", "false", "null"), Words("True", "False", "None")
 JSON = Notation(('"',), (JSON_WORDS,), Members("{", "}", ", ", ": "))
-# These three read the same texts, and differ in what they write.
-LOOSE_JSON = replace(JSON, quotes=('"', "'"), words=(JSON_WORDS, PYTHON_WORDS))
-PYTHON = replace(JSON, quotes=("'", '"'), words=(PYTHON_WORDS, JSON_WORDS))
-DOUBLE_QUOTED_PYTHON = replace(PYTHON, quotes=LOOSE_JSON.quotes)
+
+
+def with_escaped(quoted: str, control_tokens: Collection[str]) -> str:
+    """Escape the first character of each control token, so that it encodes as plain text."""
+    for control in control_tokens:
+        quoted = quoted.replace(control, f"\\u{ord(control[0]):04x}{control[1:]}")
+    return quoted

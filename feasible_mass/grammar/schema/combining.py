@@ -1,17 +1,33 @@
-"""`$ref`, `allOf`, `anyOf` and `oneOf`, multiplied out into alternatives without them."""
+"""Combines the several schemas that apply to one value.
+
+`$ref`, `allOf`, `anyOf` and `oneOf` are multiplied out into alternatives, each a list of parts that
+must all hold. The parts' limits on a string or a number are then intersected.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from math import ceil, floor, inf, lcm, nextafter
+from typing import Any, NamedTuple
 
 from jsonschema import Draft201909Validator, Draft202012Validator
 
 from feasible_mass.core.records import Schema
-from feasible_mass.grammar.schema.scalars import Part, ReportGap
-from feasible_mass.grammar.schema.searching import matches
+from feasible_mass.grammar.schema.patterns import strings
 from feasible_mass.grammar.schema.structure import BRANCHES, MAX_SHAPES, target_of
-from feasible_mass.grammar.schema.validity import dialect_of, validator_of
+from feasible_mass.grammar.schema.validity import dialect_of, matches, validator_of
 
 TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
+MAX_MULTIPLE = 1024  # xgrammar's limit for `multipleOf`, and ours for listing the multiples
+_NEVER_REACHED = 2**20  # a count this high means no limit: schema generators write 2^31 - 1
+
+
+class Part(NamedTuple):
+    """A subschema, and its path in the root schema."""
+
+    path: str
+    schema: Any
+
+
+ReportGap = Callable[[str, str], None]  # takes a path and a keyword
 Alternative = list[Part]  # a value must satisfy them all
 
 
@@ -76,7 +92,7 @@ class Branches:
     def _excludes(
         self, other: Alternative, shape: Schema, resolve: Callable[[Schema], Schema]
     ) -> bool:
-        """Say whether no value of the simple `shape` satisfies `other`. False where unsure."""
+        """Return True only if no value of the simple `shape` can satisfy `other`."""
         if "enum" in shape:
             constants = [schema["const"] for _, schema in other if "const" in schema]
             candidates = [v for v in shape["enum"] if all(v == each for each in constants)]
@@ -107,7 +123,7 @@ class Branches:
 
 
 def schemas_for_key(part: Part, key: str) -> list[Part]:
-    """Return the schemas that an object's schema lays on the value under `key`."""
+    """Return the schemas that an object's schema applies to the value under `key`."""
     path, schema = part
     found = [
         Part(f"{path}/patternProperties/{_escaped(pattern)}", child)
@@ -122,7 +138,7 @@ def schemas_for_key(part: Part, key: str) -> list[Part]:
 
 
 def types_of(alternative: Alternative) -> list[str]:
-    """Return the types that every part allows. With `number` comes `integer`."""
+    """Return the types that every part allows. `number` includes `integer`."""
     allowed = set(TYPES)
     for _, schema in alternative:
         if "type" in schema:
@@ -150,3 +166,75 @@ def _branches(path: str, schema: Schema, key: str) -> list[Part]:
 
 def _escaped(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
+
+
+def given(parts: list[Part], keyword: str) -> list[Part]:
+    """Return the keyword's values, each with its own path."""
+    return [Part(f"{path}/{keyword}", s[keyword]) for path, s in parts if keyword in s]
+
+
+def counts(parts: list[Part], what: str) -> tuple[int, float]:
+    """Return the tightest `min{what}` and `max{what}`, where `what` is "Length" or the like."""
+    least = max((int(value) for _, value in given(parts, f"min{what}")), default=0)
+    most = min((int(value) for _, value in given(parts, f"max{what}")), default=inf)
+    return least, most if most < _NEVER_REACHED else inf
+
+
+def count_keywords(what: str, least: int, most: float) -> Schema:
+    return ({f"min{what}": least} if least else {}) | ({f"max{what}": most} if most < inf else {})
+
+
+def report(parts: list[Part], keyword: str, gap: ReportGap) -> None:
+    """Report the keyword as not enforced, for each part that has it."""
+    for path, schema in parts:
+        if keyword in schema:
+            gap(path, keyword)
+
+
+def string_shape(parts: list[Part], gap: ReportGap) -> Schema | None:
+    """Return a string's simple schema, or None if no string fits. Only one pattern is kept."""
+    least, most = counts(parts, "Length")
+    pattern = next((value for _, value in given(parts, "pattern")), "")
+    report([part for part in parts if part.schema.get("pattern") != pattern], "pattern", gap)
+    tree, loose = strings(pattern, least, most)
+    for keyword in loose:
+        report(parts, keyword, gap)
+    shape = {"type": "string"} | ({"pattern": pattern} if pattern else {})
+    return shape | count_keywords("Length", least, most) if tree else None
+
+
+def number_shape(parts: list[Part], whole: bool, gap: ReportGap) -> Schema | None:
+    """Return a number's simple schema. The next integer or float replaces an exclusive bound."""
+    steps = [value for _, value in given(parts, "multipleOf")]
+    step = lcm(*(int(each) for each in steps if each % 1 == 0))
+    whole = whole or any(each % 1 == 0 for each in steps)
+    low = _tightest(parts, "minimum", "exclusiveMinimum", whole, 1)
+    high = _tightest(parts, "maximum", "exclusiveMaximum", whole, -1)
+    if low > high or inf in (low, -high):
+        return None
+    shape: Schema = {"type": "integer" if whole else "number"}
+    bounds = {"minimum": low, "maximum": high}
+    bounds = {key: bound for key, bound in bounds.items() if abs(bound) < inf}
+    if step > 1 and len(bounds) == 2 and high - low <= step * MAX_MULTIPLE:
+        return {"enum": list(range(int(low + -low % step), int(high) + 1, step))}
+    if 1 < step <= MAX_MULTIPLE and not bounds:
+        shape["multipleOf"] = step
+    if any(each % 1 for each in steps) or step != shape.get("multipleOf", 1):
+        report(parts, "multipleOf", gap)
+    return shape | bounds
+
+
+def _tightest(parts: list[Part], inclusive: str, exclusive: str, whole: bool, sign: int) -> float:
+    """Return the tightest inclusive bound. `sign` turns an upper bound into a lower one."""
+    bounds = []
+    for _, schema in parts:
+        if inclusive in schema:
+            bounds.append((sign * schema[inclusive], schema.get(exclusive) is True))
+        if not isinstance(schema.get(exclusive, False), bool):
+            bounds.append((sign * schema[exclusive], True))
+    if not bounds:
+        return -sign * inf
+    bound, excluded = max(bounds)
+    if whole:
+        return sign * (floor(bound) + 1 if excluded else ceil(bound))
+    return sign * (nextafter(bound, inf) if excluded else bound)
