@@ -35,17 +35,19 @@ def test_the_config_reference_is_current():
     assert written == script["page"](), "Run `python scripts/config_reference.py`."
 
 
-def test_a_reader_a_syntax_and_a_strategy_each_take_one_file_and_one_line(tiny_folder, tmp_path):
+def test_a_reader_a_syntax_and_a_strategy_are_added_as_contributing_says(tiny_folder, tmp_path):
     package = shutil.copytree(ROOT / "feasible_mass", tmp_path / "feasible_mass")
     recipes = re.findall(
-        r"Write `(.+?)`, and add `(.+?)` to `(\w+)` in `(.+?)`.*?```python\n(.*?)```",
+        r"Write it in `(.+?)`, and add `(.+?)` to\s`(\w+)`(?: in `(.+?)`)?.*?```python\n(.*?)```",
         (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8"),
         re.DOTALL,
     )
     for file, entry, name, registry, code in recipes:
-        (package / file).write_text(code)
-        text = (package / registry).read_text()
-        (package / registry).write_text(re.sub(rf"(?m)^{name} = .", rf"\g<0>{entry}, ", text))
+        listing = package / (registry or file)
+        before, line, after = re.split(rf"(?m)^({name}\b.*?= .)", listing.read_text())
+        listing.write_text(f"{before}{'' if registry else code}\n{line}{entry}, {after}")
+        if registry:
+            (package / file).write_text((package / file).read_text() + code)
     row = {"ticket_text": "Oslo?", "actions": [vars(OSLO)], "tools": [WEATHER]}
     write_lines(tmp_path / "d.jsonl", [row])
     (tmp_path / "c.yaml").write_text(

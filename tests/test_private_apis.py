@@ -10,8 +10,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from feasible_mass.engine.cpu_layers import PackedLinear
 from feasible_mass.engine.weights import attention_of
-from feasible_mass.grammar.earley import Recogniser
-from feasible_mass.grammar.expressions import ROOT
+from feasible_mass.grammar.ebnf import ROOT, Recogniser
 from feasible_mass.grammar.schema.patterns import whole_texts
 from tests.tiny import tiny_model, tiny_tokenizer
 

@@ -16,7 +16,7 @@ from feasible_mass.core.errors import InputError, check_keys, located
 from feasible_mass.core.records import AnswerForm, Example, Json
 from feasible_mass.data.json_records import check_is_text, decoded, read_records
 from feasible_mass.grammar.answer_forms import checked_schema, compiled_regex, recogniser
-from feasible_mass.grammar.schema.searching import MOST_SECONDS, too_slow
+from feasible_mass.grammar.schema.validity import MOST_SECONDS, too_slow
 
 FORM_KEY = "answer_form"
 NO_ANSWER = object()

@@ -11,8 +11,7 @@ from feasible_mass.core.errors import notice_once
 from feasible_mass.core.records import Json, Message, Schema, Tool, schemas_of
 from feasible_mass.data.findings import remark
 from feasible_mass.data.messages import parts_of_item, role_of
-from feasible_mass.grammar.schema.nulls import with_nulls
-from feasible_mass.grammar.schema.structure import items_of, properties_of, shapes_of
+from feasible_mass.grammar.schema.structure import items_of, properties_of, shapes_of, with_nulls
 from feasible_mass.grammar.schema.validity import declares, validator_of
 
 

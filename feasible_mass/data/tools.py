@@ -27,8 +27,7 @@ from feasible_mass.data.json_records import check_is_text, decoded, read_records
 from feasible_mass.data.messages import in_namespace
 from feasible_mass.data.parts import first_of, kind_of
 from feasible_mass.grammar.grounding.sources import EVERY_ARGUMENT
-from feasible_mass.grammar.schema.slips import slips_in, slips_in_keys
-from feasible_mass.grammar.schema.standard import standard_schema
+from feasible_mass.grammar.schema.standard import slips_in, slips_in_keys, standard_schema
 from feasible_mass.grammar.schema.structure import items_of, properties_of
 
 MAX_TOOLS = 2048

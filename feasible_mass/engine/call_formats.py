@@ -9,11 +9,10 @@ from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, located, notice
 from feasible_mass.engine.sources import ModelSource, explained_loading, optional_file
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.probes import Probe
+from feasible_mass.formats.probes import Probe, always_thinks, thought_of
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 from feasible_mass.formats.templates import FULL, PromptStyle
-from feasible_mass.formats.thought import always_thinks, thought_of
 
 
 def load_call_format(source: ModelSource, style: PromptStyle = FULL) -> CallFormat:

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Trace
-from feasible_mass.grammar.grounded import GroundedMatcher
 from feasible_mass.grammar.grounding.sources import Grounding
-from feasible_mass.grammar.matcher import Matcher
+from feasible_mass.grammar.matcher import GroundedMatcher, Matcher
 from feasible_mass.grammar.tags import Grammar
 
 

@@ -23,7 +23,7 @@ from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.runs.cache import OutputCache
 from feasible_mass.evaluate.shots import choose_shots, with_shots
 from feasible_mass.evaluate.task import Task, grounding_of
-from feasible_mass.grammar.schema_grammar import check_schemas_compile
+from feasible_mass.grammar.grammars import check_schemas_compile
 
 _TRIALS, _FEWEST_TRIALS, _MOST_SHOTS = 36, 10, 32
 

@@ -14,7 +14,7 @@ from feasible_mass.evaluate.scoring.results import DecodingSettings
 from feasible_mass.evaluate.shots import choose_shots, with_shots
 from feasible_mass.evaluate.task import Task, grounding_of
 from feasible_mass.formats.call_format import rendering_fault
-from feasible_mass.grammar.schema_grammar import check_schemas_compile
+from feasible_mass.grammar.grammars import check_schemas_compile
 
 MIN_NEW_TOKENS = 128
 HEADROOM = 1.25  # a right output may be wordier than its reference

@@ -25,8 +25,8 @@ from feasible_mass.evaluate.scoring.results import ModelRecord
 from feasible_mass.evaluate.task import Task
 from feasible_mass.evaluate.work_queue import WorkQueue
 from feasible_mass.formats.call_format import CallFormatRecord
+from feasible_mass.formats.probes import always_thinks
 from feasible_mass.formats.templates import displaced_syntax
-from feasible_mass.formats.thought import always_thinks
 from feasible_mass.grammar.grammars import Grammars
 
 LIBRARIES = ("torch", "transformers", "peft", "xgrammar")

@@ -19,10 +19,14 @@ from feasible_mass.evaluate.thresholds import (
     value_threshold,
     with_history,
 )
-from feasible_mass.grammar.grounding.names import catalogued, snapped
+from feasible_mass.grammar.grounding.cursor import matches
+from feasible_mass.grammar.grounding.names import (
+    catalogued,
+    snapped,
+    with_all_names,
+    with_nearest_names,
+)
 from feasible_mass.grammar.grounding.nearest import nearest
-from feasible_mass.grammar.grounding.prompts import with_all_names, with_nearest_names
-from feasible_mass.grammar.grounding.values import matches
 
 if TYPE_CHECKING:  # these load torch, and the command's help lists the strategies
     from feasible_mass.evaluate.plan import DecodingPlan

@@ -21,12 +21,11 @@ from feasible_mass.engine.job import Continuation, Prompt
 from feasible_mass.engine.log_z import allowed_tokens, log_mass
 from feasible_mass.explore.languages import Language, LanguageKind, read_language
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.lenient import find_calls
-from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.formats.syntaxes import find_calls
+from feasible_mass.grammar.grammars import Grammars, explained
 from feasible_mass.grammar.grounding.names import with_ids
 from feasible_mass.grammar.grounding.sources import Grounding
 from feasible_mass.grammar.matcher import Matcher
-from feasible_mass.grammar.schema_grammar import explained
 
 _MOST_PROMPT_TOKENS, MOST_NEW_TOKENS, MOST_SAMPLES = 4096, 256, 8
 _TOP, _TOP_ALLOWED = 8, 5  # a step shows this many top tokens, and top allowed tokens

@@ -8,8 +8,7 @@ import re
 from functools import partial
 from math import inf
 
-from feasible_mass.grammar.ebnf import read_ebnf
-from feasible_mass.grammar.expressions import (
+from feasible_mass.grammar.ebnf import (
     ROOT,
     Box,
     Expression,
@@ -20,6 +19,7 @@ from feasible_mass.grammar.expressions import (
     optional,
     options_of,
     parts_of,
+    read_ebnf,
     unwrapped,
 )
 from feasible_mass.grammar.schema.patterns import ANY_CHARACTER, Chain, Choice, Repeat

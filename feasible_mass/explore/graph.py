@@ -8,11 +8,11 @@ from rich.cells import cell_len
 
 from feasible_mass.core.errors import printable
 from feasible_mass.core.records import Json
-from feasible_mass.grammar.earley import Recogniser
-from feasible_mass.grammar.expressions import (
+from feasible_mass.grammar.ebnf import (
     ROOT,
     Box,
     Expression,
+    Recogniser,
     RuleName,
     Rules,
     Text,

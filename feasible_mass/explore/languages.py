@@ -23,14 +23,18 @@ from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.explore.grammar_rules import rules_to_draw
 from feasible_mass.explore.graph import Graph
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grammar import sizes
-from feasible_mass.grammar.answer_forms import checked_schema, json_problem, regex_tree
-from feasible_mass.grammar.ebnf import read_ebnf
-from feasible_mass.grammar.expressions import ROOT, Rules
+from feasible_mass.grammar.answer_forms import (
+    check_grammar_size,
+    check_schema_size,
+    checked_schema,
+    json_problem,
+    regex_tree,
+)
+from feasible_mass.grammar.ebnf import ROOT, Rules, read_ebnf
+from feasible_mass.grammar.grammars import check_schemas_compile, ebnf_accepts
 from feasible_mass.grammar.schema.simple import simplified_value
-from feasible_mass.grammar.schema.slips import slips_in
+from feasible_mass.grammar.schema.standard import slips_in
 from feasible_mass.grammar.schema.structure import parts_with_paths
-from feasible_mass.grammar.schema_grammar import check_schemas_compile, ebnf_accepts
 from feasible_mass.grammar.tags import Grammar, in_any_order, json_value
 from feasible_mass.grammar.value_rules import pattern_ebnf
 
@@ -73,7 +77,7 @@ def read_language(
     if kind == "regex":
         tree = regex_tree(text.strip("\r\n"))
         return _of_ebnf(pattern_ebnf(tree), lambda: {ROOT: tree})
-    sizes.check_text(text, has_literals=True)
+    check_grammar_size(text, has_literals=True)
     return _of_ebnf(text, partial(read_ebnf, text))
 
 
@@ -101,7 +105,7 @@ def _of_tools(
         "", [], tools, [], source="The tools", has_reference=False, catalogs=catalogs or {}
     )
     for schema in example.schemas.values():
-        sizes.check_schema(schema)
+        check_schema_size(schema)
     check_schemas_compile([example])
     syntax = call_format.syntax
 

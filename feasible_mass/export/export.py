@@ -42,8 +42,7 @@ from feasible_mass.export.folder import MANIFEST, ExportManifest, staged_export
 from feasible_mass.export.gguf_file import check_can_write, convert, write_gguf
 from feasible_mass.export.ollama import MODELFILE, modelfile
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.grammar.grammars import Grammars, structural_tag
-from feasible_mass.grammar.schema_grammar import check_schemas_compile
+from feasible_mass.grammar.grammars import Grammars, check_schemas_compile, structural_tag
 from feasible_mass.serving.policy import calibration_of
 from feasible_mass.training.loss import target_logits, training_row
 

@@ -20,8 +20,7 @@ import yaml
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, Example, Function, Json, Tool
-from feasible_mass.grammar.grounding.names import with_catalogs
-from feasible_mass.grammar.grounding.prompts import with_nearest_names
+from feasible_mass.grammar.grounding.names import with_catalogs, with_nearest_names
 
 _TOOLS = {  # name: (description, the home-llm services that it replaces)
     "turn_on": ("Turn a device on, or set a light's brightness or colour.", "turn_on"),

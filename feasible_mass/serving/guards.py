@@ -21,7 +21,7 @@ from feasible_mass.engine.adapter_folder import AdapterSettings
 from feasible_mass.evaluate.scoring.blame import forced_arguments
 from feasible_mass.evaluate.scoring.confidence import Calibration, own_probability, tool_probability
 from feasible_mass.evaluate.scoring.matching import is_equal
-from feasible_mass.formats.lenient import find_calls
+from feasible_mass.formats.syntaxes import find_calls
 from feasible_mass.grammar.grounding.arguments import Place, values_of
 from feasible_mass.grammar.grounding.copies import Said, invented
 from feasible_mass.grammar.grounding.names import catalogued, request_of, with_ids

@@ -21,8 +21,8 @@ from feasible_mass.engine.sources import optional_file
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import PromptStyle
 from feasible_mass.grammar.grammars import Grammars
+from feasible_mass.grammar.grounding.cursor import values_along
 from feasible_mass.grammar.grounding.sources import Grounding
-from feasible_mass.grammar.grounding.values import values_along
 from feasible_mass.grammar.matcher import Matcher
 from feasible_mass.serving.catalogs import Catalogs, catalogs_of
 from feasible_mass.serving.reply import Answer, Reply, new_turn_id, reply_of

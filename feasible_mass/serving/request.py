@@ -23,7 +23,7 @@ from feasible_mass.data.tools import read_tools
 from feasible_mass.engine.choice import TOP_K
 from feasible_mass.evaluate.task import Choices, Task
 from feasible_mass.grammar.answer_forms import checked_schema
-from feasible_mass.grammar.schema_grammar import check_schemas_compile
+from feasible_mass.grammar.grammars import check_schemas_compile
 from feasible_mass.serving.errors import ApiError, about
 from feasible_mass.serving.reply import new_turn_id
 

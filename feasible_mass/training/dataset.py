@@ -24,15 +24,15 @@ from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.sources import ModelSource, find_model
 from feasible_mass.evaluate.render import MIN_NEW_TOKENS
 from feasible_mass.formats.call_format import CallFormat, rendering_fault
-from feasible_mass.formats.canonical import canonical_arguments, canonical_text
-from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.grammar.grounding.names import catalogued
-from feasible_mass.grammar.schema_grammar import (
+from feasible_mass.grammar.grammars import (
+    Grammars,
     accepts,
     check_schemas_compile,
     ebnf_accepts,
     form_ebnf,
 )
+from feasible_mass.grammar.grounding.names import catalogued
+from feasible_mass.grammar.schema.respelling import canonical_arguments, canonical_text
 from feasible_mass.grammar.tags import Grammar
 from feasible_mass.training.development import Development, divide, held_out_to_calibrate
 from feasible_mass.training.loss import (

@@ -15,8 +15,7 @@ from feasible_mass.core.records import Call
 from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.sources import find_model
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.formats.probes import Probe
-from feasible_mass.formats.thought import split_thought, thought_of
+from feasible_mass.formats.probes import Probe, split_thought, thought_of
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.serving.served_model import ServedModel
 from tests.builders import LIMA, OSLO, SYNTHETIC, WEATHER, example, read_lines, record, write_lines

@@ -15,7 +15,7 @@ from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.evaluate.runs.read import read_run
 from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.grammar.schema_grammar import ebnf_accepts
+from feasible_mass.grammar.grammars import ebnf_accepts
 from tests.builders import SYNTHETIC, read_lines, tool, write_lines
 
 ON = tool("on", {"device": {"type": "integer"}}, ["device"])

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from feasible_mass.core.records import Call, MatchRules, Output
 from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.evaluate.scoring.matching import is_correct
-from feasible_mass.formats.syntaxes import HERMES
-from feasible_mass.formats.syntaxes.llama import SYNTAX as LLAMA
+from feasible_mass.formats.syntaxes import HERMES, LLAMA
 from tests.builders import LIMA, OSLO, example, tool
 
 RIGHT = HERMES.write([OSLO])

@@ -16,9 +16,9 @@ import gguf
 import httpx2
 import pytest
 import torch
+from bench.llama_cpp import _gbnf
 from transformers import AutoModelForCausalLM
 
-from bench.llama_cpp import _gbnf
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.data.messages import assistant_turn

@@ -23,7 +23,7 @@ from feasible_mass.data.messages import (
 )
 from feasible_mass.data.readers.logs import read_request
 from feasible_mass.data.tools import read_tools
-from feasible_mass.grammar.schema.branches import TYPES
+from feasible_mass.grammar.schema.combining import TYPES
 from feasible_mass.grammar.schema.standard import PYTHON_TYPES
 
 _SPEAKER = re.compile(r"(?:^|(?<=\|>))[ \t]*(USER|ASSISTANT|FUNCTION RESPONSE):", re.MULTILINE)

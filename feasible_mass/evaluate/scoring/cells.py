@@ -37,7 +37,7 @@ from feasible_mass.evaluate.scoring.results import (
     RateName,
     ToolRates,
 )
-from feasible_mass.formats.lenient import find_calls
+from feasible_mass.formats.syntaxes import find_calls
 
 _LISTED_ONLY_IF_SEEN = ("bad_reply", "abstained")
 _UNPARSED = ("no_parse", "cut", "no_prediction")

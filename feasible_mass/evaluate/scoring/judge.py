@@ -27,8 +27,8 @@ from feasible_mass.core.records import (
 )
 from feasible_mass.data.answer_forms import NO_ANSWER, NUMBER, answer_in, field_of
 from feasible_mass.evaluate.scoring.matching import is_correct, is_equal, mismatch
-from feasible_mass.formats.lenient import find_calls
 from feasible_mass.formats.syntax import Syntax
+from feasible_mass.formats.syntaxes import find_calls
 from feasible_mass.grammar.answer_forms import form_problem
 from feasible_mass.grammar.grounding.names import catalog_problem, with_ids
 from feasible_mass.grammar.schema.respelling import fitted

@@ -30,9 +30,9 @@ from feasible_mass.data.responses import (
     response_of,
     unwrap_response,
 )
+from feasible_mass.formats.probes import split_thought
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
-from feasible_mass.formats.thought import split_thought
 
 FROM_RESPONSE = "from_response"
 NO_PREDICTION = "no prediction"  # stored runs are read by this text

@@ -24,10 +24,9 @@ from feasible_mass.evaluate.scoring.prediction_lines import (
 )
 from feasible_mass.evaluate.scoring.results import DecodingSettings
 from feasible_mass.evaluate.scoring.summary import CellName, ScoredSet
-from feasible_mass.formats.lenient import find_calls
 from feasible_mass.formats.openai_chat import plain_name
 from feasible_mass.formats.syntax import Syntax
-from feasible_mass.formats.syntaxes import SYNTAXES
+from feasible_mass.formats.syntaxes import SYNTAXES, find_calls
 
 
 def score_predictions(name: str, sets: list[EvaluationSet], syntax: Syntax) -> list[ScoredSet]:
