@@ -12,7 +12,8 @@ TEMPLATE = """\
 
 A config is a YAML file that holds the keys of TRL's `SFTConfig` and `ModelConfig`, and the keys
 below. A flag overrides any key, as in `--max_steps 300`. Paths are relative to the working folder.
-Without `--config`, the commands read `{default_config}`, whose values replace these defaults.
+Without `--config`, a command that needs a config reads `{default_config}`, whose values
+replace these defaults.
 
 ## This project's keys
 

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -38,7 +39,7 @@ from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.sources import find_model
-from feasible_mass.evaluate.runs.read import read_results
+from feasible_mass.evaluate.runs.folder import read_results
 from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
@@ -201,7 +202,8 @@ def check_sampling() -> None:
     letters = call_format.tokenizer.convert_tokens_to_ids(list("abcde"))
     logits = model(torch.tensor([prompt], device=DEVICE)).logits[0, -1, letters].double()
     grammar: Grammar = {"type": "regex", "pattern": "[a-e]"}
-    jobs = [Job(prompt, grammar, 1, (), temperature=2, noise_seed=n) for n in range(draws)]
+    job = Job(prompt_ids=prompt, grammar=grammar, max_new_tokens=1, stop_ids=(), temperature=2)
+    jobs = [replace(job, noise_seed=n) for n in range(draws)]
     grammars, samples = Grammars(call_format, model.config.vocab_size), []
     new_engine = engine_factory(model)
     for size in (256, 50):

@@ -15,8 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from jinja2 import UndefinedError
 
-    from feasible_mass.evaluate.runs.folder import PAGE, PAGE_FILES
-    from feasible_mass.evaluate.runs.read import read_run, run_folder_of
+    from feasible_mass.evaluate.runs.folder import PAGE, PAGE_FILES, read_run, run_folder_of
     from feasible_mass.report.page import is_our_page, write_report
 
     folder = run_folder_of(flags.run)

@@ -7,8 +7,7 @@ from pathlib import Path
 from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.files import file_sha256
 from feasible_mass.engine.adapter_folder import WEIGHTS_FILE, AdapterSettings, resolved_config
-from feasible_mass.evaluate.runs.folder import RESULTS, RUNS
-from feasible_mass.evaluate.runs.read import read_results, run_folder_of
+from feasible_mass.evaluate.runs.folder import RESULTS, RUNS, read_results, run_folder_of
 from feasible_mass.evaluate.runs.results import Results
 from feasible_mass.evaluate.scoring.results import ModelRecord
 

@@ -136,10 +136,11 @@ def kinds_table(cells: list[Cell]) -> list[Table]:
     Most turns of a log are replies, which any text gets right. A last row therefore shows what a
     model would score that never calls.
     """
-    first, due = cells[0], cells[0].by_kind["call"].n
-    kinds = [kind for kind, own in first.by_kind.items() if own.n]
+    first = cells[0]
+    kinds = [kind for kind, own in first.by_kind.items() if own.n]  # none in the oldest runs
     if set(kinds) <= {"call"}:
         return []
+    due = first.by_kind["call"].n
     rows = [
         _names(c) | {"Calls right": calls_right(c)} | _kinds(c) | {"All %": rate(c, "accuracy")}
         for c in cells

@@ -1,7 +1,8 @@
 """The guards: checks that withhold an output which a client should not act on.
 
-A guard is a method of `Guards` that returns an `_Objection`. `apply` runs them in order, and the
-first objection wins. A new reason goes into `Withheld`, with its sentence in `WITHHELD`.
+A guard is a method of `Guards` that returns an `_Objection`. `_check_calls` or `_check_reply` runs
+it, and the first objection wins. A new reason goes into `records.Withheld`, with its sentence in
+`judge.WITHHELD`. `may_withhold_a_call` must foresee it, or a stream would send the call first.
 """
 
 from collections.abc import Callable

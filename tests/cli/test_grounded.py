@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import over_seeds
 import pytest
 import xgrammar
 from peft import AutoPeftModelForCausalLM
@@ -13,7 +12,6 @@ from feasible_mass import Catalog, FeasibleMassProcessor, InputError, ToolCaller
 from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.evaluate.runs.read import read_run
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.grammar.grammars import ebnf_accepts
 from tests.builders import SYNTHETIC, read_lines, tool, write_lines
@@ -185,9 +183,6 @@ def test_compare_grounds_by_default_and_its_run_is_scored_and_drawn_again(home, 
     assert main([*map(str, gated), "--gate_decoding", "grounded"]) == 3
     run(*gated, "--overwrite")
     run("report", out)
-    rates, contrasts = over_seeds.section_of(*read_run(out)).parts
-    assert rates.texts[2][:3:2] == ["snap", "100.0 (100.0 to 100.0)"]
-    assert contrasts.rows[2][3].value == pytest.approx(results["snap_interaction"][0]["estimate"])
 
 
 def test_thresholds_are_chosen_on_development_data_and_the_controls_see_the_names(

@@ -50,7 +50,7 @@ def test_a_catalogue_is_read_as_it_is_saved(tmp_path, name, text):
         ("c.json", '["a",\n "b",]', "c.json:2: not valid JSON"),
         ("c.json", '{"a": "b"}', "a list of entries"),
         ("c.json", '["a", {"id": "b"}]', "entry 2: it has the keys (id)"),
-        ("c.json", '["a", {"value": "b", "aliases": [null]}]', "entry 2: None is no name"),
+        ("c.json", '["a", {"value": "b", "aliases": [null]}]', "entry 2: None is not a name"),
         ("c.json", json.dumps(["a" * 1001]), "limit of 1000"),
         ("c.json", "[]", "has no entry"),
         ("c.csv", "light.k1\nlock.007\n", 'a heading such as "value"'),

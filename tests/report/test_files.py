@@ -130,7 +130,7 @@ def test_only_our_own_files_are_replaced(drawn, tmp_path, run, refused):
     [
         ("samples.jsonl", lambda text: text.partition("\n")[2], "lacks some"),
         ("samples.jsonl", lambda text: text[:-20], "samples.jsonl:240"),
-        ("results.json", lambda text: text.replace('"mine"', '"../x"'), "not as a run writes it"),
+        ("results.json", lambda text: text.replace('"mine"', '"../x"'), "`data` is malformed"),
         ("results.json", lambda text: text.replace('"verdicts"', '"v"'), "do not fit together"),
     ],
 )

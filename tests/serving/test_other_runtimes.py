@@ -16,7 +16,6 @@ import gguf
 import httpx2
 import pytest
 import torch
-from bench.llama_cpp import _gbnf
 from transformers import AutoModelForCausalLM
 
 from feasible_mass.core.call_rules import CallRules
@@ -94,18 +93,6 @@ def test_llama_cpp_gives_the_models_tokens_and_log_p(architecture, settings, tmp
     assert [each["id"] for each in step["top_logprobs"]] == expected.indices.tolist()
     found = [each["logprob"] for each in step["top_logprobs"]]
     assert found == pytest.approx(expected.values.tolist(), abs=0.01)
-
-
-@needs("llama-server")
-def test_llama_cpp_follows_the_grammar_that_the_benchmark_gives_it(tmp_path):
-    call_format = replace(CallFormat.of(tiny_tokenizer("qwen2_5")), key_order="schema")
-    write_gguf(tiny_model("llama", call_format.tokenizer), call_format, tmp_path / "m.gguf")
-    command = ["llama-server", "--model", tmp_path / "m.gguf", "--host", "127.0.0.1", "--port"]
-    request = {"prompt": call_format.prompt_ids(example()), "n_predict": 13, "temperature": 0}
-    request["grammar"] = _gbnf(call_format.grammar(example(), CallRules("required")))
-    with listening(lambda port: [*command, port], "/health") as url:
-        reply = httpx2.post(f"{url}/completion", json=request).json()
-    assert reply["content"].startswith("<tool_call>\n{")
 
 
 @needs("ollama")

@@ -8,7 +8,7 @@ from feasible_mass.core.config import MATCH_KEYS
 from feasible_mass.core.errors import InputError, notice, some_of
 from feasible_mass.core.records import SERVED, Example
 from feasible_mass.data.evaluation_set import EvaluationSet
-from feasible_mass.evaluate.runs.read import read_examples, read_results, read_run, run_folder_of
+from feasible_mass.evaluate.runs.folder import read_examples, read_results, read_run, run_folder_of
 from feasible_mass.evaluate.runs.results import Results
 from feasible_mass.evaluate.scoring.gate import Baseline, Gate, Outcome, gated_cell
 from feasible_mass.evaluate.scoring.results import DataSummary

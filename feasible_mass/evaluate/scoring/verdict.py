@@ -6,8 +6,9 @@ follows the turns where a call is due, since almost any text gets a reply's turn
 
 from collections import Counter
 
-from feasible_mass.core.records import GROUNDED, Withheld
+from feasible_mass.core.records import GROUNDED
 from feasible_mass.evaluate.scoring.intervals import MIN_CLUSTERS, MIN_COUNT, Estimate
+from feasible_mass.evaluate.scoring.judge import WITHHELD
 from feasible_mass.evaluate.scoring.results import (
     Cell,
     DataSummary,
@@ -19,16 +20,6 @@ from feasible_mass.evaluate.scoring.results import (
 
 _CUT_SHARE = 0.1  # if this share of a cell's outputs is cut, the token limit shapes the result
 _FEWEST_TURNS = 3  # that a tool needs to be named as the weakest
-_WITHHELD: dict[Withheld, str] = {
-    "doubt": "for low confidence",
-    "invented_value": "for an invented value",
-    "overridden_value": "for a value that the grammar forced",
-    "not_in_catalog": "for a name that is not in the catalogue",
-    "invalid_call": "for an invalid call",
-    "repeated_call": "for repeating an earlier call",
-    "after_result": "after a tool's result",
-    "garbled_call": "for a garbled call",
-}
 _ADDITIVITY = {
     "super-additive": "together, tuning and the grammar gain more than",
     "sub-additive": "together, tuning and the grammar gain less than",
@@ -100,7 +91,7 @@ def calls_sentence(cell: Cell) -> str:
 
 def served_sentences(cell: Cell) -> list[str]:
     """Say what a client of the model gets, and which data would help most."""
-    reasons = ", ".join(f"{count} {_WITHHELD[why]}" for why, count in cell.withheld.items())
+    reasons = "; ".join(f"{count} because {WITHHELD[why]}" for why, count in cell.withheld.items())
     withheld = f" Withheld: {reasons}." if reasons else ""
     return [calls_sentence(cell) + withheld, *weakest_tool(cell)]
 
