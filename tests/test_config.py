@@ -33,7 +33,13 @@ def test_yaml_as_people_type_it(tmp_path, line, value):
 
 @pytest.mark.parametrize(
     ("line", "remedy"),
-    [("data_credit:\n- Seal-Tools: Apache-2.0", "in quotes"), ("dev_size: few", "whole number")],
+    [
+        ("dev_size: no", "not a switch"),
+        ("max_length: true", "not a switch"),
+        ("scope_encoder: off", "in quotes"),
+        ("data_credit:\n- Seal-Tools: Apache-2.0", "in quotes"),
+        ("dev_size: few", "whole number"),
+    ],
 )
 def test_a_value_of_another_type_gets_a_remedy(tmp_path, line, remedy):
     with pytest.raises(InputError, match=rf"c\.yaml: .*{remedy}"):
@@ -58,3 +64,8 @@ def test_a_stored_short_prompt_becomes_the_tool_prompt(tmp_path):
     path.write_text("short_prompt: true\ntool_prompt: none")
     with pytest.raises(InputError, match="Keep one"):
         read_config(str(path))
+
+
+def test_empty_catalogues_leave_an_adapters_own_in_place(tmp_path):
+    (path := tmp_path / "c.yaml").write_text("catalogs: {}\ncopy_arguments: []\nbeams: 2")
+    assert read_config(str(path)).given(["catalogs", "copy_arguments", "beams"]) == {"beams": 2}

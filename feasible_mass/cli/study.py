@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "; ".join(f"{name} ({each[1]}): {each[0]}" for name, each in _EXPERIMENTS.items())
     add("experiment", choices=_EXPERIMENTS, metavar="EXPERIMENT", help=about)
     add("models", nargs="*", metavar="MODEL", help="as in `compare`")
-    add_config(parser, [])
+    add_config(parser)
     add("--data", metavar="FILE", help="default: the first of the config's eval_data")
     add(
         "--limit",

@@ -229,6 +229,13 @@ class Config(OwnKeys):
     @classmethod
     def of(cls, values: Json, places: dict[str, str] | None = None) -> Self:
         """Validate the values. A key's entry in `places` opens the message about it."""
+        for key, value in values.items():
+            is_switch = (
+                KEYS[key].annotation in (bool, bool | None) or key == "resume_from_checkpoint"
+            )
+            if isinstance(value, bool) and not is_switch:  # pydantic would take it for 0 or 1
+                remedy = "It is not a switch, so give it a value. Put a word such as no in quotes."
+                raise InputError(f"{(places or {}).get(key, '')}`{key}` is {value}. {remedy}")
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -104,8 +104,8 @@ def _is_set(key: str, value: object) -> bool:
     if value is None:
         return key in _NULL_MEANS_SOMETHING
     if value is False and key in KEYS and not key.endswith("_strategy"):
-        return KEYS[key].annotation in (bool, bool | None)
-    return value not in ("", [])
+        return KEYS[key].annotation not in (str | None, list[str])
+    return value not in ("", [], {})
 
 
 def _as_meant(key: str, value: object) -> object:

@@ -90,6 +90,10 @@ def _typed(key: str, value: Any, place: str) -> Any:
     declared, items = _declarations()[key], value if isinstance(value, list) else [value]
     if value is None:
         return None
+    if value is True:  # also a flag with nothing after it
+        if declared.nargs != "?":
+            raise InputError(f"{place}`{key}` is not a switch. Give it a value.")
+        return declared.const
     if len(items) > 1 and declared.nargs != "+":
         raise InputError(f"{place}`{key}` takes one value, not a list. Keep one.")
     convert: Any = declared.type or str

@@ -195,3 +195,11 @@ def test_a_name_may_be_unlikely_only_where_rewordings_were_right(max_unsure_tax,
     calibration = Calibration.blank(None).replace(max_unsure_tax=max_unsure_tax)
     verdict = judge(prompt_of(ASKED, [HEAT]), output, HERMES, "auto")
     assert (calibration.confidence(output, verdict, HERMES) > 0.5) == is_sure
+
+
+def test_reading_a_request_leaves_it_as_it_came():
+    earlier = assistant_turn([Call("heat", {"room": "den", "degrees": 70, "fan": None})])
+    messages = [*ASKED, earlier, *ANSWERED[2:]]
+    before = json.dumps(messages)
+    assert prompt_of(messages, [HEAT]).earlier_calls() == [DEN]
+    assert json.dumps(messages) == before

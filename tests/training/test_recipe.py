@@ -26,6 +26,11 @@ def test_values_are_read_as_people_type_them(read, encoding):
     assert (values["max_length"], values["dataset_name"]) == (None, ["é.json"])
 
 
+def test_a_bare_flag_turns_its_switch_on(read):
+    values = read("", "--fsdp", "--use_rslora", "--use_cpu").trl_values
+    assert (values["fsdp"], values["use_rslora"], values["use_cpu"]) == (True, True, True)
+
+
 def test_a_flag_overrides_the_file(read):
     recipe = read(
         "lora_r: 8\nparallel_tool_calls: true\n", "--lora_r=4", "--parallel_tool_calls", "false"
@@ -60,6 +65,7 @@ def test_the_shipped_configs_are_found_from_any_folder(name, tmp_path, monkeypat
         ("lora_r: 1.5", [], "c.yaml: `lora_r` is 1.5. Give a whole number"),
         ("lora_alpha: 1.5", [], "c.yaml: `lora_alpha` is 1.5. Give a whole number"),
         ("lora_alpha: [1, 2]", [], "takes one value"),
+        ("", ["--run_name"], "`run_name` is not a switch"),
         ("", ["--optim", "fast"], "`optim` is fast. Give one of"),
         ("lora_r: [1, 2]", [], "takes one value"),
         ("lora_r: 0", [], "above 0"),
