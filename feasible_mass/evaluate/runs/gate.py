@@ -57,7 +57,7 @@ class GateOptions:
         return Gate(cell, self.limits, baseline, self.max_drop or 0.0)
 
     def _cell_of_both(self, served: CellName, cells: list[CellName], baseline: Path) -> CellName:
-        """Return a cell that both runs have. A guarded cell is no match for an unguarded one."""
+        """Return a cell that both runs have. Guarded and unguarded cells are not comparable."""
         others = [each for each in cells if each.model == served.model and each != served]
         earlier = read_results(run_folder_of(baseline)).cells
         if not others or any(each.decoding == SERVED for each in earlier):

@@ -90,7 +90,7 @@ def names_an_example(record: Json) -> bool:
 
 
 def from_response(record: Json) -> Json:
-    """Convert a raw response to a line with `calls` and `output`. A failure is no prediction."""
+    """Convert a raw response to a line with `calls` and `output`. A failure counts as missing."""
     is_bare = is_response(record)  # its `model` may name another snapshot in every line
     keys = ("data", "decoding") if is_bare else ("data", "decoding", "model")
     ids = (record[key] for key in ID_KEYS if record.get(key) is not None)
