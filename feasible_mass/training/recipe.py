@@ -91,9 +91,10 @@ def _typed(key: str, value: Any, place: str) -> Any:
     if value is None:
         return None
     if value is True:  # also a flag with nothing after it
-        if declared.nargs != "?":
+        if declared.type is str and declared.nargs != "?":
             raise InputError(f"{place}`{key}` is not a switch. Give it a value.")
-        return declared.const
+        if declared.const is not None:
+            return declared.const
     if len(items) > 1 and declared.nargs != "+":
         raise InputError(f"{place}`{key}` takes one value, not a list. Keep one.")
     convert: Any = declared.type or str

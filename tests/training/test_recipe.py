@@ -1,3 +1,5 @@
+from dataclasses import fields
+
 import pytest
 
 from feasible_mass.core.errors import InputError
@@ -29,6 +31,19 @@ def test_values_are_read_as_people_type_them(read, encoding):
 def test_a_bare_flag_turns_its_switch_on(read):
     values = read("", "--fsdp", "--use_rslora", "--use_cpu").trl_values
     assert (values["fsdp"], values["use_rslora"], values["use_cpu"]) == (True, True, True)
+
+
+def test_every_switch_of_trls_takes_true_and_false(read):
+    from trl import ModelConfig, SFTConfig
+
+    from feasible_mass.training.recipe import _FIXED_KEYS
+
+    every = (*fields(ModelConfig), *fields(SFTConfig))
+    keys = {each.name for each in every if each.type in (bool, bool | None)} - {*_FIXED_KEYS}
+    assert {"bf16", "use_dora"} <= keys
+    for value in (True, False):
+        values = read("".join(f"{key}: {value}\n" for key in keys)).trl_values
+        assert {key: values[key] for key in keys} == dict.fromkeys(keys, value)
 
 
 def test_a_flag_overrides_the_file(read):
