@@ -56,9 +56,10 @@ def read_lines(path):
 def recipe_of(file, *flags):
     """Return the recipe that `train --config FILE FLAGS` would follow."""
     from feasible_mass.cli import flags as shared
+    from feasible_mass.core.config_file import read_config
     from feasible_mass.training.recipe import Recipe
 
     shared.add_config(parser := ArgumentParser(allow_abbrev=False))
     parsed, others = parser.parse_known_args(["--config", str(file), *flags])
     shared.keep_other_keys(parsed, others)
-    return Recipe.of(shared.checked_config(parsed))
+    return Recipe.of(read_config(parsed.config, shared.given_keys(parsed)))

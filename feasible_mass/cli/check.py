@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from feasible_mass.cli.flags import add_config, checked_config
+from feasible_mass.cli.flags import add_config, given_keys
+from feasible_mass.core.config_file import read_config
 from feasible_mass.core.errors import printable
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.files import write_data
@@ -23,7 +24,7 @@ def run(flags: argparse.Namespace) -> None:
 
     if flags.out:
         check_output_file(flags.out, flags.overwrite)
-    config = Recipe.of(checked_config(flags)).config
+    config = Recipe.of(read_config(flags.config, given_keys(flags))).config
     data = build_training_data(config)
     print("\n".join(data.report(SHOWN if flags.out else None)))
     for line in span_report(data.referenced, config.copy_arguments):

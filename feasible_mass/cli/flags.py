@@ -7,7 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_origin
 
-from feasible_mass.core.config import DEFAULT_CONFIG, GROUNDING_KEYS, KEYS, Config
+from feasible_mass.core.config import (
+    DEFAULT_CONFIG,
+    DOCUMENTED_KEYS,
+    GROUNDING_KEYS,
+    KEYS,
+    SWITCHES,
+    Config,
+)
 from feasible_mass.core.config_file import read_config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json
@@ -30,7 +37,7 @@ def add_key_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
     group = parser.add_argument_group("config keys", "Each overrides the config's value.")
     for key in keys:
         kind, options = KEYS[key].annotation, dict[str, Any](metavar="VALUE")
-        if kind in (bool, bool | None):
+        if key in SWITCHES:
             options = {"nargs": "?", "const": True, "metavar": "{true,false}"}
         elif get_origin(kind) is list:
             options["nargs"] = "+"
@@ -39,10 +46,10 @@ def add_key_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
         group.add_argument(f"--{key}", dest=_KEY + key, help=KEYS[key].description, **options)
 
 
-def add_config(parser: argparse.ArgumentParser, keys: Iterable[str] | None = None) -> None:
-    """Add --config. Any key may follow as a flag, and the help lists `keys`, or all of ours."""
+def add_config(parser: argparse.ArgumentParser, keys: Iterable[str] = DOCUMENTED_KEYS) -> None:
+    """Add --config. Any key may follow as a flag, and the help lists `keys`."""
     parser.add_argument("--config", default=DEFAULT_CONFIG, help="default: %(default)s")
-    add_key_flags(parser, [key for key in KEYS if KEYS[key].description] if keys is None else keys)
+    add_key_flags(parser, keys)
     parser.set_defaults(takes_any_key=True)
 
 

@@ -2,8 +2,9 @@
 
 import argparse
 
-from feasible_mass.cli.flags import add_config, checked_config
+from feasible_mass.cli.flags import add_config, given_keys
 from feasible_mass.core import processes
+from feasible_mass.core.config_file import read_config
 from feasible_mass.core.errors import notice
 
 
@@ -16,7 +17,7 @@ def run(flags: argparse.Namespace) -> None:
     from feasible_mass.training.recipe import Recipe
     from feasible_mass.training.run import train
 
-    recipe = Recipe.of(config := checked_config(flags))
+    recipe = Recipe.of(config := read_config(flags.config, given_keys(flags)))
     folder = config.adapter_folder
     pushes = config.push_to_hub and processes.rank() == 0
     repository = Repository.of(config, folder) if pushes else None

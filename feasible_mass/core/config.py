@@ -230,10 +230,8 @@ class Config(OwnKeys):
     def of(cls, values: Json, places: dict[str, str] | None = None) -> Self:
         """Validate the values. A key's entry in `places` opens the message about it."""
         for key, value in values.items():
-            is_switch = (
-                KEYS[key].annotation in (bool, bool | None) or key == "resume_from_checkpoint"
-            )
-            if isinstance(value, bool) and not is_switch:  # pydantic would take it for 0 or 1
+            # pydantic would take it for 0 or 1. TRL documents `resume_from_checkpoint: true`.
+            if isinstance(value, bool) and key not in (*SWITCHES, "resume_from_checkpoint"):
                 remedy = "It is not a switch, so give it a value. Put a word such as no in quotes."
                 raise InputError(f"{(places or {}).get(key, '')}`{key}` is {value}. {remedy}")
         try:
@@ -249,6 +247,10 @@ class Config(OwnKeys):
                 remedy = "It takes one value, not a list"
             place = (places or {}).get(key, "")
             raise InputError(printable(f"{place}`{key}` is {first['input']}. {remedy}.")) from None
+
+    def require(self, key: str) -> None:
+        if not getattr(self, key):
+            raise InputError(f"`{key}` is not set. Add it to the config, or pass --{key}.")
 
     def given(self, keys: Iterable[str]) -> Json:
         """Return the values of those keys that the file or a flag has set."""
@@ -301,3 +303,5 @@ KEYS = {
     for key, field in Config.model_fields.items()
     if key not in ("trl_only", "file", "flags")
 }
+DOCUMENTED_KEYS = [key for key, field in KEYS.items() if field.description]
+SWITCHES = [key for key, field in KEYS.items() if field.annotation in (bool, bool | None)]

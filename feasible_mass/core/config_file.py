@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from feasible_mass.core.config import KEYS, Config, TrlValue
+from feasible_mass.core.config import DOCUMENTED_KEYS, KEYS, Config, TrlValue
 from feasible_mass.core.errors import InputError, check_keys, located
 from feasible_mass.core.records import Json
 
@@ -36,10 +36,9 @@ def read_config(name: str | None, flags: Json | None = None) -> Config:
     trl_only = {
         key: TrlValue(values.get(key), place) for key, place in places.items() if key not in KEYS
     }
-    documented = [key for key, field in KEYS.items() if field.description]
     for key in trl_only:
-        if get_close_matches(key, documented, cutoff=_SIMILAR):
-            check_keys([key], documented, places[key])
+        if get_close_matches(key, DOCUMENTED_KEYS, cutoff=_SIMILAR):
+            check_keys([key], DOCUMENTED_KEYS, places[key])
     config = Config.of({key: values[key] for key in values if key in KEYS}, places)
     return config.model_copy(update={"trl_only": trl_only, "file": name, "flags": flags})
 

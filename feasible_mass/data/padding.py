@@ -5,6 +5,7 @@ record, a null that the schema forbids is read as an absent key. A null that the
 be intended, so it stays. Arguments that are stored as JSON strings are never padded.
 """
 
+from copy import deepcopy
 from typing import Any
 
 from feasible_mass.core.errors import notice_once
@@ -48,7 +49,8 @@ def remove_fillers(
         # A null under a key that this tool lacks comes from another tool, and reveals padding.
         nulls = (key for key, value in arguments.items() if value is None)
         if padded or not all(_is_declared(key, schema) for key in nulls):
-            _remove(arguments, schema, schema)
+            call["arguments"] = deepcopy(arguments)  # `written` may yet be logged as it came
+            _remove(call["arguments"], schema, schema)
 
 
 def _remove(value: Any, schema: Any, root: Schema) -> None:

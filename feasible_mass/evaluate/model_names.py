@@ -29,8 +29,8 @@ def find_models(
     }
     places = dict.fromkeys(place for place, _ in parts.values())
     adapter = config.adapter_folder
-    if "lora" in places and not config.output_dir:
-        raise InputError("`output_dir` is not set. Add it to the config, or pass it.")
+    if "lora" in places:
+        config.require("output_dir")
     if "lora" in places and not (adapter / ADAPTER_FILE).exists():
         flags = shlex.join(_training_flags(config))
         raise InputError(
@@ -38,8 +38,8 @@ def find_models(
             f"  accelerate launch train/lora.py {flags}\n"
             f"or, outside a checkout:\n  feasible-mass train {flags}"
         )
-    if "base" in places and not config.model_name_or_path:
-        raise InputError("`model_name_or_path` is not set. Add it to the config, or pass it.")
+    if "base" in places:
+        config.require("model_name_or_path")
     meanings = {
         "base": (config.model_name_or_path, config.model_revision),
         "lora": (str(adapter), None),

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
@@ -155,7 +154,6 @@ def prompt_of(messages: Any, tools: Any, catalogs: dict[str, Catalog] | None = N
         for reason in unenforced_rules(read_tools(tools)):
             notice_once(f"The grammar cannot enforce this rule: {reason}")
     with about("messages"):
-        messages = deepcopy(messages)  # reading may drop nulls, and the log must keep the original
         example = read_prompt({"messages": messages, "tools": tools}, "the request")
     return replace(example, catalogs=catalogs or {})
 

@@ -38,9 +38,8 @@ class Recipe:
     @classmethod
     def of(cls, config: Config) -> "Recipe":
         check_trl_keys(config)
-        for key in ("model_name_or_path", "output_dir"):
-            if not getattr(config, key):
-                raise InputError(f"`{key}` is not set. Add it to the config, or pass --{key}.")
+        config.require("model_name_or_path")
+        config.require("output_dir")
         library_defaults = vars(_parser().parse_args([]))
         defaults = library_defaults | _DEFAULTS
         given = config.given(defaults)
