@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -22,3 +23,12 @@ assert main("score --data e.jsonl --predictions p.jsonl --out out".split()) == 0
 assert not {"torch", "transformers", "xgrammar"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_a_command_keeps_amx_off_unless_the_user_has_chosen(monkeypatch, refused):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    refused("report")
+    assert os.environ["ONEDNN_MAX_CPU_ISA"] == "AVX2"
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
+    refused("report")
+    assert os.environ["ONEDNN_MAX_CPU_ISA"] == "AVX512_CORE_VNNI"

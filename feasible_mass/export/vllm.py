@@ -28,7 +28,8 @@ def serve_command(
     syntax: Syntax, base: str, revision: str | None, adapter: PeftSettings | None, has_grammar: bool
 ) -> str:
     """Return the command to run in the export's folder. Without `adapter`, it is merged."""
-    lines = [["vllm", "serve", ".", "--served-model-name", SERVED_NAME]]
+    # vLLM would load merged weights in half precision, which rounds away part of the adapter.
+    lines = [["vllm", "serve", ".", "--served-model-name", SERVED_NAME, "--dtype", "float32"]]
     if adapter:
         limit = next(limit for limit in _RANK_LIMITS if limit >= _rank(adapter))
         lines = [

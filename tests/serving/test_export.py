@@ -36,6 +36,7 @@ def test_an_export_gives_the_adapters_prompts_and_taxes(merge, adapter, tmp_path
     assert not {"data.findings.jsonl", "resolved_config.yaml"} & {p.name for p in out.iterdir()}
     given = served_with(out, tmp_path)
     assert ("--enable-lora" in given, given[1] == ".") == (not merge, bool(merge))
+    assert ("--dtype float32" in " ".join(given)) == bool(merge)
 
     data = write_lines(tmp_path / "d.jsonl", [record("a", OSLO)])
     run("compare", adapter, out, "--data", data, "--use_cpu", "true", "--out", table, "--no_reuse")
