@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="MODEL",
         help="base, lora, a folder, a Hub id or NAME@URL. The others are compared with the first. "
-        "Add :4bit, :8bit or :full for a precision, and :Nshot for N worked examples",
+        "Add :int8, :4bit, :8bit or :full for a precision, and :Nshot for N worked examples",
     )
     add("--data", nargs="+", action="extend", metavar="FILE", help="default: eval_data")
     add("--limit", type=shared.above(0), metavar="N", help="score a seeded sample of each file")

@@ -82,6 +82,8 @@ def run(flags: argparse.Namespace) -> None:
 def _describe(name: str, model: "ServedModel", fallback: "Fallback | None") -> None:
     policy, trained = model.policy, model.source.settings
     sentences = [f"{name}: {strict_json.dumps(model.settings)}."]
+    if model.int8:
+        sentences.append("It runs in int8. Name it with :full for float32.")
     if policy.rules.tool_choice == "required":
         sentences.append("It replies in words only to a request that sets `tool_choice`.")
     if threshold := policy.guards.min_confidence:

@@ -4,9 +4,17 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 
 from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.errors import InputError, printable
@@ -68,6 +76,14 @@ def _steps(given: Any) -> int | str:
     raise ValueError("Give a whole number, or auto")
 
 
+def _switch_or_auto(given: Any) -> bool | str:
+    if str(given).lower() == "auto":
+        return "auto"
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(given)
+    raise ValueError("Give true, false or auto")
+
+
 _ABOVE_0 = _only(lambda value: value > 0, "Give a number above 0")
 _NOT_NEGATIVE = _only(lambda value: value >= 0, "Give 0, or a number above it")
 Count = Annotated[int, _ABOVE_0]
@@ -106,6 +122,11 @@ class OwnKeys(BaseModel):
         None,
         "how the prompt shows the tools. full: as JSON; short: as an outline; none: not at all, "
         "so the adapter learns them; auto: none if the tools are fixed, else full. Unset: full",
+    )
+    tool_tokens: Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)] = _key(
+        "auto",
+        "give a specialist one token for each fixed piece of its calls: true, false, or auto, "
+        "which does where the tokenizer and the loss allow it",
     )
     call_syntax: str | None = _key(
         None, "hermes replaces the model's own syntax. A short or no tool prompt also allows llama"
@@ -165,7 +186,7 @@ class OwnKeys(BaseModel):
         "Unset: the adapter's, or what the references need",
     )
     key_order: KeyOrder | None = _key(
-        None, "the order of keys in the grammar: schema or any. Unset: schema if trained here"
+        None, "the order of keys in the grammar: schema or any. Unset: what it was trained on"
     )
     max_new_tokens: Count | None = _key(
         None, "the longest output. Unset: 128, or 1.25 times the longest reference. A server: 256"
@@ -187,7 +208,11 @@ class Config(OwnKeys):
     model_revision: str | None = _key(None, "the base model's branch, tag or commit on the Hub")
     output_dir: str = _key("", "the adapter's folder. `lora` stands for it")
     seed: int = _key(42, "seeds training, and the sample that --limit draws")
-    dtype: str | None = _key(None, "of the weights. Unset: float32. Half precision needs a GPU")
+    dtype: str | None = _key(
+        None,
+        "of the weights. Unset: float32, or on CPU int8 where a specialist shows no loss with it. "
+        "Half precision needs a GPU",
+    )
     use_cpu: bool = _key(False, "run on CPU even if there is a GPU")
     max_steps: Annotated[int | Literal["auto"], BeforeValidator(_steps)] = _key(
         -1, "overrides num_train_epochs. auto: one epoch, or up to ten to reach 800 examples"
@@ -304,4 +329,6 @@ KEYS = {
     if key not in ("trl_only", "file", "flags")
 }
 DOCUMENTED_KEYS = [key for key, field in KEYS.items() if field.description]
-SWITCHES = [key for key, field in KEYS.items() if field.annotation in (bool, bool | None)]
+SWITCHES = [
+    key for key, field in KEYS.items() if bool in (field.annotation, *get_args(field.annotation))
+]

@@ -89,6 +89,7 @@ class AdapterSettings(CallFormatRecord):
     quantization: Quantization | None = None
     tool_prompt: Omitted[str] = None
     learned_tools: IfAny[list[Any]] = []
+    tool_tokens: IfAny[dict[str, int]] = {}  # each one's text, with its id
     named_arguments: IfAny[list[str]] = []  # for which it writes a catalogue's aliases, not ids
     copied_arguments: IfAny[list[str]] = []  # whose values were always in the conversation
     repeated_tools: IfAny[list[str]] = []  # that a reference called twice with the same arguments
@@ -131,9 +132,14 @@ class AdapterSettings(CallFormatRecord):
             )
 
     def key_order(self, requested: KeyOrder | None = None) -> KeyOrder:
-        """Return the requested order, or else the schema's for a model that was trained on it."""
+        """Return the requested order, or else the one that the model was trained on. A model with
+        tool tokens writes keys in the order of mention, so the schema's would break its calls."""
         if requested not in (None, *get_args(KeyOrder)):
             raise InputError(f"key_order is {requested!r}. Give 'schema' or 'any'.")
+        if self.tool_tokens:
+            if requested == "schema":
+                notice_once("A model with tool tokens writes keys in any order, whatever is asked.")
+            return "any"
         return requested or ("schema" if self.model_fields_set else "any")
 
     @property

@@ -3,14 +3,15 @@
 It is registered with `transformers`, so the model's own `forward` runs. A layout says which cache
 each token of a pass belongs to, and which slots it sees there. On CPU a call is cheap and a copy
 is not, so each block of tokens attends to its cache in place. On a GPU a launch costs more than
-its arithmetic, so the blocks gather their pages into a padded batch, with one call a layer.
+its arithmetic, so caches with about as many new tokens gather their pages into one padded batch.
+A cache is gathered once in a pass, so that takes memory in proportion to its length.
 
 The paged layout has not run on a GPU. Tests run it on CPU, and hold that neither the attention
 calls nor the waits for the device grow with the batch.
 """
 
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby
 from threading import Semaphore
 from typing import Any
 
@@ -24,8 +25,8 @@ from transformers import AttentionInterface
 from feasible_mass.engine.kv_cache import KVStore, Query, TreeCache
 
 NAME = "feasible_mass_tree"
-PAGED_BLOCK = 32  # tokens of one cache. Every block is padded to the longest
-MOST_GATHERED = 2**18  # pages in a pass. Otherwise one long prompt would widen every block
+PAGED_BLOCK = 32  # caches with up to so many new tokens are one batch, up to 4 times more the next
+MOST_GATHERED = 2**16  # pages in a pass. Otherwise one long prompt would widen every block
 _ALIGNMENT = 16  # torch's fused kernels copy a mask whose width is not a multiple of this
 _IN_PLACE_BLOCK = 96
 _MORE_THAN_ANY_DEPTH = 10_000  # layers
@@ -79,63 +80,85 @@ def _in_place_block(query: Query) -> tuple[TreeCache, int]:
 
 
 class PagedLayout:
-    """One attention call for all blocks, on pages that are gathered from the store's pool."""
+    """One attention call for each batch of caches, on pages gathered from the store's pool."""
 
     def __init__(self, queries: list[Query], store: KVStore, device: torch.device) -> None:
-        self._layer, self._store, blocks = -1, store, list(_paged_blocks(queries))
-        seen = list(map(_visible_slots, blocks))
-        height, width = (max(each.shape[axis] for each in seen) for axis in (0, 1))
-        visible = np.zeros((len(blocks), height, width + -width % _ALIGNMENT), bool)
-        table = np.zeros((len(blocks), visible.shape[2]), np.int64)
-        for at, (block, own) in enumerate(zip(blocks, seen, strict=True)):
-            visible[at, : len(block), : own.shape[1]] = own
-            table[at, : own.shape[1]] = block[0].cache.pages[: own.shape[1]]
-        is_real = visible.any(-1)
-        visible[~is_real, 0] = True  # a row that sees nothing would be NaN
-        tokens = np.cumsum(is_real).reshape(is_real.shape) - 1  # padding repeats the token before
+        self._layer, self._store = -1, store
+        by_size: dict[int, list[list[int]]] = {}
+        for block in _by_cache(queries):
+            by_size.setdefault(_size_class(len(block)), []).append(block)
+        self._batches = [_PagedBatch(queries, own, device) for own in by_size.values()]
+        order = [at for own in by_size.values() for block in own for at in block]
         own_pages = np.array([query.cache.pages[query.slots[-1]] for query in queries])
-        self._visible, self._table, self._tokens, self._real, self._own_pages = (
-            torch.from_numpy(each).to(device)
-            for each in (visible, table, tokens, np.flatnonzero(is_real), own_pages)
+        self._own_pages, self._back = (
+            torch.from_numpy(each).to(device) for each in (own_pages, np.argsort(order))
         )
-        self._masks: dict[int, Tensor] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         self._layer += 1
         query, key, value = (each[0].transpose(0, 1) for each in (query, key, value))
-        stored = self._store.write_pages(self._layer, self._own_pages, key, value)
-        keys, values = (each[self._table].transpose(1, 2) for each in stored)
+        keys, values = self._store.write_pages(self._layer, self._own_pages, key, value)
+        outputs = [batch.attend(query, keys, values, scale) for batch in self._batches]
+        return torch.cat(outputs)[self._back][None]
+
+    def end(self) -> None:
+        self._batches.clear()
+
+
+class _PagedBatch:
+    def __init__(self, queries: list[Query], blocks: list[list[int]], device: torch.device) -> None:
+        """Each block has the indices of one cache's queries."""
+        seen = [_visible_slots([queries[at] for at in block]) for block in blocks]
+        height, width = (max(each.shape[axis] for each in seen) for axis in (0, 1))
+        visible = np.zeros((len(blocks), height, width + -width % _ALIGNMENT), bool)
+        table = np.zeros((len(blocks), visible.shape[2]), np.int64)
+        tokens = np.zeros((len(blocks), height), np.int64)
+        for at, (block, own) in enumerate(zip(blocks, seen, strict=True)):
+            visible[at, : len(block), : own.shape[1]] = own
+            table[at, : own.shape[1]] = queries[block[0]].cache.pages[: own.shape[1]]
+            tokens[at, : len(block)] = block
+        is_real = visible.any(-1)
+        visible[~is_real, 0] = True  # a row that sees nothing would be NaN
+        self._visible, self._table, self._tokens, self._real = (
+            torch.from_numpy(each).to(device)
+            for each in (visible, table, tokens, np.flatnonzero(is_real))
+        )
+        self._masks: dict[int, Tensor] = {}
+
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+        """Take the pass's queries and the pool, each `(tokens, heads, dim)`."""
         # The heads that share a key head become rows of one query, so the pages are read once.
-        group = query.shape[1] // key.shape[1]
+        group = query.shape[1] // keys.shape[1]
+        keys, values = (each[self._table].transpose(1, 2) for each in (keys, values))
         rows = query[self._tokens].unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3)
         if group not in self._masks:
             self._masks[group] = _mask(self._visible[:, None], group, query.dtype)
         output = scaled_dot_product_attention(rows, keys, values, self._masks[group], scale=scale)
         output = output.unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
-        return output[self._real][None]
-
-    def end(self) -> None:
-        self._masks.clear()
+        return output[self._real]
 
 
-def _paged_blocks(queries: list[Query]) -> Iterator[list[Query]]:
-    for _, own in groupby(queries, lambda query: query.cache):
-        while block := list(islice(own, PAGED_BLOCK)):
-            yield block
+def _by_cache(queries: list[Query]) -> Iterator[list[int]]:
+    return (list(own) for _, own in groupby(range(len(queries)), lambda at: queries[at].cache))
+
+
+def _size_class(tokens: int) -> int:
+    return (((tokens - 1) // PAGED_BLOCK).bit_length() + 1) // 2
 
 
 def paged_passes(queries: list[Query], most_tokens: int) -> list[list[int]]:
     """Split the queries' indices into passes, with a bound on tokens and on gathered pages."""
     parts: list[list[int]] = [[]]
-    start = blocks = width = 0
-    for block in _paged_blocks(queries):
-        own = max(int(query.slots.max()) for query in block) + 1
-        is_full = (blocks + 1) * max(width, own) > MOST_GATHERED
-        if parts[-1] and (is_full or len(parts[-1]) + len(block) > most_tokens):
-            parts.append([])
-            blocks = width = 0
-        parts[-1] += range(start, start := start + len(block))
-        blocks, width = blocks + 1, max(width, own)
+    blocks = width = 0
+    for whole in _by_cache(queries):
+        for block in (whole[at : at + most_tokens] for at in range(0, len(whole), most_tokens)):
+            own = max(int(queries[at].slots.max()) for at in block) + 1
+            is_full = (blocks + 1) * max(width, own) > MOST_GATHERED
+            if parts[-1] and (is_full or len(parts[-1]) + len(block) > most_tokens):
+                parts.append([])
+                blocks = width = 0
+            parts[-1] += block
+            blocks, width = blocks + 1, max(width, own)
     return parts
 
 

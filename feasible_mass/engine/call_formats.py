@@ -33,7 +33,13 @@ def load_call_format(source: ModelSource, style: PromptStyle = FULL) -> CallForm
         )
         if found.tool_prompt != "none" or found.learned:
             return found
-        return replace(found, learned=source.settings.learned_schemas)
+        trained = source.settings
+        return replace(
+            found,
+            learned=trained.learned_schemas,
+            tool_tokens=trained.tool_tokens,
+            key_order="any" if trained.tool_tokens else found.key_order,
+        )
 
 
 def asked_for(config: Config) -> Syntax:
@@ -102,5 +108,5 @@ def check_one_vocabulary(formats: dict[str, CallFormat], why: str) -> None:
         ):
             raise InputError(
                 f"{first} and {name} differ in their tokenizer or call syntax, and {why}. "
-                "Name a base and its adapters."
+                "Name a base and its adapters, trained with --tool_tokens false."
             )

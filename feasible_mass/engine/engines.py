@@ -17,7 +17,7 @@ from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 from feasible_mass.core.errors import InputError, is_out_of_memory, notice
-from feasible_mass.engine.cpu_layers import fuse_layers
+from feasible_mass.engine.cpu_layers import can_fuse, fuse_layers, use_int8_products
 from feasible_mass.engine.job import Continuation, Prompt
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.weights import attention_of
@@ -125,12 +125,17 @@ def engine_for(model: PreTrainedModel, batch_size: int, batch_tokens: int) -> En
     return engine_factory(model)(batch_size, batch_tokens)
 
 
-def engine_factory(model: PreTrainedModel, may_fuse: bool = False) -> Callable[..., Engine]:
+def engine_factory(
+    model: PreTrainedModel, may_fuse: bool = False, int8: bool = False
+) -> Callable[..., Engine]:
     """Return the constructor of this model's engine. Make a new engine when the weights change.
     `may_fuse` allows fused layers, after which only the packed engine can run the model."""
-    if has_only_full_attention(model) and _packing_changes_nothing(model):
-        if may_fuse:
-            fuse_layers(model)
+    can_pack = has_only_full_attention(model) and _packing_changes_nothing(model)
+    if can_pack and may_fuse and can_fuse(model):
+        fuse_layers(model, int8)
+    elif int8:
+        use_int8_products(model)
+    if can_pack:
         return partial(PackedEngine, model)
     notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")
     return partial(PlainEngine, model)

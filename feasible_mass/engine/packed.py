@@ -17,10 +17,10 @@ from transformers import PreTrainedModel
 
 from feasible_mass.engine import attention
 from feasible_mass.engine.attention import InPlaceLayout, Layout, PagedLayout, paged_passes
-from feasible_mass.engine.cpu_layers import PackedLinear
 from feasible_mass.engine.hardware import lane_pool
 from feasible_mass.engine.job import Continuation, Prompt
 from feasible_mass.engine.kv_cache import KVStore, Query
+from feasible_mass.engine.products import Int8Product, PackedProduct
 from feasible_mass.formats.token_text import shared_length
 
 PASS_TOKENS = 768  # enough for matmuls at full rate; it bounds the activations and the masks
@@ -51,7 +51,7 @@ class PackedEngine:
         self._tokens_at_once = PAGED_PASS_TOKENS if paged else 2 * PASS_TOKENS
         self._lanes = 2 if not paged and torch.get_num_threads() % 2 == 0 else 1
         self._threads = lane_pool(self._lanes)
-        is_packed = isinstance(model.get_output_embeddings(), PackedLinear)
+        is_packed = isinstance(model.get_output_embeddings(), PackedProduct | Int8Product)
         self._worth_splitting = _WORTH_SPLITTING_PACKED if is_packed else _WORTH_SPLITTING
 
     def order(self, prompt: Prompt) -> Sequence[int]:

@@ -37,6 +37,7 @@ class ModelSource:
     config: PretrainedConfig
     quantization: Quantization | None
     settings: AdapterSettings  # what training or `export` recorded
+    int8: bool | None = None  # None where its name gives no precision: see `ServingPolicy.int8`
 
     @property
     def is_trained_here(self) -> bool:

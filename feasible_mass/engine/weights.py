@@ -9,13 +9,17 @@ from typing import Any
 
 import torch
 from peft import PeftModel
+from peft.utils.other import TrainableTokensWrapper
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PretrainedConfig, PreTrainedModel
 
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Quantization
 from feasible_mass.engine.cpu_layers import use_weight_first_products
+from feasible_mass.engine.products import int8_is_exact
 from feasible_mass.engine.sources import ModelSource, explained_loading
+
+_NARROWEST_FOR_INT8 = 256  # in a narrower model, rounding the inputs costs more time than it saves
 
 
 def load_base(
@@ -52,17 +56,40 @@ def with_adapter(model: PreTrainedModel, adapter: str) -> PeftModel:
         return PeftModel.from_pretrained(model, adapter, torch_device="cpu")
 
 
+def int8_obstacle(source: ModelSource, device: str) -> str | None:
+    """Return why the model cannot run in int8 here, or None if it can."""
+    if device != "cpu":
+        return "it runs only on CPU, with --use_cpu"
+    if source.quantization or source.is_stored_quantized:
+        return "these weights are quantised already"
+    return None if int8_is_exact() else "this processor or this torch has no exact kernel for it"
+
+
+def gains_from_int8(source: ModelSource, device: str) -> bool:
+    width = getattr(source.config.get_text_config(), "hidden_size", 0)
+    return width >= _NARROWEST_FOR_INT8 and not int8_obstacle(source, device)
+
+
 def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:
     model = load_base(source, dtype, device)
     quantized = getattr(model, "is_quantized", False)
-    keep_logits_in_float32(model)
     if source.adapter:
         model = with_adapter(model, source.adapter)
         if model.dtype == torch.float32 and not quantized:
             model = model.merge_and_unload()
+        else:
+            _merge_tool_tokens(model)
+    keep_logits_in_float32(model)
     if device == "cpu":
         use_weight_first_products(model)
     return (model if quantized else model.to(device)).eval()
+
+
+def _merge_tool_tokens(model: PeftModel) -> None:
+    """Their rows replace the base's, so no rounding can remove them."""
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, TrainableTokensWrapper):
+            model.set_submodule(name, layer.unload_and_optionally_merge_module(True, False, None))
 
 
 def keep_logits_in_float32(model: PreTrainedModel) -> None:

@@ -84,12 +84,17 @@ class Comparison:
         for name in self.runner.sources:
             self.runner.assist(name, self._tasks(name))
 
-    def decode_served(self, name: str, cache: OutputCache, tasks: list[Task]) -> list[Output]:
-        """Return constrained outputs. A task that another cell has had is not decoded again."""
-        known = self._known[name]
-        tasks = [task if task.key in known else replace(task, only=CONSTRAINED) for task in tasks]
+    def decode_served(
+        self, name: str, cache: OutputCache, int8: bool, tasks: list[Task]
+    ) -> list[Output]:
+        """Return constrained outputs. A task that another cell has had in the same precision is
+        not decoded again."""
+        own = self._known[name]
+        tasks = [task if task.key in own else replace(task, only=CONSTRAINED) for task in tasks]
+        label = f"{SERVED} in int8" if int8 else SERVED
+        known = own if int8 == bool(self.runner.sources[name].int8) else self._known[name + label]
         if new := [task for task in tasks if task.key not in known]:
-            known |= self.runner.decoded(name, new, cache, SERVED)
+            known |= self.runner.decoded(name, new, cache, label, int8)
         return [task.output(name, CONSTRAINED, known[task.key]) for task in tasks]
 
     def judged(self) -> list[ScoredSet]:

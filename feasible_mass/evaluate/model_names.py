@@ -9,11 +9,12 @@ from feasible_mass.core.call_rules import RequestedRules
 from feasible_mass.core.config import DEFAULT_CONFIG, Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.engine.adapter_folder import ADAPTER_FILE
+from feasible_mass.engine.hardware import best_device
 from feasible_mass.engine.sources import ModelSource, find_model
-from feasible_mass.engine.weights import check_installed, quantization_of
+from feasible_mass.engine.weights import check_installed, int8_obstacle, quantization_of
 from feasible_mass.evaluate.endpoint import Endpoint
 
-_BITS = {"4bit": 4, "8bit": 8, "full": None}
+_BITS = {"4bit": 4, "8bit": 8, "int8": None, "full": None}
 
 
 def find_models(
@@ -53,6 +54,12 @@ def find_models(
     return {name: _quantized(found[place], bits, config) for name, (place, bits) in parts.items()}
 
 
+def find_named(name: str, config: Config) -> ModelSource:
+    """Return the model at a folder or Hub id, which may end in a precision."""
+    place, suffix = _without_suffix(name)
+    return _quantized(find_model(place), suffix, config)
+
+
 def _training_flags(config: Config) -> list[str]:
     words = ["--config", config.file or DEFAULT_CONFIG]
     for key, value in config.flags.items():
@@ -79,15 +86,22 @@ def _without_suffix(name: str) -> tuple[str, str]:
     if not match or Path(name).expanduser().is_dir():
         return name, ""
     if (suffix := match[2].lower().replace("-", "")) not in _BITS:
-        raise InputError(f"{name}: `:{match[2]}` is not a precision. Use :4bit, :8bit or :full.")
+        raise InputError(
+            f"{name}: `:{match[2]}` is not a precision. Use :int8, :4bit, :8bit or :full."
+        )
     return match[1], suffix
 
 
 def _quantized(source: ModelSource, suffix: str, config: Config) -> ModelSource:
     """Return the source in the suffix's bits, or else the config's, or else those of training."""
     trained = source.quantization
-    wanted = None if suffix == "full" else quantization_of(config, _BITS.get(suffix)) or trained
+    wanted = quantization_of(config, _BITS.get(suffix)) or trained
+    if suffix in ("int8", "full"):
+        wanted = None
     if trained and wanted and trained.bits == wanted.bits:
         wanted = trained
     check_installed(wanted)
-    return replace(source, quantization=wanted)
+    source = replace(source, quantization=wanted, int8=suffix == "int8" if suffix else None)
+    if source.int8 and (obstacle := int8_obstacle(source, best_device(config.use_cpu))):
+        raise InputError(f"a model is named with `:int8`, but {obstacle}. Remove that.")
+    return source

@@ -42,7 +42,7 @@ class Runner:
         hardware.take_share_of(self.device)
         self.formats = load_call_formats(sources, config, grounds)
         self._grammars = cache(Grammars)
-        self._loaded: dict[str, Callable[[int, int], Engine]] = {}
+        self._loaded: dict[tuple[str, bool], Callable[[int, int], Engine]] = {}
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -52,8 +52,13 @@ class Runner:
     @cached_property
     def fingerprints(self) -> dict[str, str]:
         """For each model, a digest of all that its outputs depend on besides the tasks."""
-        own = self._conditions.items()
-        return {name: strict_json.digest([each, self.device_name]) for name, each in own}
+        return {
+            name: self._fingerprint(name, bool(self.sources[name].int8)) for name in self.sources
+        }
+
+    def _fingerprint(self, name: str, int8: bool) -> str:
+        device = f"{self.device_name} in int8" if int8 else self.device_name
+        return strict_json.digest([self._conditions[name], device])
 
     @cached_property
     def _conditions(self) -> dict[str, list[object]]:
@@ -95,6 +100,8 @@ class Runner:
             adapter=source.adapter,
             adapter_sha256=source.adapter_sha256,
             quantization=source.quantization,
+            int8=bool(source.int8),
+            tool_tokens=len(call_format.tool_tokens),
             tool_prompt=call_format.tool_prompt,
             key_order=call_format.key_order,
             displaced_syntax=displaced_syntax(call_format.tokenizer, call_format.syntax),
@@ -121,18 +128,27 @@ class Runner:
                 )
 
     def decoded(
-        self, name: str, tasks: Iterable[Task], cache: OutputCache, label: str = ""
+        self,
+        name: str,
+        tasks: Iterable[Task],
+        cache: OutputCache,
+        label: str = "",
+        int8: bool | None = None,
     ) -> dict[str, Decoded]:
         """Return each task's traces by its key. Only the first process calls this. The others
-        `assist` with the tasks of the 2×2, which have no `label`."""
+        `assist` with the tasks of the 2×2, which have no `label`. `int8` overrides the model's own
+        precision."""
+        int8 = bool(self.sources[name].int8) if int8 is None else int8
         distinct, is_shared, label = _distinct(tasks), not label, f"{name} {label}".strip()
         keys = {task.key for task in distinct}
-        journal, missing = cache.open(label, self.fingerprints[name], keys)
+        journal, missing = cache.open(label, self._fingerprint(name, int8), keys)
         numbers = [number for number, task in enumerate(distinct) if task.key in missing]
         if is_shared:
             numbers = self.queue.scatter(numbers, self._work(name, distinct))
         if missing:
-            entries = self.queue.with_others(self._entries(name, [distinct[n] for n in numbers]))
+            entries = self.queue.with_others(
+                self._entries(name, [distinct[n] for n in numbers], int8)
+            )
             for key, value in tqdm(entries, label, len(missing), smoothing=0):
                 journal.add(key, value)
         return {key: as_decoded(value) for key, value in journal.items() if key in keys}
@@ -144,15 +160,18 @@ class Runner:
         for entry in self._entries(name, [distinct[number] for number in numbers]):
             self.queue.submit(entry)
 
-    def decode(self, name: str, jobs: Iterable[Job]) -> Iterator[tuple[Job, Decoded]]:
+    def decode(
+        self, name: str, jobs: Iterable[Job], int8: bool | None = None
+    ) -> Iterator[tuple[Job, Decoded]]:
         """Yield each job as it ends, without the cache."""
-        if name not in self._loaded:
+        int8 = bool(self.sources[name].int8) if int8 is None else int8
+        if (name, int8) not in self._loaded:
             self.unload()
             hardware.keep_freed_memory()
             model = load_for_decoding(self.sources[name], self.dtype, self.device)
-            self._loaded[name] = engine_factory(model, may_fuse=True)
+            self._loaded[name, int8] = engine_factory(model, may_fuse=True, int8=int8)
         limits = self._config.decode_batch_size, self._config.decode_batch_tokens
-        return decode(jobs, self._loaded[name](*limits), self.grammars(name))
+        return decode(jobs, self._loaded[name, int8](*limits), self.grammars(name))
 
     def unload(self) -> None:
         if self._loaded:
@@ -166,14 +185,16 @@ class Runner:
     def _work(self, name: str, tasks: list[Task]) -> str:
         return strict_json.digest([self._conditions[name], [task.key for task in tasks]])
 
-    def _entries(self, name: str, tasks: list[Task]) -> Iterator[tuple[str, Json]]:
+    def _entries(
+        self, name: str, tasks: list[Task], int8: bool | None = None
+    ) -> Iterator[tuple[str, Json]]:
         """Decode the tasks, and yield each one's key and value for the journal."""
         if not tasks:
             return
         if tasks[0].only:  # it is timed, so it must not profit from an earlier strategy
             self.grammars(name).forget()
         keys = {task.job: task.key for task in tasks}
-        for job, decoded in self.decode(name, keys):
+        for job, decoded in self.decode(name, keys, int8):
             yield keys[job], asdict(decoded)
 
 

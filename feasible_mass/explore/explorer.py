@@ -59,23 +59,22 @@ def read_request(body: bytes) -> PageRequest:
 
 
 class Explorer:
-    """It is not thread-safe: run one request at a time."""
+    """Explores one model. It is not thread-safe: run one request at a time."""
 
     def __init__(
         self,
-        models: dict[str, PreTrainedModel],
-        formats: dict[str, CallFormat],
+        name: str,
+        model: PreTrainedModel,
+        call_format: CallFormat,
         rules: CallRules,
         catalogs: dict[str, Catalog] | None = None,
         copy_arguments: Sequence[str] = (),
     ) -> None:
-        """The models' formats may differ only in their prompts and their key order."""
-        self._formats, call_format = formats, next(iter(formats.values()))
-        self._models = models
-        self._latest: dict[str, tuple[PlainEngine, Continuation, Tensor]] = {}  # by model
-        configs = [model.config.get_text_config() for model in models.values()]
-        self._format, self._width = call_format, min(config.vocab_size for config in configs)
-        self._context = min(getattr(c, "max_position_embeddings", None) or 2**31 for c in configs)
+        self._name, self._model, self._format = name, model, call_format
+        self._latest: tuple[PlainEngine, Continuation, Tensor] | None = None
+        config = model.config.get_text_config()
+        self._width = config.vocab_size
+        self._context = getattr(config, "max_position_embeddings", None) or 2**31
         self._grammars = Grammars(call_format, self._width)
         self._read = lru_cache(4)(partial(read_language, rules=rules, catalogs=catalogs))
         self._catalogs, self._copy_arguments = catalogs or {}, copy_arguments
@@ -83,12 +82,11 @@ class Explorer:
     def graph(self, request: PageRequest) -> Json:
         language = self._language(request)
         drawing = language.graph and language.graph.drawing()
-        order = self._formats[self._model(request)].key_order
         return {
             "graph": drawing,
             "gaps": language.gaps,
             "warnings": language.warnings,
-            "order": order,
+            "order": self._format.key_order,
             "grounded": self._grounded_note(language),
         }
 
@@ -108,14 +106,14 @@ class Explorer:
         }
         if state["ending"] or (request.constrained and not is_inside):
             return state | {"next": None}
-        logits = self._logits_after(prompt + tokens, self._model(request))
+        logits = self._logits_after(prompt + tokens)
         allowed = self._allowed([matcher])[0] if is_inside else None
         return state | {"next": self._draw(request, logits, allowed)}
 
     def samples(self, request: PageRequest) -> Json:
         language = self._language(request)
         prompt = Prompt(self._prompt(request, language))
-        engine = PlainEngine(self._models[self._model(request)], request.count, 0)
+        engine = PlainEngine(self._model, request.count, 0)
         matchers = {
             Continuation(prompt): self._matcher(request, language) for _ in range(request.count)
         }
@@ -141,21 +139,21 @@ class Explorer:
     def _logits(self, engine: PlainEngine, paths: list[Continuation]) -> Tensor:
         """Return the logits `(paths, vocab)` of each path's next token."""
         logits, rows = engine.logits(paths)
-        return logits[[row for (row,) in rows], : self._width].float().cpu()
+        return logits[[row for (row,) in rows]].float().cpu()
 
-    def _logits_after(self, tokens: list[int], name: str) -> Tensor:
+    def _logits_after(self, tokens: list[int]) -> Tensor:
         """Return the logits `(vocab,)`. The KV cache is kept, so one more token costs one step."""
         seen = None
-        if name in self._latest:  # popped, since a pass that fails leaves the cache half updated
-            engine, path, logits = self._latest.pop(name)
+        if self._latest:  # taken out, since a pass that fails leaves the cache half updated
+            (engine, path, logits), self._latest = self._latest, None
             seen = [*path.prompt.token_ids, *path.token_ids]
         if seen != tokens:
             if seen == tokens[:-1]:
                 path.token_ids.append(tokens[-1])
             else:
-                engine, path = PlainEngine(self._models[name], 1, 0), Continuation(Prompt(tokens))
+                engine, path = PlainEngine(self._model, 1, 0), Continuation(Prompt(tokens))
             logits = self._logits(engine, [path])[0]
-        self._latest[name] = engine, path, logits
+        self._latest = engine, path, logits
         return logits
 
     def _draw(self, request: PageRequest, logits: Tensor, allowed: Tensor | None) -> Json:
@@ -182,7 +180,7 @@ class Explorer:
         return measured | {"sampled": sampled, "bars": bars, "vocabulary": self._width}
 
     def _language(self, request: PageRequest) -> Language:
-        return self._read(request.kind, request.grammar, self._formats[self._model(request)])
+        return self._read(request.kind, request.grammar, self._format)
 
     def _shown(self, token: int) -> str:
         """Return a token's text, with the bytes of an unfinished character as `\\xe2`."""
@@ -209,20 +207,15 @@ class Explorer:
         return None
 
     def _prompt(self, request: PageRequest, language: Language) -> list[int]:
-        example, name = self._example(request, language), self._model(request)
-        self._formats[name].notice_unlearned([example], name)
-        prompt = self._formats[name].prompt_ids(example)
+        example = self._example(request, language)
+        self._format.notice_unlearned([example], self._name)
+        prompt = self._format.prompt_ids(example)
         if len(prompt) > (most := min(_MOST_PROMPT_TOKENS, self._context - request.max_new_tokens)):
             raise InputError(
                 f"The prompt has {len(prompt)} tokens with its tools, and the limit is {most}. "
                 "Shorten it, or offer fewer tools."
             )
         return prompt
-
-    def _model(self, request: PageRequest) -> str:
-        if (name := request.model or next(iter(self._models))) not in self._models:
-            raise InputError(f"No model is named {name!r}. Reload the page.")
-        return name
 
     def _example(self, request: PageRequest, language: Language) -> Example:
         messages = [Message(role="user", content=request.prompt)]

@@ -21,7 +21,8 @@ from feasible_mass.core.records import Tool
 from feasible_mass.data.catalogs import read_catalog
 from feasible_mass.data.tools import read_tools_file
 from feasible_mass.engine import hardware
-from feasible_mass.engine.call_formats import check_one_vocabulary, load_call_formats
+from feasible_mass.engine.call_formats import load_call_formats
+from feasible_mass.engine.cpu_layers import use_int8_products
 from feasible_mass.engine.sources import ModelSource
 from feasible_mass.engine.weights import load_for_decoding
 from feasible_mass.evaluate.model_names import requested_rules
@@ -50,29 +51,34 @@ def serve_explorer(sources: dict[str, ModelSource], config: Config, port: int) -
     dtype = hardware.weight_dtype(config.dtype, device)
     no_thinking = config.model_copy(update={"thinking": False})
     formats = load_call_formats(sources, no_thinking, bool(catalogs or config.copy_arguments))
-    check_one_vocabulary(formats, "the page steps them through the same tokens")
     rules = requested_rules(config, sources).resolve()
     with bound_socket(_LOOPBACK, port) as bound:
-        models = {name: load_for_decoding(each, dtype, device) for name, each in sources.items()}
-        explorer = Explorer(models, formats, rules, catalogs, config.copy_arguments)
-        server = server_of(explorer_app(explorer, list(models), tools), LIMITS)
+        explorers = {}
+        for name, source in sources.items():
+            model = load_for_decoding(source, dtype, device)
+            if source.int8:
+                use_int8_products(model)
+            explorers[name] = Explorer(
+                name, model, formats[name], rules, catalogs, config.copy_arguments
+            )
+        server = server_of(explorer_app(explorers, tools), LIMITS)
         url = f"http://{_LOOPBACK}:{bound.getsockname()[1]}/"
         notice(f"The explorer is at {url} until you press Ctrl-C.")
         with suppress(KeyboardInterrupt):
             run_until_stopped(server, bound)
 
 
-def explorer_app(explorer: Explorer, models: list[str], tools: list[Tool]) -> FastAPI:
+def explorer_app(explorers: dict[str, Explorer], tools: list[Tool]) -> FastAPI:
     page = render_page(
         __package__,
         "explorer",
         _SCRIPTS,
         may_fetch=True,
-        models=models,
+        models=list(explorers),
         tools=strict_json.dumps([tool["function"] for tool in tools], 1) if tools else "",
         limits={"bytes": LIMITS.max_body_bytes, "tokens": MOST_NEW_TOKENS, "samples": MOST_SAMPLES},
     )
-    routes = {"/graph": explorer.graph, "/step": explorer.step, "/samples": explorer.samples}
+    routes = {"/graph": Explorer.graph, "/step": Explorer.step, "/samples": Explorer.samples}
     # One thread runs every request, so they take turns and torch reuses its own threads.
     app, worker = FastAPI(openapi_url=None), ThreadPoolExecutor(1)
 
@@ -93,7 +99,10 @@ def explorer_app(explorer: Explorer, models: list[str], tools: list[Tool]) -> Fa
         except (TimeoutError, ClientDisconnect):
             return _error("The request's body did not arrive. Send it again.", 408)
         try:
-            work = worker.submit(routes[request.url.path], read_request(body))
+            asked = read_request(body)
+            if (name := asked.model or next(iter(explorers))) not in explorers:
+                raise InputError(f"No model is named {name!r}. Reload the page.")
+            work = worker.submit(routes[request.url.path], explorers[name], asked)
             return json_response(await asyncio.wrap_future(work))
         except InputError as error:
             return _error(str(error))

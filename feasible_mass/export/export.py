@@ -65,6 +65,9 @@ def export(
     """Write the export, on CPU and in float32, and return the command that serves it. A merged
     one gets a GGUF file for each of `precisions`, from llama.cpp's `converter` if there is one."""
     source, adapter = find_model(str(folder)), PeftSettings.read(folder / ADAPTER_FILE)
+    if source.settings.tool_tokens and not merge:
+        notice("vLLM serves no adapter with tool tokens, so it is merged into its base.")
+        merge = True
     if not merge:
         vllm.check_can_serve(adapter)
     call_format = load_call_format(source)

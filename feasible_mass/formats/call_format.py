@@ -10,7 +10,7 @@ Tests hold it to four laws:
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,9 +36,10 @@ from feasible_mass.formats.templates import (
     tool_template,
 )
 from feasible_mass.formats.token_text import CUT, TokenText, with_cuts
+from feasible_mass.formats.tool_tokens import Piece, encode_pieces, pieces_of
 from feasible_mass.grammar.grounding.arguments import with_text_at_names
 from feasible_mass.grammar.grounding.cursor import Cursor
-from feasible_mass.grammar.grounding.names import with_names
+from feasible_mass.grammar.grounding.names import in_order_of_mention, with_names
 from feasible_mass.grammar.grounding.sources import Grounding
 from feasible_mass.grammar.schema.respelling import canonical_arguments, canonical_text
 from feasible_mass.grammar.schema.simple import simplified
@@ -65,10 +66,12 @@ class CallFormat:
     syntax: Syntax
     stop_ids: tuple[int, ...]  # any of them ends a turn; training ends on the first
     bounded_whitespace: bool = False  # otherwise spacing is fixed to that of `json.dumps`
-    key_order: KeyOrder = "schema"  # in the grammar; a target always has the schema's
+    key_order: KeyOrder = "schema"  # in the grammar
     call_stop_id: int | None = None  # the stop token after calls, if it differs
     thought: Thought | None = None  # set if the model thinks before it answers
     learned: dict[str, Schema] = field(default_factory=dict)  # a specialist's tools
+    # By their text. With them, a target has its arguments in the order of mention.
+    tool_tokens: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -215,12 +218,21 @@ class CallFormat:
 
     def target_ids(self, example: Example) -> list[int]:
         """Return the reference turn, up to and including the stop token."""
+        if example.calls and self.tool_tokens:
+            ids = encode_pieces(self.pieces(example), self.tool_tokens, self.tokenizer)
+            return [*ids, self.stop_ids[0]]
         if example.calls:
             written = self.syntax.write(self._calls(example), self.control_tokens.values())
             return [*self.encode_continuation(written), self.call_stop_id or self.stop_ids[0]]
         form = example.form
         text = canonical_text(example.text, form.json_schema) if form else example.text.strip()
         return [*self.encode_continuation(text, split_special_tokens=True), self.stop_ids[0]]
+
+    def pieces(self, example: Example) -> Iterator[Piece]:
+        """Yield the reference's calls in pieces, as a model with tool tokens writes them."""
+        calls = [in_order_of_mention(call, example) for call in self._calls(example)]
+        known = learned_schemas(example.tools, self.learned)
+        return pieces_of(calls, self.syntax, known, self.control_tokens.values())
 
     def grammar(self, example: Example, rules: CallRules, named: Iterable[str] = ()) -> Grammar:
         """Return the grammar of the example's turn. A tool that no call fits is left out.
@@ -266,9 +278,10 @@ class CallFormat:
         )
 
     def opening(self, example: Example) -> list[int]:
-        """Return the tokens that every call, or every JSON object, begins with."""
+        """Return the tokens that every call, or every JSON object, begins with. There are none
+        where a tool token holds both the opening and the name."""
         if not example.form:
-            return self.encode_continuation(self.syntax.opening)
+            return [] if self.tool_tokens else self.encode_continuation(self.syntax.opening)
         is_object = (example.form.json_schema or {}).get("type") == "object"
         return self.encode_continuation('{"') if is_object else []
 

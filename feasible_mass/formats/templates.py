@@ -6,6 +6,7 @@ other template gets a preamble that lists the tools and shows a Hermes call. So 
 prompt, which lists the tools as an outline. The result is saved with the adapter.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
@@ -32,6 +33,7 @@ class PromptStyle:
     learned: Learned = field(default_factory=dict)  # not listed; other tools get the short form
     syntax: Syntax = HERMES  # used if the model does not keep its own
     keeps: Callable[[Syntax], bool] = lambda _: True  # whether it may keep this one
+    is_bare: bool = False  # a specialist's prompt, without the model's stock system text
     is_trained: bool = False  # an adapter was trained on this template, so it must not change
 
 
@@ -42,7 +44,10 @@ def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[st
     """Return a template that shows the tools, and the syntax in which it writes calls."""
     if style.learned:
         template, syntax = tool_template(tokenizer, replace(style, short=True, learned={}))
-        return tool_filter(style.learned) + template, syntax
+        template = tool_filter(style.learned) + template
+        return _without_stock_text(
+            Probe(tokenizer, template)
+        ) if style.is_bare else template, syntax
     if not tokenizer.chat_template:
         raise InputError("its tokenizer has no chat template. Use a chat or instruct model.")
     probe = Probe(tokenizer, tokenizer.get_chat_template(tools=TOOLS))
@@ -60,6 +65,35 @@ def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[st
     if (probe := _prefixed(switch + preamble, probe)).syntax() is None:
         raise InputError("its chat template cannot show plain messages. Use a text chat model.")
     return probe.template, style.syntax
+
+
+def _without_stock_text(probe: Probe) -> str:
+    """Return the template without the system turn that it writes where the messages have none."""
+    reply, later = assistant_turn([], "probe reply"), {"role": "user", "content": "probe later"}
+    rendered = probe.render(QUESTION, reply, later)
+    end = probe.marker_after(rendered, reply["content"])
+    if end is None or "strftime_now" in probe.template:  # the text would change with the date
+        return probe.template
+    between = rendered.partition(reply["content"])[2].partition(later["content"])[0]
+    header = between.partition(probe.tokenizer.convert_ids_to_tokens(end))[2].lstrip()
+    before = rendered.partition(QUESTION["content"])[0]
+    bos = probe.tokenizer.bos_token or ""
+    kept = bos if before.startswith(bos) and not header.startswith(bos) else ""
+    if not header or not before.endswith(header) or before == kept + header:
+        return probe.template
+    front, last_line, own = probe.template.partition(_last_line_of_preamble())
+    own = own.removesuffix("\n")  # as Jinja does at the end of a template
+    stock, bare = (json.dumps(each, ensure_ascii=False) for each in (before, kept + header))
+    return (
+        f"{front}{last_line}{{%- set whole_prompt %}}\n{own}{{% endset %}}\n"
+        f"{{%- set stock_text = {stock} %}}\n"
+        f"{{{{- {bare} + whole_prompt[stock_text | length:] "
+        "if whole_prompt.startswith(stock_text) else whole_prompt }}"
+    )
+
+
+def _last_line_of_preamble() -> str:
+    return _part("tools_preamble").splitlines(keepends=True)[-1]
 
 
 def _completed(probe: Probe) -> Probe:
@@ -85,8 +119,7 @@ def _meant_syntax(probe: Probe) -> Syntax | None:
 
 def displaced_syntax(tokenizer: "Tokenizer", used: Syntax) -> str | None:
     """Return the name of the model's own syntax, if its prompt asks for a different one."""
-    last_line = _part("tools_preamble").splitlines(keepends=True)[-1]
-    if not (template := tokenizer.chat_template.partition(last_line)[2]):
+    if not (template := tokenizer.chat_template.partition(_last_line_of_preamble())[2]):
         return None
     probe = _completed(Probe(tokenizer, template))
     if own := probe.syntax():

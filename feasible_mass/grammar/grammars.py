@@ -53,6 +53,9 @@ class TokenFormat(Protocol):
     @property
     def hidden_ids(self) -> list[int]: ...
 
+    @property
+    def tool_tokens(self) -> dict[str, int]: ...
+
     def cursor(self, grounding: Grounding) -> Cursor: ...
 
     def encode_continuation(self, text: str, **options: bool) -> list[int]: ...
@@ -149,9 +152,11 @@ class Grammars:
         """Return the valid prefix of `tokens`, then the text that the grammar forces after it.
 
         That is only a guess at the next tokens, because a model may split the text differently.
+        One with tool tokens always does, so it gets no such guess.
         """
         tokens = _accept(matcher, tokens)
-        forced = "" if matcher.is_terminated() else matcher.find_jump_forward_string()
+        is_useless = matcher.is_terminated() or self._call_format.tool_tokens
+        forced = "" if is_useless else matcher.find_jump_forward_string()
         matcher.rollback(len(tokens))
         return tokens + self._call_format.encode_continuation(forced) if forced else tokens
 

@@ -253,9 +253,16 @@ def chosen_prompt_notes(models: list[ModelRecord]) -> list[str]:
 
 
 def format_notes(models: list[ModelRecord]) -> list[str]:
-    """Name each model that must use a call syntax other than its own, or that thinks first."""
+    """Name each model that has tool tokens, int8, another's call syntax, or thinks first."""
     notes = []
     for model in models:
+        if model.tool_tokens:
+            notes.append(
+                f"{model.name} writes a call in fewer steps, with {model.tool_tokens} tool tokens. "
+                "Compare its tax with other models', and not its mean Z."
+            )
+        if model.int8 or model.served_in_int8:
+            notes.append(f"{model.name} {'runs' if model.int8 else 'is served'} in int8.")
         if own := model.displaced_syntax:
             which = "which is not supported" if own == UNSUPPORTED else own
             harm = "" if model.adapter else " Its tax and its errors partly measure that mismatch."

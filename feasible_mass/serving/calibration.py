@@ -1,10 +1,13 @@
-"""Fits a model's confidence and thresholds to development examples, as the model is served."""
+"""Decides on development examples whether a model is served in int8, and fits its confidence and
+thresholds to them, as it is served."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from feasible_mass.core.config import GROUNDED_OPTIONS
-from feasible_mass.core.records import Example, Json, Sample
+from feasible_mass.core.errors import notice
+from feasible_mass.core.records import Example, Json, Output, Sample
 from feasible_mass.engine.sources import ModelSource
 from feasible_mass.evaluate.scoring.confidence import (
     CAUTIOUS_THRESHOLD,
@@ -28,15 +31,19 @@ from feasible_mass.serving.policy import ServingPolicy, StoredCalibration
 
 _MOST_FALSE = 0.06  # the share of development requests without a due call that may get one
 _HIGHEST = 0.65  # the threshold rises no further, since above it many right calls are lost
+_SURE, _MOST_CHANGED = CAUTIOUS_THRESHOLD, 0.01
+
+DecodeIn = Callable[[bool, list[Task]], list[Output]]  # in int8 or not
 
 
 def calibrate(
     source: ModelSource,
     call_format: CallFormat,
-    decode: DecodeTasks,
+    decode_in: DecodeIn,
     examples: list[Example],
     *,
     keys: Json,
+    tries_int8: bool,
     max_new_tokens: int,
     files: list[str],
     scope: ScopeClassifier | None,
@@ -49,6 +56,8 @@ def calibrate(
     tasks = [policy.task(each, call_format, max_new_tokens) for each in examples]
     is_grounded = any(task.is_grounded for task in tasks) or keys.keys() & {*GROUNDED_OPTIONS}
 
+    int8 = tries_int8 and len(tasks) >= FEWEST_EXAMPLES and _int8_agrees(policy, tasks, decode_in)
+    decode = partial(decode_in, int8)
     policy, chosen = _with_tax_thresholds(policy, keys, tasks, decode)
     tasks = with_absent_entries(tasks)
     outputs = policy.decoded(tasks, decode)
@@ -75,8 +84,28 @@ def calibrate(
         development=files,
         settings=policy.config.model_dump(include={*GROUNDED_OPTIONS}) if is_grounded else {},
         chosen=chosen,
+        int8=int8,
     )
     return StoredCalibration(**dict(fitted), adapter_sha256=source.adapter_sha256)
+
+
+def _int8_agrees(policy: ServingPolicy, tasks: list[Task], decode_in: DecodeIn) -> bool:
+    """Return whether int8 makes float32's calls. Any rounding can tip a near tie, so an output
+    counts only if one of the two holds it more likely than not."""
+    full, fast = (
+        policy.guarded(tasks, policy.decoded(tasks, partial(decode_in, int8)))
+        for int8 in (False, True)
+    )
+    changed = sum(
+        a.calls != b.calls and max(a.output.confidence or 0, b.output.confidence or 0) > _SURE
+        for a, b in zip(full, fast, strict=True)
+    )
+    agrees = changed <= _MOST_CHANGED * len(tasks)
+    notice(
+        f"int8 changes {changed} confident answers of {len(tasks)}, so it is served in "
+        f"{'int8' if agrees else 'float32'}."
+    )
+    return agrees
 
 
 def _with_tax_thresholds(

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json, KeyOrder
 from feasible_mass.engine.scheduler import Ticket
-from feasible_mass.engine.sources import find_model
+from feasible_mass.evaluate.model_names import find_named
 from feasible_mass.serving.catalogs import Catalogs, catalogs_of
 from feasible_mass.serving.reply import Reply
 from feasible_mass.serving.request import ChatRequest, ToolOrFunction, as_json
@@ -20,16 +21,16 @@ class ToolCaller:
     calls from several threads share their forward passes.
 
     `model` is the folder or Hub id of an adapter, a checkpoint, an export or a chat model. An
-    adapter gets the base that it was trained on, in 4 or 8 bits if it was. `key_order` is
-    "schema" for a model that was trained here, and otherwise "any". The other arguments are
-    `serve`'s flags, and default to what the adapter has stored.
+    adapter gets the base that it was trained on, in 4 or 8 bits if it was. The name may
+    end in a precision, such as `:full`. The other arguments are `serve`'s flags, and default to
+    what the adapter has stored.
     """
 
     def __init__(
         self,
         model: str | os.PathLike[str],
         *,
-        dtype: str = "float32",
+        dtype: str | None = None,
         use_cpu: bool = False,
         key_order: KeyOrder | None = None,
         catalogs: Catalogs | None = None,
@@ -54,7 +55,7 @@ class ToolCaller:
         keys |= {"max_thought_tokens": max_thought_tokens}
         keys |= {"withheld_reply": withheld_reply, "no_call_tools": no_call_tools}
         given = {key: value for key, value in keys.items() if value is not None}
-        source = find_model(os.fspath(model))
+        source = find_named(os.fspath(model), Config.of({"use_cpu": bool(use_cpu)}))
         self._model = ServedModel(source, given, catalogs, min_confidence).load()
 
     def __call__(

@@ -19,6 +19,7 @@ from feasible_mass.core.records import Example, Json, Output
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.encoder import load_encoder
 from feasible_mass.engine.sources import ModelSource, optional_file
+from feasible_mass.engine.weights import int8_obstacle
 from feasible_mass.evaluate.scoring.confidence import (
     CAUTIOUS_THRESHOLD,
     Calibration,
@@ -88,6 +89,13 @@ class ServingPolicy:
         """`tool_choice` is `auto` unless another is given, as in OpenAI's API."""
         trained = self.source.settings.call_rules or CallRules()
         return self.config.requested_rules(replace(trained, tool_choice="auto")).resolve()
+
+    def int8(self, device: str, dtype: str | None) -> bool:
+        """Return whether it is served in int8. Its name may say, and so may a given `dtype`."""
+        if self.source.int8 is not None:
+            return self.source.int8
+        is_as_good = bool(self.calibration and self.calibration.int8)
+        return is_as_good and not dtype and not int8_obstacle(self.source, device)
 
     @cached_property
     def guards(self) -> Guards:

@@ -52,7 +52,7 @@ class FeasibleMassProcessor(LogitsProcessor):
 
     It serves one `generate` at a time, and all of a batch's rows share the tools. Z is taken from
     the scores as they arrive: after a repetition penalty, but before temperature, top-k and top-p.
-    `key_order` is "schema" for the tokenizer of a model that was trained here, and otherwise "any".
+    `key_order` defaults to the one that the tokenizer's model was trained on, and else to "any".
     `catalogs` and `copy_arguments` ground the values, and spans are those of `messages`.
     """
 

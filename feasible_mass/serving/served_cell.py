@@ -10,14 +10,14 @@ from feasible_mass.core.records import CONSTRAINED, SERVED, Json, main_decoding
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.sources import ModelSource
+from feasible_mass.engine.weights import gains_from_int8
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.runs.cache import OutputCache
 from feasible_mass.evaluate.scoring.confidence import FEWEST_EXAMPLES, Calibration
 from feasible_mass.evaluate.scoring.results import ModelRecord
 from feasible_mass.evaluate.scoring.summary import CellName
-from feasible_mass.evaluate.thresholds import DecodeTasks
 from feasible_mass.formats.call_format import CallFormat
-from feasible_mass.serving.calibration import calibrate
+from feasible_mass.serving.calibration import DecodeIn, calibrate
 from feasible_mass.serving.policy import (
     MAX_NEW_TOKENS,
     ServingPolicy,
@@ -49,6 +49,7 @@ class ServedCells:
     development: list[EvaluationSet]  # to calibrate on. Without any, the stored calibrations hold
     precision: float | None
     _policies: dict[str, ServingPolicy] = field(default_factory=dict)
+    _in_int8: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -75,8 +76,10 @@ class ServedCells:
         """Add the model's served cell, after its other cells."""
         order = self.sources[name].settings.key_order()
         call_format = replace(comparison.runner.formats[name], key_order=order, thought=None)
-        decode = partial(comparison.decode_served, name, cache)
-        policy = self._policies[name] = self._policy(self.sources[name], call_format, decode)
+        decode_in, device = partial(comparison.decode_served, name, cache), comparison.runner.device
+        policy = self._policy(self.sources[name], call_format, decode_in, device)
+        int8 = policy.int8(device, self.config.dtype)
+        self._policies[name], self._in_int8[name], decode = policy, int8, partial(decode_in, int8)
         main = main_decoding(comparison.plan.decodings or [CONSTRAINED])
         for rendered, cells in comparison.cells.items():
             if rendered.data.examples[0].form:
@@ -97,7 +100,9 @@ class ServedCells:
         """Return the model's record with its threshold and calibration."""
         if not (policy := self._policies.get(model.name)):
             return model
-        model = model.replace(min_confidence=policy.guards.min_confidence)
+        model = model.replace(
+            min_confidence=policy.guards.min_confidence, served_in_int8=self._in_int8[model.name]
+        )
         if not (found := policy.calibration):
             return model
         if seen := [each.source for each in data if each.source in found.development]:
@@ -116,7 +121,7 @@ class ServedCells:
                 notice(f"The new calibration of {name} is not stored, since the gate failed.")
 
     def _policy(
-        self, source: ModelSource, call_format: CallFormat, decode: DecodeTasks
+        self, source: ModelSource, call_format: CallFormat, decode_in: DecodeIn, device: str
     ) -> ServingPolicy:
         calibration: Calibration | None = calibration_of(source)
         if self.development:
@@ -125,9 +130,10 @@ class ServedCells:
             calibration = calibrate(
                 source,
                 call_format,
-                decode,
+                decode_in,
                 [example for data in self.development for example in data.examples],
                 keys=keys,
+                tries_int8=not self.config.dtype and gains_from_int8(source, device),
                 max_new_tokens=self.config.max_new_tokens or MAX_NEW_TOKENS,
                 files=[data.source for data in self.development],
                 scope=calibration.scope if calibration else None,

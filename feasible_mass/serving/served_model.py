@@ -54,6 +54,7 @@ class ServedModel:
             self._catalogs = WatchedCatalogs(config.catalogs if catalogs is None else catalogs)
         self._device = hardware.best_device(config.use_cpu)
         self._dtype = hardware.weight_dtype(config.dtype, self._device)
+        self.int8 = self.policy.int8(self._device, config.dtype)
         self.call_format = load_for_config(
             source, config, bool(self._catalogs or config.copy_arguments)
         )
@@ -71,7 +72,7 @@ class ServedModel:
         self._grammars = Grammars(own_format, self.source.vocab_size)
         self.guards = self.policy.guards  # this may load the scope encoder
         model = load_for_decoding(self.source, self._dtype, self._device)
-        new_engine = engine_factory(model, may_fuse=True)
+        new_engine = engine_factory(model, may_fuse=True, int8=self.int8)
         size, tokens = self._config.decode_batch_size, self._config.decode_batch_tokens
         if "decode_batch_tokens" not in self._config.model_fields_set:
             # With the prompts that are kept, the cache then takes at most half of what is free.

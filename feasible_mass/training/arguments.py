@@ -26,7 +26,14 @@ _FREE_KEYS = (
     *("output_dir", "resume_", "model_", "dataset_name", "data_credit", "tools", "per_device_"),
     *("gradient_accumulation_", "gradient_checkpointing", "activation_", "dataloader_num_"),
     *("decode_", "max_new_tokens", "key_order", "thinking", "max_thought_tokens"),
-    *("unserved_ratio", "withheld_reply", "scope_encoder", *MATCH_KEYS, *GROUNDING_KEYS),
+    *(
+        "tool_tokens",
+        "unserved_ratio",
+        "withheld_reply",
+        "scope_encoder",
+        *MATCH_KEYS,
+        *GROUNDING_KEYS,
+    ),
 )
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from feasible_mass.core.config import GROUNDED_OPTIONS, Config
 from feasible_mass.core.errors import InputError, first_line, is_out_of_memory, notice
-from feasible_mass.core.records import CONSTRAINED, Json, Output
+from feasible_mass.core.records import CONSTRAINED, Decoded, Json, Output
 from feasible_mass.data.unserved import SOURCE
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.encoder import load_encoder
 from feasible_mass.engine.sources import find_model
+from feasible_mass.engine.weights import gains_from_int8
 from feasible_mass.evaluate.render import HEADROOM
 from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.scoring.confidence import (
@@ -100,8 +101,9 @@ def store_calibration(
     examples = [*own, *data.unserved.development] if any(e.kind == "call" for e in own) else []
     examples = examples if len(examples) >= FEWEST_EXAMPLES else []
     limit = round(HEADROOM * max((len(call_format.target_ids(e)) for e in examples), default=0))
-    fit = partial(calibrate, source, call_format, partial(_decode, runner))
+    fit = partial(calibrate, source, call_format, partial(_decode, runner, {}))
     options: Json = {"keys": keys, "max_new_tokens": limit, "scope": scope, "precision": precision}
+    options["tries_int8"] = not config.dtype and gains_from_int8(source, runner.device)
     if examples:
         notice(f"Setting the thresholds, on {len(examples)} requests that it was not trained on.")
     try:
@@ -130,8 +132,15 @@ def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
     return {}, None
 
 
-def _decode(runner: Runner, tasks: list[Task]) -> list[Output]:
+def _decode(
+    runner: Runner, known: dict[tuple[str, bool], Decoded], int8: bool, tasks: list[Task]
+) -> list[Output]:
     # Where it can, a task speculates from its reference, which ends a right one in one pass.
-    jobs = [replace(task, only=CONSTRAINED if task.is_grounded else None).job for task in tasks]
-    decoded = dict(runner.decode("", jobs)) if tasks else {}
-    return [t.output("", CONSTRAINED, decoded[job]) for t, job in zip(tasks, jobs, strict=True)]
+    new = {
+        replace(task, only=CONSTRAINED if task.is_grounded else None).job: task.key
+        for task in tasks
+        if (task.key, int8) not in known
+    }
+    for job, decoded in runner.decode("", new, int8) if new else ():
+        known[new[job], int8] = decoded
+    return [task.output("", CONSTRAINED, known[task.key, int8]) for task in tasks]

@@ -48,6 +48,8 @@ from feasible_mass.training.tool_prompt import (
     choose_tool_prompt,
     notice_listed,
     prompt_style,
+    wants_tool_tokens,
+    with_tool_tokens,
 )
 
 FINDINGS_FILE = "data.findings.jsonl"
@@ -69,6 +71,7 @@ class TrainingData:
     room_to_decode: int | None  # under `label_free`, the most tokens that follow a prompt
     tool_prompt: str
     learned_tools: list[Tool]
+    new_tokens: dict[int, list[int]]  # for each tool token, the plain ones that it starts from
     credit: list[str]
     findings: list[Finding]
     notes: list[str] = field(default_factory=list)
@@ -251,11 +254,14 @@ def _outside_grammar(example: Example) -> Iterator[Finding]:
                 yield Finding(example.source, example.id, "outside_grammar", f"{call.name}: {text}")
 
 
-def build_training_data(config: Config, begun_on: str | None = None) -> TrainingData:
+def build_training_data(
+    config: Config, begun_on: str | None = None, begun_with: dict[str, int] | None = None
+) -> TrainingData:
     """Return the rows and the findings. It loads a tokenizer, but no weights.
 
     `begun_on` is the digest of an unfinished run's rows. If that run held nothing out and mixed
-    nothing in, neither is done now, so that it can resume.
+    nothing in, neither is done now, so that it can resume. `begun_with` has the tool tokens of a
+    checkpoint that it resumes from, which stay as they are.
     """
     if not (names := config.dataset_name):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
@@ -282,7 +288,11 @@ def build_training_data(config: Config, begun_on: str | None = None) -> Training
     prompt = choose_tool_prompt(config.tool_prompt or "full", usable, called)
     learned = called if prompt == "none" else []
     grounds = bool(config.copy_arguments) or any(each.catalogs for each in examples)
-    call_format = load_call_format(source, prompt_style(prompt, learned, config, grounds))
+    style, new_tokens = prompt_style(prompt, learned, config, grounds), {}
+    call_format = load_call_format(source, style)
+    if wants_tool_tokens(config, call_format, begun_with):
+        call_format = load_call_format(source, replace(style, is_bare=True))
+        call_format, new_tokens = with_tool_tokens(call_format, usable, begun_with)
     notice_listed(learned, usable)
 
     data = TrainingData(
@@ -292,6 +302,7 @@ def build_training_data(config: Config, begun_on: str | None = None) -> Training
         room_to_decode=room,
         tool_prompt=prompt,
         learned_tools=learned,
+        new_tokens=new_tokens,
         credit=credit,
         findings=loader.findings,
         examples=len(examples),

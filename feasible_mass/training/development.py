@@ -1,12 +1,15 @@
 """The examples that are held out: the development split with its metrics, and those that set the
 thresholds."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from math import exp
 
 import torch
 from accelerate import Accelerator
+from torch import Tensor
+from transformers import PreTrainedModel
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
@@ -16,8 +19,17 @@ from feasible_mass.data.findings import notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.training.loss import Loss, Row, TargetGrammars, TrainingRow, target_logits
+from feasible_mass.training.loss import (
+    Loss,
+    Row,
+    TargetGrammars,
+    TrainingRow,
+    in_float32,
+    target_logits,
+)
+from feasible_mass.training.packing import PackedStep
 
+_ROWS_AT_ONCE = 16
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100
 _MOST_HELD_OUT, _FEWEST_TO_SPLIT = 200, 30  # where they are held out only for the calibration
 
@@ -83,24 +95,40 @@ class Development:
     grammars: Grammars
 
     @torch.no_grad()
-    def metrics(self, model: torch.nn.Module, accelerator: Accelerator) -> dict[str, float]:
+    def metrics(
+        self, model: PreTrainedModel, accelerator: Accelerator, packed: PackedStep | None = None
+    ) -> dict[str, float]:
         """Return the loss for each token, the tax for each target, and the geometric mean of Z."""
         loss = Loss({"cross_entropy": 1.0, "mass_loss": 1.0}, self.grammars)
-        device, sums = accelerator.device, torch.zeros(5, device=accelerator.device)
-        for start in range(0, len(self.rows), accelerator.num_processes):
-            # Shards of a model wait for each other, so a process with no row left repeats one.
-            number = min(own := start + accelerator.process_index, len(self.rows) - 1)
-            ids, labels = (
-                torch.tensor(v, device=device).long() for v in self.rows[number].values()
-            )
-            logits, _ = target_logits(model, ids, labels)
-            if number == own:
-                row = Row(ids, labels, self.row_grammars[number])
-                taxed = [len(bitmask) for _, bitmask in loss.bitmasks(row)]
-                counts = sums.new_tensor([len(logits), sum(taxed), len(taxed)])
-                sums += torch.cat([loss.sums(row, logits), counts])
+        sums = torch.zeros(5, device=accelerator.device)
+        for row, logits in self._packed(packed) if packed else self._singly(model, accelerator):
+            taxed = [len(bitmask) for _, bitmask in loss.bitmasks(row)]
+            counts = sums.new_tensor([len(logits), sum(taxed), len(taxed)])
+            sums += torch.cat([loss.sums(row, logits), counts])
         cross_entropy, tax, steps, taxed_steps, targets = accelerator.reduce(sums, "sum").tolist()
         metrics = {"eval_loss": cross_entropy / steps}
         if targets:
             metrics |= {"eval_tax": tax / targets, "eval_mean_z": exp(-tax / taxed_steps)}
         return metrics
+
+    def _row(self, number: int, device: torch.device | None = None) -> Row:
+        ids, labels = (torch.tensor(v, device=device).long() for v in self.rows[number].values())
+        return Row(ids, labels, self.row_grammars[number])
+
+    def _packed(self, packed: PackedStep) -> Iterator[tuple[Row, Tensor]]:
+        for start in range(0, len(self.rows), _ROWS_AT_ONCE):
+            numbers = range(len(self.rows))[start : start + _ROWS_AT_ONCE]
+            yield from packed.logits(list(map(self._row, numbers))).items()
+
+    def _singly(
+        self, model: PreTrainedModel, accelerator: Accelerator
+    ) -> Iterator[tuple[Row, Tensor]]:
+        """Yield this process's rows with their logits."""
+        for start in range(0, len(self.rows), accelerator.num_processes):
+            # Shards of a model wait for each other, so a process with no row left repeats one.
+            number = min(own := start + accelerator.process_index, len(self.rows) - 1)
+            row = self._row(number, accelerator.device)
+            with nullcontext() if row.labels.is_cpu else in_float32(model.get_output_embeddings()):
+                logits, _ = target_logits(model, row.input_ids, row.labels)
+            if number == own:
+                yield row, logits

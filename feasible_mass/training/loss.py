@@ -14,10 +14,12 @@ tokens that the target's grammar allows, and q = p / Z the distribution over tho
     distillation    KL(the base, told whether to call ‖ p)
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
@@ -52,6 +54,25 @@ def target_logits(model: torch.nn.Module, ids: Tensor, labels: Tensor) -> tuple[
     positions = (labels != IGNORED).nonzero()[:, 0]
     logits = model(input_ids=ids[None, :-1], use_cache=False, logits_to_keep=positions).logits
     return logits[0], labels[positions]
+
+
+@contextmanager
+def in_float32(head: Any) -> Iterator[None]:
+    """Compute the head's logits in float32, also in half precision or under autocast. bfloat16
+    would round a logit of 20 to an eighth, which is more than a tuned model's whole tax."""
+    inputs: list[Tensor] = []
+
+    def set_aside(_: object, given: tuple[Tensor]) -> Tensor:
+        inputs.append(given[0])
+        return given[0][:, :0]  # the head itself then has nothing to compute
+
+    def project(*_: object) -> Tensor:
+        hidden, bias = inputs.pop().float(), None if head.bias is None else head.bias.float()
+        with torch.autocast(hidden.device.type, enabled=False):
+            return torch.nn.functional.linear(hidden, head.weight.float(), bias)
+
+    with head.register_forward_pre_hook(set_aside), head.register_forward_hook(project):
+        yield
 
 
 @dataclass(frozen=True, eq=False)

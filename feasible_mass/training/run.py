@@ -10,10 +10,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from datasets import Dataset
 from tqdm.auto import tqdm
 from transformers import (
+    PreTrainedModel,
     PrinterCallback,
     ProgressCallback,
     TrainerCallback,
@@ -36,7 +38,12 @@ from feasible_mass.engine.adapter_folder import (
     CatalogPaths,
     shippable_files,
 )
-from feasible_mass.engine.weights import check_installed, load_base, quantization_of
+from feasible_mass.engine.weights import (
+    check_installed,
+    gains_from_int8,
+    load_base,
+    quantization_of,
+)
 from feasible_mass.training.arguments import (
     fit_to_data,
     global_batch,
@@ -72,7 +79,8 @@ def train(
     arguments = trainer_arguments(recipe, machine.use_cpu, machine.bf16)
 
     unfinished = {} if overwrite else stored_settings(folder) or {}
-    data = build_training_data(config, unfinished.get("training rows"))
+    begun_with = _tool_tokens_so_far(folder if unfinished else None, arguments)
+    data = build_training_data(config, unfinished.get("training rows"), begun_with)
     data.source = replace(data.source, quantization=quantization)
     resolved = recipe.chosen | machine._asdict() | fit_to_data(recipe, data, arguments)
     _report(data, arguments)
@@ -120,6 +128,13 @@ def train(
                 shutil.rmtree(each)
 
 
+def _tool_tokens_so_far(unfinished: Path | None, arguments: SFTConfig) -> dict[str, int] | None:
+    """Return the tool tokens of the checkpoint that the run resumes from, if there is one."""
+    complete = filter(stored_settings, checkpoints(unfinished) if unfinished else ())
+    start = arguments.resume_from_checkpoint or next(complete, None)
+    return AdapterSettings.of(Path(start)).tool_tokens if start else None
+
+
 def _report(data: TrainingData, arguments: SFTConfig) -> None:
     notice("\n".join(data.report(SHOWN)))
     if (steps := arguments.max_steps) > 0:
@@ -140,6 +155,7 @@ def _adapter_settings(data: TrainingData, config: Config) -> AdapterSettings:
         quantization=data.source.quantization,
         tool_prompt=data.call_format.tool_prompt,
         learned_tools=data.learned_tools,
+        tool_tokens=data.call_format.tool_tokens,
         named_arguments=data.named_arguments,
         **shown_by(data, config),
     )
@@ -157,6 +173,8 @@ def _trainer(
     )
     peft_config, decoding = get_peft_config(model_config), None
     peft_config.revision = data.source.revision
+    if data.new_tokens:
+        peft_config.trainable_token_indices = _start_embeddings(model, data.new_tokens)
     if data.room_to_decode:
         decoding = Decoding(
             stop_ids=data.call_format.stop_ids,
@@ -175,11 +193,26 @@ def _trainer(
             row_grammars=data.row_grammars,
             development=data.development,
             decoding=decoding,
+            may_use_int8=bool(data.new_tokens)
+            and not config.dtype
+            and gains_from_int8(data.source, arguments.device.type),
         )
     except (ValueError, RuntimeError, ImportError) as error:
         raise InputError(
             f"the config does not suit this model or machine: {first_line(error)}"
         ) from None
+
+
+@torch.no_grad()
+def _start_embeddings(model: PreTrainedModel, starts: dict[int, list[int]]) -> dict[str, list[int]]:
+    """Set each tool token's rows to the mean of its plain tokens'. Return the rows to train, by
+    layer. PEFT itself follows a head that is tied to the embedding."""
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    layers = [embedding] if head.weight is embedding.weight else [embedding, head]
+    for layer in layers:
+        for token, plain in starts.items():
+            layer.weight[token] = layer.weight[plain].mean(0)
+    return {name: list(starts) for name, layer in model.named_modules() if layer in layers}
 
 
 def _save(trainer: TargetTrainer, folder: Path, saving: ExitStack) -> Path | None:

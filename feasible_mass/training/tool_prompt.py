@@ -1,6 +1,8 @@
-"""How training shows the tools, and which of them a specialist learns."""
+"""How training shows the tools, which of them a specialist learns, and in which tokens."""
 
+import os
 from collections import Counter
+from dataclasses import replace
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
@@ -8,9 +10,16 @@ from feasible_mass.core.errors import InputError, notice, some_of
 from feasible_mass.core.records import Example, Tool, schemas_of
 from feasible_mass.data.tools import spellings_of, tools_digest
 from feasible_mass.engine.call_formats import asked_for, full_prompt
+from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.learned_tools import learned_schemas
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.formats.templates import PromptStyle
+from feasible_mass.formats.tool_tokens import (
+    Piece,
+    add_tool_tokens,
+    can_have_tool_tokens,
+    starting_tokens,
+)
 
 _FIXED_SHARE = 0.9  # under `auto`, this share of the examples must offer every called tool
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
@@ -85,6 +94,52 @@ def notice_listed(learned: list[Tool], examples: list[Example]) -> None:
             "use another schema. The prompt lists them in the short form. To add examples, "
             "run `feasible-mass draft`."
         )
+
+
+def wants_tool_tokens(
+    config: Config, call_format: CallFormat, begun_with: dict[str, int] | None
+) -> bool:
+    """`begun_with` has those of the checkpoint that the run resumes from, if it does."""
+    if begun_with == {}:
+        obstacle = "the checkpoint was trained without them"
+    elif config.kl_weight or config.self_distillation or config.label_free:
+        obstacle = "this loss compares with the base, which has other tokens"
+    elif not call_format.learned:
+        obstacle = "only a specialist gets them, and this prompt lists the tools"
+    elif not can_have_tool_tokens(call_format.tokenizer):
+        obstacle = "they need a byte-level BPE tokenizer"
+    elif any(os.environ.get(f"ACCELERATE_USE_{each}") == "true" for each in ("FSDP", "DEEPSPEED")):
+        obstacle = "they need a whole model in each process"
+    elif "lora_modules_to_save" in config.trl_only:
+        obstacle = "`lora_modules_to_save` may already train the embeddings"
+    elif config.tool_tokens:
+        return True
+    else:
+        obstacle = "`tool_tokens` is false"
+    if begun_with:
+        raise InputError(
+            f"the checkpoint has tool tokens, but {obstacle}. Train with the settings that it had, "
+            "or start afresh with --overwrite."
+        )
+    if config.tool_tokens is True:
+        raise InputError(f"`tool_tokens` is true, but {obstacle}. Set it to auto.")
+    return False
+
+
+def with_tool_tokens(
+    call_format: CallFormat, examples: list[Example], begun_with: dict[str, int] | None
+) -> tuple[CallFormat, dict[int, list[int]]]:
+    """Return the format with tool tokens, and for each the plain tokens that it starts from."""
+    tokenizer, pieces = call_format.tokenizer, [p for e in examples for p in call_format.pieces(e)]
+    if begun_with:
+        known = {piece.text: piece for piece in pieces if piece.is_fixed}
+        texts = sorted(begun_with, key=begun_with.__getitem__, reverse=True)
+        pieces = [known.get(text, Piece(text, is_fixed=True)) for text in texts]
+    ids = add_tool_tokens(tokenizer, pieces)
+    notice(f"The fixed text of its calls becomes {len(ids)} tool tokens.")
+    by_text = {piece.text: at for piece, at in ids.items()}
+    starts = {at: starting_tokens(piece, tokenizer) for piece, at in ids.items()}
+    return replace(call_format, tool_tokens=by_text, key_order="any"), starts
 
 
 def prompt_style(

@@ -27,18 +27,20 @@ from torch import Tensor
 from transformers.trainer_pt_utils import LengthGroupedSampler
 from trl import SFTTrainer
 
-from feasible_mass.engine.cpu_layers import use_training_layers
+from feasible_mass.core.errors import notice
 from feasible_mass.engine.engines import engine_factory
 from feasible_mass.engine.hardware import keep_freed_memory
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.weights import attention_of
+from feasible_mass.training.cpu_layers import use_training_layers
 from feasible_mass.training.development import Development
 from feasible_mass.training.loss import (
     IGNORED,
     Loss,
     Row,
     TargetGrammars,
+    in_float32,
     labelled_row,
     target_logits,
 )
@@ -47,6 +49,9 @@ from feasible_mass.training.packing import PackedStep, can_pack
 _NUMBER = "row_number"  # the column that leads from a batch back to its rows' grammars
 # Fills an epoch that does not divide among the processes, where accelerate would repeat real rows.
 _FILLER = {"input_ids": np.zeros(2, np.int32), "labels": np.full(2, IGNORED, np.int32), _NUMBER: -1}
+
+_ROWS_TO_TRY_INT8 = 8
+_LEAST_COSINE = 0.9  # between the gradients in int8 and in float32
 
 Batch = dict[str, Tensor]
 
@@ -70,6 +75,7 @@ class TargetTrainer(SFTTrainer):
         row_grammars: Sequence[TargetGrammars] = (),
         development: Development | None = None,
         decoding: Decoding | None = None,
+        may_use_int8: bool = False,
         **kwargs: Any,
     ) -> None:
         """The default loss is cross-entropy. One with masks needs `row_grammars` for each row."""
@@ -91,6 +97,8 @@ class TargetTrainer(SFTTrainer):
             self.train_dataset = concatenate_datasets([self._dataset, filler])
         self._step_batches: list[Batch] = []
         self._packed = self._packed_step()
+        if self._packed and may_use_int8:
+            self._try_int8(self._packed)
         if decoding:
             self._new_engine = engine_factory(self.model.eval())
 
@@ -121,6 +129,28 @@ class TargetTrainer(SFTTrainer):
         if not can_pack(self.model):
             return None
         return PackedStep(self.model, self.args.activation_checkpointing)
+
+    def _try_int8(self, packed: PackedStep) -> None:
+        """Run the frozen base in int8, if that hardly turns the gradient of a few rows."""
+        count = min(len(self._dataset), _ROWS_TO_TRY_INT8)
+        drawn = np.linspace(0, len(self._dataset) - 1, count, dtype=int).tolist()
+        rows = self._rows(self.data_collator([self._dataset[number] for number in drawn]))
+
+        def gradient() -> Tensor:
+            packed.backward(rows, self._loss.sums, self._weights)
+            found = [p.grad.flatten() for p in self.model.parameters() if p.grad is not None]
+            self.model.zero_grad()
+            return torch.cat(found)
+
+        self.model.eval()
+        exact = gradient()
+        use_training_layers(self.model, int8=True)
+        cosine = float(torch.cosine_similarity(exact, gradient(), 0))
+        if cosine >= _LEAST_COSINE:
+            notice(f"The frozen base runs in int8. Its gradient's cosine is {cosine:.3f}.")
+        else:
+            notice(f"The frozen base runs in float32, since int8's cosine is only {cosine:.3f}.")
+            use_training_layers(self.model)
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
@@ -164,7 +194,11 @@ class TargetTrainer(SFTTrainer):
         num_items_in_batch: Tensor | None = None,
     ) -> Any:
         """Return the loss of a batch that is not packed."""
-        needs_trls_loss = not self._runs_unpadded or self.aux_loss_enabled or return_outputs
+        # TRL's fused head reads the head's weight, and so would leave the tool tokens' rows out.
+        is_plain = isinstance(self.model.get_output_embeddings(), torch.nn.Linear)
+        needs_trls_loss = (
+            (is_plain and not self._runs_unpadded) or self.aux_loss_enabled or return_outputs
+        )
         if self._loss.is_cross_entropy and needs_trls_loss:
             inputs = {key: value for key, value in inputs.items() if key != _NUMBER}
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
@@ -250,7 +284,7 @@ class TargetTrainer(SFTTrainer):
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """Log and return the metrics of the development split."""
         assert self._development
-        metrics = self._development.metrics(self.model.eval(), self.accelerator)
+        metrics = self._development.metrics(self.model.eval(), self.accelerator, self._packed)
         self.log(metrics)
         handler = self.callback_handler
         self.control: Any = handler.on_evaluate(self.args, self.state, self.control, metrics)
@@ -298,6 +332,7 @@ def padded_logits(model: torch.nn.Module, head: torch.nn.Module, batch: Batch) -
     """Return the logits of a padded batch's labels, row after row. `logits_to_keep` cannot differ
     between rows, so a hook on the head picks the positions."""
     supervised = batch["labels"][:, 1:] != IGNORED
-    with head.register_forward_pre_hook(lambda _, hidden: hidden[0][supervised][None]):
+    picking = head.register_forward_pre_hook(lambda _, hidden: hidden[0][supervised][None])
+    with picking, in_float32(head):
         inputs = {key: batch[key][:, :-1] for key in ("input_ids", "attention_mask")}
         return model(**inputs, use_cache=False).logits[0]

@@ -22,8 +22,9 @@ def loaded(tiny_folder, adapter):
 @pytest.fixture(scope="module")
 def server(loaded):
     found, call_format = loaded
-    explorer = Explorer(found, dict.fromkeys(found, call_format), CallRules("required", False))
-    server = server_of(explorer_app(explorer, list(found), []), LIMITS)
+    rules = CallRules("required", False)
+    explorers = {name: Explorer(name, model, call_format, rules) for name, model in found.items()}
+    server = server_of(explorer_app(explorers, []), LIMITS)
     with bound_socket("127.0.0.1", 0) as bound:
         port = bound.getsockname()[1]
         (thread := Thread(target=server.run, args=([bound],))).start()

@@ -55,7 +55,7 @@ def test_each_step_is_that_of_a_brute_force_sum_forwards_and_back(server, loaded
 def test_a_catalogue_grounds_the_tools_and_a_finished_call_shows_its_ids(loaded):
     models, call_format = loaded
     catalogs = {"city": Catalog([{"value": "city-1", "aliases": ["Lima"]}])}
-    explorer = Explorer(models, dict.fromkeys(models, call_format), CallRules(), catalogs)
+    explorer = Explorer("base", models["base"], call_format, CallRules(), catalogs)
     request = PageRequest(prompt="Weather?", kind="tools", grammar=json.dumps([WEATHER]))
     assert explorer.graph(request)["grounded"] == "city is one of 1 entries"
     found = [

@@ -121,6 +121,7 @@ class Calibration(Stored):
     chosen: IfAny[list[str]] = []  # the settings that were chosen on the development data
     scope: Omitted[ScopeClassifier] = None
     max_unsure_tax: Omitted[float] = None  # an unsure name with less tax counts as a rewording
+    int8: IfAny[bool] = False  # int8 gave the same calls as float32, and the fit is to its outputs
 
     @classmethod
     def blank(cls, scope: ScopeClassifier | None) -> Self:
@@ -239,11 +240,12 @@ def _steps_through_the_name(output: Output, syntax: Syntax) -> int:
 
 
 def _chance_of_a_call(output: Output, syntax: Syntax) -> float:
-    opening = syntax.before + syntax.head("")
-    found = (
-        p for text, p in _rivals(output, 0) if text is None or (text and opening.startswith(text))
-    )
-    return exp(max(-2 * _MOST_MARGIN, min(-_FLOOR, max(found))))
+    """A plain token begins every call, while a tool token begins only one tool's."""
+    opening, rivals = syntax.before + syntax.head(""), _rivals(output, 0)
+    plain = max(p for text, p in rivals if text is None or (text and opening.startswith(text)))
+    named = [p for text, p in rivals if text and text.startswith(syntax.opening)]
+    log_p = float(np.logaddexp.reduce([plain, *named]))
+    return exp(max(-2 * _MOST_MARGIN, min(-_FLOOR, log_p)))
 
 
 def _rivals(output: Output, step: int) -> list[tuple[str | None, float]]:

@@ -77,6 +77,9 @@ class ModelRecord(Stored):
     adapter: str | None
     adapter_sha256: str | None
     quantization: Quantization | None = None
+    int8: IfAny[bool] = False  # in all its cells
+    served_in_int8: IfAny[bool] = False
+    tool_tokens: IfAny[int] = 0
     tool_prompt: Omitted[str] = None
     key_order: Omitted[KeyOrder] = None  # None in older runs, which used the schema's order
     displaced_syntax: Omitted[str] = None  # its own syntax, if it was asked to use another

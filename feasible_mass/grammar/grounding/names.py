@@ -118,9 +118,25 @@ def as_written(name: str, said: str, catalog: Catalog) -> str:
     return spelling if is_allowed and is_same_entry else name
 
 
+def in_order_of_mention(call: Call, example: Example) -> Call:
+    """Return the call with the arguments that the request mentions in that order. The others keep
+    their places."""
+    said, starts = request_of(example), {}
+    for key, value in call.arguments.items():
+        is_spoken = type(value) in (str, int, float) and value != ""
+        if is_spoken and (found := _search(str(value), said)):
+            starts[key] = found.start()
+    mentioned = iter(sorted(starts, key=starts.__getitem__))
+    keys = (next(mentioned) if key in starts else key for key in call.arguments)
+    return Call(call.name, {key: call.arguments[key] for key in keys})
+
+
+def _search(name: str, said: str) -> re.Match[str] | None:
+    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", said, re.IGNORECASE)
+
+
 def _said(names: Iterable[str], said: str) -> Iterator[str]:
-    patterns = (rf"(?<!\w){re.escape(name)}(?!\w)" for name in names)
-    return (found[0] for each in patterns if (found := re.search(each, said, re.IGNORECASE)))
+    return (found[0] for name in names if (found := _search(name, said)))
 
 
 def request_of(example: Example) -> str:

@@ -15,6 +15,7 @@ from feasible_mass.core.errors import notice
 from feasible_mass.core.files import Stored, write_object, write_text
 from feasible_mass.core.staging import staged_folder
 from feasible_mass.data.evaluation_set import EvaluationSet
+from feasible_mass.engine.cpu_layers import use_int8_products
 from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.sources import ModelSource
 from feasible_mass.engine.weights import load_for_decoding
@@ -116,6 +117,8 @@ class TeacherForcer:
     def of(cls, runner: Runner, name: str) -> "TeacherForcer":
         runner.unload()
         model = load_for_decoding(runner.sources[name], runner.dtype, runner.device)
+        if runner.sources[name].int8:
+            use_int8_products(model)
         return cls(runner.grammars(name), model)
 
     @torch.inference_mode()
