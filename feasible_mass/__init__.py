@@ -4,6 +4,7 @@ The names in `__all__` are the Python interface. Every submodule is internal.
 """
 
 import logging
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,10 @@ _HOMES = {
     "ToolCaller": "serving.caller",
     "log_feasible_mass": "engine.log_z",
 }
+
+# Keeps oneDNN off its AMX and bfloat16 kernels, under which machines have crashed. It reads this
+# at its first product, so torch may have been imported already.
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_VNNI")
 
 # On import it asks for a bfloat16 kernel, which is never used here.
 logging.getLogger("bitsandbytes.backends.cpu.ops").addFilter(

@@ -2,13 +2,15 @@
 
 `training` sets `feasible-mass train` against TRL's stock SFTTrainer, on the same examples.
 `serving` sets `feasible-mass serve` against `transformers serve` and `llama-server`, on the same
-weights. The product is driven only through its commands, its stored files and HTTP.
+weights. With --baseline, a checkout of another commit takes part in both, as its own scripts run
+it. The product is driven only through its commands, its stored files and HTTP.
 """
 
 import argparse
 import io
 import json
 import os
+import re
 import resource
 import shutil
 import socket
@@ -30,21 +32,24 @@ import numpy as np
 import psutil
 import yaml
 
-from feasible_mass import cli
-
 Json = dict[str, Any]
 
 HOST = "127.0.0.1"
-SERVERS = ("ours", "transformers", "transformers-batching", "llama", "llama-ngram", "llama-q8_0")
+SERVERS = (
+    "ours",
+    "ours-float32",
+    "transformers",
+    "transformers-batching",
+    "llama",
+    "llama-ngram",
+    "llama-q8_0",
+)
 # These guess tokens ahead from their earlier outputs, so they get a longer warm-up.
-SPECULATING = ("ours", "llama-ngram")
+SPECULATING = ("ours", "ours-float32", "baseline", "llama-ngram")
 
 
 def in_new_process(function: Callable[..., None], *arguments: object) -> float:
-    """Call the function in a new process, and return that process's peak memory in GiB.
-
-    This also keeps the thread settings that our commands choose away from the other programs.
-    """
+    """Call the function in a new process, and return that process's peak memory in GiB."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_peak_gib, function, *arguments).result()
 
@@ -55,13 +60,28 @@ def _peak_gib(function: Callable[..., None], *arguments: object) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def feasible_mass(*argv: object) -> None:
-    if code := cli.main(list(map(str, argv))):
-        raise SystemExit(code)
+def command_of(checkout: Path | None) -> list[object]:
+    """Return the command of the installed product, or of a checkout with its scripts' settings."""
+    command: list[object] = [sys.executable, "-P", "-m", "feasible_mass"]
+    if not checkout:
+        return command
+    exported = re.findall(r"^export (\w+=\w+)", (checkout / "scripts/setup.sh").read_text(), re.M)
+    return ["env", f"PYTHONPATH={checkout}", *exported, *command]
+
+
+def feasible_mass(*argv: object, checkout: Path | None = None) -> float:
+    """Run a command, and return its peak memory in GiB."""
+    words = list(map(str, [*command_of(checkout), *argv]))
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(process.returncode)
+    return usage.ru_maxrss / 2**20
 
 
 def shuffled_examples(data: str, out: Path) -> list[Json]:
-    in_new_process(feasible_mass, "prepare", data, "--out", out)
+    feasible_mass("prepare", data, "--out", out)
     examples = read_lines(out)
     Random(0).shuffle(examples)
     return examples
@@ -80,15 +100,16 @@ def measure_training(flags: argparse.Namespace, scratch: Path) -> None:
     examples = shuffled_examples(flags.training_data, scratch / "training.jsonl")
     data = write_lines(scratch / "drawn.jsonl", examples[: flags.steps * flags.batch_size])
     ours, stock = scratch / "ours", scratch / "stock"
-    options = ["--config", flags.config, "--dataset_name", data, "--output_dir", ours]
+    options = ["--config", flags.config, "--dataset_name", data]
     options += ["--max_steps", flags.steps, "--per_device_train_batch_size", flags.batch_size]
     options += ["--gradient_accumulation_steps", 1, "--train_sampling_strategy", "sequential"]
     options += ["--dev_size", 0, "--unserved_ratio", 0, "--scope_encoder", "none"]
     options += ["--save_strategy", "no", "--use_cpu", "true"]
-    peaks = {
-        ours: in_new_process(feasible_mass, "train", *options),
-        stock: in_new_process(train_stock, ours, data, stock),
-    }
+    peaks = {ours: feasible_mass("train", *options, "--output_dir", ours)}
+    if flags.baseline:
+        out = scratch / "baseline"
+        peaks[out] = feasible_mass("train", *options, "--output_dir", out, checkout=flags.baseline)
+    peaks[stock] = in_new_process(train_stock, ours, data, stock)
     print(f"Training, {flags.steps} steps of {flags.batch_size} examples:")
     for folder, peak in peaks.items():
         summary = json.loads((folder / "trainer_state.json").read_bytes())["log_history"][-1]
@@ -98,7 +119,8 @@ def measure_training(flags: argparse.Namespace, scratch: Path) -> None:
 
 
 def train_stock(adapter: Path, data: Path, out: Path) -> None:
-    """Train SFTTrainer with the settings and the chat template that `adapter` was trained with."""
+    """Train SFTTrainer with the settings and the chat template that `adapter` was trained with.
+    It writes calls in plain tokens, so its loss is not that of an adapter with tool tokens."""
     from datasets import Dataset
     from transformers import AutoModelForCausalLM, AutoTokenizer, HfArgumentParser, set_seed
     from trl import ModelConfig, SFTConfig, SFTTrainer, get_peft_config
@@ -185,7 +207,7 @@ def is_ready(client: httpx2.Client) -> bool:
 
 def server_commands(flags: argparse.Namespace, export: Path) -> dict[str, list[object]]:
     """Return each server's command. The other programs run with and without their fast options."""
-    ours = [sys.executable, "-m", "feasible_mass", "serve", flags.served_model, "--use_cpu", "true"]
+    serve = ["serve", "--use_cpu", "true"]
     transformers = [sys.executable, "-m", "transformers.cli.transformers", "serve", export]
     transformers += ["--device", "cpu", "--dtype", "float32"]
     batching = ["--continuous-batching", "--cb-block-size", 32, "--cb-num-blocks", 512]
@@ -194,7 +216,9 @@ def server_commands(flags: argparse.Namespace, export: Path) -> dict[str, list[o
     llama = [flags.llama_server, "--jinja", "--threads", threads, "--kv-unified"]
     llama += ["--parallel", slots, "--ctx-size", 256 * slots]
     return {
-        "ours": ours,
+        "ours": [*command_of(None), *serve, flags.served_model],
+        "ours-float32": [*command_of(None), *serve, f"{flags.served_model}:full"],
+        "baseline": [*command_of(flags.baseline), *serve, flags.baseline_model],
         "transformers": [*transformers],
         "transformers-batching": [*transformers, *batching],
         "llama": [*llama, "--model", export / "model-f32.gguf"],
@@ -205,7 +229,7 @@ def server_commands(flags: argparse.Namespace, export: Path) -> dict[str, list[o
 
 def measure_serving(flags: argparse.Namespace, scratch: Path) -> None:
     """Send every server the same requests, and none twice. The servers take turns at each load."""
-    names = flags.servers
+    names = [*flags.servers, "baseline"] if flags.baseline else flags.servers
     if not shutil.which(flags.llama_server) and any(name.startswith("llama") for name in names):
         print(f"llama-server is left out, because {flags.llama_server} was not found.")
         names = [name for name in names if not name.startswith("llama")]
@@ -214,9 +238,9 @@ def measure_serving(flags: argparse.Namespace, scratch: Path) -> None:
         raise SystemExit(f"error: {flags.served_data} has under {needed} rows. Lower --requests.")
     warm_up = shuffled_examples(flags.warm_up_data, scratch / "warm-up.jsonl")
     export = scratch / "export"
-    if names != ["ours"]:
+    if any(name.startswith(("llama", "transformers")) for name in names):
         options = ["--gguf", "f32", "q8_0", "--out", export]
-        in_new_process(feasible_mass, "export", flags.served_model, *options)
+        feasible_mass("export", flags.served_model, *options)
 
     commands, predictions, unsent = server_commands(flags, export), [], iter(examples)
     with ExitStack() as stack:
@@ -236,7 +260,7 @@ def measure_serving(flags: argparse.Namespace, scratch: Path) -> None:
                 p50, p95 = np.percentile(seconds, (50, 95))
                 gib = server.process.memory_info().rss / 2**30
                 print(
-                    f"  {name}: {rate:.2f} calls/s, p50 {p50:.2f} s, p95 {p95:.2f} s, {gib:.1f} GiB"
+                    f"  {name}: {rate:.2f} calls/s, p50 {p50:.3f} s, p95 {p95:.3f} s, {gib:.2f} GiB"
                 )
                 predictions += [
                     {"id": example["id"], "model": name, "response": reply}
@@ -249,7 +273,7 @@ def print_right_calls(examples: list[Json], predictions: list[Json], scratch: Pa
     """Use the lenient accuracy, so that a call counts even if a server leaves it in the text."""
     options = ["--data", write_lines(scratch / "asked.jsonl", examples), "--tool_choice", "auto"]
     options += ["--predictions", write_lines(scratch / "replies.jsonl", predictions)]
-    in_new_process(feasible_mass, "score", *options, "--out", scratch / "scored")
+    feasible_mass("score", *options, "--out", scratch / "scored")
     print(f"Right, of {len(examples)} requests:")
     for cell in json.loads((scratch / "scored" / "results.json").read_bytes())["cells"]:
         print(f"  {cell['model']}: {round(cell['lenient_accuracy'] * cell['n'])}")
@@ -263,6 +287,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="to run")
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="a checkout to compare with")
     add = parser.add_argument_group("training").add_argument
     add("--config", default="configs/toolcall.yaml", help="the model and the recipe")
     add("--training_data", default="synthetic:assistant-train", help="the examples to draw from")
@@ -270,6 +295,7 @@ def main() -> None:
     add("--batch_size", type=int, default=16, help="stock was fastest at 16, of 4, 8 and 16")
     add = parser.add_argument_group("serving").add_argument
     add("--served_model", default="runs/snips", help="the folder of an adapter")
+    add("--baseline_model", default="runs/snips-plain", help="the adapter that --baseline serves")
     add("--served_data", default="public/snips-test.jsonl", help="the requests that are timed")
     add("--warm_up_data", default="public/snips-dev.jsonl", help="requests that are sent first")
     add("--servers", nargs="+", choices=SERVERS, default=list(SERVERS), help="to compare")
@@ -280,7 +306,7 @@ def main() -> None:
     if len(flags.clients) != len(flags.requests):
         parser.error("give --requests one number for each number of --clients")
 
-    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # as in setup.sh
+    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_VNNI")  # for the other programs too
     for part in flags.parts:
         with TemporaryDirectory() as scratch:
             PARTS[part](flags, Path(scratch))

@@ -16,7 +16,6 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # as in setup.sh
 sys.path.append(str(Path(__file__).parents[1]))  # for the tests' tiny random models
 
 import torch

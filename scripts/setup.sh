@@ -1,6 +1,5 @@
 # Sourced by the other scripts: installs the project into a virtual environment, and activates it.
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
-export ONEDNN_MAX_CPU_ISA=AVX2 # keeps oneDNN off its AMX kernels; see docs/guides/train.md
 venv="${FEASIBLE_MASS_VENV:-.venv}"
 python="${PYTHON:-python3}"
 [ -x "$venv/bin/python" ] && python="$venv/bin/python"

@@ -1,7 +1,4 @@
 import os
-
-os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")
-
 from pathlib import Path
 
 import pytest

@@ -1,7 +1,8 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.builders import OSLO, record, write_lines
 
@@ -25,10 +26,10 @@ assert not {"torch", "transformers", "xgrammar"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
-def test_a_command_keeps_amx_off_unless_the_user_has_chosen(monkeypatch, refused):
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
-    refused("report")
-    assert os.environ["ONEDNN_MAX_CPU_ISA"] == "AVX2"
+@pytest.mark.parametrize(("chosen", "cap"), [("", "AVX512_CORE_VNNI"), ("AVX2", "AVX2")])
+def test_the_package_keeps_amx_off_unless_the_user_has_chosen(chosen, cap, monkeypatch):
     monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
-    refused("report")
-    assert os.environ["ONEDNN_MAX_CPU_ISA"] == "AVX512_CORE_VNNI"
+    if chosen:
+        monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", chosen)
+    program = "import os, feasible_mass; print(os.environ['ONEDNN_MAX_CPU_ISA'], end='')"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == cap

@@ -8,7 +8,7 @@ import torch
 from transformers import Trainer
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from feasible_mass.engine.cpu_layers import PackedLinear
+from feasible_mass.engine.products import PackedProduct
 from feasible_mass.engine.weights import attention_of
 from feasible_mass.grammar.ebnf import ROOT, Recogniser
 from feasible_mass.grammar.schema.patterns import whole_texts
@@ -59,10 +59,11 @@ def test_bitsandbytes_has_the_switch_of_its_bfloat16_kernel():
 def test_packed_weights_serve_any_number_of_rows(onednn, monkeypatch):
     """`mkl._mkl_linear`, `mkldnn._linear_pointwise` and their `_reorder_linear_weight`; see
     engine/test_fused.py."""
-    monkeypatch.setattr("feasible_mass.engine.cpu_layers.prefers_onednn", lambda: onednn)
+    monkeypatch.setattr("feasible_mass.engine.products.prefers_onednn", lambda: onednn)
     if not torch.backends.mkl.is_available():
         pytest.skip("this build of torch has no MKL")
-    packed = PackedLinear(layer := torch.nn.Linear(96, 200))
+    layer = torch.nn.Linear(96, 200)
+    packed = PackedProduct(layer.weight.data, layer.bias.data)
     for count in (0, 1, 17, 128, 300):
         rows = torch.randn(1, count, 96)
         torch.testing.assert_close(packed(rows), layer(rows))

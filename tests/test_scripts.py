@@ -27,8 +27,8 @@ def test_the_gpu_check_passes_its_rehearsal():
 
 
 def test_the_benchmark_gives_both_trainers_the_same_work(tiny_folder, tmp_path):
-    config = tmp_path / "config.yaml"
-    config.write_text(f"{{model_name_or_path: {tiny_folder}, tool_prompt: none, lora_dropout: 0}}")
+    config, keys = tmp_path / "config.yaml", "tool_prompt: none, tool_tokens: no, lora_dropout: 0"
+    config.write_text(f"{{model_name_or_path: {tiny_folder}, {keys}}}")
     flags = ["--config", config, "--steps", 2, "--batch_size", 4]
     printed = script("benchmark.py", "--parts", "training", *flags)
     losses = dict(re.findall(r"(\w+): .* examples/s, .* loss (.*)", printed))

@@ -28,8 +28,6 @@ _OUT_OF_MEMORY = (
 def main(argv: list[str] | None = None) -> int:
     # torch reads this as it loads. On a busy machine, spinning threads starve the working ones.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    # Keeps oneDNN off its AMX and bfloat16 kernels, under which machines have crashed.
-    os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_VNNI")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", str(int(not sys.stderr.isatty())))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale

@@ -35,8 +35,15 @@ _MORE_THAN_ANY_DEPTH = 10_000  # layers
 class InPlaceLayout:
     """One attention call for each block, on its cache's own tensors."""
 
-    def __init__(self, queries: list[Query], earlier: "InPlaceLayout | None") -> None:
-        """The `earlier` pass may still be running. This one then follows it layer by layer."""
+    def __init__(
+        self, queries: list[Query], earlier: "InPlaceLayout | None", in_float64: bool = False
+    ) -> None:
+        """The `earlier` pass may still be running. This one then follows it layer by layer.
+
+        The last bits of attention's sums depend on how the pass is laid out, and rounding to int8
+        would magnify them. `in_float64` keeps them out of the float32 result.
+        """
+        self._in_float64 = in_float64
         self._layer, self._written = -1, Semaphore(0)
         self._earlier_written = earlier._written if earlier else None
         self._caches: list[TreeCache] = []
@@ -53,6 +60,9 @@ class InPlaceLayout:
         self._layer += 1
         if self._earlier_written:
             self._earlier_written.acquire()
+        dtype = query.dtype
+        if self._in_float64:
+            query, key, value = query.double(), key.double(), value.double()
         # The heads that share a key head become rows of one query, so the cache is read once.
         group = query.shape[1] // key.shape[1]
         query = query.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3)
@@ -65,7 +75,7 @@ class InPlaceLayout:
         for queries, (keys, values), mask in zip(blocks, stored, self._masks[group], strict=True):
             keys, values = keys.narrow(2, 0, mask.shape[1]), values.narrow(2, 0, mask.shape[1])
             outputs.append(scaled_dot_product_attention(queries, keys, values, mask, scale=scale))
-        output = torch.cat(outputs, dim=2).unflatten(2, (-1, group))
+        output = torch.cat(outputs, dim=2).to(dtype).unflatten(2, (-1, group))
         return output.transpose(1, 2).flatten(2, 3).contiguous()
 
     def end(self) -> None:

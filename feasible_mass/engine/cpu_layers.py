@@ -116,9 +116,10 @@ def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 def use_int8_products(model: torch.nn.Module) -> None:
     """Run the linear layers of a model that is not fused in int8."""
-    for module in model.modules():
+    for module in list(model.modules()):
         if isinstance(module, Linear):
-            module.forward = _joined(Int8Product, module).forward  # type: ignore[method-assign]
+            module.product = product = _joined(Int8Product, module)
+            module.forward = product.forward  # type: ignore[method-assign]
 
 
 def use_weight_first_products(model: torch.nn.Module) -> None:

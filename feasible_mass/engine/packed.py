@@ -51,6 +51,7 @@ class PackedEngine:
         self._tokens_at_once = PAGED_PASS_TOKENS if paged else 2 * PASS_TOKENS
         self._lanes = 2 if not paged and torch.get_num_threads() % 2 == 0 else 1
         self._threads = lane_pool(self._lanes)
+        self._is_int8 = any(isinstance(each, Int8Product) for each in model.modules())
         is_packed = isinstance(model.get_output_embeddings(), PackedProduct | Int8Product)
         self._worth_splitting = _WORTH_SPLITTING_PACKED if is_packed else _WORTH_SPLITTING
 
@@ -104,7 +105,7 @@ class PackedEngine:
             if store.is_paged:
                 layout: Layout = PagedLayout(own, store, self._model.device)
             else:
-                layout = earlier = InPlaceLayout(own, earlier)
+                layout = earlier = InPlaceLayout(own, earlier, self._is_int8)
             passes.append((own, layout, [row for row, at in enumerate(part) if at in read]))
         with sdpa_kernel(_KERNELS):
             results: Iterator[Tensor] = (self._forward(*each) for each in passes)

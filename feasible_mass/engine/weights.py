@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PretrainedCon
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Quantization
-from feasible_mass.engine.cpu_layers import use_weight_first_products
+from feasible_mass.engine.cpu_layers import FAMILIES, use_weight_first_products
 from feasible_mass.engine.products import int8_is_exact
 from feasible_mass.engine.sources import ModelSource, explained_loading
 
@@ -66,8 +66,10 @@ def int8_obstacle(source: ModelSource, device: str) -> str | None:
 
 
 def gains_from_int8(source: ModelSource, device: str) -> bool:
-    width = getattr(source.config.get_text_config(), "hidden_size", 0)
-    return width >= _NARROWEST_FOR_INT8 and not int8_obstacle(source, device)
+    """Return whether int8 is worth trying, for a model whose name does not ask for it."""
+    config = source.config
+    is_wide = config.model_type in FAMILIES and config.hidden_size >= _NARROWEST_FOR_INT8
+    return is_wide and not int8_obstacle(source, device)
 
 
 def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:

@@ -1,6 +1,6 @@
 """Tool tokens: one token for each fixed piece of a specialist's calls.
 
-    {"name": "play", "arguments": {   "artist": "   Nina Simone   ", "year":    1965   }}
+    {"name": "play", "arguments": {   "artist": "   Nina Simone   ",    "year":    1965   }}
 
 They spell the same JSON as plain tokens do, so no grammar or parser needs to know of them. They
 take over the ids of the rarest merges of a byte-level BPE vocabulary, which has two effects. The
@@ -9,7 +9,6 @@ token, so no text encodes to one, in any runtime. Only a target is written in th
 """
 
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -60,17 +59,16 @@ def pieces_of(
 
 
 def _arguments(text: str, schema: Schema, tail: str) -> Iterator[Piece]:
-    """Split what follows the opening brace. A fixed piece holds at most one key."""
+    """Split what follows the opening brace. A key's piece begins at the key, so that it is one
+    token wherever it stands. Joining it to the comma before it gave a quarter more loss."""
     declared = {key for _, part in parts_with_paths(schema) for key in part.get("properties", ())}
     fixed = name = ""
     for found in _LEXEME.finditer(text):
         if found["mark"]:
             fixed += found[0]
         elif found["colon"] and (key := json.loads(found["string"])) in declared:
-            if name or (fixed and os.environ.get("SEP")):
-                yield Piece(fixed, True, name)
-                fixed = ""
-            fixed, name = fixed + found[0], key
+            yield Piece(fixed, True, name)
+            fixed, name = found[0], key
         else:
             quote = '"' if found["string"] else ""
             yield Piece(fixed + quote, True, name)
@@ -123,7 +121,7 @@ def add_tool_tokens(tokenizer: "Tokenizer", pieces: Iterable[Piece]) -> dict[Pie
 
 def starting_tokens(piece: Piece, tokenizer: "Tokenizer") -> list[int]:
     """Return the plain tokens whose mean embedding the piece's token starts from: the words of its
-    name, and its first punctuation, which tells apart the pieces that hold one key."""
+    name, and its first punctuation."""
     words = "".join(f" {word.lower()}" for word in _WORD.findall(piece.name))
     own = _plain(tokenizer, piece.text)
     return [*_plain(tokenizer, words), own[0]] if words else own

@@ -20,6 +20,7 @@ from feasible_mass.evaluate.task import Task
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.training.loss import in_float32
 from tests.builders import OSLO, example
 from tests.tiny import tiny_model, tiny_tokenizer
 
@@ -118,6 +119,25 @@ def test_one_long_prompt_does_not_widen_every_block(paged, monkeypatch):
     plain = tiny_model("llama", FORMAT.tokenizer)
     expected = [plain(torch.tensor([each])).logits[0, -1] for each in prompts]
     torch.testing.assert_close(logits, torch.stack(expected), atol=1e-3, rtol=0)
+
+
+@torch.inference_mode()
+def test_a_prompt_is_gathered_once_in_a_pass(paged):
+    name = "scaled_dot_product_attention"
+    with patch.object(attention, name, wraps=getattr(attention, name)) as attend:
+        PackedEngine(MODEL, 9, 9999).logits([Continuation(Prompt(list(range(5, 805))))])
+    gathered = sum(c.args[1][:, 0, :, 0].numel() for c in attend.call_args_list)
+    assert gathered == 800 * MODEL.config.num_hidden_layers
+
+
+def test_training_takes_its_logits_outside_autocast():
+    """No arithmetic runs in half precision here: the head is given its input."""
+    head, hidden = torch.nn.Linear(32, 50), 9 * torch.randn(1, 4, 32)
+    head.forward = lambda rows: rows.new_empty(1, rows.shape[1], 50, dtype=torch.float16)
+    with torch.autocast("cpu", torch.float16), in_float32(head):
+        logits = head(hidden)
+    expected = hidden.double() @ head.weight.double().T + head.bias
+    torch.testing.assert_close(logits.double(), expected, atol=1e-4, rtol=0)
 
 
 def test_the_hashed_noise_is_independent_gumbel_noise():

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from feasible_mass.engine import cpu_layers
+from feasible_mass.engine import products
 from feasible_mass.engine.cpu_layers import FAMILIES
 from feasible_mass.engine.engines import engine_factory
 from feasible_mass.engine.job import Continuation, Prompt
@@ -16,12 +16,15 @@ SETTINGS = {
 }
 
 
-@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize("kernel", ["mkl", "onednn", "portable"])
 @torch.inference_mode()
-def test_fused_layers_give_the_logits_of_the_models_own(family, onednn, monkeypatch):
-    monkeypatch.setattr(cpu_layers, "prefers_onednn", lambda: onednn)
+def test_fused_layers_give_the_logits_of_the_models_own(family, kernel, monkeypatch):
+    if kernel == "portable":  # as on Arm, where torch has no MKL
+        monkeypatch.setattr(products, "_can_pack", lambda *_: False)
+    elif not torch.backends.mkl.is_available():
+        pytest.skip("this torch has no MKL")
+    monkeypatch.setattr(products, "prefers_onednn", lambda: kernel == "onednn")
     model = tiny_model(family, tiny_tokenizer("smollm2"), **SETTINGS.get(family, {}))
     for weight in model.parameters():
         if weight.ndim == 1:  # biases and norms start out neutral

@@ -1,10 +1,16 @@
 """Servers on a loopback port, in a thread of the test's process."""
 
 import json
+import shutil
+import socket
+import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+
+import httpx2
+import pytest
 
 from feasible_mass.serving.exchange import Limits
 from feasible_mass.serving.server import app_of, bound_socket, server_of
@@ -74,3 +80,25 @@ def eventually(holds):
             return True
         time.sleep(0.01)
     return False
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on the PATH")
+
+
+@contextmanager
+def listening(command_for, route):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def is_ready():
+        with suppress(httpx2.TransportError):
+            return httpx2.get(f"http://127.0.0.1:{port}{route}").is_success
+        return server.poll() is not None
+
+    with subprocess.Popen(list(map(str, command_for(port)))) as server:
+        try:
+            assert eventually(is_ready) and server.poll() is None
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()

@@ -3,11 +3,8 @@ programs are the truth."""
 
 import json
 import os
-import shutil
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.util import module_from_spec, spec_from_file_location
 from types import SimpleNamespace
@@ -30,7 +27,7 @@ from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.openai_chat import request_for
 from feasible_mass.grammar.grammars import Grammars
 from tests.builders import LIMA, OSLO, WEATHER, example, write_lines
-from tests.serving.running import eventually
+from tests.serving.running import listening, needs
 from tests.tiny import tiny_model, tiny_tokenizer
 
 SCALED = {"rope_type": "llama3", "rope_theta": 100.0, "factor": 8.0, "low_freq_factor": 1.0}
@@ -47,28 +44,6 @@ ARCHITECTURES = [
     ("granite", GRANITE),
     ("granitemoehybrid", GRANITE | DENSE),
 ]
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on the PATH")
-
-
-@contextmanager
-def listening(command_for, route):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    def is_ready():
-        with suppress(httpx2.TransportError):
-            return httpx2.get(f"http://127.0.0.1:{port}{route}").is_success
-        return server.poll() is not None
-
-    with subprocess.Popen(list(map(str, command_for(port)))) as server:
-        try:
-            assert eventually(is_ready) and server.poll() is None
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
 
 
 @needs("llama-server")

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from torch.nn.functional import cross_entropy
 
-from feasible_mass.engine import cpu_layers
+from feasible_mass.engine import products
+from feasible_mass.training import cpu_layers
 from feasible_mass.training.loss import IGNORED, Row
 from feasible_mass.training.packing import PACK_TOKENS, PackedStep, can_pack, plan_groups
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -27,9 +28,11 @@ def row(prompt, target):
     return Row(torch.tensor([*prompt, *target]), torch.tensor([IGNORED] * len(prompt) + target))
 
 
-def adapted(architecture="qwen2", **options):
+def adapted(architecture="qwen2", tied=False, **options):
     """Qwen2 has biases. B is not 0, so that A gets a gradient too."""
-    base = tiny_model(architecture, tiny_tokenizer("smollm2"), initializer_range=0.1)
+    base = tiny_model(
+        architecture, tiny_tokenizer("smollm2"), initializer_range=0.1, tie_word_embeddings=tied
+    )
     options = {"target_modules": "all-linear", "init_lora_weights": False} | options
     return get_peft_model(base, LoraConfig(lora_alpha=2, **options))
 
@@ -70,15 +73,37 @@ def test_loss_and_gradients_are_those_of_each_row_alone(models, drawn):
 
 @pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize(
-    "options", [{}, {"use_rslora": True}, {"use_dora": True}, {"target_modules": ["down_proj"]}]
+    "options",
+    [
+        {},
+        {"use_rslora": True},
+        {"use_dora": True},
+        {"target_modules": ["down_proj"]},
+        {"trainable_token_indices": {"embed_tokens": [9, 6], "lm_head": [9, 6]}},
+        {"trainable_token_indices": [9, 6], "tied": True},
+    ],
 )
 def test_each_kind_of_adapter_gets_its_own_gradients(monkeypatch, onednn, options):
     if onednn and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(cpu_layers, "prefers_onednn", lambda: onednn)
+    monkeypatch.setattr(products, "prefers_onednn", lambda: onednn)
     cpu_layers.use_training_layers(fast := adapted(**options))
     rows = [row([*TOOLS, 5 + n], [8, 9 + n]) for n in range(3)]
     assert_equal_to_float64_rows(fast, adapted(**options).double(), rows)
+
+
+@pytest.mark.skipif(not products.int8_is_exact(), reason="this processor has no int8 kernel")
+def test_an_int8_base_gives_nearly_the_float64_gradient():
+    cpu_layers.use_training_layers(fast := adapted(), int8=True)
+    truth, rows = adapted().double(), [row([*TOOLS[:9], 5 + n], [8, 9 + n]) for n in range(3)]
+    PackedStep(fast).backward(rows, loss, torch.ones(1))
+    for each in rows:
+        logits = truth(input_ids=torch.tensor([each.inputs])).logits[0, each.supervised]
+        loss(each, logits).backward()
+    found, expected = (
+        torch.cat([g.flatten() for g in gradients(m).values()]) for m in (fast, truth)
+    )
+    assert 1e-3 < (found - expected).norm() / expected.norm() < 0.1
 
 
 def test_the_tools_are_computed_once_however_many_rows_offer_them(models):
