@@ -8,7 +8,7 @@ import torch
 from transformers import Trainer
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from feasible_mass.engine.products import PackedProduct
+from feasible_mass.engine.products import PackedProduct, int8_is_exact
 from feasible_mass.engine.weights import attention_of
 from feasible_mass.grammar.ebnf import ROOT, Recogniser
 from feasible_mass.grammar.schema.patterns import whole_texts
@@ -40,13 +40,12 @@ def test_uvicorn_tells_its_protocol_when_a_response_has_ended():
     assert "cycle" in H11Protocol.__init__.__code__.co_names
 
 
-def test_torch_has_the_backward_product_of_onednn():
-    """`aten.mkldnn_linear_backward_input`; see training/test_packs.py."""
-    if not torch.backends.mkldnn.is_available():
-        pytest.skip("this build of torch has no oneDNN")
-    gradient, weight = torch.randn(3, 4), torch.randn(4, 5)
-    found = torch.ops.aten.mkldnn_linear_backward_input((3, 5), gradient.to_mkldnn(), weight)
-    torch.testing.assert_close(found.to_dense(), gradient @ weight)
+def test_torch_has_fbgemms_int8_product():
+    """`quantized.linear_with_input_q_dq_qweight_dq_output_fp32` and its `linear_prepack`, which
+    torch means to remove; see engine/test_int8.py. Without them everything runs in float32."""
+    if "fbgemm" not in torch.backends.quantized.supported_engines:
+        pytest.skip("this build of torch has no FBGEMM")
+    assert int8_is_exact()
 
 
 def test_bitsandbytes_has_the_switch_of_its_bfloat16_kernel():

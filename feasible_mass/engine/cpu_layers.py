@@ -5,7 +5,6 @@ and gives them the kernels of `products.py`. It also calls fewer operations, sin
 passes of 4 to 100 tokens the calls take about as long as their arithmetic.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,11 +13,15 @@ from torch.nn import Linear
 from transformers import PreTrainedModel
 
 from feasible_mass.engine.attention import Layout
-from feasible_mass.engine.products import Int8Product, Product, float32_product, plain_product
+from feasible_mass.engine.products import (
+    Int8Product,
+    NewProduct,
+    Product,
+    float32_product,
+    plain_product,
+)
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid")
-
-NewProduct = Callable[[Tensor, Tensor | None], Product]
 
 
 def can_fuse(model: PreTrainedModel) -> bool:

@@ -8,6 +8,7 @@
 """
 
 import warnings
+from collections.abc import Callable
 from functools import cache
 from math import gcd
 
@@ -124,6 +125,7 @@ def int8_is_exact() -> bool:
 
 
 Product = PlainProduct | PackedProduct | Int8Product
+NewProduct = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
 
 
 def float32_product(weight: Tensor, bias: Tensor | None = None) -> Product:

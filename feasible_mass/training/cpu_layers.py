@@ -18,20 +18,20 @@ from torch.nn.functional import linear
 from transformers import PreTrainedModel
 
 from feasible_mass.engine.hardware import free_bytes
-from feasible_mass.engine.products import Int8Product, PlainProduct, Product, float32_product
+from feasible_mass.engine.products import Int8Product, NewProduct, PlainProduct, float32_product
 
 
-def use_training_layers(model: PreTrainedModel, int8: bool = False) -> None:
+def use_training_layers(model: PreTrainedModel, new: NewProduct = float32_product) -> None:
     """Swap the layers in. A second call replaces the first one's products."""
     kinds = (Linear, _FrozenLinear)
     frozen = [m for m in model.modules() if type(m) in kinds and not m.weight.requires_grad]
-    has_room = 4 * sum(each.weight.nbytes for each in frozen) < free_bytes("cpu")
+    if new is float32_product and 4 * sum(m.weight.nbytes for m in frozen) > free_bytes("cpu"):
+        new = PlainProduct  # two packed copies would not leave room for the activations
     head = [*model.get_output_embeddings().modules()]
     for layer in frozen:
-        new = float32_product if has_room else PlainProduct
         # The softmax's gradient is mostly a tail of small values, which int8 would round to 0.
-        new = Int8Product if int8 and layer not in head else new
-        layer.__class__, layer.products = _FrozenLinear, _Products(layer.weight.data, new)
+        own = float32_product if new is Int8Product and layer in head else new
+        layer.__class__, layer.products = _FrozenLinear, _Products(layer.weight.data, own)
     for module in model.modules():
         if type(module) is lora.Linear and _is_plain(module):
             module.__class__ = _LoraLinear
@@ -45,16 +45,16 @@ def use_training_layers(model: PreTrainedModel, int8: bool = False) -> None:
 class _Products:
     """A weight's products in both directions. Each is packed when it is first used."""
 
-    def __init__(self, weight: Tensor, new: Callable[[Tensor], Product]) -> None:
+    def __init__(self, weight: Tensor, new: NewProduct) -> None:
         self._weight, self._new = weight, new
 
     @cached_property
     def forward(self) -> Callable[[Tensor], Tensor]:
-        return self._new(self._weight).forward
+        return self._new(self._weight, None).forward
 
     @cached_property
     def backward(self) -> Callable[[Tensor], Tensor]:
-        return self._new(self._weight.T).forward
+        return self._new(self._weight.T, None).forward
 
 
 def _is_plain(layer: lora.Linear) -> bool:

@@ -32,6 +32,7 @@ from feasible_mass.engine.engines import engine_factory
 from feasible_mass.engine.hardware import keep_freed_memory
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
+from feasible_mass.engine.products import Int8Product, PlainProduct, float32_product
 from feasible_mass.engine.weights import attention_of
 from feasible_mass.training.cpu_layers import use_training_layers
 from feasible_mass.training.development import Development
@@ -52,7 +53,7 @@ _FILLER = {"input_ids": np.zeros(2, np.int32), "labels": np.full(2, IGNORED, np.
 
 _ROWS_RATE = 8  # times the learning rate
 _ROWS_TO_TRY_INT8 = 8
-_LEAST_COSINE = 0.9  # between the gradients in int8 and in float32
+_LEAST_COSINE = 0.95  # between the gradients in int8 and in float32
 
 Batch = dict[str, Tensor]
 
@@ -98,8 +99,9 @@ class TargetTrainer(SFTTrainer):
             self.train_dataset = concatenate_datasets([self._dataset, filler])
         self._step_batches: list[Batch] = []
         self._packed = self._packed_step()
-        if self._packed and may_use_int8:
-            self._try_int8(self._packed)
+        if self._runs_unpadded and self.args.world_size == 1:
+            int8 = may_use_int8 and self._packed and self._int8_agrees(self._packed)
+            use_training_layers(self.model, Int8Product if int8 else float32_product)
         if decoding:
             self._new_engine = engine_factory(self.model.eval())
 
@@ -123,7 +125,7 @@ class TargetTrainer(SFTTrainer):
         if not self._runs_unpadded or self.args.world_size > 1:
             return None
         keep_freed_memory()
-        use_training_layers(self.model)
+        use_training_layers(self.model, PlainProduct)
         is_reentrant = (self.args.activation_checkpointing_kwargs or {}).get("use_reentrant")
         if self.aux_loss_enabled or self.args.neftune_noise_alpha or is_reentrant:
             return None
@@ -131,8 +133,8 @@ class TargetTrainer(SFTTrainer):
             return None
         return PackedStep(self.model, self.args.activation_checkpointing)
 
-    def _try_int8(self, packed: PackedStep) -> None:
-        """Run the frozen base in int8, if that hardly turns the gradient of a few rows."""
+    def _int8_agrees(self, packed: PackedStep) -> bool:
+        """Return whether a frozen base in int8 hardly turns the gradient of a few rows."""
         count = min(len(self._dataset), _ROWS_TO_TRY_INT8)
         drawn = np.linspace(0, len(self._dataset) - 1, count, dtype=int).tolist()
         rows = self._rows(self.data_collator([self._dataset[number] for number in drawn]))
@@ -145,13 +147,14 @@ class TargetTrainer(SFTTrainer):
 
         self.model.eval()
         exact = gradient()
-        use_training_layers(self.model, int8=True)
+        use_training_layers(self.model, Int8Product)
         cosine = float(torch.cosine_similarity(exact, gradient(), 0))
-        if cosine >= _LEAST_COSINE:
-            notice(f"The frozen base runs in int8. Its gradient's cosine is {cosine:.3f}.")
-        else:
-            notice(f"The frozen base runs in float32, since int8's cosine is only {cosine:.3f}.")
-            use_training_layers(self.model)
+        agrees = cosine >= _LEAST_COSINE
+        notice(
+            f"The gradients in int8 and in float32 have a cosine of {cosine:.3f}, so the frozen "
+            f"base runs in {'int8' if agrees else 'float32'}."
+        )
+        return agrees
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         """Give the tool tokens' rows a higher learning rate, since they have far to move."""

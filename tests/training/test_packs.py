@@ -94,7 +94,7 @@ def test_each_kind_of_adapter_gets_its_own_gradients(monkeypatch, onednn, option
 
 @pytest.mark.skipif(not products.int8_is_exact(), reason="this processor has no int8 kernel")
 def test_an_int8_base_gives_nearly_the_float64_gradient():
-    cpu_layers.use_training_layers(fast := adapted(), int8=True)
+    cpu_layers.use_training_layers(fast := adapted(), products.Int8Product)
     truth, rows = adapted().double(), [row([*TOOLS[:9], 5 + n], [8, 9 + n]) for n in range(3)]
     PackedStep(fast).backward(rows, loss, torch.ones(1))
     for each in rows:
