@@ -169,6 +169,19 @@ def check_commands(folder: Path) -> None:
     check_outputs(folder / "float32", "base", model)
     check_outputs(folder / "float32", "lora", folder / "adapter")
     check_other_training(folder, flags)
+    check_tool_tokens(folder, flags)
+
+
+def check_tool_tokens(folder: Path, flags: list[object]) -> None:
+    """The rest of the checks have the tools in the prompt, and so have none."""
+    flags = [*flags, "--dataset_name", "synthetic:assistant-dev", "--tool_prompt", "none"]
+    flags += ["--tool_tokens", "--dev_size", 0, "--unserved_ratio", 0, "--scope_encoder", "none"]
+    flags += ["--output_dir", folder / "specialist", "--tool_choice", "auto"]
+    command("train", *flags)
+    for dtype in MODEL_DTYPES:
+        more = ["--data", "synthetic:assistant-test", "--limit", 4, "--max_new_tokens", 8]
+        command("compare", "lora", *flags, *more, "--dtype", dtype, "--out", folder / f"s-{dtype}")
+    check_outputs(folder / "s-float32", "lora", folder / "specialist")
 
 
 def check_other_training(folder: Path, flags: list[object]) -> None:

@@ -210,8 +210,8 @@ class Config(OwnKeys):
     seed: int = _key(42, "seeds training, and the sample that --limit draws")
     dtype: str | None = _key(
         None,
-        "of the weights. Unset: float32, or on CPU int8 where a specialist shows no loss with it. "
-        "Half precision needs a GPU",
+        "of the weights. Unset: float32, with int8 on CPU where a check allows it. float32 rules "
+        "int8 out. Half precision needs a GPU",
     )
     use_cpu: bool = _key(False, "run on CPU even if there is a GPU")
     max_steps: Annotated[int | Literal["auto"], BeforeValidator(_steps)] = _key(
@@ -300,6 +300,10 @@ class Config(OwnKeys):
     @property
     def has_the_full_prompt(self) -> bool:
         return self.tool_prompt in (None, "full", "auto")
+
+    @property
+    def allows_int8(self) -> bool:
+        return self.dtype in (None, "auto")
 
     @property
     def splits_the_loss(self) -> bool:

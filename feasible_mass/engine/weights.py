@@ -75,13 +75,15 @@ def gains_from_int8(source: ModelSource, device: str) -> bool:
 def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:
     model = load_base(source, dtype, device)
     quantized = getattr(model, "is_quantized", False)
+    if not (source.adapter and source.settings.tool_tokens):
+        keep_logits_in_float32(model)
     if source.adapter:
         model = with_adapter(model, source.adapter)
         if model.dtype == torch.float32 and not quantized:
             model = model.merge_and_unload()
         else:
             _merge_tool_tokens(model)
-    keep_logits_in_float32(model)
+            keep_logits_in_float32(model)
     if device == "cpu":
         use_weight_first_products(model)
     return (model if quantized else model.to(device)).eval()

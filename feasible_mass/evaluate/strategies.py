@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from feasible_mass.core.config import GROUNDED_OPTIONS
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import CONSTRAINED, FREE, Example, GroundedValue, Message, Output
 from feasible_mass.evaluate.shots import with_shots
 from feasible_mass.evaluate.thresholds import (
@@ -86,6 +86,11 @@ class Prefill(Strategy):
     """Starts the output with a call's opening, and goes on freely."""
 
     def outputs(self, decode: Decode) -> list[Output]:
+        if any(task.call_format.tool_tokens for task in self.tasks):
+            notice_once(
+                f"{self.model} opens a call and names its tool in one token, so `prefill` writes "
+                "nothing for it and equals `free`."
+            )
         return decode([replace(task, prefilled=True) for task in self.tasks], FREE)
 
 

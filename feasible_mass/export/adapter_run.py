@@ -50,7 +50,8 @@ def _adapter_run(folder: Path, adapter: Path, weights: str) -> AdapterRun | None
     if not (own := [model for model in results.models if model.adapter_sha256 == weights]):
         return None
     bases = [model for model in results.models if not model.adapter and model.base == own[0].base]
-    own.sort(key=lambda model: model.quantization != AdapterSettings.of(adapter).quantization)
+    trained = AdapterSettings.of(adapter).quantization
+    own.sort(key=lambda model: (model.int8, model.quantization != trained))
     files = set(map(_file, resolved_config(adapter).dataset_name)) - {None}
     trained_on = [data.source for data in results.data if _file(data.source) in files]
     return AdapterRun(folder, results, _one_of_each(own), _one_of_each(bases), trained_on)
@@ -63,7 +64,7 @@ def _file(name: str) -> Path | None:
 
 def _one_of_each(models: list[ModelRecord]) -> list[ModelRecord]:
     """Return one model of each precision. A run may hold one twice, as its last checkpoint."""
-    first: dict[int | None, ModelRecord] = {}
+    first: dict[object, ModelRecord] = {}
     for model in models:
-        first.setdefault(model.quantization.bits if model.quantization else None, model)
+        first.setdefault((model.int8, model.quantization and model.quantization.bits), model)
     return list(first.values())

@@ -133,6 +133,7 @@ def _labels(run: AdapterRun) -> dict[str, str]:
     return {
         model.name: label
         + (f", {model.quantization.bits}-bit" if model.quantization else "")
+        + (", int8" if model.int8 else "")
         + (f", {model.shots} shots" if model.shots else "")
         for label, models in (("base", run.bases), ("adapter", run.own))
         for model in models

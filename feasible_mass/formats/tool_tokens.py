@@ -103,10 +103,15 @@ def add_tool_tokens(tokenizer: "Tokenizer", pieces: Iterable[Piece]) -> dict[Pie
     described = json.loads(backend.to_str())
     vocabulary, merges = described["model"]["vocab"], described["model"]["merges"]
     counts = Counter(piece for piece in pieces if piece.is_fixed and piece.text)
-    spelled = {}
+    spelled, split = {}, backend.pre_tokenizer.pre_tokenize_str
     for piece, _ in counts.most_common():
         text = "".join(tokenizer.convert_ids_to_tokens(_plain(tokenizer, piece.text)))
-        if text not in vocabulary and tokenizer.decode(_plain(tokenizer, piece.text)) == piece.text:
+        # With `ignore_merges`, as in Llama 3, a whole word is looked up without any merge.
+        is_reachable = backend.model.ignore_merges and len(split(piece.text)) == 1
+        if (
+            not (text in vocabulary or is_reachable)
+            and tokenizer.decode(_plain(tokenizer, piece.text)) == piece.text
+        ):
             spelled[text] = piece
     merged = {"".join(pair) for pair in merges} - tokenizer.get_added_vocab().keys()
     rarest = sorted(merged, key=vocabulary.__getitem__, reverse=True)

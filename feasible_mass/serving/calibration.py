@@ -56,7 +56,10 @@ def calibrate(
     tasks = [policy.task(each, call_format, max_new_tokens) for each in examples]
     is_grounded = any(task.is_grounded for task in tasks) or keys.keys() & {*GROUNDED_OPTIONS}
 
-    int8 = tries_int8 and len(tasks) >= FEWEST_EXAMPLES and _int8_agrees(policy, tasks, decode_in)
+    if (int8 := source.int8) is None:
+        int8 = (
+            tries_int8 and len(tasks) >= FEWEST_EXAMPLES and _int8_agrees(policy, tasks, decode_in)
+        )
     decode = partial(decode_in, int8)
     policy, chosen = _with_tax_thresholds(policy, keys, tasks, decode)
     tasks = with_absent_entries(tasks)

@@ -90,12 +90,12 @@ class ServingPolicy:
         trained = self.source.settings.call_rules or CallRules()
         return self.config.requested_rules(replace(trained, tool_choice="auto")).resolve()
 
-    def int8(self, device: str, dtype: str | None) -> bool:
-        """Return whether it is served in int8. Its name may say, and so may a given `dtype`."""
+    def int8(self, device: str, config: Config) -> bool:
+        """Return whether it is served in int8. Its name may say, and so may the config's `dtype`."""
         if self.source.int8 is not None:
             return self.source.int8
         is_as_good = bool(self.calibration and self.calibration.int8)
-        return is_as_good and not dtype and not int8_obstacle(self.source, device)
+        return is_as_good and config.allows_int8 and not int8_obstacle(self.source, device)
 
     @cached_property
     def guards(self) -> Guards:

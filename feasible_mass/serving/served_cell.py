@@ -78,7 +78,7 @@ class ServedCells:
         call_format = replace(comparison.runner.formats[name], key_order=order, thought=None)
         decode_in, device = partial(comparison.decode_served, name, cache), comparison.runner.device
         policy = self._policy(self.sources[name], call_format, decode_in, device)
-        int8 = policy.int8(device, self.config.dtype)
+        int8 = policy.int8(device, self.config)
         self._policies[name], self._in_int8[name], decode = policy, int8, partial(decode_in, int8)
         main = main_decoding(comparison.plan.decodings or [CONSTRAINED])
         for rendered, cells in comparison.cells.items():
@@ -133,7 +133,7 @@ class ServedCells:
                 decode_in,
                 [example for data in self.development for example in data.examples],
                 keys=keys,
-                tries_int8=not self.config.dtype and gains_from_int8(source, device),
+                tries_int8=self.config.allows_int8 and gains_from_int8(source, device),
                 max_new_tokens=self.config.max_new_tokens or MAX_NEW_TOKENS,
                 files=[data.source for data in self.development],
                 scope=calibration.scope if calibration else None,

@@ -54,7 +54,7 @@ class ServedModel:
             self._catalogs = WatchedCatalogs(config.catalogs if catalogs is None else catalogs)
         self._device = hardware.best_device(config.use_cpu)
         self._dtype = hardware.weight_dtype(config.dtype, self._device)
-        self.int8 = self.policy.int8(self._device, config.dtype)
+        self.int8 = self.policy.int8(self._device, config)
         self.call_format = load_for_config(
             source, config, bool(self._catalogs or config.copy_arguments)
         )

@@ -138,6 +138,8 @@ def run_settings(config: Config, resolved: Json, data: TrainingData, arguments: 
     settings: Json = {"max_new_tokens": data.room_to_decode} if data.room_to_decode else {}
     settings["model"] = fingerprints({"": data.source})[""]
     settings |= {"training rows": data.digest, "global batch": global_batch(arguments)}
+    if data.new_tokens:
+        settings["whether dtype allows int8"] = config.allows_int8
     # Under the full prompt, the rows show whether `call_syntax` has changed anything.
     free = (*_FREE_KEYS, "call_syntax") if data.tool_prompt == "full" else _FREE_KEYS
     settings |= {key: value for key, value in resolved.items() if not key.startswith(free)}

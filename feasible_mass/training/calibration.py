@@ -103,7 +103,7 @@ def store_calibration(
     limit = round(HEADROOM * max((len(call_format.target_ids(e)) for e in examples), default=0))
     fit = partial(calibrate, source, call_format, partial(_decode, runner, {}))
     options: Json = {"keys": keys, "max_new_tokens": limit, "scope": scope, "precision": precision}
-    options["tries_int8"] = not config.dtype and gains_from_int8(source, runner.device)
+    options["tries_int8"] = config.allows_int8 and gains_from_int8(source, runner.device)
     if examples:
         notice(f"Setting the thresholds, on {len(examples)} requests that it was not trained on.")
     try:

@@ -93,7 +93,9 @@ def train(
         adapter_settings.write(place / SETTINGS_FILE)
         if files := config.catalogs:
             CatalogPaths.seen_from(final_place or place, files).write(place / CATALOGS_FILE)
-        write_text(place / RESOLVED_CONFIG_FILE, yaml.safe_dump(resolved, allow_unicode=True))
+        # Written down, a dtype that nobody asked for would rule int8 out in the next run.
+        written = {k: v for k, v in resolved.items() if k != "dtype" or config.dtype}
+        write_text(place / RESOLVED_CONFIG_FILE, yaml.safe_dump(written, allow_unicode=True))
 
     # Checkpoints that were there before a --resume_from_checkpoint are the user's, and stay.
     earlier = checkpoints(folder) if arguments.resume_from_checkpoint else []
@@ -194,7 +196,7 @@ def _trainer(
             development=data.development,
             decoding=decoding,
             may_use_int8=bool(data.new_tokens)
-            and not config.dtype
+            and config.allows_int8
             and gains_from_int8(data.source, arguments.device.type),
         )
     except (ValueError, RuntimeError, ImportError) as error:

@@ -86,6 +86,8 @@ class TargetTrainer(SFTTrainer):
         super().__init__(*args, train_dataset=self._dataset, eval_dataset=eval_dataset, **kwargs)
         self._loss, self._row_grammars = loss or Loss({"cross_entropy": 1.0}), row_grammars
         self._development, self._decoding = development, decoding
+        if not hasattr(head := self.model.get_output_embeddings(), "bias"):
+            head.bias = head.original_module.bias  # the tool tokens' wrapper hides it from the loss
         # A dense Granite 4 has the config of a mixture of experts, but no router to balance.
         if getattr(self.model.config, "num_local_experts", None) == 0:
             self.aux_loss_enabled = False
@@ -208,11 +210,7 @@ class TargetTrainer(SFTTrainer):
         num_items_in_batch: Tensor | None = None,
     ) -> Any:
         """Return the loss of a batch that is not packed."""
-        # TRL's fused head reads the head's weight, and so would leave the tool tokens' rows out.
-        is_plain = isinstance(self.model.get_output_embeddings(), torch.nn.Linear)
-        needs_trls_loss = (
-            (is_plain and not self._runs_unpadded) or self.aux_loss_enabled or return_outputs
-        )
+        needs_trls_loss = not self._runs_unpadded or self.aux_loss_enabled or return_outputs
         if self._loss.is_cross_entropy and needs_trls_loss:
             inputs = {key: value for key, value in inputs.items() if key != _NUMBER}
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)

@@ -7,6 +7,7 @@ import httpx2
 import pytest
 import torch
 from peft import PeftModel
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from feasible_mass import ToolCaller
@@ -14,6 +15,7 @@ from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine.products import int8_is_exact
+from feasible_mass.training.trainer import TargetTrainer
 from tests.builders import read_lines, tool, write_lines
 from tests.serving.running import listening, needs
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -121,6 +123,22 @@ def test_an_export_is_merged_and_llama_cpp_makes_the_same_calls(home, run, tmp_p
             (choice,) = httpx2.post(f"{url}/v1/chat/completions", json=request).json()["choices"]
             (call,) = choice["message"]["tool_calls"]
             assert json.loads(call["function"]["arguments"]) == arguments
+
+
+def test_a_padded_batch_trains_the_tokens_rows_as_a_pack_does(home, run, tmp_path, monkeypatch):
+    """A GPU takes that path, through TRL's loss or through ours."""
+
+    def rows_after_a_step(name, *more):
+        more += ("--max_steps", 1, "--warmup_steps", 0, "--optim", "sgd", "--dtype", "float32")
+        more += ("--dev_data", home / "test.jsonl", "--dataset_name", home / "dev.jsonl")
+        run("train", *flags(home), *more, "--output_dir", tmp_path / name)
+        saved = load_file(tmp_path / name / "adapter_model.safetensors")
+        return next(rows for key, rows in saved.items() if "trainable_tokens" in key)
+
+    expected = rows_after_a_step("packed")
+    monkeypatch.setattr(TargetTrainer, "_runs_unpadded", False)
+    torch.testing.assert_close(rows_after_a_step("trl"), expected)
+    torch.testing.assert_close(rows_after_a_step("ours", "--mass_weight", 1), expected)
 
 
 def test_a_checkpoint_keeps_its_tokens_on_other_data(home, run, refused, tmp_path):

@@ -99,6 +99,15 @@ def test_no_text_encodes_to_a_tool_token_once_saved_either(family, syntax, tmp_p
             assert saved.decode(ids) == said and not {*ids} & {*own.values()}
 
 
+def test_a_tokenizer_that_looks_up_whole_words_reaches_no_tool_token():
+    plain = plain_format("llama3_2", "llama")
+    plain.tokenizer.backend_tokenizer.model.ignore_merges = True
+    call_format, _ = with_tool_tokens(plain, [example(each, tools=TOOLS) for each in SEEN], None)
+    assert call_format.tool_tokens
+    for text, at in call_format.tool_tokens.items():
+        assert at not in call_format.tokenizer.encode(text)
+
+
 def test_a_tool_that_was_not_learned_is_written_in_plain_tokens():
     call_format, _ = specialist("qwen2_5")
     call = Call("tides", {"city": "Oslo"})
