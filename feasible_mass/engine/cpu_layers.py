@@ -61,14 +61,16 @@ class _FusedLayer(torch.nn.Module):
         self._is_last = is_last
         attention = layer.self_attn
         projections = attention.q_proj, attention.k_proj, attention.v_proj
-        self._epsilon, self._size, self._scale = epsilon, attention.head_dim, attention.scaling
+        self._size, self._scale = attention.head_dim, attention.scaling
         self._heads = [each.out_features // self._size for each in projections]
         self._residual = getattr(layer, "residual_multiplier", 1.0)
-        self._norms = layer.input_layernorm.weight.data, layer.post_attention_layernorm.weight.data
+        norms = layer.input_layernorm, layer.post_attention_layernorm
+        self._norms = [_RmsNorm(each.weight.data, epsilon) for each in norms]
         self._head_norms = None
         if hasattr(attention, "q_norm"):
             pairs = zip((attention.q_norm, attention.k_norm), self._heads, strict=False)
-            self._head_norms = torch.cat([each.weight.data.expand(n, -1) for each, n in pairs])
+            weight = torch.cat([each.weight.data.expand(n, -1) for each, n in pairs])
+            self._head_norms = _RmsNorm(weight, epsilon)
         if mlp := getattr(layer, "shared_mlp", None):
             gate_up, down = [mlp.input_linear], mlp.output_linear
         else:
@@ -85,10 +87,10 @@ class _FusedLayer(torch.nn.Module):
         **_: Any,
     ) -> Tensor:
         qkv, (queries, keys, values) = self._products[0], self._heads
-        heads = qkv(self._normed(hidden, self._norms[0])).unflatten(-1, (-1, self._size))
+        heads = qkv(self._norms[0](hidden)).unflatten(-1, (-1, self._size))
         query_key, value = heads.split([queries + keys, values], 2)
         if self._head_norms is not None:
-            query_key = self._normed(query_key, self._head_norms)
+            query_key = self._head_norms(query_key)
         rotated = _rotated(query_key.transpose(1, 2), *position_embeddings)
         query, key = rotated.split([queries, keys], 1)
         attended = tree_layout.attend(query, key, value.transpose(1, 2), self._scale)
@@ -101,12 +103,20 @@ class _FusedLayer(torch.nn.Module):
     def _after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
         _, out, gate_up, down = self._products
         hidden = hidden.add(out(attended.flatten(2)), alpha=self._residual)
-        gate, up = gate_up(self._normed(hidden, self._norms[1])).chunk(2, -1)
+        gate, up = gate_up(self._norms[1](hidden)).chunk(2, -1)
         return hidden.add_(down(torch.nn.functional.silu(gate).mul_(up)), alpha=self._residual)
 
-    def _normed(self, states: Tensor, weight: Tensor) -> Tensor:
-        squares = torch.linalg.vector_norm(states, dim=-1, keepdim=True).square_()
-        return states.mul(squares.div_(states.shape[-1]).add_(self._epsilon).rsqrt_()).mul_(weight)
+
+class _RmsNorm:
+    """x · w / √(mean(x²) + ε), in five operations. A Python number would cost another two."""
+
+    def __init__(self, weight: Tensor, epsilon: float) -> None:
+        width = weight.shape[-1]
+        self._weight, self._epsilon = weight * width**0.5, torch.tensor(epsilon * width)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
+        return states.mul(self._epsilon.addcmul(length, length).rsqrt_()).mul_(self._weight)
 
 
 def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The device, precision and cores that this process uses."""
 
 import ctypes
+import gc
 import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,13 @@ def lane_pool(lanes: int) -> ThreadPoolExecutor:
     """Return a pool that runs `lanes` passes side by side, each on its share of the threads."""
     threads = torch.get_num_threads() // lanes
     return ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads,))
+
+
+def release_freed_memory() -> None:
+    """Hand back what glibc holds of freed blocks, such as the weights before they were packed."""
+    if platform.libc_ver()[0] == "glibc":
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def keep_freed_memory() -> None:

@@ -18,6 +18,7 @@ from feasible_mass.engine.job import Continuation, Prompt
 
 KEPT_PROMPTS = 16  # the most finished prompts that are kept for their prefixes
 _WORTH_KEEPING = 64  # a prompt is dropped if a newer one has all but this many of its tokens
+_LEAST_SPARE = 32  # slots
 
 Indices = NDArray[np.int64]
 
@@ -36,6 +37,7 @@ class TreeCache:
     def __init__(self, prompt: Prompt) -> None:
         self.token_ids, self.capacity = np.asarray(prompt.token_ids), prompt.most_tokens
         self.filled = 0  # prompt tokens that are in the cache, or will be after this step
+        self._slots_used = 0
         self.pages: Indices = np.zeros(0, np.int64)  # on a GPU, the page of each slot
         self.is_finished = self.is_superseded = False
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
@@ -55,6 +57,7 @@ class TreeCache:
         if most:
             end = min(end, start + most)
         self.filled, slots = max(start, end), np.arange(end)
+        self._slots_used = max(self._slots_used, self.filled)
         tokens = enumerate(self.token_ids[start:end].tolist(), start)
         return [Query(self, token, slots[: at + 1]) for at, token in tokens]
 
@@ -80,6 +83,7 @@ class TreeCache:
                 if (edge := (own[-1], token)) not in kept:
                     kept[edge], first = next(free), min(first, len(own))
                 own.append(kept[edge])
+            self._slots_used = max(self._slots_used, max(own) + 1)
             slots, tokens = np.append(np.arange(self._root), own), [int(self.token_ids[-1]), *chain]
             steps = range(first, len(tokens))
             placed.append([Query(self, tokens[t], slots[: self._root + t + 1]) for t in steps])
@@ -90,13 +94,21 @@ class TreeCache:
         if layer == len(self._layers):
             self._add_layer(keys, values)
         stored = self._layers[layer]
+        if (more := self._slots_used - stored[0].shape[2]) > 0:
+            stored[:] = [pad(each, (0, 0, 0, max(more, self._spare))) for each in stored]
         stored[0].index_copy_(2, slots, keys)
         stored[1].index_copy_(2, slots, values)
         return stored
 
+    @property
+    def _spare(self) -> int:
+        """Most outputs end far below their limit, so the tensors grow as they are needed."""
+        return min(max(_LEAST_SPARE, self._slots_used - self._root), self.capacity - self._root)
+
     def _add_layer(self, *states: Tensor) -> None:
         # Slots are taken lowest first, so no query reaches past one that was never written.
-        stored = [each.new_empty(*each.shape[:2], self.capacity, each.shape[3]) for each in states]
+        size = min(self.capacity, max(self._slots_used, len(self.token_ids)) + self._spare)
+        stored = [each.new_empty(*each.shape[:2], size, each.shape[3]) for each in states]
         # The copy is made layer by layer, because the source may be computed in this very pass.
         if self.prefix:
             source, length = self.prefix

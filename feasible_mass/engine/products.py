@@ -108,7 +108,8 @@ def _packed_int8(whole: Tensor, scales: Tensor) -> torch.ScriptObject:
 
 def _int8_product(rows: Tensor, packed: torch.ScriptObject) -> Tensor:
     """Round rows that lie within ±1 to bytes, and multiply them."""
-    product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
+    # `_op` skips a search of the arguments in Python, which takes a sixth of a small product.
+    product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default._op
     return product(rows, 1 / _LARGEST_INPUT, _ZERO, packed)
 
 

@@ -91,7 +91,7 @@ class ServingPolicy:
         return self.config.requested_rules(replace(trained, tool_choice="auto")).resolve()
 
     def int8(self, device: str, config: Config) -> bool:
-        """Return whether it is served in int8. Its name may say, and so may the config's `dtype`."""
+        """Return whether it is served in int8. Its name or the config's `dtype` may say."""
         if self.source.int8 is not None:
             return self.source.int8
         is_as_good = bool(self.calibration and self.calibration.int8)

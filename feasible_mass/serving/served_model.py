@@ -79,6 +79,7 @@ class ServedModel:
             each = cache_bytes_per_token(model) * (2 if self.int8 else 1)  # see `InPlaceLayout`
             tokens = min(tokens, hardware.free_bytes(self._device) // 3 // each)
         self.scheduler = Scheduler(partial(new_engine, size, tokens, tokens // 2), self._grammars)
+        hardware.release_freed_memory()
         return self
 
     def turn(self, request: ChatRequest) -> Turn:
@@ -111,7 +112,8 @@ class ServedModel:
         if task.is_grounded:
             with about("catalogs"):
                 self.call_format.check_can_ground()
-        return Turn(request, task, choices.form, *self._can_stream(task, choices.form))
+        streams = self._can_stream(task, choices.form) if request.stream else (False, False)
+        return Turn(request, task, choices.form, *streams)
 
     def answer(self, turn: Turn, ticket: Ticket) -> Reply:
         """Decode the turn among the other requests, and apply the guards."""
