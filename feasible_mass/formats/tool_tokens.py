@@ -81,7 +81,7 @@ def encode_pieces(
     pieces: Iterable[Piece], ids: Mapping[str, int], tokenizer: "Tokenizer"
 ) -> list[int]:
     """Return the pieces' tokens. `ids` has the tool tokens, and all else is encoded as text."""
-    found = []
+    found: list[int] = []
     for has_token, run in groupby(pieces, lambda piece: piece.is_fixed and piece.text in ids):
         texts = [piece.text for piece in run]
         found += map(ids.__getitem__, texts) if has_token else _plain(tokenizer, "".join(texts))

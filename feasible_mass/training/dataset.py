@@ -288,7 +288,8 @@ def build_training_data(
     prompt = choose_tool_prompt(config.tool_prompt or "full", usable, called)
     learned = called if prompt == "none" else []
     grounds = bool(config.copy_arguments) or any(each.catalogs for each in examples)
-    style, new_tokens = prompt_style(prompt, learned, config, grounds), {}
+    style = prompt_style(prompt, learned, config, grounds)
+    new_tokens: dict[int, list[int]] = {}
     call_format = load_call_format(source, style)
     if wants_tool_tokens(config, call_format, begun_with):
         call_format = load_call_format(source, replace(style, is_bare=True))
