@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +18,23 @@ settings.load_profile("seeded")
 
 _BESIDE_THE_CHECKOUT = Path(__file__).parents[2] / "shared" / "data"
 PUBLIC_DATA = Path(os.environ.get("FEASIBLE_MASS_PUBLIC_DATA", _BESIDE_THE_CHECKOUT))
+
+
+_WITH_TWO_LANES = ("engine", "test_packs.py", "test_trainer.py", "test_fast_specialist.py")
+_THREADS = torch.get_num_threads()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quickly(request):
+    """A tiny model loses time to a second thread, and the product's full garbage collections would
+    walk all the libraries' objects."""
+    torch.set_num_threads(_THREADS if {*request.path.parts} & {*_WITH_TWO_LANES} else 1)
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports leaks at the exit
 
 
 @pytest.fixture(scope="session")

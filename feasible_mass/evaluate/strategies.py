@@ -88,7 +88,7 @@ class Prefill(Strategy):
     def outputs(self, decode: Decode) -> list[Output]:
         if any(task.call_format.tool_tokens for task in self.tasks):
             notice_once(
-                f"{self.model} opens a call and names its tool in one token, so `prefill` writes "
+                f"{self.model} opens a call with a tool token, so `prefill` writes "
                 "nothing for it and equals `free`."
             )
         return decode([replace(task, prefilled=True) for task in self.tasks], FREE)

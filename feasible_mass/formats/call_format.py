@@ -10,7 +10,7 @@ Tests hold it to four laws:
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -219,8 +219,8 @@ class CallFormat:
     def target_ids(self, example: Example) -> list[int]:
         """Return the reference turn, up to and including the stop token."""
         if example.calls and self.tool_tokens:
-            ids = encode_pieces(self.pieces(example), self.tool_tokens, self.tokenizer)
-            return [*ids, self.stop_ids[0]]
+            pieces = self.pieces(example, lambda opening: opening.text in self.tool_tokens)
+            return [*encode_pieces(pieces, self.tool_tokens, self.tokenizer), self.stop_ids[0]]
         if example.calls:
             written = self.syntax.write(self._calls(example), self.control_tokens.values())
             return [*self.encode_continuation(written), self.call_stop_id or self.stop_ids[0]]
@@ -228,11 +228,11 @@ class CallFormat:
         text = canonical_text(example.text, form.json_schema) if form else example.text.strip()
         return [*self.encode_continuation(text, split_special_tokens=True), self.stop_ids[0]]
 
-    def pieces(self, example: Example) -> Iterator[Piece]:
+    def pieces(self, example: Example, has_own_tokens: Callable[[Piece], bool]) -> Iterator[Piece]:
         """Yield the reference's calls in pieces, as a model with tool tokens writes them."""
         calls = [in_order_of_mention(call, example) for call in self._calls(example)]
         known = learned_schemas(example.tools, self.learned)
-        return pieces_of(calls, self.syntax, known, self.control_tokens.values())
+        return pieces_of(calls, self.syntax, known, self.control_tokens.values(), has_own_tokens)
 
     def grammar(self, example: Example, rules: CallRules, named: Iterable[str] = ()) -> Grammar:
         """Return the grammar of the example's turn. A tool that no call fits is left out.
@@ -279,7 +279,7 @@ class CallFormat:
 
     def opening(self, example: Example) -> list[int]:
         """Return the tokens that every call, or every JSON object, begins with. There are none
-        where a tool token holds both the opening and the name."""
+        with tool tokens, since one of those may hold both the opening and the name."""
         if not example.form:
             return [] if self.tool_tokens else self.encode_continuation(self.syntax.opening)
         is_object = (example.form.json_schema or {}).get("type") == "object"

@@ -2,6 +2,11 @@
 
     {"name": "play", "arguments": {   "artist": "   Nina Simone   ",    "year":    1965   }}
 
+A new token knows nothing of what its text means, and takes many examples to learn it. So a tool
+with few calls keeps its name and its keys in plain tokens, and uses only those that all tools share:
+
+    {"name": "   play   ", "arguments":    {"artist": "Nina Simone", "year": 1965}}
+
 They spell the same JSON as plain tokens do, so no grammar or parser needs to know of them. They
 take over the ids of the rarest merges of a byte-level BPE vocabulary, which has two effects. The
 model keeps its shape, so the adapter loads on the unchanged base. And no merge leads to a tool
@@ -11,7 +16,7 @@ token, so no text encodes to one, in any runtime. Only a target is written in th
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,8 +43,10 @@ def pieces_of(
     syntax: Syntax,
     learned: Mapping[str, Schema],
     control_tokens: Collection[str],
+    has_own_tokens: Callable[[Piece], bool],
 ) -> Iterator[Piece]:
-    """Split the calls' text. Only a learned tool's call has fixed pieces."""
+    """Split the calls' text. Only a learned tool's call has fixed pieces. `has_own_tokens` is
+    asked about the piece that opens it."""
     for number, call in enumerate(calls):
         yield Piece(syntax.separator if number else "")
         text = syntax.write([call], control_tokens)
@@ -50,17 +57,26 @@ def pieces_of(
         first, last = (
             t if t in control_tokens else "" for t in (syntax.open_tag, syntax.close_tag)
         )
-        opening = syntax.head(call.name) + "{"
+        head = syntax.head(call.name)
+        arguments = text.removeprefix(head).removesuffix(syntax.tail)
+        tail = syntax.tail.removesuffix(last)
         yield Piece(first)
-        yield Piece(opening.removeprefix(first), True, call.name)
-        arguments = text.removeprefix(opening).removesuffix(syntax.tail)
-        yield from _arguments(arguments, learned[call.name], syntax.tail.removesuffix(last))
+        if has_own_tokens(opening := Piece(head.removeprefix(first) + "{", True, call.name)):
+            yield opening
+            yield from _arguments(arguments[1:], learned[call.name], tail)
+        else:  # the cuts lie where a tokenizer makes its own
+            after_the_name = syntax.head("?").partition("?")[2]
+            yield Piece(syntax.opening.removeprefix(first), True)
+            yield Piece(head.removeprefix(syntax.opening).removesuffix(after_the_name))
+            yield Piece(after_the_name.rstrip(), True)
+            yield Piece(f" {arguments}}}")
+            yield Piece(tail.removeprefix("}"), True)
         yield Piece(last)
 
 
 def _arguments(text: str, schema: Schema, tail: str) -> Iterator[Piece]:
-    """Split what follows the opening brace. A key's piece begins at the key, so that it is one
-    token wherever it stands. Joining it to the comma before it gave a quarter more loss."""
+    """Split what follows the opening brace. A key's piece begins at the key, so that it is the
+    same token wherever it stands, and all of its examples teach it."""
     declared = {key for _, part in parts_with_paths(schema) for key in part.get("properties", ())}
     fixed = name = ""
     for found in _LEXEME.finditer(text):

@@ -23,6 +23,7 @@ from feasible_mass.formats.tool_tokens import (
 
 _FIXED_SHARE = 0.9  # under `auto`, this share of the examples must offer every called tool
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
+CALLS_FOR_OWN_TOKENS = 200  # with fewer, tokens for its name and keys cost a tool accuracy
 _MOST_VERSIONS = 8  # only so many versions of one tool are compared
 
 
@@ -130,7 +131,14 @@ def with_tool_tokens(
     call_format: CallFormat, examples: list[Example], begun_with: dict[str, int] | None
 ) -> tuple[CallFormat, dict[int, list[int]]]:
     """Return the format with tool tokens, and for each the plain tokens that it starts from."""
-    tokenizer, pieces = call_format.tokenizer, [p for e in examples for p in call_format.pieces(e)]
+    tokenizer, calls = call_format.tokenizer, Counter(c.name for e in examples for c in e.calls)
+
+    def has_own_tokens(opening: Piece) -> bool:
+        if begun_with:
+            return opening.text in begun_with
+        return calls[opening.name] >= CALLS_FOR_OWN_TOKENS
+
+    pieces = [piece for each in examples for piece in call_format.pieces(each, has_own_tokens)]
     if begun_with:
         known = {piece.text: piece for piece in pieces if piece.is_fixed}
         texts = sorted(begun_with, key=begun_with.__getitem__, reverse=True)

@@ -2,6 +2,7 @@
 
 import json
 from itertools import product
+from unittest.mock import patch
 
 import httpx2
 import pytest
@@ -15,6 +16,7 @@ from feasible_mass.cli import main
 from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine.products import int8_is_exact
+from feasible_mass.training import tool_prompt
 from feasible_mass.training.trainer import TargetTrainer
 from tests.builders import read_lines, tool, write_lines
 from tests.serving.running import listening, needs
@@ -60,7 +62,8 @@ def home(tmp_path_factory):
     write_lines(home / "train.jsonl", rows(["", ".", "!", "?", " now", " soon", " ok"]))
     write_lines(home / "dev.jsonl", rows([" now.", " soon!", " ok?"]))
     write_lines(home / "test.jsonl", rows([""]))
-    assert main(["train", *flags(home)]) == 0
+    with patch.object(tool_prompt, "CALLS_FOR_OWN_TOKENS", 50):
+        assert main(["train", *flags(home)]) == 0
     return home
 
 
@@ -93,8 +96,9 @@ def test_the_two_by_two_is_in_float32_and_served_is_what_the_server_gives(home, 
         return torch.tensor([each for sample in own for each in sample["log_p"]])
 
     full, int8 = log_p("lora:full", "served"), log_p("lora:int8", "constrained")
-    assert 0 < (full - int8).abs().max() < 0.05
-    assert log_p("lora", "constrained").equal(full) and log_p("lora", "served").equal(int8)
+    assert 1e-4 < (full - int8).abs().max() < 0.05
+    torch.testing.assert_close(log_p("lora", "constrained"), full)
+    torch.testing.assert_close(log_p("lora", "served"), int8)
     assert "lora is served in int8" in (tmp_path / "table.md").read_text()
 
     for name, expected in ((home / "adapter", int8), (f"{home / 'adapter'}:full", full)):

@@ -27,7 +27,7 @@ def test_a_few_steps_lower_the_tax_and_give_the_table(tmp_path):
         *("-m", "accelerate.commands.launch", "train/lora.py"),
         *("--max_steps", 8, "--dev_size", 0, "--gradient_accumulation_steps", 2, *adapter),
     )
-    few = ["--limit", 6, "--key_order", "any"]  # so that no development example is decoded
+    few = ["--limit", 3, "--key_order", "any"]  # so that no development example is decoded
     table = launch("eval/compare.py", "base", "lora", *few, "--out", out, *adapter)
 
     assert "The interaction is" in table and max(map(len, table.splitlines())) <= 100

@@ -12,7 +12,7 @@ from feasible_mass.core.config import Config
 from feasible_mass.core.records import Call
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.training.tool_prompt import prompt_style, with_tool_tokens
+from feasible_mass.training.tool_prompt import CALLS_FOR_OWN_TOKENS, prompt_style, with_tool_tokens
 from tests.builders import LIMA, OSLO, WEATHER, example, tool
 from tests.tiny import FAMILIES, tiny_tokenizer
 
@@ -47,8 +47,8 @@ def plain_format(family, syntax="hermes", bare=True):
 
 
 @cache
-def specialist(family, syntax="hermes"):
-    seen = [example(each, tools=TOOLS) for each in SEEN]
+def specialist(family, syntax="hermes", is_rare=False):
+    seen = [example(each, tools=TOOLS) for each in SEEN] * (1 if is_rare else CALLS_FOR_OWN_TOKENS)
     call_format, _ = with_tool_tokens(plain_format(family, syntax), seen, None)
     return call_format, Grammars(call_format, len(call_format.tokenizer))
 
@@ -58,13 +58,24 @@ def asking(text, *calls, tools=TOOLS):
 
 
 @pytest.mark.parametrize(("family", "syntax"), KINDS)
-@given(st.lists(CALLS, min_size=1, max_size=2))
-def test_a_target_spells_its_calls_and_the_grammar_takes_it(family, syntax, calls):
-    (call_format, grammars), asked = specialist(family, syntax), example(*calls, tools=TOOLS)
+@given(st.lists(CALLS, min_size=1, max_size=2), st.booleans())
+def test_a_target_spells_its_calls_and_the_grammar_takes_it(family, syntax, calls, is_rare):
+    (call_format, grammars), asked = (
+        specialist(family, syntax, is_rare),
+        example(*calls, tools=TOOLS),
+    )
     target = call_format.target_ids(asked)
     assert call_format.syntax.parse(call_format.text(target)) == calls
     grammar = call_format.grammar(asked, CallRules("auto", parallel_tool_calls=True))
     assert grammars.bitmask_along(grammar, target) is not None
+
+
+def test_a_tool_with_few_calls_keeps_its_name_and_keys_in_plain_tokens():
+    call_format, _ = specialist("smollm2", is_rare=True)
+    target, encode = call_format.target_ids(example(LIMA)), call_format.tokenizer.encode
+    opening, middle, close = ('<tool_call>\n{"name": "', '", "arguments":', "\n</tool_call>")
+    own, arguments = call_format.tool_tokens, encode(' {"city": "Lima", "days": 3}}')
+    assert target[:-1] == [own[opening], *encode("weather"), own[middle], *arguments, own[close]]
 
 
 def test_each_fixed_piece_is_one_token_and_keys_follow_the_request():
@@ -102,7 +113,9 @@ def test_no_text_encodes_to_a_tool_token_once_saved_either(family, syntax, tmp_p
 def test_a_tokenizer_that_looks_up_whole_words_reaches_no_tool_token():
     plain = plain_format("llama3_2", "llama")
     plain.tokenizer.backend_tokenizer.model.ignore_merges = True
-    call_format, _ = with_tool_tokens(plain, [example(each, tools=TOOLS) for each in SEEN], None)
+    call_format, _ = with_tool_tokens(
+        plain, [example(each, tools=TOOLS) for each in SEEN] * 200, None
+    )
     assert call_format.tool_tokens
     for text, at in call_format.tool_tokens.items():
         assert at not in call_format.tokenizer.encode(text)
