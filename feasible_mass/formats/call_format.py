@@ -228,11 +228,11 @@ class CallFormat:
         text = canonical_text(example.text, form.json_schema) if form else example.text.strip()
         return [*self.encode_continuation(text, split_special_tokens=True), self.stop_ids[0]]
 
-    def pieces(self, example: Example, has_own_tokens: Callable[[Piece], bool]) -> Iterator[Piece]:
+    def pieces(self, example: Example, has_a_token: Callable[[Piece], bool]) -> Iterator[Piece]:
         """Yield the reference's calls in pieces, as a model with tool tokens writes them."""
         calls = [in_order_of_mention(call, example) for call in self._calls(example)]
         known = learned_schemas(example.tools, self.learned)
-        return pieces_of(calls, self.syntax, known, self.control_tokens.values(), has_own_tokens)
+        return pieces_of(calls, self.syntax, known, self.control_tokens.values(), has_a_token)
 
     def grammar(self, example: Example, rules: CallRules, named: Iterable[str] = ()) -> Grammar:
         """Return the grammar of the example's turn. A tool that no call fits is left out.

@@ -2,10 +2,8 @@
 
     {"name": "play", "arguments": {   "artist": "   Nina Simone   ",    "year":    1965   }}
 
-A new token knows nothing of what its text means, and takes many examples to learn it. So a tool
-with few calls keeps its name and its keys in plain tokens, and uses only those that all tools share:
-
-    {"name": "   play   ", "arguments":    {"artist": "Nina Simone", "year": 1965}}
+Such an opening decides at once whether to call and what, which takes many examples to learn. So a
+tool with few calls begins with a token that all tools share, and its name stays in plain tokens.
 
 They spell the same JSON as plain tokens do, so no grammar or parser needs to know of them. They
 take over the ids of the rarest merges of a byte-level BPE vocabulary, which has two effects. The
@@ -43,10 +41,10 @@ def pieces_of(
     syntax: Syntax,
     learned: Mapping[str, Schema],
     control_tokens: Collection[str],
-    has_own_tokens: Callable[[Piece], bool],
+    has_a_token: Callable[[Piece], bool],
 ) -> Iterator[Piece]:
-    """Split the calls' text. Only a learned tool's call has fixed pieces. `has_own_tokens` is
-    asked about the piece that opens it."""
+    """Split the calls' text. Only a learned tool's call has fixed pieces. `has_a_token` says
+    whether its whole opening is one piece."""
     for number, call in enumerate(calls):
         yield Piece(syntax.separator if number else "")
         text = syntax.write([call], control_tokens)
@@ -57,20 +55,17 @@ def pieces_of(
         first, last = (
             t if t in control_tokens else "" for t in (syntax.open_tag, syntax.close_tag)
         )
-        head = syntax.head(call.name)
-        arguments = text.removeprefix(head).removesuffix(syntax.tail)
-        tail = syntax.tail.removesuffix(last)
+        opening = syntax.head(call.name) + "{"
         yield Piece(first)
-        if has_own_tokens(opening := Piece(head.removeprefix(first) + "{", True, call.name)):
-            yield opening
-            yield from _arguments(arguments[1:], learned[call.name], tail)
-        else:  # the cuts lie where a tokenizer makes its own
-            after_the_name = syntax.head("?").partition("?")[2]
+        if has_a_token(whole := Piece(opening.removeprefix(first), True, call.name)):
+            yield whole
+        else:
+            after_the_name = syntax.head("?").partition("?")[2] + "{"
             yield Piece(syntax.opening.removeprefix(first), True)
-            yield Piece(head.removeprefix(syntax.opening).removesuffix(after_the_name))
-            yield Piece(after_the_name.rstrip(), True)
-            yield Piece(f" {arguments}}}")
-            yield Piece(tail.removeprefix("}"), True)
+            yield Piece(opening.removeprefix(syntax.opening).removesuffix(after_the_name))
+            yield Piece(after_the_name, True)
+        arguments = text.removeprefix(opening).removesuffix(syntax.tail)
+        yield from _arguments(arguments, learned[call.name], syntax.tail.removesuffix(last))
         yield Piece(last)
 
 

@@ -23,7 +23,7 @@ from feasible_mass.formats.tool_tokens import (
 
 _FIXED_SHARE = 0.9  # under `auto`, this share of the examples must offer every called tool
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
-CALLS_FOR_OWN_TOKENS = 200  # with fewer, tokens for its name and keys cost a tool accuracy
+CALLS_FOR_A_TOKEN = 200  # with fewer, a tool's name stays in plain tokens
 _MOST_VERSIONS = 8  # only so many versions of one tool are compared
 
 
@@ -133,12 +133,12 @@ def with_tool_tokens(
     """Return the format with tool tokens, and for each the plain tokens that it starts from."""
     tokenizer, calls = call_format.tokenizer, Counter(c.name for e in examples for c in e.calls)
 
-    def has_own_tokens(opening: Piece) -> bool:
+    def has_a_token(opening: Piece) -> bool:
         if begun_with:
             return opening.text in begun_with
-        return calls[opening.name] >= CALLS_FOR_OWN_TOKENS
+        return calls[opening.name] >= CALLS_FOR_A_TOKEN
 
-    pieces = [piece for each in examples for piece in call_format.pieces(each, has_own_tokens)]
+    pieces = [piece for each in examples for piece in call_format.pieces(each, has_a_token)]
     if begun_with:
         known = {piece.text: piece for piece in pieces if piece.is_fixed}
         texts = sorted(begun_with, key=begun_with.__getitem__, reverse=True)

@@ -51,7 +51,6 @@ _NUMBER = "row_number"  # the column that leads from a batch back to its rows' g
 # Fills an epoch that does not divide among the processes, where accelerate would repeat real rows.
 _FILLER = {"input_ids": np.zeros(2, np.int32), "labels": np.full(2, IGNORED, np.int32), _NUMBER: -1}
 
-_ROWS_RATE = 8  # times the learning rate
 _ROWS_TO_TRY_INT8 = 8
 _LEAST_COSINE = 0.95  # between the gradients in int8 and in float32
 
@@ -157,16 +156,6 @@ class TargetTrainer(SFTTrainer):
             f"base runs in {'int8' if agrees else 'float32'}."
         )
         return agrees
-
-    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
-        """Give the tool tokens' rows a higher learning rate, since they have far to move."""
-        is_new, optimizer = self.optimizer is None, super().create_optimizer(*args, **kwargs)
-        rows = {p for name, p in self.model.named_parameters() if "trainable_tokens" in name}
-        for group in list(optimizer.param_groups) if is_new else ():
-            if own := [each for each in group["params"] if each in rows]:
-                group["params"] = [each for each in group["params"] if each not in rows]
-                optimizer.add_param_group(group | {"params": own, "lr": _ROWS_RATE * group["lr"]})
-        return optimizer
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device

@@ -62,7 +62,7 @@ def home(tmp_path_factory):
     write_lines(home / "train.jsonl", rows(["", ".", "!", "?", " now", " soon", " ok"]))
     write_lines(home / "dev.jsonl", rows([" now.", " soon!", " ok?"]))
     write_lines(home / "test.jsonl", rows([""]))
-    with patch.object(tool_prompt, "CALLS_FOR_OWN_TOKENS", 50):
+    with patch.object(tool_prompt, "CALLS_FOR_A_TOKEN", 50):
         assert main(["train", *flags(home)]) == 0
     return home
 

@@ -12,7 +12,7 @@ from feasible_mass.core.config import Config
 from feasible_mass.core.records import Call
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.training.tool_prompt import CALLS_FOR_OWN_TOKENS, prompt_style, with_tool_tokens
+from feasible_mass.training.tool_prompt import CALLS_FOR_A_TOKEN, prompt_style, with_tool_tokens
 from tests.builders import LIMA, OSLO, WEATHER, example, tool
 from tests.tiny import FAMILIES, tiny_tokenizer
 
@@ -48,7 +48,7 @@ def plain_format(family, syntax="hermes", bare=True):
 
 @cache
 def specialist(family, syntax="hermes", is_rare=False):
-    seen = [example(each, tools=TOOLS) for each in SEEN] * (1 if is_rare else CALLS_FOR_OWN_TOKENS)
+    seen = [example(each, tools=TOOLS) for each in SEEN] * (1 if is_rare else CALLS_FOR_A_TOKEN)
     call_format, _ = with_tool_tokens(plain_format(family, syntax), seen, None)
     return call_format, Grammars(call_format, len(call_format.tokenizer))
 
@@ -70,12 +70,12 @@ def test_a_target_spells_its_calls_and_the_grammar_takes_it(family, syntax, call
     assert grammars.bitmask_along(grammar, target) is not None
 
 
-def test_a_tool_with_few_calls_keeps_its_name_and_keys_in_plain_tokens():
+def test_a_tool_with_few_calls_keeps_its_name_in_plain_tokens():
     call_format, _ = specialist("smollm2", is_rare=True)
-    target, encode = call_format.target_ids(example(LIMA)), call_format.tokenizer.encode
-    opening, middle, close = ('<tool_call>\n{"name": "', '", "arguments":', "\n</tool_call>")
-    own, arguments = call_format.tool_tokens, encode(' {"city": "Lima", "days": 3}}')
-    assert target[:-1] == [own[opening], *encode("weather"), own[middle], *arguments, own[close]]
+    target, encode = call_format.target_ids(example(OSLO)), call_format.tokenizer.encode
+    fixed = '<tool_call>\n{"name": "', '", "arguments": {', '"city": "', '"}}\n</tool_call>'
+    opening, middle, key, close = map(call_format.tool_tokens.get, fixed)
+    assert target[:-1] == [opening, *encode("weather"), middle, key, *encode("Oslo"), close]
 
 
 def test_each_fixed_piece_is_one_token_and_keys_follow_the_request():
