@@ -34,6 +34,7 @@ import yaml
 
 Json = dict[str, Any]
 
+MOST_ROWS = 2000  # a run draws the first few of them, but all count towards `tool_tokens: auto`
 HOST = "127.0.0.1"
 SERVERS = (
     "ours",
@@ -98,13 +99,15 @@ def write_lines(path: Path, records: list[Json]) -> Path:
 
 def measure_training(flags: argparse.Namespace, scratch: Path) -> None:
     examples = shuffled_examples(flags.training_data, scratch / "training.jsonl")
-    data = write_lines(scratch / "drawn.jsonl", examples[: flags.steps * flags.batch_size])
+    data = write_lines(scratch / "drawn.jsonl", examples[:MOST_ROWS])
     ours, stock = scratch / "ours", scratch / "stock"
-    options = ["--config", flags.config, "--dataset_name", data]
+    config = yaml.safe_load(Path(flags.config).read_bytes()) | {"dev_data": [], "eval_data": []}
+    (scratch / "config.yaml").write_text(yaml.safe_dump(config))
+    options = ["--config", scratch / "config.yaml", "--dataset_name", data]
     options += ["--max_steps", flags.steps, "--per_device_train_batch_size", flags.batch_size]
     options += ["--gradient_accumulation_steps", 1, "--train_sampling_strategy", "sequential"]
     options += ["--dev_size", 0, "--unserved_ratio", 0, "--scope_encoder", "none"]
-    options += ["--save_strategy", "no", "--use_cpu", "true"]
+    options += ["--save_strategy", "no", "--eval_strategy", "no", "--use_cpu", "true"]
     peaks = {ours: feasible_mass("train", *options, "--output_dir", ours)}
     if flags.baseline:
         out = scratch / "baseline"
@@ -289,8 +292,8 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="to run")
     parser.add_argument("--baseline", type=Path, metavar="DIR", help="a checkout to compare with")
     add = parser.add_argument_group("training").add_argument
-    add("--config", default="configs/toolcall.yaml", help="the model and the recipe")
-    add("--training_data", default="synthetic:assistant-train", help="the examples to draw from")
+    add("--config", default="configs/snips.yaml", help="the model and the recipe")
+    add("--training_data", default="public/snips-train.jsonl", help="the examples to draw from")
     add("--steps", type=int, default=20, help="optimizer steps")
     add("--batch_size", type=int, default=16, help="stock was fastest at 16, of 4, 8 and 16")
     add = parser.add_argument_group("serving").add_argument

@@ -30,6 +30,7 @@ def test_the_benchmark_gives_both_trainers_the_same_work(tiny_folder, tmp_path):
     config, keys = tmp_path / "config.yaml", "tool_prompt: none, tool_tokens: no, lora_dropout: 0"
     config.write_text(f"{{model_name_or_path: {tiny_folder}, {keys}}}")
     flags = ["--config", config, "--steps", 2, "--batch_size", 4]
+    flags += ["--training_data", "synthetic:assistant-dev"]
     printed = script("benchmark.py", "--parts", "training", *flags)
     losses = dict(re.findall(r"(\w+): .* examples/s, .* loss (.*)", printed))
     assert float(losses["ours"]) == pytest.approx(float(losses["stock"]), abs=1e-4)

@@ -126,7 +126,7 @@ class OwnKeys(BaseModel):
     tool_tokens: Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)] = _key(
         "auto",
         "give a specialist one token for each fixed piece of its calls: true, false, or auto, "
-        "which does where the tokenizer and the loss allow it",
+        "which does if its tools have 200 calls each",
     )
     call_syntax: str | None = _key(
         None, "hermes replaces the model's own syntax. A short or no tool prompt also allows llama"

@@ -46,6 +46,7 @@ from feasible_mass.training.loss import (
 from feasible_mass.training.tool_prompt import (
     called_tools,
     choose_tool_prompt,
+    has_plentiful_calls,
     notice_listed,
     prompt_style,
     wants_tool_tokens,
@@ -291,7 +292,10 @@ def build_training_data(
     style = prompt_style(prompt, learned, config, grounds)
     new_tokens: dict[int, list[int]] = {}
     call_format = load_call_format(source, style)
-    if wants_tool_tokens(config, call_format, begun_with):
+    # With catalogues or spans, tool tokens have not been shown to cost nothing.
+    if wants_tool_tokens(
+        config, call_format, begun_with, has_plentiful_calls(usable) and not grounds
+    ):
         call_format = load_call_format(source, replace(style, is_bare=True))
         call_format, new_tokens = with_tool_tokens(call_format, usable, begun_with)
     notice_listed(learned, usable)

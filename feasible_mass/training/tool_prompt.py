@@ -23,7 +23,7 @@ from feasible_mass.formats.tool_tokens import (
 
 _FIXED_SHARE = 0.9  # under `auto`, this share of the examples must offer every called tool
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
-CALLS_FOR_A_TOKEN = 200  # with fewer, a tool's name stays in plain tokens
+CALLS_FOR_A_TOKEN = 200  # with far fewer, tool tokens cost accuracy
 _MOST_VERSIONS = 8  # only so many versions of one tool are compared
 
 
@@ -97,8 +97,14 @@ def notice_listed(learned: list[Tool], examples: list[Example]) -> None:
         )
 
 
+def has_plentiful_calls(examples: list[Example]) -> bool:
+    """Return whether nearly all calls go to tools that have enough calls to learn tokens from."""
+    counts = Counter(call.name for example in examples for call in example.calls).values()
+    return sum(each for each in counts if each >= CALLS_FOR_A_TOKEN) >= _FIXED_SHARE * sum(counts)
+
+
 def wants_tool_tokens(
-    config: Config, call_format: CallFormat, begun_with: dict[str, int] | None
+    config: Config, call_format: CallFormat, begun_with: dict[str, int] | None, suits_the_data: bool
 ) -> bool:
     """`begun_with` has those of the checkpoint that the run resumes from, if it does."""
     if begun_with == {}:
@@ -113,6 +119,8 @@ def wants_tool_tokens(
         obstacle = "they need a whole model in each process"
     elif "lora_modules_to_save" in config.trl_only:
         obstacle = "`lora_modules_to_save` may already train the embeddings"
+    elif config.tool_tokens == "auto":
+        return bool(begun_with) or suits_the_data
     elif config.tool_tokens:
         return True
     else:

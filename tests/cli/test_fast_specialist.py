@@ -133,7 +133,17 @@ def test_a_padded_batch_trains_the_tokens_rows_as_a_pack_does(home, run, tmp_pat
     """A GPU takes that path, through TRL's loss or through ours."""
 
     def rows_after_a_step(name, *more):
-        more += ("--max_steps", 1, "--warmup_steps", 0, "--optim", "sgd", "--dtype", "float32")
+        more += (
+            "--max_steps",
+            1,
+            "--warmup_steps",
+            0,
+            "--optim",
+            "sgd",
+            "--tool_tokens",
+            "--dtype",
+            "float32",
+        )
         more += ("--dev_data", home / "test.jsonl", "--dataset_name", home / "dev.jsonl")
         run("train", *flags(home), *more, "--output_dir", tmp_path / name)
         saved = load_file(tmp_path / name / "adapter_model.safetensors")
@@ -166,5 +176,14 @@ def test_a_checkpoint_keeps_its_tokens_on_other_data(home, run, refused, tmp_pat
 def test_tool_tokens_that_cannot_work_are_refused_only_if_asked_for(
     home, run, refused, more, cause
 ):
-    assert "tool tokens" not in run("check", *flags(home), *more).err
+    with patch.object(tool_prompt, "CALLS_FOR_A_TOKEN", 50):
+        assert "tool tokens" not in run("check", *flags(home), *more).err
     assert cause in refused("check", *flags(home), *more, "--tool_tokens")
+
+
+def test_auto_gives_tool_tokens_only_to_plentiful_calls(home, run, monkeypatch):
+    assert "tool tokens" not in run("check", *flags(home)).err
+    assert "tool tokens" in run("check", *flags(home), "--tool_tokens").err
+    monkeypatch.setattr(tool_prompt, "CALLS_FOR_A_TOKEN", 56)
+    assert "tool tokens" in run("check", *flags(home)).err
+    assert "tool tokens" not in run("check", *flags(home), "--copy_arguments", "city").err

@@ -72,7 +72,7 @@ def test_each_model_gets_its_own_prompt(home, tiny_folder, compare, tmp_path):
     printed, _ = compare("base:0shot", "lora")
     saved, base = (AutoTokenizer.from_pretrained(each) for each in (home / "adapter", tiny_folder))
     asked = [{"role": "user", "content": "test 0"}]
-    bare = base.encode("<|im_start|>user\ntest 0<|im_end|>\n<|im_start|>assistant\n")
+    bare = base.apply_chat_template(asked, add_generation_prompt=True)["input_ids"]
     as_written = saved.apply_chat_template(asked, tools=TOOLS, add_generation_prompt=True)
     first = [s for s in read_lines(tmp_path / "out" / "samples.jsonl") if s["id"] == "test-1"]
     assert [s["prompt_ids"] for s in first[2:]] == [bare] * 3 == [as_written["input_ids"]] * 3

@@ -295,7 +295,7 @@ def test_concurrent_requests_share_passes_and_equal_compare(url, agent, run, tmp
 
 
 def test_a_cut_call_is_no_call_and_an_invalid_one_is_withheld(url):
-    for limit in (1, 3):
+    for limit in (2, 12):
         (cut,) = complete(url, False, max_completion_tokens=limit).choices
         assert (cut.finish_reason, cut.message.tool_calls or cut.message.content) == (
             "length",
