@@ -5,7 +5,7 @@
 Such an opening decides at once whether to call and what, which takes many examples to learn. So a
 tool with few calls begins with a token that all tools share, and its name stays in plain tokens.
 
-They spell the same JSON as plain tokens do, so no grammar or parser needs to know of them. They
+Tool tokens spell the same JSON as plain ones, so no grammar or parser needs to know of them. They
 take over the ids of the rarest merges of a byte-level BPE vocabulary, which has two effects. The
 model keeps its shape, so the adapter loads on the unchanged base. And no merge leads to a tool
 token, so no text encodes to one, in any runtime. Only a target is written in them.
