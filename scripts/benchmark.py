@@ -106,9 +106,10 @@ def measure_training(flags: argparse.Namespace, scratch: Path) -> None:
     options = ["--config", scratch / "config.yaml", "--dataset_name", data]
     options += ["--max_steps", flags.steps, "--per_device_train_batch_size", flags.batch_size]
     options += ["--gradient_accumulation_steps", 1, "--train_sampling_strategy", "sequential"]
-    options += ["--dev_size", 0, "--unserved_ratio", 0, "--scope_encoder", "none"]
+    # af11d37 holds nothing out and mixes nothing in, and refuses these.
+    newer = ["--dev_size", 0, "--unserved_ratio", 0, "--scope_encoder", "none"]
     options += ["--save_strategy", "no", "--eval_strategy", "no", "--use_cpu", "true"]
-    peaks = {ours: feasible_mass("train", *options, "--output_dir", ours)}
+    peaks = {ours: feasible_mass("train", *options, *newer, "--output_dir", ours)}
     if flags.baseline:
         out = scratch / "baseline"
         peaks[out] = feasible_mass("train", *options, "--output_dir", out, checkout=flags.baseline)
