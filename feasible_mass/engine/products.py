@@ -136,11 +136,11 @@ def float32_product(weight: Tensor, bias: Tensor | None = None) -> Product:
 
 
 @cache
-def _can_pack(height: int, width: int, _: bool) -> bool:
+def _can_pack(height: int, width: int, by_onednn: bool) -> bool:
     """MKL promises the right product only for the number of rows that it packed for."""
     if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):
         return False
-    if prefers_onednn():
+    if by_onednn:
         return True
     generator = torch.Generator().manual_seed(0)
     rows, weight = (torch.randn(count, width, generator=generator) for count in (200, height))

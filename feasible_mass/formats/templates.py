@@ -45,9 +45,9 @@ def tool_template(tokenizer: "Tokenizer", style: PromptStyle = FULL) -> tuple[st
     if style.learned:
         template, syntax = tool_template(tokenizer, replace(style, short=True, learned={}))
         template = tool_filter(style.learned) + template
-        return _without_stock_text(
-            Probe(tokenizer, template)
-        ) if style.is_bare else template, syntax
+        if style.is_bare:
+            template = _without_stock_text(Probe(tokenizer, template))
+        return template, syntax
     if not tokenizer.chat_template:
         raise InputError("its tokenizer has no chat template. Use a chat or instruct model.")
     probe = Probe(tokenizer, tokenizer.get_chat_template(tools=TOOLS))

@@ -116,13 +116,11 @@ def add_tool_tokens(tokenizer: "Tokenizer", pieces: Iterable[Piece]) -> dict[Pie
     counts = Counter(piece for piece in pieces if piece.is_fixed and piece.text)
     spelled, split = {}, backend.pre_tokenizer.pre_tokenize_str
     for piece, _ in counts.most_common():
-        text = "".join(tokenizer.convert_ids_to_tokens(_plain(tokenizer, piece.text)))
+        plain = _plain(tokenizer, piece.text)
+        text = "".join(tokenizer.convert_ids_to_tokens(plain))
         # With `ignore_merges`, as in Llama 3, a whole word is looked up without any merge.
         is_reachable = backend.model.ignore_merges and len(split(piece.text)) == 1
-        if (
-            not (text in vocabulary or is_reachable)
-            and tokenizer.decode(_plain(tokenizer, piece.text)) == piece.text
-        ):
+        if not (text in vocabulary or is_reachable) and tokenizer.decode(plain) == piece.text:
             spelled[text] = piece
     merged = {"".join(pair) for pair in merges} - tokenizer.get_added_vocab().keys()
     rarest = sorted(merged, key=vocabulary.__getitem__, reverse=True)

@@ -31,7 +31,7 @@ from feasible_mass.serving.policy import ServingPolicy, StoredCalibration
 
 _MOST_FALSE = 0.06  # the share of development requests without a due call that may get one
 _HIGHEST = 0.65  # the threshold rises no further, since above it many right calls are lost
-_SURE, _MOST_CHANGED = CAUTIOUS_THRESHOLD, 0.01
+_MOST_CHANGED = 0.01  # the share of development answers that int8 may change
 
 DecodeIn = Callable[[bool, list[Task]], list[Output]]  # in int8 or not
 
@@ -100,7 +100,8 @@ def _int8_agrees(policy: ServingPolicy, tasks: list[Task], decode_in: DecodeIn) 
         for int8 in (False, True)
     )
     changed = sum(
-        a.calls != b.calls and max(a.output.confidence or 0, b.output.confidence or 0) > _SURE
+        a.calls != b.calls
+        and max(a.output.confidence or 0, b.output.confidence or 0) > CAUTIOUS_THRESHOLD
         for a, b in zip(full, fast, strict=True)
     )
     agrees = changed <= _MOST_CHANGED * len(tasks)
