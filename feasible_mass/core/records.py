@@ -157,7 +157,12 @@ class Example:
 
     @property
     def follows_a_result(self) -> bool:
-        return bool(self.messages) and self.messages[-1]["role"] == "tool"
+        return self.last_speaker == "tool"
+
+    @property
+    def last_speaker(self) -> str | None:
+        """The role of the last message that is not the system's."""
+        return next((m["role"] for m in reversed(self.messages) if m["role"] != "system"), None)
 
     def earlier_calls(self, in_this_turn: bool = False) -> list[Call]:
         """Return the conversation's calls, or only those since the user last spoke."""

@@ -120,8 +120,8 @@ def read_prompt(record: Json, source: str) -> Example:
     """Return a served request as an example without a reference. Hermes tags stay text."""
     marked, padded = read_messages(record["messages"]), padding.is_padded(record)
     tools = _own_tools(record, padded)
-    if not _awaits_reply(messages := _cleaned(marked, record, tools, padded)):
-        raise InputError("the last message must be the user's or a tool's. Add one.")
+    if "tool_calls" in (messages := _cleaned(marked, record, tools, padded))[-1]:
+        raise InputError("the last message holds calls that have no result. Add their results.")
     return Example(source, messages, tools, calls=[], source=source, has_reference=False)
 
 
@@ -161,7 +161,7 @@ def _cleaned(marked: list[Message], record: Json, tools: list[Tool], padded: boo
 
 
 def _awaits_reply(messages: list[Message]) -> bool:
-    return bool(messages) and messages[-1]["role"] in ("user", "tool")
+    return bool(messages) and messages[-1]["role"] != "assistant"
 
 
 def _match_rules(written: Any) -> MatchRules:

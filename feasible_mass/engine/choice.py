@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from feasible_mass.core.errors import first_line, notice
-from feasible_mass.engine.job import DecodePath
+from feasible_mass.engine.job import NO_CUTOFF, DecodePath
 from feasible_mass.engine.log_z import BITS_PER_WORD, NEGLIGIBLE, allowed_tokens, log_mass
 
 TOP_K = 5
@@ -132,9 +132,9 @@ def with_noise(
     for part in (sampled[at : at + size] for at in range(0, len(sampled), size)):
         rows, jobs = [row for row, _, _ in part], [job for _, job, _ in part]
         some, temperatures = noisy[rows], noisy.new_tensor([[job.temperature] for job in jobs])
-        if any(job.top_p < 1 for job in jobs):
-            top_p = noisy.new_tensor([[job.top_p] for job in jobs], dtype=torch.float64)
-            _keep_the_nucleus(some, bitmask[rows], temperatures, top_p)
+        if any(job.cutoff != NO_CUTOFF for job in jobs):
+            cutoffs = noisy.new_tensor([job.cutoff for job in jobs], dtype=torch.float64)
+            _cut_off(some, bitmask[rows], temperatures, cutoffs)
         seeds = [[job.noise_seed, step] for _, job, step in part]
         noisy[rows] = some.add_(temperatures * noise(seeds, some))
     return noisy
@@ -163,10 +163,13 @@ def _mixed(words: Tensor) -> Tensor:
     return words
 
 
-def _keep_the_nucleus(logits: Tensor, bitmask: Tensor, temperatures: Tensor, top_p: Tensor) -> None:
-    """In place, rule out the allowed tokens beyond the likeliest `top_p` of their mass."""
+def _cut_off(logits: Tensor, bitmask: Tensor, temperatures: Tensor, cutoffs: Tensor) -> None:
+    """In place, rule out allowed tokens by each row's `Cutoff`: top-k, then top-p, then min-p."""
+    top_p, top_k, min_p = cutoffs.split(1, -1)
     allowed = allowed_tokens(bitmask, logits.shape[-1])
     ranked, tokens = logits.where(allowed, -torch.inf).double().sort(descending=True)
-    held = ((ranked - ranked[:, :1]) / temperatures).softmax(-1).cumsum(-1)
-    is_out = (held[:, :-1] >= top_p) & (top_p < 1)
-    logits.masked_fill_(torch.zeros_like(allowed).scatter(1, tokens[:, 1:], is_out), -torch.inf)
+    is_out = (torch.arange(ranked.shape[-1], device=logits.device) >= top_k) & (top_k > 0)
+    p = ((ranked - ranked[:, :1]) / temperatures).masked_fill(is_out, -torch.inf).softmax(-1)
+    is_out[:, 1:] |= (p.cumsum(-1)[:, :-1] >= top_p) & (top_p < 1)
+    is_out |= p < min_p * p[:, :1]
+    logits.masked_fill_(torch.zeros_like(allowed).scatter(1, tokens, is_out), -torch.inf)

@@ -40,6 +40,17 @@ class Thinking(NamedTuple):
     closed: Callable[[list[int]], list[int]]  # adds the tokens that come before the answer
 
 
+class Cutoff(NamedTuple):
+    """The allowed tokens that a sample is drawn from. The defaults keep all of them."""
+
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+
+
+NO_CUTOFF = Cutoff()
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
     prompt_ids: Sequence[int]
@@ -47,12 +58,12 @@ class Job:
     max_new_tokens: int
     stop_ids: Collection[int]
     reference_ids: Sequence[int] = ()
-    is_closed: Callable[[list[int]], bool] | None = None  # ends the free path early
+    is_closed: Callable[[list[int]], bool] | None = None  # ends the free path, or a lone one
     with_free_path: bool = True
     temperature: float = 0.0
     noise_seed: int = 0
     grounding: Grounding | None = None
-    top_p: float = 1.0
+    cutoff: Cutoff = NO_CUTOFF
     thinking: Thinking | None = None  # a thought is decoded once, with no grammar, before the paths
 
     @property
@@ -136,7 +147,6 @@ class DecodePath(Continuation):
         self.steps.append(step)
         if self.matcher is None:
             self.token_ids.append(step.free)
-            self.stopped = bool(self.job.is_closed and self.job.is_closed(self.token_ids))
         else:
             at = len(self.token_ids)
             token = self.job.reference_ids[at] if self.on_reference else step.constrained
@@ -145,4 +155,6 @@ class DecodePath(Continuation):
             if step.is_override:
                 self.overrides.append(at)
             self.token_ids.append(token)
-        self.stopped |= self.token_ids[-1] in self.job.stop_ids
+        self.stopped = self.token_ids[-1] in self.job.stop_ids
+        if self.job.is_closed and (self.matcher is None or not self.job.with_free_path):
+            self.stopped |= self.job.is_closed(self.token_ids)

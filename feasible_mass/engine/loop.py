@@ -65,7 +65,7 @@ def with_thoughts(
                 is_closed=thinking.has_ended,
                 temperature=job.temperature,
                 noise_seed=job.noise_seed + 1,
-                top_p=job.top_p,
+                cutoff=job.cutoff,
             )
             thoughts[thought] = job, thinking
         for thought, decoded in decode(list(thoughts)):

@@ -22,7 +22,7 @@ from feasible_mass.core.records import (
     Tool,
     schemas_of,
 )
-from feasible_mass.engine.job import Job, Thinking
+from feasible_mass.engine.job import NO_CUTOFF, Cutoff, Job, Thinking
 from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import structural_tag
@@ -47,7 +47,8 @@ class Task:
     _: KW_ONLY
     context_length: int | None = None  # if set, the output is limited to what the prompt leaves
     temperature: float = 0.0
-    top_p: float = 1.0
+    cutoff: Cutoff = NO_CUTOFF
+    stop: tuple[str, ...] = ()  # a request's texts that end a plain reply
     seed: str = ""  # with the example's id, it decides a sample
     only: str | None = None  # the one path to decode, which then gets no help from the reference
     prefilled: bool = False  # the prompt ends with the output's opening
@@ -73,7 +74,7 @@ class Task:
             is_closed=self._is_closed,
             with_free_path=self.only != CONSTRAINED,
             temperature=self.temperature,
-            top_p=self.top_p,
+            cutoff=self.cutoff,
             noise_seed=seed,
             grounding=grounding,
             thinking=thinking,
@@ -89,7 +90,7 @@ class Task:
                 "limits": [job.max_new_tokens, self._most_thought_tokens],
                 "grammar": job.grammar and [job.grammar, structural_tag(job.grammar)],
                 "paths": [self.only, vars(self.rules), bool(self.example.form)],
-                "sampling": [job.temperature, job.top_p, job.noise_seed],
+                "sampling": [job.temperature, job.cutoff, job.noise_seed, self.stop],
                 "grounding": grounding and [grounding.digest, job.beams],
             }
         )
@@ -111,6 +112,16 @@ class Task:
         """The texts with which the turn's first call may begin."""
         syntax = self.call_format.syntax
         return tuple(syntax.before + syntax.head(name) for name in schemas_of(self.callable_tools))
+
+    def may_be_a_call(self, text: str) -> bool:
+        return any(each.startswith(text[: len(each)]) for each in self.openings)
+
+    def before_stop(self, text: str) -> str:
+        """Return a plain reply up to its first stop text. A call or JSON is never cut."""
+        form = self.choices and self.choices.form
+        if not self.stop or self.may_be_a_call(text) or (form and form.json_schema is not None):
+            return text
+        return min((text.partition(each)[0] for each in self.stop), key=len)
 
     def showing(self, example: Example) -> "Task":
         """Return the task with another prompt. Spans still come from the original conversation."""
@@ -208,7 +219,10 @@ class Task:
         return self.call_format.opening(self.example) if self.prefilled else []
 
     def _is_closed(self, token_ids: list[int]) -> bool:
-        return self._closed_at(self.call_format.text(self._opening + token_ids)) is not None
+        if self.only == CONSTRAINED and not self.stop:
+            return False
+        text = self.call_format.text(self._opening + token_ids)
+        return self.before_stop(text) != text if self.stop else self._closed_at(text) is not None
 
     def _closed_at(self, text: str) -> int | None:
         """Return where a free output ends. With one call allowed, that is after the call."""

@@ -22,7 +22,7 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, LimitError, notice_once, some_of
 from feasible_mass.core.files import Omitted, Stored
-from feasible_mass.core.records import Call, Example, KeyOrder, Schema, Tool
+from feasible_mass.core.records import Call, Example, Json, KeyOrder, Schema, Tool
 from feasible_mass.formats.learned_tools import learned_schemas, with_learned_schemas
 from feasible_mass.formats.probes import Thought
 from feasible_mass.formats.syntax import Syntax
@@ -69,6 +69,7 @@ class CallFormat:
     key_order: KeyOrder = "schema"  # in the grammar
     call_stop_id: int | None = None  # the stop token after calls, if it differs
     thought: Thought | None = None  # set if the model thinks before it answers
+    template_arguments: Json = field(default_factory=dict)  # a request's own
     learned: dict[str, Schema] = field(default_factory=dict)  # a specialist's tools
     # By their text. With them, a target has its arguments in the order of mention.
     tool_tokens: dict[str, int] = field(default_factory=dict)
@@ -174,14 +175,14 @@ class CallFormat:
 
     def _prompt_pieces(self, example: Example) -> list[str]:
         shown = with_learned_schemas(example, self.learned).messages, self._listed(example.tools)
-        messages, tools = with_cuts(list(shown), self._markers)
+        messages, tools, arguments = with_cuts([*shown, self.template_arguments], self._markers)
         try:
             text = self.tokenizer.apply_chat_template(
                 messages,
                 tools=tools or None,
                 add_generation_prompt=True,
                 tokenize=False,
-                **dict(self.thought.switch if self.thought else ()),
+                **arguments | dict(self.thought.switch if self.thought else ()),
             )
         except (TemplateError, TypeError) as error:
             raise InputError(

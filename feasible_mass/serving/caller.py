@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json, KeyOrder
+from feasible_mass.data.findings import remarks_of_a_row
 from feasible_mass.engine.scheduler import Ticket
 from feasible_mass.evaluate.model_names import find_named
 from feasible_mass.serving.catalogs import Catalogs, catalogs_of
 from feasible_mass.serving.reply import Reply
-from feasible_mass.serving.request import ChatRequest, ToolOrFunction, as_json
+from feasible_mass.serving.request import ChatRequest, ToolOrFunction, as_json, ignored_among
 from feasible_mass.serving.served_model import ServedModel
 
 
@@ -80,6 +82,9 @@ class ToolCaller:
         parameters |= {"messages": as_json(messages), "tools": as_json(tools)}
         parameters["catalogs"] = catalogs_of(catalogs)
         parameters |= {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls}
-        if (request := ChatRequest.of(parameters)).stream:
-            raise InputError("`stream` needs the server. Remove it, or run `feasible-mass serve`.")
-        return self._model.answer(self._model.turn(request), Ticket())
+        with remarks_of_a_row() as remarks:
+            turn = self._model.turn(request := ChatRequest.of(parameters))
+        if request.stream or request.n > 1:
+            key = "stream" if request.stream else "n"
+            raise InputError(f"`{key}` needs the server. Remove it, or run `feasible-mass serve`.")
+        return replace(self._model.answer(turn, Ticket()), ignored=ignored_among(remarks))

@@ -1,15 +1,39 @@
 """A reply as OpenAI's chat completion, whole or as the chunks of a stream."""
 
+import json
 import re
 import time
 from math import exp
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Json, schemas_of
+from feasible_mass.serving.errors import ApiError
 from feasible_mass.serving.reply import Reply, call_id
 from feasible_mass.serving.request import Turn
 
 _BEFORE_MARKUP = re.compile(r"\A[^<{]*")
+
+
+class ChatApi:
+    """How one request and its answer are written. Another API translates to and from this one."""
+
+    def chat_request(self, body: Json) -> Json:
+        return body
+
+    def keep(self, completion: Json) -> None:
+        """Take the completion, before the client sees its end."""
+
+    def reply(self, completion: Json) -> Json:
+        return completion
+
+    def error(self, error: ApiError) -> ApiError:
+        return error
+
+    def lines(self, chunks: list[Json]) -> str:
+        return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+
+    def last_lines(self, ending: Json | ApiError) -> str:
+        return self.lines([ending.body]) if isinstance(ending, ApiError) else "data: [DONE]\n\n"
 
 
 def completion_of(name: str, turn: Turn, reply: Reply) -> Json:
@@ -28,6 +52,7 @@ def choice_of(name: str, reply: Reply) -> Json:
         "withheld": reply.withheld,
         "candidate": vars(reply.candidate) if reply.candidate else None,
         "answered_by": name,
+        "ignored": reply.ignored,
     }
     return {
         "index": 0,
@@ -38,6 +63,17 @@ def choice_of(name: str, reply: Reply) -> Json:
         "finish_reason": "tool_calls" if reply.calls else reply.finish_reason,
         "feasible_mass": ours,
     }
+
+
+def joined(completions: list[Json]) -> Json:
+    """Return one completion with the choices of all. Their prompt counts once."""
+    first, *others = completions
+    usage = dict(first["usage"] or {})
+    more = sum((each["usage"] or {}).get("completion_tokens") or 0 for each in others)
+    for key in ("completion_tokens", "total_tokens") if more else ():
+        usage[key] = (usage.get(key) or 0) + more
+    choices = [each["choices"][0] | {"index": at} for at, each in enumerate(completions)]
+    return first | {"choices": choices, "usage": usage or None}
 
 
 def _header(turn: Turn, name: str) -> Json:
@@ -61,26 +97,27 @@ class Chunks:
         text = self._turn.task.call_format.text(token_ids).rstrip("\ufffd")  # half a character
         content, calls = self._split(text)
         turn, form = self._turn, self._turn.form
+        content = _without_a_begun_stop(turn.task.before_stop(content), turn.task.stop)
         if turn.task.example.tools and (form is None or form.json_schema is None):
             content = _BEFORE_MARKUP.findall(content)[0]  # what follows may be a garbled call
         return self._new(content if turn.streams_text else "", calls if turn.streams_calls else [])
 
     def last(self, completion: Json, text: str) -> list[Json]:
-        """Return what remains. Where nothing was sent yet, that is the completion's message."""
-        choice, message = completion["choices"][0], completion["choices"][0]["message"]
-        if self._content and choice["feasible_mass"]["withheld"]:
-            chunks = [self._chunk({"content": f" {message['content']}"})]
-        elif self._content or self._arguments:
-            chunks = self._new(*self._split(text))
-        else:
-            self._header["model"] = completion["model"]
-            delta = {key: message.get(key) for key in ("role", "content", "refusal")}
-            delta |= {key: message[key] for key in message.keys() & {"reasoning_content"}}
-            if calls := message.get("tool_calls"):
-                delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(calls)]
-            chunks = [self._chunk(delta)]
-        ending = {key: choice.get(key) for key in ("finish_reason", "logprobs", "feasible_mass")}
-        chunks.append(self._chunk({}, ending))
+        """Return what remains. Where nothing was sent yet, that is each choice's message."""
+        chunks: list[Json] = []
+        for choice in completion["choices"]:
+            message, index = choice["message"], {"index": choice["index"]}
+            if self._content and choice["feasible_mass"]["withheld"]:
+                chunks.append(self._chunk({"content": f" {message['content']}"}))
+            elif self._content or self._arguments:
+                chunks += self._new(*self._split(text))
+            else:
+                self._header["model"], delta = completion["model"], dict(message)
+                if calls := message.get("tool_calls"):
+                    delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(calls)]
+                chunks.append(self._chunk(delta, index))
+            ending = {key: choice[key] for key in ("finish_reason", "logprobs", "feasible_mass")}
+            chunks.append(self._chunk({}, index | ending))
         if self._with_usage:
             chunks.append(self._header | {"choices": [], "usage": completion.get("usage")})
         return chunks
@@ -100,8 +137,7 @@ class Chunks:
                 end = len(body)
             calls.append((self._heads[head], body[:end]))
             rest = body[end + len(syntax.tail + syntax.separator) :]
-        may_be_a_call = any(each.startswith(text[: len(each)]) for each in self._turn.task.openings)
-        return "" if may_be_a_call else text, calls
+        return "" if self._turn.task.may_be_a_call(text) else text, calls
 
     def _new(self, content: str, calls: list[tuple[str, str]]) -> list[Json]:
         deltas: list[Json] = []
@@ -126,3 +162,10 @@ class Chunks:
     def _chunk(self, delta: Json, ending: Json | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None}
         return self._header | {"choices": [choice | (ending or {})]}
+
+
+def _without_a_begun_stop(text: str, stops: tuple[str, ...]) -> str:
+    """Hold back an end of the text that may be the start of a stop text."""
+    starts = range(max(0, len(text) - max(map(len, stops), default=0)), len(text))
+    begun = (at for at in starts if any(stop.startswith(text[at:]) for stop in stops))
+    return text[: next(begun, len(text))]

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from feasible_mass.core.records import Json
 from feasible_mass.engine.scheduler import Cancelled, Ticket
+from feasible_mass.serving.completions import ChatApi
 from feasible_mass.serving.errors import HUNG_UP, ApiError
 from feasible_mass.serving.service import Service
 
@@ -58,22 +59,22 @@ class Exchanges:
         models = service.models.values()
         self.metrics = Metrics(lambda: self._open, lambda: sum(m.scheduler.passes for m in models))
 
-    async def respond(self, request: Request) -> Response:
+    async def respond(self, request: Request, api: ChatApi) -> Response:
         start = time.monotonic()
         self._check_room()
         raw = await self._body(request)
         self._check_room()  # a request takes its place only once its body has arrived
         self._open += 1
-        events = self._start(request, raw, start)
+        events = self._start(request, raw, api, start)
         if isinstance(first := await events.get(), ApiError):
-            raise first
+            raise api.error(first)
         if isinstance(first, list):
-            lines = self._lines(first, events, start)
+            lines = self._lines(first, events, api, start)
             return StreamingResponse(
                 lines, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
             )
         self._count(first, start)
-        return json_response(first)
+        return json_response(api.reply(first))
 
     def _check_room(self) -> None:
         most = self._limits.max_requests
@@ -108,7 +109,9 @@ class Exchanges:
             self._arriving -= len(body)
         return bytes(body)
 
-    def _start(self, request: Request, raw: bytes, start: float) -> asyncio.Queue[Event]:
+    def _start(
+        self, request: Request, raw: bytes, api: ChatApi, start: float
+    ) -> asyncio.Queue[Event]:
         """Start the work, and a task that cancels it if the client leaves or the time runs out."""
         loop, deadline = asyncio.get_running_loop(), start + self._limits.max_seconds
         ticket = Ticket(deadline=deadline)
@@ -120,7 +123,7 @@ class Exchanges:
 
         def work() -> Event | None:
             try:
-                return self._service.complete(raw, ticket, send)
+                return self._service.complete(raw, api, ticket, send)
             except Cancelled:
                 return None
             except TimeoutError:
@@ -148,18 +151,18 @@ class Exchanges:
         return events
 
     async def _lines(
-        self, event: Event, events: asyncio.Queue[Event], start: float
+        self, event: Event, events: asyncio.Queue[Event], api: ChatApi, start: float
     ) -> AsyncIterator[str]:
         try:
             while isinstance(event, list):
-                yield "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in event)
+                yield api.lines(event)
                 event = await events.get()
         finally:
             if isinstance(event, dict):
                 self._count(event, start)
             else:
                 self.metrics.count(event.status if isinstance(event, ApiError) else HUNG_UP)
-        yield f"data: {json.dumps(event.body) if isinstance(event, ApiError) else '[DONE]'}\n\n"
+        yield api.last_lines(event)
 
     def _count(self, completion: Json, start: float) -> None:
         self.metrics.count(200)

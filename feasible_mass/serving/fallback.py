@@ -15,7 +15,7 @@ from feasible_mass.serving.guards import Guards
 from feasible_mass.serving.reply import Answer, Reply, reply_of
 from feasible_mass.serving.request import Turn
 
-_OURS_ALONE = ("stream", "stream_options", CATALOGS_KEY)
+_OURS_ALONE = ("stream", "stream_options", "n", CATALOGS_KEY)
 
 
 @dataclass(frozen=True)

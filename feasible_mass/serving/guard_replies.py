@@ -50,7 +50,8 @@ def ask_for_entry(place: Place) -> str:
 
 def results_in_words(example: Example) -> str:
     """Return the results with which the conversation ends."""
-    results = [*takewhile(lambda message: message["role"] == "tool", reversed(example.messages))]
+    spoken = (each for each in reversed(example.messages) if each["role"] != "system")
+    results = [*takewhile(lambda message: message["role"] == "tool", spoken)]
     told = [abridged(_result(each["content"]), _MOST_CHARACTERS) for each in reversed(results)]
     if len(told) > 1:
         return "\n".join(["Here are the results:", *(f"- {each}" for each in told)])

@@ -97,7 +97,7 @@ class Guards:
 
     def expects_a_call(self, example: Example) -> bool:
         """Return whether the scope classifier expects that one of the tools serves the request."""
-        if not self.scope or example.follows_a_result:
+        if not self.scope or example.last_speaker != "user":
             return False
         return (self.scope(example, []) or 0) < 0.5
 

@@ -65,7 +65,7 @@ class Reply:
     `text` is what the model wrote, and `message` is what to add to the conversation. `calls` is
     empty for a plain reply and for an invalid output. If a guard stopped a call, `abstained` is
     true, `withheld` gives the reason and `candidate` the call. `values` are the arguments that
-    came from a catalogue or a span.
+    came from a catalogue or a span. `ignored` names what was not read of the request.
     """
 
     calls: list[Call]
@@ -83,6 +83,7 @@ class Reply:
     withheld: Withheld | None = None
     candidate: Call | None = None
     usage: dict[str, int] = field(default_factory=dict, compare=False)  # in OpenAI's form
+    ignored: list[str] = field(default_factory=list)
 
     @property
     def z(self) -> list[float]:

@@ -1,12 +1,18 @@
-"""Reads a chat completion request. A parameter that cannot be honoured is refused by name."""
+"""Reads a chat completion request.
+
+A client cannot change what its framework sends, so a parameter is refused only if the answer would
+be wrong without it. One that merely tunes another model is ignored, and the reply names it.
+"""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Annotated, Any, Self
+from itertools import islice
+from math import inf
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from transformers.utils import DocstringParsingException, TypeHintParsingException, get_json_schema
 
 from feasible_mass.core import strict_json
@@ -17,6 +23,7 @@ from feasible_mass.core.records import AnswerForm, Example, Json, Tool
 from feasible_mass.core.strict_json import cached_by_value
 from feasible_mass.data.chat import choosable_tools, read_prompt, reply_schema
 from feasible_mass.data.checks import GrammarGapCheck
+from feasible_mass.data.findings import Remark, remark
 from feasible_mass.data.json_records import check_is_text
 from feasible_mass.data.parts import kind_of
 from feasible_mass.data.tools import read_tools
@@ -25,28 +32,41 @@ from feasible_mass.evaluate.task import Choices, Task
 from feasible_mass.grammar.answer_forms import checked_schema
 from feasible_mass.grammar.grammars import check_schemas_compile
 from feasible_mass.serving.errors import ApiError, about
+from feasible_mass.serving.history import mended
 from feasible_mass.serving.reply import new_turn_id
 
 # They say how a request is billed, cached or traced, and change no reply.
 _WITHOUT_EFFECT = frozenset(
-    """user metadata safety_identifier service_tier prediction prompt_cache_key
-    prompt_cache_retention prompt_cache_options""".split()  # noqa: SIM905
+    """user metadata safety_identifier service_tier prediction prompt_cache_key store
+    storage_routing prompt_cache_retention prompt_cache_options""".split()  # noqa: SIM905
 )
-# These are accepted only with one of the values listed, which change nothing.
-_ONLY_AS: dict[str, tuple[Any, ...]] = {
-    "n": (1,),
-    "stop": ([], ""),
-    "presence_penalty": (0,),
-    "frequency_penalty": (0,),
-    "logit_bias": ({},),
-    "store": (False,),
-    "modalities": (["text"],),
-    "reasoning_effort": ("none",),
-    **dict.fromkeys(("audio", "verbosity", "web_search_options", "moderation"), ()),
-    **dict.fromkeys(("functions", "function_call"), ()),
+# These values change nothing.
+_NEUTRAL: Json = {
+    **dict.fromkeys(("presence_penalty", "frequency_penalty"), 0),
+    **dict.fromkeys(("repetition_penalty", "repeat_penalty"), 1),
+    **{"logit_bias": {}, "modalities": ["text"]},
+    **{"continue_final_message": False, "add_generation_prompt": True},
 }
-_REMEDIES = dict.fromkeys(("functions", "function_call"), "Use `tools` and `tool_choice`")
-Count = Annotated[int, Field(gt=0)]
+_USE_A_SCHEMA = "Use `response_format`"
+# With another value, these ask for an answer that this server cannot give.
+_REFUSED = {
+    **dict.fromkeys(("logit_bias", "modalities", "audio", "web_search_options"), "Remove it"),
+    **dict.fromkeys(("continue_final_message", "add_generation_prompt"), "Remove it"),
+    **dict.fromkeys(("moderation", "chat_template", "documents"), "Remove it"),
+    **dict.fromkeys(("grammar", "json_schema", "structured_outputs"), _USE_A_SCHEMA),
+    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice"), _USE_A_SCHEMA),
+    **dict.fromkeys(("guided_grammar", "format"), _USE_A_SCHEMA),
+    **dict.fromkeys(("functions", "function_call"), "Use `tools` and `tool_choice`"),
+}
+_MOST_CHOICES, _MOST_STOPS, _MOST_IGNORED = 16, 64, 32
+Share = Annotated[float, Field(ge=0, le=1)]
+TokenLimit = Annotated[int, Field(gt=0)] | Literal[-1, -2]  # llama.cpp's and Ollama's "no limit"
+StopTexts = Annotated[
+    list[Annotated[str, Field(max_length=1000)]],
+    Field(max_length=_MOST_STOPS),
+    BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
+    AfterValidator(lambda texts: list(filter(None, texts))),
+]
 ToolOrFunction = Json | Callable[..., Any]
 
 
@@ -55,7 +75,7 @@ class StreamOptions(BaseModel):
 
 
 class ChatRequest(BaseModel):
-    """OpenAI's parameters, and `catalogs`. One that is null counts as absent."""
+    """OpenAI's parameters, three of vLLM's, and `catalogs`. One that is null counts as absent."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -65,13 +85,19 @@ class ChatRequest(BaseModel):
     tool_choice: Any = None
     parallel_tool_calls: bool | None = None
     response_format: Json | None = None
-    max_completion_tokens: Count | None = None
-    max_tokens: Count | None = None
+    max_completion_tokens: TokenLimit | None = None
+    max_tokens: TokenLimit | None = None
+    stop: StopTexts = []
+    n: Annotated[int, Field(ge=1, le=_MOST_CHOICES)] = 1
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
-    top_p: Annotated[float, Field(ge=0, le=1)] = 1.0
+    top_p: Share = 1.0
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] = 0
+    min_p: Share = 0.0
+    chat_template_kwargs: Json = {}
+    reasoning_effort: str | None = None
     seed: int | None = None
     logprobs: bool = False
-    top_logprobs: Annotated[int, Field(ge=0, le=TOP_K)] = 0
+    top_logprobs: Annotated[int, Field(ge=0)] = 0  # at most `TOP_K` are given
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     catalogs: Any = None
@@ -80,13 +106,15 @@ class ChatRequest(BaseModel):
     def of(cls, body: Json) -> Self:
         given = {k: v for k, v in body.items() if v is not None and k not in _WITHOUT_EFFECT}
         for key in (key for key in given if key not in cls.model_fields):
-            if key not in _ONLY_AS:
-                near = get_close_matches(key, cls.model_fields, 1, 0.8)
-                remedy = f"Did you mean `{near[0]}`?" if near else "Remove it."
-                raise ApiError(f"`{abridged(key)}` is unknown. {remedy}", key, "unknown_parameter")
-            if given[key] not in _ONLY_AS[key]:
-                message = f"`{key}` is not supported. {_REMEDIES.get(key, 'Remove it')}."
+            if given[key] == _NEUTRAL.get(key):
+                continue
+            if key in _REFUSED:
+                message = f"`{key}` is not supported. {_REFUSED[key]}."
                 raise ApiError(message, key, "unsupported_parameter")
+            if near := get_close_matches(key, cls.model_fields.keys() - given.keys(), 1, 0.9):
+                message = f"`{abridged(key)}` is unknown. Did you mean `{near[0]}`?"
+                raise ApiError(message, key, "unknown_parameter")
+            remark(f"the parameter `{abridged(key, 60)}`")
         try:
             request = cls.model_validate(given)
         except ValidationError as error:
@@ -95,7 +123,14 @@ class ChatRequest(BaseModel):
             raise ApiError(f"`{key}` is {shown}. {cause}.", key) from None
         if request.top_logprobs and not request.logprobs:
             raise ApiError("`top_logprobs` needs `logprobs`. Set that to true.", "top_logprobs")
+        if request.top_logprobs > TOP_K:
+            remark(f"`top_logprobs` beyond the first {TOP_K}")
         return request
+
+    @property
+    def token_limit(self) -> float | None:
+        given = self.max_completion_tokens or self.max_tokens
+        return inf if given and given < 0 else given
 
     def answer_form(self) -> AnswerForm | None:
         if not self.response_format or (kind := kind_of(self.response_format)) == "text":
@@ -119,13 +154,6 @@ def read_body(raw: bytes) -> Json:
         raise ApiError(f"the body is not JSON ({first_line(error)}). Send an object.") from None
     if not isinstance(body, dict):
         raise ApiError("the body must be a JSON object with `messages`.")
-    for tool in body["tools"] if isinstance(body.get("tools"), list) else ():
-        if (kind := kind_of(tool)) not in ("function", ""):
-            message = f"a tool of the type {abridged(kind)!r} is not supported. Offer functions."
-            raise ApiError(message, "tools", "unsupported_value")
-    for at, each in enumerate(body["messages"]) if isinstance(body.get("messages"), list) else ():
-        if isinstance(each, dict) and each.get("role") == "user" and each.get("content") is None:
-            raise ApiError(f"message {at + 1} has no `content`. Give its text.", "messages")
     return body
 
 
@@ -151,11 +179,19 @@ def as_json(value: Any) -> Any:
 def prompt_of(messages: Any, tools: Any, catalogs: dict[str, Catalog] | None = None) -> Example:
     """Read a request's messages and tools as an example with no reference."""
     with about("tools"):
+        tools = [each for each in tools if _is_a_function(each)] if type(tools) is list else tools
         for reason in unenforced_rules(read_tools(tools)):
             notice_once(f"The grammar cannot enforce this rule: {reason}")
     with about("messages"):
-        example = read_prompt({"messages": messages, "tools": tools}, "the request")
+        example = read_prompt({"messages": mended(messages), "tools": tools}, "the request")
     return replace(example, catalogs=catalogs or {})
+
+
+def _is_a_function(tool: Any) -> bool:
+    """Any other tool is run by its provider, or takes free text. The model is not offered it."""
+    if (kind := kind_of(tool)) not in ("function", "namespace", ""):
+        remark(f"a tool of the type {abridged(kind, 60)!r}")
+    return kind in ("function", "namespace", "")
 
 
 @cached_by_value(256)
@@ -204,3 +240,17 @@ class Turn:
     streams_text: bool  # while it is decoded, since no guard can replace it later
     streams_calls: bool
     id: str = field(default_factory=new_turn_id)
+
+    def samples(self) -> Iterator[Self]:
+        """Yield a turn for each of the `n` choices."""
+        yield self
+        for number in range(1, self.request.n):
+            task = replace(self.task, seed=f"{self.task.seed}/{number}")
+            yield replace(self, task=task, id=new_turn_id())
+
+
+def ignored_among(remarks: Collection[Remark]) -> list[str]:
+    """Return what was not read of a request, and say so in the server's output too."""
+    for kind, text in islice(remarks, _MOST_IGNORED):
+        remark(text, kind)
+    return [text for kind, text in remarks if kind == "not_read"][:_MOST_IGNORED]

@@ -1,29 +1,35 @@
 """A loaded model that answers chat requests from any number of threads, in shared passes."""
 
-from contextlib import nullcontext
+import re
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from inspect import signature
 from secrets import token_hex
 
 from feasible_mass.core.config import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
-from feasible_mass.core.errors import located, notice
+from feasible_mass.core.errors import InputError, abridged, located, notice
 from feasible_mass.core.records import CONSTRAINED, AnswerForm, Decoded, Example, Json, Output
 from feasible_mass.data.catalogs import merged, read_catalogs
+from feasible_mass.data.findings import remark
 from feasible_mass.data.tools import check_names
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.engines import engine_factory
-from feasible_mass.engine.job import Job
+from feasible_mass.engine.job import Cutoff, Job
 from feasible_mass.engine.loop import with_thoughts
 from feasible_mass.engine.scheduler import Scheduler, Ticket
 from feasible_mass.engine.sources import ModelSource
 from feasible_mass.engine.weights import cache_bytes_per_token, load_for_decoding
 from feasible_mass.evaluate.task import Task
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.probes import Probe, Thought, thought_of
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.schema.simple import simplified_value
 from feasible_mass.serving.catalogs import Catalogs, WatchedCatalogs
 from feasible_mass.serving.errors import ApiError, about
+from feasible_mass.serving.history import in_plain_turns, shortened
 from feasible_mass.serving.policy import MAX_NEW_TOKENS, ServingPolicy, calibration_of
 from feasible_mass.serving.reply import Reply, reply_of
 from feasible_mass.serving.request import (
@@ -33,6 +39,8 @@ from feasible_mass.serving.request import (
     read_choices,
     unenforced_rules,
 )
+
+_MOST_NEW_TOKENS = 4096  # a request holds this much cache, so a larger model's limit is lowered
 
 
 class ServedModel:
@@ -87,28 +95,23 @@ class ServedModel:
         example = self._example(request)
         with about("tool_choice"):
             choices, rules = read_choices(request, self.policy.rules, example.tools)
-        asked, context = (
-            request.max_completion_tokens or request.max_tokens,
-            self.source.context_length,
-        )
-        limit = asked or self._config.max_new_tokens or MAX_NEW_TOKENS
-        task = self.policy.task(example, self.call_format, limit)
+        usual = self._config.max_new_tokens or MAX_NEW_TOKENS
+        limit = int(min(request.token_limit or usual, max(usual, _MOST_NEW_TOKENS)))
+        task = self.policy.task(example, self._call_format_for(request), limit)
         task = replace(
             task,
             rules=rules,
-            context_length=context,
+            context_length=self.source.context_length,
             temperature=request.temperature,
-            top_p=request.top_p,
+            cutoff=Cutoff(request.top_p, max(request.top_k, 0), request.min_p),
+            stop=tuple(request.stop),
             seed=token_hex() if request.seed is None else str(request.seed),
             only=CONSTRAINED,
             choices=choices,
             is_grounded=task.is_grounded and bool(choices.tools),
         )
         with about("messages"):
-            if context and self.call_format.has_more_tokens(example, context):
-                raise _too_long(f"over {context}", limit, context)
-            if context and (room := task.job.max_new_tokens) < (asked or 1):
-                raise _too_long(str(context - room), limit, context)
+            task = _within_the_context(task)
         if task.is_grounded:
             with about("catalogs"):
                 self.call_format.check_can_ground()
@@ -126,7 +129,8 @@ class ServedModel:
             return [task.output("", CONSTRAINED, decoded[task.job]) for task in tasks]
 
         (answer,) = self.policy.answers([turn.task], decode)
-        output, request = answer.output, turn.request
+        output, request, cut = answer.output, turn.request, turn.task.before_stop
+        answer = answer.with_output(output=cut(output.output), reply=cut(output.reply or ""))
         read = len(turn.task.job.prompt_ids)
         total = len(output.prompt_ids or ()) + len(output.token_ids or ())  # with any thought
         return replace(
@@ -135,12 +139,37 @@ class ServedModel:
             usage={"prompt_tokens": read, "completion_tokens": total - read, "total_tokens": total},
         )
 
+    def _call_format_for(self, request: ChatRequest) -> CallFormat:
+        """Return the model's format, with the request's template arguments and its thinking."""
+        call_format, given = self.call_format, dict(request.chat_template_kwargs)
+        thinks = given.pop("enable_thinking", False if request.reasoning_effort == "none" else None)
+        if request.reasoning_effort not in (None, "none"):
+            remark("the parameter `reasoning_effort`")
+        if thinks is not None and bool(thinks) != bool(call_format.thought):
+            if thinks and not self._thought:
+                remark("`enable_thinking`, since this model has no tags for a thought")
+            call_format = replace(call_format, thought=self._thought if thinks else None)
+        tokenizer = call_format.tokenizer
+        reserved = {"messages", *signature(tokenizer.apply_chat_template).parameters}
+        reserved |= tokenizer.special_tokens_map.keys()
+        read = set(re.findall(r"\w+", tokenizer.chat_template)) - reserved if given else set()
+        for key in sorted(given.keys() - read):
+            remark(f"`{abridged(key, 60)}` in `chat_template_kwargs`, which the template lacks")
+            del given[key]
+        return replace(call_format, template_arguments=given) if given else call_format
+
+    @cached_property
+    def _thought(self) -> Thought | None:
+        tokenizer = self.call_format.tokenizer
+        thought = thought_of(Probe(tokenizer, tokenizer.chat_template))
+        return thought and replace(thought, max_tokens=self._config.max_thought_tokens)
+
     def _can_stream(self, task: Task, form: AnswerForm | None) -> tuple[bool, bool]:
         """Return whether a reply, and whether a call, is sure to be sent as it is decoded."""
         example, tools, guards = task.example, task.callable_tools, self.guards
         schema = form.json_schema if form else None
         if (
-            self.call_format.thought
+            task.call_format.thought
             or unenforced_rules(tools)
             or simplified_value(schema or {}).gaps
             or (task.is_grounded and self._config.max_span_tax is not None)
@@ -200,10 +229,24 @@ class ServedModel:
             )
 
 
-def _too_long(length: str, limit: int, context: int) -> ApiError:
-    return ApiError(
-        f"a prompt of {length} tokens and {limit} new ones exceed the model's context, {context}. "
-        "Shorten it, or ask for fewer.",
+def _within_the_context(task: Task) -> Task:
+    """Return the task with a conversation that the chat template takes, and the context holds."""
+    context, wanted = task.context_length, min(task.max_new_tokens, MAX_NEW_TOKENS)
+
+    def rendered(example: Example, room: int) -> Task | None:
+        if context and task.call_format.has_more_tokens(example, context):
+            return None
+        with suppress(InputError):  # such as a template that wants the roles to alternate
+            return each if (each := task.showing(example)).job.max_new_tokens >= room else None
+        plain = task.showing(in_plain_turns(example))
+        return plain if plain.job.max_new_tokens >= room else None
+
+    for room in (wanted, 1):
+        if fitting := shortened(task.example, partial(rendered, room=room)):
+            return fitting
+    raise ApiError(
+        f"the system message, the tools and the last turn exceed the model's context of {context} "
+        "tokens. Shorten them.",
         "messages",
         "context_length_exceeded",
     )

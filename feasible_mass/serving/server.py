@@ -17,13 +17,15 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import Json
 from feasible_mass.evaluate.endpoint import OWNER
+from feasible_mass.serving.completions import ChatApi
 from feasible_mass.serving.errors import ApiError
 from feasible_mass.serving.exchange import Exchanges, Limits, json_response
+from feasible_mass.serving.responses_api import ResponsesApi, Store
 from feasible_mass.serving.service import Service
 
 
 def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
-    exchanges, created = Exchanges(service, limits), int(time.time())
+    exchanges, store, created = Exchanges(service, limits), Store(), int(time.time())
 
     async def admit(request: Request) -> None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -42,7 +44,20 @@ def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
 
     @guarded.post("/v1/chat/completions")
     async def chat(request: Request) -> Response:
-        return await exchanges.respond(request)
+        return await exchanges.respond(request, ChatApi())
+
+    @guarded.post("/v1/responses")
+    async def respond(request: Request) -> Response:
+        return await exchanges.respond(request, ResponsesApi(store))
+
+    @guarded.get("/v1/responses/{name}")
+    async def stored(name: str) -> Response:
+        return json_response(store.entry(name)["response"])
+
+    @guarded.delete("/v1/responses/{name}")
+    async def delete(name: str) -> Response:
+        store.delete(name)
+        return json_response({"id": name, "object": "response", "deleted": True})
 
     @guarded.get("/v1/models")
     async def models() -> Response:
@@ -68,7 +83,8 @@ def app_of(service: Service, limits: Limits, key: str | None) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def unknown(request: Request, error: HTTPException) -> Response:
         message = (
-            f"{request.method} {request.url.path} does not exist. Use POST /v1/chat/completions."
+            f"{request.method} {request.url.path} does not exist. Use POST /v1/chat/completions or "
+            "/v1/responses."
         )
         return await failed(
             request, ApiError(message, code="unknown_url", status=error.status_code)

@@ -3,18 +3,20 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, abridged, notice_once, some_of
 from feasible_mass.core.records import Json
+from feasible_mass.data.findings import remarks_of_a_row
 from feasible_mass.engine.scheduler import Ticket
-from feasible_mass.serving.completions import Chunks, completion_of
+from feasible_mass.serving.completions import ChatApi, Chunks, completion_of, joined
+from feasible_mass.serving.dialects import plain_request
 from feasible_mass.serving.errors import ApiError
 from feasible_mass.serving.fallback import Fallback
-from feasible_mass.serving.request import ChatRequest, read_body
+from feasible_mass.serving.request import ChatRequest, ignored_among, read_body
 from feasible_mass.serving.served_model import ServedModel
 
 _IDENTIFYING = ("user", "safety_identifier")  # they name a person, and teach a model nothing
@@ -66,29 +68,43 @@ class Service:
     fallback: Fallback | None = None
     log: RequestLog | None = None
 
-    def complete(self, raw: bytes, ticket: Ticket, send: Callable[[list[Json]], None]) -> Json:
+    def complete(
+        self, raw: bytes, api: ChatApi, ticket: Ticket, send: Callable[[list[Json]], None]
+    ) -> Json:
         """Return the completion. For a stream, `send` gets its chunks first. Each request runs
         this in a thread of its own."""
         # Read and render
-        request = ChatRequest.of(body := read_body(raw))
-        model = self.models[name := self.model_named(request.model)]
-        turn = model.turn(request)
-
-        # Decode and guard
-        chunks = Chunks(name, turn)
-        if request.stream and (turn.streams_text or turn.streams_calls) and not self.fallback:
+        with remarks_of_a_row() as remarks:
+            body = api.chat_request(read_body(raw))
+            model = self.models[name := self.model_named(str(body.get("model") or ""))]
+            body, respell = plain_request(body, model.source.settings.learned_schemas)
+            first = model.turn(request := ChatRequest.of(body))
+        chunks, ignored, completions = Chunks(name, first), ignored_among(remarks), []
+        is_live = request.n == 1 and not (self.fallback or respell)
+        if request.stream and is_live and (first.streams_text or first.streams_calls):
             ticket.on_tokens = lambda token_ids: send(chunks.so_far(token_ids))
-        reply = model.answer(turn, ticket)
-        completion = completion_of(name, turn, reply)
 
-        # Pass a doubtful one on
-        guards = model.guards
-        if self.fallback and (reply.withheld or (reply.confidence or 0) < guards.min_confidence):
-            completion = self.fallback.completion(body, turn, guards, completion, ticket.deadline)
+        for turn in first.samples():
+            # Decode and guard
+            reply = replace(model.answer(turn, ticket), ignored=ignored)
+            completion = completion_of(name, turn, reply)
 
-        # Log and send
-        if self.log:
-            self.log.add(body, completion)
+            # Pass a doubtful one on
+            guards, deadline = model.guards, ticket.deadline
+            is_doubtful = reply.withheld or (reply.confidence or 0) < guards.min_confidence
+            if self.fallback and is_doubtful:
+                completion = self.fallback.completion(body, turn, guards, completion, deadline)
+
+            # Log
+            if self.log:
+                self.log.add(body, completion)
+            completions.append(completion)
+
+        # Send
+        completion = joined(completions)
+        if respell:
+            completion["choices"] = list(map(respell, completion["choices"]))
+        api.keep(completion)
         if request.stream:
             send(chunks.last(completion, reply.text))
         return completion

@@ -12,7 +12,7 @@ from feasible_mass.core.records import Quantization
 from feasible_mass.data.synthetic import generate
 from feasible_mass.engine import attention, choice, packed, weights
 from feasible_mass.engine.choice import hashed_noise
-from feasible_mass.engine.job import Continuation, Job, Prompt
+from feasible_mass.engine.job import Continuation, Cutoff, Job, Prompt
 from feasible_mass.engine.loop import Batch, decode
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.sources import find_model
@@ -73,7 +73,7 @@ def sampled(number):
         stop_ids=(),
         temperature=1,
         noise_seed=number,
-        top_p=0.9,
+        cutoff=Cutoff(top_p=0.9),
     )
 
 

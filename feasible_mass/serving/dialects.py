@@ -1,0 +1,102 @@
+"""Two other ways to speak of calls in a chat completion. Each request is rewritten with `tools`,
+calls and results, so that the model, the guards, a fallback and the log see an ordinary one."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Call, Json
+from feasible_mass.data.json_records import json_or_literal
+from feasible_mass.formats.openai_chat import tool_call
+from feasible_mass.serving.reply import call_id, new_turn_id
+
+Respell = Callable[[Json], Json]  # from our choice to the one that the client expects
+_FINAL_ANSWER = "final_answer"
+_CALLS = "Calling tools:\n"
+_RESULT = re.compile(r"Observation:\n|Call id: .*\n")
+_TASK = re.compile(r"(?:^|\n)New task:\n")
+
+
+def plain_request(body: Json, learned: Collection[str]) -> tuple[Json, Respell | None]:
+    """`learned` are the model's tools. One that was trained on a dialect is sent it unchanged."""
+    if isinstance(body.get("functions"), list) and not body.get("tools"):
+        return _from_functions(body), _as_function_call
+    tools = body["tools"] if isinstance(body.get("tools"), list) else []
+    is_agent = body.get("tool_choice") == "required" and any(map(_is_final_answer, tools))
+    if is_agent and _FINAL_ANSWER not in learned and isinstance(body.get("messages"), list):
+        others = [each for each in tools if not _is_final_answer(each)]
+        messages = list(_from_smolagents(body["messages"]))
+        return body | {"messages": messages, "tools": others, "tool_choice": "auto"}, _as_final
+    return body, None
+
+
+def _from_functions(body: Json) -> Json:
+    """OpenAI's `functions` and `function_call`, which came before `tools`."""
+    plain = body | {"parallel_tool_calls": False}
+    plain["tools"] = [{"type": "function", "function": each} for each in plain.pop("functions")]
+    choice = plain.pop("function_call", None)
+    named = {"type": "function", "function": choice}
+    return plain | {"tool_choice": named if isinstance(choice, dict) else choice}
+
+
+def _as_function_call(choice: Json) -> Json:
+    message = dict(choice["message"])
+    if not (calls := message.pop("tool_calls", None)):
+        return choice
+    message["function_call"] = calls[0]["function"]
+    return choice | {"message": message, "finish_reason": "function_call"}
+
+
+def _is_final_answer(tool: Any) -> bool:
+    match tool:
+        case {"function": {"name": name, "parameters": {"properties": dict(arguments)}}}:
+            answer = arguments.get("answer") if len(arguments) == 1 else None
+            is_text = isinstance(answer, dict) and answer.get("type") == "string"
+            return name == _FINAL_ANSWER and is_text
+    return False
+
+
+def _from_smolagents(messages: list[Any]) -> Iterator[Any]:
+    """smolagents demands a call in every turn, and a reply is a call to `final_answer`. Its history
+    has calls and results as text, in which the guards would miss a repeated call."""
+    calls: list[Json] = []
+    for message in messages:
+        match message:
+            case {"role": "assistant", "content": [{"text": str(text)}] | str(text)}:
+                message = _with_calls(message, text)
+                calls = message.get("tool_calls", [])
+                yield message
+            case {"role": "user", "content": [{"text": str(text)}] | str(text)}:
+                before, *tasks = _TASK.split(text, maxsplit=1)
+                if not (result := _RESULT.match(before)):
+                    tasks = [before, *tasks] if before else tasks
+                # The results of several calls come as one text.
+                for number, call in enumerate(calls if result else ()):
+                    content = before[result.end() :] if result and not number else ""
+                    yield {"role": "tool", "tool_call_id": call.get("id"), "content": content}
+                yield from ({"role": "user", "content": task} for task in tasks)
+                calls = []
+            case _:
+                yield message
+
+
+def _with_calls(message: Json, text: str) -> Json:
+    said, _, written = text.rpartition(_CALLS)
+    with suppress(InputError):
+        match json_or_literal(written, "the calls"):
+            case [{"function": {"name": "final_answer", "arguments": {"answer": answer}}}]:
+                return {"role": "assistant", "content": str(answer)}
+            case [{"function": _}, *_] as calls if all(isinstance(c, dict) for c in calls):
+                return {"role": "assistant", "content": said.strip(), "tool_calls": calls}
+    return message
+
+
+def _as_final(choice: Json) -> Json:
+    message = choice["message"]
+    if message.get("tool_calls") or (text := message["content"] or message["refusal"]) is None:
+        return choice
+    call = tool_call(call_id(new_turn_id(), 0), Call(_FINAL_ANSWER, {"answer": text}))
+    message = message | {"content": None, "refusal": None, "tool_calls": [call]}
+    return choice | {"message": message, "finish_reason": "tool_calls"}
