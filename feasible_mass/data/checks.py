@@ -12,7 +12,9 @@ from feasible_mass.data.json_records import packed_conversation
 from feasible_mass.data.tools import tools_digest
 from feasible_mass.grammar.answer_forms import form_problem
 from feasible_mass.grammar.grounding.names import naming_problem
-from feasible_mass.grammar.schema.simple import simplified, simplified_value
+from feasible_mass.grammar.schema.dates import PATTERNS
+from feasible_mass.grammar.schema.simple import Simple, simplified, simplified_value
+from feasible_mass.grammar.schema.structure import parts_with_paths
 from feasible_mass.grammar.schema.validity import call_problem
 
 _HUGE_TEXT = 100_000  # characters
@@ -72,8 +74,8 @@ class GrammarGapCheck:
     def findings(self, example: Example, digest: str | None = None) -> list[Finding]:
         """Pass the `digest` of the example's tools to avoid computing it again."""
         if example.form:
-            found = simplified_value(example.form.json_schema or {}).gaps
-            gaps = [f"the answer: `{keyword}` at {path}" for path, keyword in found]
+            schema = example.form.json_schema or {}
+            gaps = [f"the answer: {gap}" for gap in gaps_of(schema, simplified_value(schema))]
         elif (tools := digest or tools_digest(example.tools)) in self._tool_lists:
             return []
         else:
@@ -126,10 +128,17 @@ def reference_problem(example: Example) -> str | None:
     return problem or call_problem(example.calls, example.schemas)
 
 
+def gaps_of(schema: Schema, simple: Simple) -> list[str]:
+    """List the rules that the grammar lacks, and the formats that nothing checks."""
+    formats = [(path, s["format"]) for path, s in parts_with_paths(schema) if "format" in s]
+    unchecked = [f"`format: {name}` at {path}" for path, name in formats if name not in PATTERNS]
+    return [f"`{keyword}` at {path}" for path, keyword in simple.gaps] + unchecked
+
+
 def _gaps_of_tool(name: str, schema: Schema) -> list[str]:
     with located(tool := f"tool {name!r}"):
         simple = simplified(schema)
-    gaps = [f"{tool}: `{keyword}` at {path}" for path, keyword in simple.gaps]
+    gaps = [f"{tool}: {gap}" for gap in gaps_of(schema, simple)]
     gaps += [f"{tool}: no value fits {path}, so the grammar omits it" for path in simple.dead_ends]
     if simple.schema is None:
         gaps.append(f"{tool}: no call is valid, so the grammar omits it")

@@ -26,6 +26,7 @@ from feasible_mass.data.findings import (
 from feasible_mass.data.json_records import check_is_text, decoded, read_records
 from feasible_mass.data.messages import in_namespace
 from feasible_mass.data.parts import first_of, kind_of
+from feasible_mass.grammar.grounding.arguments import declared_places_in
 from feasible_mass.grammar.grounding.sources import EVERY_ARGUMENT
 from feasible_mass.grammar.schema.standard import slips_in, slips_in_keys, standard_schema
 from feasible_mass.grammar.schema.structure import items_of, properties_of
@@ -191,6 +192,8 @@ def check_names(marked: Iterable[str], examples: list[Example], refuses: bool = 
     names.pop(EVERY_ARGUMENT, None)
     offers = {tools_digest(example.tools): example for example in examples} if names else {}
     for name in names:
+        if any(any(declared_places_in(each.schemas, {name: True})) for each in offers.values()):
+            continue
         known = {
             spelling
             for example in offers.values()

@@ -28,6 +28,7 @@ from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import structural_tag
 from feasible_mass.grammar.grounding.cursor import values_along
 from feasible_mass.grammar.grounding.sources import Grounding
+from feasible_mass.grammar.schema.dates import in_rfc_3339
 from feasible_mass.grammar.tags import Grammar, in_any_order, one_of
 
 
@@ -56,6 +57,7 @@ class Task:
     choices: Choices | None = None  # a request's, in place of all the example's tools
     grounding: Grounding | None = None  # where its values come from, if it `is_grounded`
     is_grounded: bool = False
+    needs_rfc_3339: bool = False  # a time must have seconds and an offset
 
     @cached_property
     def job(self) -> Job:
@@ -65,9 +67,10 @@ class Task:
         follows_reference = example.has_structured_reference and not self.only
         grounding = self.grounding if self.is_grounded and not example.form else None
         seed = int(strict_json.digest([self.seed, example.id]), 16) if self.temperature else 0
+        grammar = None if self.only == FREE else self._grammar()
         return Job(
             prompt_ids=array("i", prompt_ids),
-            grammar=None if self.only == FREE else self._grammar(),
+            grammar=in_rfc_3339(grammar) if self.needs_rfc_3339 else grammar,
             max_new_tokens=int(min(self.max_new_tokens, room)),
             stop_ids=call_format.stop_ids,
             reference_ids=array("i", call_format.target_ids(example) if follows_reference else []),

@@ -1,6 +1,7 @@
 """Answers the page's three requests: a grammar's graph, an output's next step, and samples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Annotated
 
@@ -14,7 +15,7 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.files import first_problem
-from feasible_mass.core.records import Example, Json, Message
+from feasible_mass.core.records import Example, Json, Message, ToolChoice
 from feasible_mass.data.json_records import check_is_text
 from feasible_mass.engine.engines import PlainEngine
 from feasible_mass.engine.job import Continuation, Prompt
@@ -38,6 +39,7 @@ class PageRequest(BaseModel, frozen=True, extra="forbid"):
     grammar: str
     model: str = ""  # empty for the first model
     constrained: bool = True
+    tool_choice: ToolChoice | None = None  # in place of the command's
     temperature: float = Field(1.0, ge=0, le=2)
     seed: int = Field(0, ge=0, le=2**48)
     tokens: list[Annotated[int, Field(ge=0)]] = []  # the output so far
@@ -76,7 +78,8 @@ class Explorer:
         self._width = config.vocab_size
         self._context = getattr(config, "max_position_embeddings", None) or 2**31
         self._grammars = Grammars(call_format, self._width)
-        self._read = lru_cache(4)(partial(read_language, rules=rules, catalogs=catalogs))
+        self._read = lru_cache(4)(partial(read_language, catalogs=catalogs))
+        self.rules = rules
         self._catalogs, self._copy_arguments = catalogs or {}, copy_arguments
 
     def graph(self, request: PageRequest) -> Json:
@@ -180,7 +183,8 @@ class Explorer:
         return measured | {"sampled": sampled, "bars": bars, "vocabulary": self._width}
 
     def _language(self, request: PageRequest) -> Language:
-        return self._read(request.kind, request.grammar, self._format)
+        rules = replace(self.rules, tool_choice=request.tool_choice or self.rules.tool_choice)
+        return self._read(request.kind, request.grammar, self._format, rules)
 
     def _shown(self, token: int) -> str:
         """Return a token's text, with the bytes of an unfinished character as `\\xe2`."""
@@ -200,8 +204,8 @@ class Explorer:
         closed_at = None if request.constrained else language.closed_at(text)
         if closed_at is not None or (tokens and tokens[-1] in self._format.stop_ids):
             problem = language.problem_of(text := text[:closed_at])
-            ids = {} if problem else self._ids_in(text, request, language)
-            return {"text": text, "problem": problem} | ids
+            calls = {} if problem else self._calls_in(text, request, language)
+            return {"text": text, "problem": problem} | calls
         if len(tokens) >= request.max_new_tokens:
             return {"text": text, "problem": f"cut at {request.max_new_tokens} tokens"}
         return None
@@ -235,12 +239,13 @@ class Explorer:
         notes += [f"{name} is a span of the prompt" for name in self._copy_arguments]
         return "; ".join(notes) if language.tools else ""
 
-    def _ids_in(self, text: str, request: PageRequest, language: Language) -> Json:
-        """Return the calls with catalogue names replaced by their ids, if that changes them."""
+    def _calls_in(self, text: str, request: PageRequest, language: Language) -> Json:
+        """Say if the text makes no call, or give its calls if a catalogue's ids change them."""
         example = self._example(request, language)
         calls = find_calls(text, example.schemas) if language.tools else []
-        resolved = with_ids(calls, example)
-        return {"calls": strict_json.dumps(list(map(vars, resolved)))} if resolved != calls else {}
+        if (resolved := with_ids(calls, example)) != calls:
+            return {"calls": strict_json.dumps(list(map(vars, resolved)))}
+        return {"is_reply": True} if language.tools and not calls else {}
 
     def _allowed(self, matchers: list[Matcher]) -> Tensor:
         bitmask = self._grammars.full_bitmask(len(matchers))

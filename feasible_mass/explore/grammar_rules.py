@@ -8,6 +8,7 @@ import re
 from functools import partial
 from math import inf
 
+from feasible_mass.explore.graph import PLAIN_REPLY
 from feasible_mass.grammar.ebnf import (
     ROOT,
     Box,
@@ -66,7 +67,7 @@ class _Condenser:
                 return self._rule(prefix + ROOT, ())
             case {"type": "notated_arguments"}:
                 return Box("the arguments", Repeat(ANY_CHARACTER, 0, inf))
-        return Box("a plain reply", Repeat(ANY_CHARACTER, 0, inf))
+        return Box(PLAIN_REPLY, Repeat(ANY_CHARACTER, 0, inf))
 
     def _rule(self, name: str, inside: tuple[str, ...]) -> Expression:
         body = self.hidden[name]

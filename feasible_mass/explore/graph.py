@@ -30,6 +30,7 @@ from feasible_mass.grammar.schema.patterns import (
     without,
 )
 
+PLAIN_REPLY = "a plain reply"  # the label of a box that matches any text, and so also a call
 _MOST_STATES, _MOST_ITEMS = 1500, 300_000  # the second bounds the Earley parser's work
 _LONGEST = 34  # characters of a label
 _GAP, _ROW, _CHARACTER, _PADDING = 22, 38, 7.6, 18  # in pixels
@@ -79,7 +80,8 @@ class Graph:
     def states_after(self, text: str) -> list[int]:
         """Return the states that matched the text's last character, and their calling rules."""
         names = self._recogniser.open_rules(text, _MOST_ITEMS)
-        return sorted(int(name.split()[1]) for name in names if name.startswith("state "))
+        found = sorted(int(name.split()[1]) for name in names if name.startswith("state "))
+        return [at for at in found if self._states[at].label != PLAIN_REPLY] or found
 
     def _place(self, expression: Expression, x: float, y: float) -> _Block:
         match expression := _plainest(expression):

@@ -15,7 +15,7 @@ from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.catalog import Catalog
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import CONSTRAINED, Example, Output, Schema, Tool
-from feasible_mass.data.checks import GrammarGapCheck
+from feasible_mass.data.checks import GrammarGapCheck, gaps_of
 from feasible_mass.data.findings import remarks_of_a_row
 from feasible_mass.data.json_records import check_is_text
 from feasible_mass.data.tools import read_tools, tools_in
@@ -34,7 +34,6 @@ from feasible_mass.grammar.ebnf import ROOT, Rules, read_ebnf
 from feasible_mass.grammar.grammars import check_schemas_compile, ebnf_accepts
 from feasible_mass.grammar.schema.simple import simplified_value
 from feasible_mass.grammar.schema.standard import slips_in
-from feasible_mass.grammar.schema.structure import parts_with_paths
 from feasible_mass.grammar.tags import Grammar, in_any_order, json_value
 from feasible_mass.grammar.value_rules import pattern_ebnf
 
@@ -114,7 +113,6 @@ def _of_tools(
 
     grammar = call_format.grammar(example, rules)
     gaps = [finding.reason for finding in GrammarGapCheck().findings(example)]
-    gaps += [f"tool {n!r}: {gap}" for n, each in example.schemas.items() for gap in _formats(each)]
     return Language(
         grammar,
         rules=partial(rules_to_draw, grammar),
@@ -126,18 +124,13 @@ def _of_tools(
     )
 
 
-def _formats(schema: Schema) -> list[str]:
-    """List each `format` keyword. Neither the grammar nor validation enforces it."""
-    return [f"`format` at {path}" for path, part in parts_with_paths(schema) if "format" in part]
-
-
 def _of_schema(schema: Schema, any_order: bool) -> Language:
     grammar = json_value((simple := simplified_value(schema)).schema or {})
     return Language(
         grammar := in_any_order(grammar) if any_order else grammar,
         partial(rules_to_draw, grammar),
         partial(json_problem, schema),
-        gaps=[f"`{keyword}` at {path}" for path, keyword in simple.gaps] + _formats(schema),
+        gaps=gaps_of(schema, simple),
         warnings=list(slips_in(schema)),
     )
 

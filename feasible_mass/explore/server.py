@@ -19,7 +19,7 @@ from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, first_line, notice
 from feasible_mass.core.records import Tool
 from feasible_mass.data.catalogs import read_catalog
-from feasible_mass.data.tools import read_tools_file
+from feasible_mass.data.tools import read_tools, read_tools_file
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_call_formats
 from feasible_mass.engine.cpu_layers import use_int8_products
@@ -45,7 +45,9 @@ _SCRIPTS = ["presets.js", "graph.js", "ask.js", "steps.js", "samples.js", "explo
 
 def serve_explorer(sources: dict[str, ModelSource], config: Config, port: int) -> None:
     """Load the models and serve the page until Ctrl-C. Bad input fails before any weights load."""
-    tools = read_tools_file(config.tools) if config.tools else []
+    learned = {name: read_tools(each.settings.learned_tools) for name, each in sources.items()}
+    specialist = next((name for name, tools in learned.items() if tools), "")
+    tools = read_tools_file(config.tools) if config.tools else learned.get(specialist, [])
     catalogs = {key: read_catalog(file, key) for key, file in config.catalogs.items()}
     device = hardware.best_device(config.use_cpu)
     dtype = hardware.weight_dtype(config.dtype, device)
@@ -61,20 +63,23 @@ def serve_explorer(sources: dict[str, ModelSource], config: Config, port: int) -
             explorers[name] = Explorer(
                 name, model, formats[name], rules, catalogs, config.copy_arguments
             )
-        server = server_of(explorer_app(explorers, tools), LIMITS)
+        server = server_of(explorer_app(explorers, tools, specialist), LIMITS)
         url = f"http://{_LOOPBACK}:{bound.getsockname()[1]}/"
         notice(f"The explorer is at {url} until you press Ctrl-C.")
         with suppress(KeyboardInterrupt):
             run_until_stopped(server, bound)
 
 
-def explorer_app(explorers: dict[str, Explorer], tools: list[Tool]) -> FastAPI:
+def explorer_app(explorers: dict[str, Explorer], tools: list[Tool], first: str = "") -> FastAPI:
+    """The page opens on the `tools`, if there are any, and on the model named `first`."""
     page = render_page(
         __package__,
         "explorer",
         _SCRIPTS,
         may_fetch=True,
         models=list(explorers),
+        first=first,
+        is_required=next(iter(explorers.values())).rules.tool_choice == "required",
         tools=strict_json.dumps([tool["function"] for tool in tools], 1) if tools else "",
         limits={"bytes": LIMITS.max_body_bytes, "tokens": MOST_NEW_TOKENS, "samples": MOST_SAMPLES},
     )

@@ -5,6 +5,7 @@ A grammar that would take xgrammar minutes to compile is refused.
 
 import re
 from functools import lru_cache
+from itertools import islice
 from math import inf
 from typing import Any
 
@@ -28,12 +29,13 @@ from feasible_mass.grammar.schema.patterns import (
     whole_texts,
 )
 from feasible_mass.grammar.schema.simple import simplified_value
-from feasible_mass.grammar.schema.standard import slips_in, standard_value_schema
+from feasible_mass.grammar.schema.standard import position_of, slips_in, standard_value_schema
 from feasible_mass.grammar.schema.structure import parts_with_paths
 from feasible_mass.grammar.schema.validity import compiled, validator_of
 
 MOST_REPEATS = 1000
 _CLASS_OR_ESCAPE = r"\\.|\[(?:\\.|[^\]\\])*\]"
+_BEYOND_A_GRAMMAR = r"(?P<cause>\\[bB1-9]|\(\?(<?[=!]|P=|[aimsL>(])|(?<=[^(|:])\^|\$(?=[^)|]))|\\."
 _LITERAL = r'(?<!Regex\()"(?:\\.|[^"\\\n])*"'
 
 
@@ -56,7 +58,8 @@ def compiled_regex(pattern: str) -> regex.Pattern:
         re.compile(as_python(pattern))
         return compiled(pattern)
     except (re.error, regex.error, OverflowError) as error:
-        raise InputError(f"The regex does not compile: {error}. Correct it.") from None
+        cause = f"{getattr(error, 'msg', error)}{position_of(pattern)}"
+        raise InputError(f"The regex does not compile: {cause}. Correct it.") from None
 
 
 @lru_cache(maxsize=256)
@@ -64,8 +67,13 @@ def regex_tree(pattern: str) -> Node:
     """Return the tree of a pattern that the whole output must match, as Python reads it."""
     compiled_regex(pattern)
     if (tree := whole_texts(pattern)) is None:
+        bare = re.sub(
+            _CLASS_OR_ESCAPE, lambda m: m[0] if len(m[0]) < 3 else " " * len(m[0]), pattern
+        )
+        found = (each for each in re.finditer(_BEYOND_A_GRAMMAR, bare) if each["cause"])
+        place = "".join(f": `{m[0]}` at character {m.start() + 1}" for m in islice(found, 1))
         raise InputError(
-            "This regex cannot be turned into a grammar. Remove its lookarounds, "
+            f"This regex cannot be turned into a grammar{place}. Remove its lookarounds, "
             "back-references, flags, \\b and any anchor in its middle."
         )
     _check_pattern_size(tree)

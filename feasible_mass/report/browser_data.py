@@ -22,6 +22,7 @@ from feasible_mass.core.records import (
 )
 from feasible_mass.data.readers.datasets import OMITTED
 from feasible_mass.evaluate.runs.results import JudgedFile
+from feasible_mass.evaluate.scoring.cells import outcomes_of
 from feasible_mass.evaluate.scoring.summary import CellName, grammar_effect
 from feasible_mass.report.diagnosis_tables import tools_of
 
@@ -49,11 +50,12 @@ def index_of(file: JudgedFile) -> Json:
             "id": example.id,
             "tools": tools.number(tuple(tools_of(example))),
             "fields": [
-                fields.number((d.model, d.decoding, wrong.tool, wrong.key))
-                for d in file.diagnoses
-                for wrong in d.wrong_fields[example.id]
+                fields.number((*cell, wrong.tool, wrong.key))
+                for cell, diagnosis in file.by_cell.items()
+                for wrong in diagnosis.wrong_fields[example.id]
             ],
-            "errors": [cell[at].judgement.error_kind for cell in cells.values()],
+            "errors": [outcomes_of(cell[at]) for cell in cells.values()],
+            "withheld": [int(cell[at].output.abstained) for cell in cells.values()],
             "taxes": [_short(cell[at].output.tax) for cell in cells.values()],
             "effects": [effects[cell][at] if cell in effects else None for cell in cells],
             "referenced": example.has_reference,
@@ -90,13 +92,13 @@ def _packed(value: object) -> str:
 
 def _details(file: JudgedFile, example: Example, at: int, shared: _Shared) -> Json:
     """Return one example's details. JSON goes as text, or the page would round and reorder it."""
-    blamed = {(d.model, d.decoding): d.wrong_fields[example.id] for d in file.diagnoses}
+    blamed = {cell: each.wrong_fields[example.id] for cell, each in file.by_cell.items()}
     texts = [(message["role"], _message_text(message)) for message in example.messages]
     return {
         "messages": [[role, shared.number(t) if len(t) > _LONG else t] for role, t in texts],
         "reference": _reference_lines(example),
         "cells": [
-            _output(samples[at]) | {"fields": list(map(asdict, blamed.get(cell, [])))}
+            _output(samples[at]) | {"fields": list(map(asdict, blamed[cell]))}
             for cell, samples in file.cells.items()
         ],
     }
@@ -111,7 +113,7 @@ def _output(sample: Sample) -> Json:
     output = sample.output
     return {
         "text": output.output,
-        "is_false_call": bool(sample.example.absent) and sample.judgement.called,
+        "reply": output.reply,
         "earlier": output.earlier_outputs,
         "values": [_value_line(each) for each in output.values or ()],
         "problem": abridged(sample.judgement.problem or "", 600),

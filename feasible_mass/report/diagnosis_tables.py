@@ -4,14 +4,16 @@ from collections import Counter, defaultdict
 from statistics import fmean
 
 from feasible_mass.core.records import Example
+from feasible_mass.evaluate.scoring.cells import outcomes_of
 from feasible_mass.evaluate.scoring.diagnosis import PARTS, Diagnosis, tax_by_field, tax_by_part
 from feasible_mass.evaluate.scoring.intervals import MIN_COUNT
-from feasible_mass.report.table import Rows, Table, estimate, number
+from feasible_mass.report.table import Rows, Table, estimate, number, quantity
 
 
 def tools_of(example: Example) -> list[str]:
     """Return the tools that the reference calls, or without a reference those offered."""
-    names = [call.name for call in example.calls] if example.has_reference else example.schemas
+    called = [call.name for call in example.calls + example.absent]
+    names = called if example.has_reference or example.absent else example.schemas
     return list(dict.fromkeys(names)) or ["(no call)"]
 
 
@@ -20,7 +22,7 @@ def tools_table(diagnosis: Diagnosis) -> Table:
     counts, errors, taxes = Counter[str](), Counter[str](), defaultdict(list)
     for sample in diagnosis.samples:
         counts.update(tools_of(sample.example))
-        if sample.judgement.error_kind:
+        if outcomes_of(sample):
             errors.update(tools_of(sample.example))
     for sample in diagnosis.taxed:
         for tool in tools_of(sample.example):
@@ -57,7 +59,7 @@ def forced_table(diagnosis: Diagnosis) -> Table:
 
 def tax_by_part_table(diagnoses: list[Diagnosis]) -> Table:
     traced = (each for each in diagnoses if each.token_taxes)
-    rows: Rows = [[each.model, *map(number, tax_by_part(each.token_taxes))] for each in traced]
+    rows: Rows = [[each.model, *map(quantity, tax_by_part(each.token_taxes))] for each in traced]
     return Table(["Tax", *(part.capitalize() for part in PARTS)], rows, name="tax-by-part")
 
 

@@ -12,7 +12,7 @@ from feasible_mass.evaluate.runs.results import JudgedFile
 from feasible_mass.evaluate.scoring.diagnosis import PARTS, tax_by_part
 from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.evaluate.scoring.results import Cell, CellScores, Verdict
-from feasible_mass.report.plot import Plot, Series
+from feasible_mass.report.plot import Mark, Plot, Series
 
 _LEAST_SHARE = 0.2  # a step that a smaller share of the outputs reaches is not plotted
 _TAX_BOUNDS = (0.01, 0.1, 0.3, 1, 3, 10, 30)  # in nats
@@ -62,13 +62,17 @@ def figures_of(file: JudgedFile) -> dict[str, str]:
     """Return the figures on the tax and on confidence that the run has data for, by file name."""
     along, spread, parts, risks, figures = [], [], [], [], {}
     for style, each in enumerate(file.diagnoses):
+        kind = "calls" if each.replies_allowed else "outputs"
+        name = f"{each.model}, {len(each.taxed)} {each.decoding} {kind}"
         if each.taxed:
-            along.append(Series(each.model, style, _mean_z_by_step(each.taxed)))
-            spread.append(Series(each.model, style, _tax_histogram(each.taxed)))
+            along.append(Series(name, style, _mean_z_by_step(each.taxed)))
+            spread.append(Series(name, style, _tax_histogram(each.taxed)))
         if each.token_taxes:
-            parts.append(Series(each.model, style, tax_by_part(each.token_taxes)))
+            parts.append(Series(name, style, tax_by_part(each.token_taxes)))
         for found in file.scores.where(model=each.model).coverage:
-            risks.append(Series(each.model, style, [100 * risk for risk in found.risks]))
+            wrong = 100 * (1 - found.precision.estimate) if found.precision else 0
+            mark = Mark("threshold", 100 * found.coverage.estimate, wrong)
+            risks.append(Series(each.model, style, [100 * risk for risk in found.risks], mark=mark))
     if along:
         plot = Plot("Mean Z at each step of the output", along, "Step", "Mean Z")
         figures["z-by-step"] = plot.lines_over_steps()

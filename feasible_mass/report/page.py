@@ -153,6 +153,9 @@ def _view(file: JudgedFile) -> Json:
     return {
         "name": file.data.name,
         "settings": sections.settings_line(file.data),
+        "decodings": [cell.decoding for cell in file.cells],
+        "due": sum(each.has_reference and each.kind == "call" for each in file.examples),
+        "replies_allowed": file.data.tool_choice == "auto",
         "overview": overview,
         "verdicts": verdicts,
         "details": details,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from feasible_mass.core.errors import printable
@@ -17,12 +18,19 @@ _WIDTH, _LEFT, _RIGHT, _PLOT_HEIGHT, _BELOW = 460, 52, 14, 210, 50
 _LINE, _CHARACTER = 18, 6.6
 
 
+class Mark(NamedTuple):
+    label: str
+    x: float
+    y: float
+
+
 @dataclass(frozen=True)
 class Series:
     name: str
     style: int | None  # picks the colour and the dashes; None is grey and dotted, for a prediction
     values: Sequence[float]
     intervals: Sequence[Sequence[float]] = ()
+    mark: Mark | None = None  # a labelled point, in a plot over steps
 
 
 class Canvas:
@@ -65,6 +73,7 @@ class Plot(Canvas):
         self._top = self._legend[-1][1] + _LINE + 4
         self._bottom = self._top + _PLOT_HEIGHT
         ends = [end for each in series for interval in each.intervals for end in interval]
+        ends += [each.mark.y for each in series if each.mark]
         self._ticks = _ticks([0, *ends, *(value for each in series for value in each.values)])
         for tick in self._ticks:
             y = self._y(tick)
@@ -81,6 +90,15 @@ class Plot(Canvas):
         for tick in ticks:
             self.text(f"{tick:g}", _LEFT + unit * tick, self._bottom + 18)
         places = [_LEFT + unit * size * at for at in range(1, int(ticks[-1] / size) + 1)]
+        for each in self._series:
+            if mark := each.mark:
+                x, y, colour = _LEFT + unit * mark.x, self._y(mark.y), colour_of(each.style)
+                self.add("path", "mark", d=f"M{x:g} {self._bottom}V{y:g}", stroke=colour)
+                self.add("circle", "mark", cx=x, cy=y, r=4.5, fill=colour)
+                is_left = mark.x < ticks[-1] / 2
+                self.text(
+                    mark.label, x + (8 if is_left else -8), y - 8, "start" if is_left else "end"
+                )
         return self._lines([places] * len(self._series))
 
     def lines_over(self, classes: Sequence[str]) -> str:
@@ -105,8 +123,8 @@ class Plot(Canvas):
             for place, value in zip(places, each.values, strict=True):
                 x, y = place + width * (index - len(self._series) / 2), self._y(value)
                 self._bar(each, x + 0.05 * width, y, 0.9 * width, self._y(0) - y)
-                if value and width > 18:
-                    figure = f"{value:.0f}" if value >= 9.95 else f"{value:.1f}"
+                if value >= 0.0001 and width > 18:
+                    figure = f"{value:.0f}" if value >= 9.95 else f"{value:.{1 + (value >= 1)}g}"
                     self.text(figure, x + width / 2, y - 4).set("font-size", "10")
         return self._finished()
 

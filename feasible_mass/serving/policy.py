@@ -114,6 +114,7 @@ class ServingPolicy:
         )
 
     def task(self, example: Example, call_format: CallFormat, max_new_tokens: int) -> Task:
+        trained = self.source.settings
         has_sources = bool(example.catalogs or self.config.copy_arguments)
         return Task(
             example,
@@ -122,6 +123,7 @@ class ServingPolicy:
             max_new_tokens,
             grounding=grounding_of(example, self.config),
             is_grounded=bool(example.tools) and has_sources,
+            needs_rfc_3339=not trained.is_tuned or trained.trained_on_local_times is False,
         )
 
     def answers(self, tasks: list[Task], decode: DecodeTasks) -> list[Answer]:

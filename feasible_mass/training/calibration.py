@@ -9,7 +9,7 @@ from pathlib import Path
 
 from feasible_mass.core.config import GROUNDED_OPTIONS, Config
 from feasible_mass.core.errors import InputError, first_line, is_out_of_memory, notice
-from feasible_mass.core.records import CONSTRAINED, Decoded, Json, Output
+from feasible_mass.core.records import CONSTRAINED, Decoded, Example, Json, Output
 from feasible_mass.data.unserved import SOURCE
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.encoder import load_encoder
@@ -24,7 +24,9 @@ from feasible_mass.evaluate.scoring.confidence import (
     open_request,
 )
 from feasible_mass.evaluate.task import Task
+from feasible_mass.grammar.grounding.arguments import shapes_at, values_of
 from feasible_mass.grammar.grounding.copies import copied_arguments
+from feasible_mass.grammar.schema.dates import is_short_of_rfc_3339
 from feasible_mass.serving.calibration import calibrate
 from feasible_mass.serving.guards import is_among
 from feasible_mass.serving.policy import StoredCalibration
@@ -51,9 +53,19 @@ def shown_by(data: TrainingData, config: Config) -> Json:
         "copied_arguments": copied_arguments(examples),
         "repeated_tools": sorted(repeated),
         "trained_on_results": keeps_the_base or any(each.follows_a_result for each in examples),
+        "trained_on_local_times": any(map(_has_a_local_time, examples)),
         "withheld_reply": config.withheld_reply,
         "no_call_tools": config.no_call_tools,
     }
+
+
+def _has_a_local_time(example: Example) -> bool:
+    return any(
+        is_short_of_rfc_3339(value, shape.get("format"))
+        for place, value in values_of(example.calls)
+        if isinstance(value, str) and ":" in value
+        for shape in shapes_at(place, example.schemas)
+    )
 
 
 def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | None:

@@ -89,6 +89,7 @@ class Values:
 
     def _string(self, shape: Schema, name: str) -> str:
         hints = [words_of(str(shape.get(key, ""))) for key in ("format", "description")]
+        hints[0] = hints[0].replace("date time", "datetime")
         pool = _pool(_hinted([hints[0], words_of(name), hints[1]], "strings") or "word")
         if fitting := self._fitting(pool, shape):
             return self._rng.choice(fitting)
@@ -157,12 +158,12 @@ def read_values(
 
     A value that breaks its argument's schema is reported and left out.
     """
-    shapes, names = {}, []  # each argument may be named with or without its tool
+    shapes, names = {}, []  # each argument may be named with or without its tool and its path
     for tool, schema in schemas_of(tools).items():
         if root := simplified(schema).schema:
             for path, shape in _leaves(root, root, "", depth=8):
                 shapes[key := f"{tool}.{path}"] = shape, root
-                names += [(path, key), (key, key)]
+                names += [(each, key) for each in dict.fromkeys((path, key, path.split(".")[-1]))]
     given: ValuePools = {}
     for name in files:
         for argument, values in _read_lists(Path(name).expanduser(), dict(names)).items():

@@ -95,13 +95,18 @@ class JudgedFile:
 
     @cached_property
     def diagnoses(self) -> list[Diagnosis]:
-        """A diagnosis for each model."""
+        """For each model, that of its grounded or constrained cell, or else of its first."""
         found = []
         for model in dict.fromkeys(model for model, _ in self.cells):
-            first = next(samples for cell, samples in self.cells.items() if cell[0] == model)
-            free = {s.example.id: s.output for s in self.cells.get(CellName(model, FREE), [])}
-            main = main_decoding([cell.decoding for cell in self.cells if cell.model == model])
-            samples = self.cells[CellName(model, main)] if main else first
-            replies_allowed = self.data.tool_choice == "auto"
-            found.append(Diagnosis(samples, free, self.results.syntax_of(model), replies_allowed))
+            decodings = [cell.decoding for cell in self.cells if cell.model == model]
+            found.append(self.by_cell[CellName(model, main_decoding(decodings) or decodings[0])])
+        return found
+
+    @cached_property
+    def by_cell(self) -> dict[CellName, Diagnosis]:
+        found, replies_allowed = {}, self.data.tool_choice == "auto"
+        for cell, samples in self.cells.items():
+            free = {s.example.id: s.output for s in self.cells.get(CellName(cell.model, FREE), [])}
+            syntax = self.results.syntax_of(cell.model)
+            found[cell] = Diagnosis(samples, free, syntax, replies_allowed)
         return found

@@ -120,6 +120,7 @@ def wrong_fields(sample: Sample, free: Output | None, syntax: Syntax) -> list[Wr
             text=text,
             values=outlined[index],
             overrides=list(overrides.values()),
+            sources={each.argument: each.source for each in output.values or ()},
             free_values=_values_by_path(free.output if free else "", call.name, syntax),
         )
         found += map(written.blame if syntax.writes_json else written.blame_by_position, keys)
@@ -144,6 +145,7 @@ class _WrittenCall:
     text: str
     values: list[Value]
     overrides: list[Override]
+    sources: dict[str, str]  # of the grounded values, by `tool.path`
     free_values: list[tuple[Any, str]]  # the free output's, each as (path, text)
 
     def blame_by_position(self, key: str) -> WrongField:
@@ -215,10 +217,17 @@ class _WrittenCall:
             return "Loosen what this object or list may hold."
         if not _BEGINS_A_VALUE.match(wanted):
             return NO_FIX
+        source = self.sources.get(".".join([self.call.name, *filter(None, value.path[1:])]))
+        if source == "catalog":
+            return f"The catalogue has no name like {wanted}. Add it as an entry, or as an alias."
+        if source == "span":
+            return "The model wanted words that are not in the conversation. See `copy_arguments`."
         if keywords & {"enum", "const"}:
             return f"Add the value {wanted} to the enum, or describe the allowed ones."
         if first == '"' == wanted[0]:
             is_limited = keywords & {"pattern", "minLength", "maxLength"}
+            if "format" in keywords and not is_limited:
+                return "Describe the format, or train on more values that have it."
             return "Loosen the pattern or the length." if is_limited else NO_FIX
         return "Loosen the type or the range."
 

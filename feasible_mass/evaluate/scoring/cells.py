@@ -187,6 +187,21 @@ def should_abstain(example: Example) -> bool:
     return bool(example.absent) or (example.has_reference and example.kind != "call")
 
 
+def outcomes_of(sample: Sample) -> list[str]:
+    """Return each way in which the output is wrong, the most telling first."""
+    example, judgement = (
+        sample.example,
+        (_as_no_call(sample) if sample.example.absent else sample).judgement,
+    )
+    found: list[str] = [kind] if (kind := sample.judgement.error_kind) else []
+    if example.form or not (example.has_reference or example.absent):
+        return found
+    if judgement.called == should_abstain(example):
+        mistake = "false_call" if judgement.called else "missed_call"
+        found.insert(len(found) if kind in (*_UNPARSED, "abstained") else 0, mistake)
+    return found
+
+
 def highest(output: Output, signal: str, source: str = "catalog") -> float | None:
     """Return the largest `tax`, `distance` or negated `log_p` of the output's grounded values."""
     found = (getattr(each, signal) for each in output.values or () if each.source == source)

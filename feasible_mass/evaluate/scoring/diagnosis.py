@@ -47,7 +47,7 @@ class Routing(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    samples: list[Sample]  # of the model's grounded or constrained cell, or else of its first
+    samples: list[Sample]  # of one cell
     free: dict[str, Output]  # the model's free outputs, by the example's id
     syntax: Syntax
     replies_allowed: bool

@@ -26,7 +26,7 @@ from feasible_mass.core.records import (
     Withheld,
 )
 from feasible_mass.data.answer_forms import NO_ANSWER, NUMBER, answer_in, field_of
-from feasible_mass.evaluate.scoring.matching import is_correct, is_equal, mismatch
+from feasible_mass.evaluate.scoring.matching import is_correct, is_equal, is_same_answer, mismatch
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import find_calls
 from feasible_mass.grammar.answer_forms import form_problem
@@ -150,7 +150,10 @@ def _judge_answer(example: Example, form: AnswerForm, output: Output) -> Judgeme
     if not example.has_reference:
         return Judgement(not problem, None, None, False, problem, kind)
     given, expected = answer_in(output.output, form), answer_in(example.text, form)
-    correct = not is_cut and _is_same(given, expected, by_type=form.json_schema is not None)
+    if form.json_schema is None:
+        correct = not is_cut and _is_same(given, expected)
+    else:
+        correct = not is_cut and given is not NO_ANSWER and is_same_answer(given, expected, form)
     lenient = correct or _is_same(_lenient_answer(output.output, form, expected), expected)
     kind = kind or (None if correct else "wrong_answer")
     return Judgement(not problem, correct, lenient, False, problem, kind)
@@ -187,8 +190,8 @@ def _json_at(text: str, start: int) -> Any:
     return NO_ANSWER
 
 
-def _is_same(given: Any, expected: Any, by_type: bool = False) -> bool:
-    if not by_type and _number(expected) is not None:
+def _is_same(given: Any, expected: Any) -> bool:
+    if _number(expected) is not None:
         return _number(given) == _number(expected)
     return given is not NO_ANSWER and is_equal(given, expected)
 

@@ -2,6 +2,7 @@
 
 Calls match as a multiset. Key order is free and list order counts, `1` equals `1.0` but not `true`
 or `"1"`, strings are compared in Unicode's NFC, and an omitted argument equals its default.
+Strings with the format of a date or a time are compared as values.
 
 An example with BFCL's `answers` follows the leaderboard's checker instead, quirks included. The one
 difference here is that parallel calls are paired optimally, where BFCL pairs them greedily.
@@ -15,10 +16,19 @@ from unicodedata import normalize
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from feasible_mass.core.records import Call, ErrorKind, Example, Json, MatchRules, Schema
+from feasible_mass.core.records import (
+    AnswerForm,
+    Call,
+    ErrorKind,
+    Example,
+    Json,
+    MatchRules,
+    Schema,
+)
 from feasible_mass.data.readers.datasets import OMITTED
 from feasible_mass.grammar.grounding.arguments import Place
 from feasible_mass.grammar.grounding.names import with_ids
+from feasible_mass.grammar.schema.dates import value_of
 from feasible_mass.grammar.schema.structure import items_of, properties_of, shapes_of
 
 _ABSENT = object()
@@ -42,6 +52,7 @@ class _Path:
     rules: MatchRules
     tool: str
     keys: tuple[str, ...] = ()
+    has_defaults: bool = True  # whether an omitted key equals its default
 
     def under(self, key: str) -> "_Path":
         return replace(self, keys=(*self.keys, key))
@@ -69,6 +80,14 @@ def is_correct(calls: list[Call], example: Example) -> bool:
 def is_equal(a: Any, b: Any) -> bool:
     """Compare two JSON values with no schema and no match rules."""
     return _equal(a, b, {}, {}, _Path(MatchRules(), ""))
+
+
+def is_same_answer(a: Any, b: Any, form: AnswerForm) -> bool:
+    """Compare two values of the form's `answer_field`. Only its formats count, not its defaults."""
+    schema = root = form.json_schema or {}
+    for key in form.answer_field.split(".") if form.answer_field else ():
+        schema = properties_of(schema, root, {}).get(key) or items_of(schema, root)
+    return _equal(a, b, schema, root, _Path(MatchRules(), "", has_defaults=False))
 
 
 def mismatch(calls: list[Call], example: Example) -> ErrorKind | None:
@@ -119,7 +138,8 @@ def _differing_keys(a: Json, b: Json, schema: Any, root: Schema, path: _Path) ->
     properties, keys = properties_of(schema, root, a | b), set()
     for key in a | b:
         child = properties.get(key)
-        default = next((s["default"] for s in shapes_of(child, root) if "default" in s), _ABSENT)
+        shapes = shapes_of(child, root) if path.has_defaults else []
+        default = next((s["default"] for s in shapes if "default" in s), _ABSENT)
         if not _equal(a.get(key, default), b.get(key, default), child, root, path.under(key)):
             keys.add(key)
     return keys
@@ -135,6 +155,9 @@ def _equal(a: Any, b: Any, schema: Any, root: Schema, path: _Path) -> bool:
         )
     if isinstance(a, str) and isinstance(b, str):
         a, b = normalize("NFC", a), normalize("NFC", b)
+        for name in (each.get("format") for each in shapes_of(schema, root) if a != b):
+            if (value := value_of(a, name)) is not None and value == value_of(b, name):
+                return True
     return isinstance(a, bool) == isinstance(b, bool) and path.normalised(a) == path.normalised(b)
 
 

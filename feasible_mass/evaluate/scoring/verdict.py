@@ -193,8 +193,9 @@ def _with_false_call_caveat(advice: str, base: Cell, tuned: Cell, on_calls: Gain
 
 
 def _additivity(overall: Interaction, on_calls: list[Interaction]) -> str:
+    subject = "Over all turns, the interaction" if on_calls else "The interaction"
     text = (
-        f"The interaction is {overall.verdict}, {_in_points(overall.found)}: "
+        f"{subject} is {overall.verdict}, {_in_points(overall.found)}: "
         f"{_ADDITIVITY[overall.verdict]} the sum of their separate gains."
     )
     if on_calls:

@@ -9,6 +9,7 @@ function settings() {
     grammar: byId("grammar").value,
     model: byId("model").value,
     constrained: byId("constrained").checked,
+    tool_choice: byId("required").checked ? "required" : "auto",
     temperature: Number(byId("temperature").value),
   };
 }

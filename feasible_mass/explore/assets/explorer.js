@@ -17,11 +17,12 @@ Object.assign(drafts, saved.drafts);
 for (const [id, value] of Object.entries(saved.fields ?? {})) byId(id).value = value;
 if (!byId("model").value) byId("model").selectedIndex = 0;
 byId("constrained").checked = saved.constrained ?? true;
+byId("required").checked = saved.required ?? byId("required").checked;
 
 function save() {
   const fields = Object.fromEntries(PLAIN_FIELDS.map((id) => [id, byId(id).value]));
   const { kind, constrained } = settings();
-  sessionStorage.setItem(STORE, JSON.stringify({ drafts, fields, kind, constrained }));
+  sessionStorage.setItem(STORE, JSON.stringify({ drafts, fields, kind, constrained, required: byId("required").checked }));
 }
 
 function forgetSamples() {
@@ -40,7 +41,7 @@ for (const id of ["prompt", "grammar"]) {
   });
 }
 
-for (const id of ["model", "temperature", "constrained"]) {
+for (const id of ["model", "temperature", "constrained", "required"]) {
   byId(id).addEventListener("input", () => {
     byId("degrees").value = byId("temperature").value;
     if (id !== "constrained") forgetSamples();
@@ -50,6 +51,7 @@ for (const id of ["model", "temperature", "constrained"]) {
 }
 
 addEventListener("input", save);
+byId("setup").addEventListener("submit", (event) => event.preventDefault());
 
 const clicks = {
   step: () => steps.take(),
@@ -69,7 +71,9 @@ byId("sample").form.addEventListener("submit", (event) => {
 
 byId("degrees").value = byId("temperature").value;
 const kinds = [...byId("kinds").children].map((button) => button.value);
-switchBetween(byId("kinds"), Math.max(0, kinds.indexOf(saved.kind)), (chosen) => {
+const firstKind = saved.kind ?? (byId("grammar").dataset.tools && "tools");
+switchBetween(byId("kinds"), Math.max(0, kinds.indexOf(firstKind)), (chosen) => {
+  byId("required").parentElement.hidden = kinds[chosen] !== "tools";
   const draft = drafts[kinds[chosen]];
   byId("prompt").value = draft.prompt;
   byId("grammar").value = draft.grammar;

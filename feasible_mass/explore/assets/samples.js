@@ -2,12 +2,13 @@
 function tallyView(constrained, samples, wasOpen) {
   const valid = samples.filter(({ problem }) => !problem).length;
   const share = samples.length ? valid / samples.length : 0;
-  const line = ({ text, problem }) =>
-    element("pre", {}, element("span", { class: problem ? "wrong" : "right" }, problem ? `✕ ${problem}\n` : "✓ "), text);
+  const replies = samples.filter((each) => each.is_reply).length;
+  const line = ({ text, problem, is_reply: isReply }) =>
+    element("pre", {}, element("span", { class: problem ? "wrong" : "right" }, problem ? `✕ ${problem}\n` : isReply ? "no call\n" : "✓ "), text);
   return element(
     "div",
     {},
-    element("h3", {}, `Constraint ${constrained ? "on" : "off"}: ${valid} of ${samples.length} valid`),
+    element("h3", {}, `Constraint ${constrained ? "on" : "off"}: ${valid} of ${samples.length} valid${replies ? `, but ${replies} of those make no call` : ""}`),
     shareView(share),
     element("details", { class: "note", open: wasOpen }, element("summary", {}, "The outputs"), samples.map(line)),
   );

@@ -5,6 +5,12 @@ function shareView(share) {
   return element("span", { class: "share" }, bar(share), percent(share));
 }
 
+function judgement({ problem, calls, is_reply: isReply }) {
+  if (problem) return `✕ Invalid: ${problem}`;
+  if (isReply) return "No call was made. The grammar allows any plain reply, at no tax, and its words are not judged. To forbid one, tick “Require a call”.";
+  return `✓ Valid${calls ? `, and with catalogue ids it calls ${calls}` : ""}${byId("warnings").textContent && ", but see the warning"}`;
+}
+
 // The output so far, and its sampled next token, which Step appends.
 class Steps {
   constructor(graph) {
@@ -83,7 +89,7 @@ class Steps {
   }
 
   async askForStep(values) {
-    const grammar = `${values.model} ${values.kind} ${values.grammar}`;
+    const grammar = `${values.model} ${values.kind} ${values.tool_choice} ${values.grammar}`;
     if (this.drawn !== grammar) {
       const { graph, gaps, warnings, order, grounded, error, isDown } = await ask("graph", values);
       this.drawn = null;
@@ -96,22 +102,25 @@ class Steps {
       byId("graph-note").textContent = graph
         ? `Drag to pan, and scroll with Ctrl to zoom. The highlighted state is the output's current position. ${ofJson ? keys : ""}`
         : error ? "" : "This grammar is too large to draw, or uses a macro. It can still be stepped through.";
-      if (error) return { error, isDown };
+      if (error) return { error, isDown, box: isDown ? null : "grammar" };
       this.drawn = grammar;
     }
     return ask("step", { ...values, seed: this.seed, tokens: this.taken.map(({ id }) => id) });
   }
 
-  show({ error, pieces = [], is_inside: isInside, states = [], ending, next }) {
+  show({ error, box = /^The prompt/.test(error) && "prompt", pieces = [], is_inside: isInside, states = [], ending, next }) {
     this.next = next;
     if (!next) this.play(false);
     byId("message").hidden = !error;
     byId("message").textContent = error ?? "";
+    if (box) byId(box).parentElement.after(byId("message"));
+    else byId("output").before(byId("message"));
     const focused = document.activeElement;
     byId("step").disabled = !next && !this.isDown;
     byId("play").disabled = !next;
     byId("back").disabled = !this.taken.length;
-    if (focused.disabled) byId("reset").focus({ preventScroll: true });
+    // The focus never moves to Reset, where one more Enter would erase the output.
+    if (focused.disabled) byId("ending").focus({ preventScroll: true });
     const end = this.graph.states.findIndex(({ kind }) => kind === "end");
     this.graph.light(!isInside ? [] : ending && !ending.problem ? [end] : pieces.length ? states : [0]);
 
@@ -121,9 +130,8 @@ class Steps {
       sampled ? element("span", { class: "pending" }, visible(sampled.text)) : "",
     );
     const left = "The output has left the grammar.";
-    const judged = ending && (ending.problem ? `✕ Invalid: ${ending.problem}` : `✓ Valid${ending.calls ? `, and with catalogue ids it calls ${ending.calls}` : ""}${byId("warnings").textContent && ", but see the warning"}`);
-    byId("ending").textContent = judged || (isInside === false ? left : "");
-    byId("ending").className = ending && !ending.problem ? "right" : "wrong";
+    byId("ending").textContent = ending ? judgement(ending) : isInside === false ? left : "";
+    byId("ending").className = !ending || ending.problem ? "wrong" : ending.is_reply ? "" : "right";
     byId("z").textContent = next?.allowed ? formatZ(next.tax) : "–";
     byId("tax").textContent = this.taken.reduce((sum, { tax }) => sum + tax, 0).toFixed(2);
     byId("allowed").textContent = next?.allowed ? `${next.allowed} of ${next.vocabulary}` : "–";
@@ -146,6 +154,6 @@ class Steps {
     };
     const hadFocus = byId("bars").contains(document.activeElement);
     byId("bars").replaceChildren(...(next?.bars ?? []).map(row));
-    if (hadFocus) (byId("bars").querySelector(".sampled") ?? byId("reset")).focus({ preventScroll: true });
+    if (hadFocus) (byId("bars").querySelector(".sampled") ?? byId("ending")).focus({ preventScroll: true });
   }
 }

@@ -1,9 +1,10 @@
 """Finds a call's values, and their schemas, by place.
 
-Users name an argument as `path` or `tool.path`, at any depth, and the second form wins. The items
-of a list have the same place as the list.
+Users name an argument as `tool.path`, as `path`, or by its bare key at any depth, and the longest
+form wins. The items of a list have the same place as the list.
 """
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +12,7 @@ from feasible_mass.core.records import Call, Schema
 from feasible_mass.grammar.schema.simple import HINTS, resolved, simplified
 
 T = TypeVar("T")
+_MOST_PLACES = 4096  # definitions that refer to each other can spell out millions
 _STRING: Schema = {"type": "string"}
 
 
@@ -24,14 +26,17 @@ class Place(NamedTuple):
     def under(self, key: str) -> "Place":
         return Place(self.tool, (*self.keys, key))
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (str(self), ".".join(self.keys), self.keys[-1]) if self.keys else ()
+
     def entry_in(self, by_name: Mapping[str, T]) -> T | None:
-        """Return the entry for `tool.path`, or else for `path`."""
-        return by_name.get(str(self), by_name.get(".".join(self.keys))) if self.keys else None
+        return next((by_name[name] for name in self.names if name in by_name), None)
 
     def is_within(self, names: Collection[str]) -> bool:
         """Return whether the place, or an object that contains it, is among the names."""
-        paths = (".".join(self.keys[: depth + 1]) for depth in range(len(self.keys)))
-        return any(path in names or f"{self.tool}.{path}" in names for path in paths)
+        outer = (Place(self.tool, self.keys[: depth + 1]) for depth in range(len(self.keys)))
+        return any(name in names for place in outer for name in place.names)
 
 
 def with_values(call: Call, change: Callable[[Place, Any], Any]) -> Call:
@@ -133,16 +138,21 @@ def with_text_at_names(tool: str, simple: Schema, names: Mapping[str, object]) -
 def declared_places(tool: str, simple: Schema, names: Mapping[str, object]) -> Iterator[Place]:
     """Yield the places in a tool that the names refer to. A key may itself contain a dot."""
 
-    def inside(place: Place, shape: Schema) -> Iterator[Place]:
+    waiting: deque[tuple[Place, Schema, frozenset[int]]] = deque(
+        [(Place(tool), simple, frozenset())]
+    )
+    for _ in range(_MOST_PLACES):
+        if not waiting:
+            return
+        place, shape, outer = waiting.popleft()
+        # A definition that recurs is followed once, and further only along a name's own path.
+        is_on_a_path = any(n.startswith(f"{each}.") for n in names for each in place.names[:2])
         for option in _options(shape, simple, set()):
-            for key, child in option.get("properties", {}).items():
+            is_new = is_on_a_path or id(option) not in outer
+            for key, child in option.get("properties", {}).items() if is_new else ():
                 if (inner := place.under(key)).entry_in(names) is not None:
                     yield inner
-                starts = f"{inner}.", ".".join(inner.keys) + "."
-                if any(name.startswith(starts) for name in names):
-                    yield from inside(inner, child)
-
-    return inside(Place(tool), simple)
+                waiting.append((inner, child, outer | {id(option)}))
 
 
 def declared_places_in(schemas: dict[str, Schema], names: Mapping[str, object]) -> Iterator[Place]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from jsonschema import Draft201909Validator, Draft202012Validator
 
 from feasible_mass.core.records import Schema
+from feasible_mass.grammar.schema.dates import PATTERNS
 from feasible_mass.grammar.schema.patterns import strings
 from feasible_mass.grammar.schema.structure import BRANCHES, MAX_SHAPES, target_of
 from feasible_mass.grammar.schema.validity import dialect_of, matches, validator_of
@@ -192,9 +193,12 @@ def report(parts: list[Part], keyword: str, gap: ReportGap) -> None:
 
 
 def string_shape(parts: list[Part], gap: ReportGap) -> Schema | None:
-    """Return a string's simple schema, or None if no string fits. Only one pattern is kept."""
+    """Return a string's simple schema, or None if no string fits. Only one pattern or format is
+    kept."""
     least, most = counts(parts, "Length")
-    pattern = next((value for _, value in given(parts, "pattern")), "")
+    dated = {path: PATTERNS[s["format"]] for path, s in parts if s.get("format") in PATTERNS}
+    pattern = next(iter([*(value for _, value in given(parts, "pattern")), *dated.values()]), "")
+    report([part for part in parts if dated.get(part.path, pattern) != pattern], "format", gap)
     report([part for part in parts if part.schema.get("pattern") != pattern], "pattern", gap)
     tree, loose = strings(pattern, least, most)
     for keyword in loose:

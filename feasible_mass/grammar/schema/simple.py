@@ -34,6 +34,7 @@ from feasible_mass.grammar.schema.combining import (
     string_shape,
     types_of,
 )
+from feasible_mass.grammar.schema.dates import PATTERNS
 from feasible_mass.grammar.schema.patterns import strings
 from feasible_mass.grammar.schema.structure import BRANCHES, with_nulls
 from feasible_mass.grammar.schema.validity import dialect_of
@@ -131,7 +132,7 @@ class _Simplifier:
     def _shapes(self, parts: Alternative, is_root: bool) -> list[Schema]:
         listed = [[value] for _, value in given(parts, "const")]
         listed += [values for _, values in given(parts, "enum")]
-        if not any(schema.keys() & self._keywords for _, schema in parts):
+        if not any(s.keys() & self._keywords or s.get("format") in PATTERNS for _, s in parts):
             return [{}]
         shapes = []
         for shape in [{"enum": listed[0]}] if listed else self._typed_shapes(parts, is_root):

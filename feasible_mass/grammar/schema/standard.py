@@ -1,5 +1,6 @@
 """Turns tool parameters as people write them into standard JSON Schema, and checks the result."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
@@ -157,14 +158,34 @@ def _check_patterns(schema: Schema, path: str) -> None:
     except (regex.error, OverflowError, RecursionError) as error:
         raise InputError(
             f"the pattern {pattern[:80]!r} at {path} is not a valid regular expression "
-            f"({getattr(error, 'msg', error)}). Correct it."
+            f"({getattr(error, 'msg', error)}{position_of(pattern)}). Correct it."
         ) from None
 
 
+def position_of(pattern: str) -> str:
+    """Return where a pattern breaks. The error's own position is in a rewritten pattern."""
+    try:
+        re.compile(pattern)
+    except re.error as own:
+        return f", at character {own.pos + 1}" if own.pos is not None else ""
+    except (OverflowError, RecursionError):
+        pass
+    return ""
+
+
 def slips_in(root: Schema) -> Iterator[str]:
-    """Describe each key that looks like a misspelled keyword. JSON Schema ignores unknown keys."""
+    """Describe each key that looks like a misspelled keyword, since JSON Schema ignores unknown
+    keys, and each required name that no `properties` declares."""
+    declared = {key for _, each in parts_with_paths(root) for key in each.get("properties", ())}
     for path, schema in parts_with_paths(root):
         yield from slips_in_keys(schema, _KEYWORDS, f" at {path}")
+        own, required = schema.get("properties", {}), schema.get("required")
+        is_combined = bool(schema.keys() & {"$ref", *BRANCHES}) or "Of/" in path
+        for key in required if own and isinstance(required, list) else ():
+            if key not in (declared if is_combined else own):
+                near = get_close_matches(key, own, 1)
+                meant = f", and may be a misspelling of `{near[0]}`" if near else ""
+                yield f"`required` at {path} names `{key}`, which is not in `properties`{meant}"
 
 
 def slips_in_keys(keys: Iterable[str], known: Collection[str], place: str = "") -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 A user's pattern is searched in bounded time and memory. A backtracking search comes first, because
 it is fast on ordinary patterns. If that is slow, the pattern's tree is run over sets of positions,
-which cannot take exponential time. `format` is not checked.
+which cannot take exponential time. Of the formats, only dates and times are checked.
 """
 
 import re
@@ -28,6 +28,7 @@ from referencing.exceptions import Unresolvable
 from feasible_mass.core.errors import InputError, LimitError
 from feasible_mass.core.records import Call, ErrorKind, Schema
 from feasible_mass.core.strict_json import cached_by_value
+from feasible_mass.grammar.schema.dates import PATTERNS, value_of
 from feasible_mass.grammar.schema.patterns import (
     Chain,
     Chars,
@@ -70,12 +71,17 @@ def validator_of(schema: Schema) -> Validator:
 def _extended(dialect: type[Validator]) -> type[Validator]:
     """Replace the keywords that `jsonschema` checks with Python's regexes, or in binary floats."""
     keywords = {"pattern": _pattern, "patternProperties": _patterned, "multipleOf": _multiple}
-    return extend(dialect, keywords | {"additionalProperties": _additional})
+    return extend(dialect, keywords | {"additionalProperties": _additional, "format": _format})
 
 
 def _pattern(_: Validator, pattern: str, value: Any, schema: Schema) -> Errors:
     if isinstance(value, str) and not matches(pattern, value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _format(_: Validator, name: str, value: Any, schema: Schema) -> Errors:
+    if isinstance(value, str) and name in PATTERNS and value_of(value, name) is None:
+        yield ValidationError(f"{value!r} is not a {name} in ISO 8601's form")
 
 
 def _patterned(validator: Any, patterns: Schema, value: Any, schema: Schema) -> Errors:

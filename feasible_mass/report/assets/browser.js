@@ -1,9 +1,11 @@
 
 const PAGE_SIZE = 5;
 const ERRORS = {
+  false_call: "false call",
+  missed_call: "missed call",
   no_parse: "no parse",
   cut: "cut",
-  abstained: "abstained",
+  abstained: "withheld, though a call is due",
   wrong_tool: "wrong tool",
   call_count: "wrong call count",
   missing_argument: "missing argument",
@@ -26,16 +28,19 @@ function blameNote({ key, forced, wanted, fix }) {
 }
 
 function cellView([model, decoding], row, index, cell) {
-  const error = ERRORS[row.errors[index]] ?? (cell.is_false_call && "calls another entry of the catalogue");
-  const outcome = error ? `✕ ${error}` : `✓ ${row.referenced ? "right" : "valid"}`;
+  const [error, isWithheld] = [ERRORS[row.errors[index][0]], Boolean(row.withheld[index])];
+  const good = row.absent ? "right, no call" : row.referenced ? "right" : "valid";
+  const outcome = error ? `✕ ${error}` : isWithheld ? `✓ withheld${good === "valid" ? "" : ", rightly"}` : `✓ ${good}`;
   const effect = row.effects[index];
   const facts = [row.taxes[index] !== null && `tax ${row.taxes[index].toFixed(2)}`, effect].filter(Boolean);
   return element(
     "div",
-    { class: "cell" },
+    { class: isWithheld ? "cell withheld" : "cell" },
     element("h4", {}, element("span", {}, `${model}, ${decoding}`), element("span", { class: error ? "wrong" : "right" }, outcome)),
     cell.earlier?.length > 0 &&
       element("details", { class: "note" }, element("summary", {}, "Earlier drafts or tries"), cell.earlier.map((text) => element("pre", {}, text))),
+    isWithheld && element("p", {}, cell.reply ? `No call is made. It says: ${cell.reply}` : "No call is made."),
+    isWithheld && element("p", { class: "note" }, "Withheld:"),
     shadedOutput(cell),
     facts.length > 0 && element("p", { class: "note" }, facts.join(" · ")),
     cell.values.map((line) => element("p", { class: "note" }, line)),
@@ -64,6 +69,12 @@ function exampleView(cells, row, details, link) {
   );
 }
 
+function hasOutcome(row, cell, outcome) {
+  const errors = row.errors[cell];
+  const general = { "": true, right: !errors.length, wrong: errors.length > 0, withheld: Boolean(row.withheld[cell]) };
+  return general[outcome] ?? errors.includes(outcome);
+}
+
 class Browser {
   constructor(article, index) {
     this.index = index;
@@ -77,7 +88,7 @@ class Browser {
     this.offer("cell", index.cells.map((cell, at) => [at, cell.join(", ")]));
     this.offer("tool", [["", "any"], ...this.tools.map((tool, at) => [at, tool])]);
     this.offer("field", [["", "any"], ...this.fields.map((field, at) => [at, field])]);
-    this.offer("error", [["", "any"], ["right", "right"], ["wrong", "any error"], ...Object.entries(ERRORS)]);
+    this.offer("error", [["", "any"], ["right", "right"], ["wrong", "any error"], ["withheld", "withheld"], ...Object.entries(ERRORS)]);
     this.offer("effect", [["", "any effect"], ["rescued", "rescued it"], ["broken", "broke it"]]);
     this.offer("order", [["", "as in the file"], ["tax", "highest tax first"]]);
     this.form.addEventListener("input", () => this.replace(0));
@@ -120,6 +131,22 @@ class Browser {
     if (state.has("example")) shown.then(() => this.section.querySelector("h2").focus());
   }
 
+  // Links to the false, missed and withheld calls of each cell that has a grammar, or else of all.
+  links() {
+    const { cells, rows } = this.index;
+    const names = { false_call: "false calls", missed_call: "missed calls", withheld: "withheld" };
+    const hasOthers = (model) => cells.some((each) => each[0] === model && each[1] !== "free");
+    return cells.flatMap(([model, decoding], cell) => {
+      const links = Object.entries(names).flatMap(([error, name]) => {
+        const count = rows.filter((row) => hasOutcome(row, cell, error)).length;
+        const onclick = (event) => (event.preventDefault(), this.open({ cell, error }));
+        return count ? [" ", element("a", { href: this.address({ cell, error }), onclick }, `${name} (${count})`)] : [];
+      });
+      const isShown = links.length > 0 && (decoding !== "free" || !hasOthers(model));
+      return isShown ? [element("p", { class: "note" }, `Read ${model} ${decoding}:`, links)] : [];
+    });
+  }
+
   // The click handler of a ranking's row: it opens the examples with that wrong field, or else with that tool.
   opener([model, decoding], tool, key) {
     const cell = this.index.cells.findIndex((each) => each[0] === model && each[1] === decoding);
@@ -131,14 +158,13 @@ class Browser {
   async fitting(only) {
     const { cell, tool, field, error, effect, order, search } = Object.fromEntries(new FormData(this.form));
     const { rows, cells, tools, fields } = this.index;
-    const hasOutcome = (kind) => ({ "": true, right: !kind, wrong: Boolean(kind) })[error] ?? kind === error;
     const isTheField = ([model, decoding, name, key]) =>
       `${[model, decoding]}` === `${cells[cell]}` && `${name}: ${key}` === this.fields[field];
     const fits = (row) =>
       (only === null || row.id === only) &&
       (!tool || tools[row.tools].includes(this.tools[tool])) &&
       (!field || row.fields.some((at) => isTheField(fields[at]))) &&
-      hasOutcome(row.errors[cell]) &&
+      hasOutcome(row, cell, error) &&
       (!effect || row.effects[cell] === effect);
     let places = [...rows.keys()].filter((at) => fits(rows[at]));
     if (search) {

@@ -21,7 +21,7 @@ function switchBetween(holder, first, onChoice) {
     buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === chosen));
     onChoice(chosen);
   };
-  buttons.forEach((button, index) => button.addEventListener("click", () => choose(index)));
+  buttons.forEach((button, index) => button.addEventListener("click", () => button.ariaPressed === "true" || choose(index)));
   choose(first);
 }
 

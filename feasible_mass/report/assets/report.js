@@ -3,6 +3,7 @@ const UNTRACED = "Not known: these outputs do not record where the grammar overr
 function setUp(article) {
   const index = JSON.parse(article.querySelector(".index").textContent);
   const browser = new Browser(article, index);
+  for (const place of article.querySelectorAll(".links")) place.append(...browser.links());
   const models = article.querySelector(".rankings .switch");
   models.append(...index.rankings.map(({ cell }) => element("button", {}, cell.join(", "))));
   switchBetween(models, index.rankings.length - 1, (chosen) => {
