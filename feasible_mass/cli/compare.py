@@ -90,7 +90,7 @@ def run(flags: argparse.Namespace) -> int:
         check_can_start(flags.out, flags.overwrite)
 
     # Load
-    remote = RemoteCells.among(names, flags.clients)
+    remote = RemoteCells.among(names, flags.clients, dict(flags.remote_parameters))
     sources = find_models([n for n in names if n not in remote.endpoints], config, takes_shots=True)
     config = with_served_keys(config, sources, grounds=processes.count() == 1)
     plan = plan_decoding(config, names, _decoding_options(flags))

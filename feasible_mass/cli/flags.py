@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_origin
 
+from feasible_mass.core import strict_json
 from feasible_mass.core.config import (
     DEFAULT_CONFIG,
     DOCUMENTED_KEYS,
@@ -42,7 +43,8 @@ def add_key_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
         elif get_origin(kind) is list:
             options["nargs"] = "+"
         elif get_origin(kind) is dict:
-            options = {"nargs": "+", "action": "extend", "metavar": "ARGUMENT=FILE"}
+            pair = "FIELD=KEY" if key == "columns" else "ARGUMENT=FILE"
+            options = {"nargs": "+", "action": "extend", "metavar": pair}
         group.add_argument(f"--{key}", dest=_KEY + key, help=KEYS[key].description, **options)
 
 
@@ -119,6 +121,23 @@ def find_adapter(flags: argparse.Namespace) -> tuple[Path, Config, Config]:
 def add_clients(parser: argparse.ArgumentParser) -> None:
     about = "how many requests a NAME@URL is sent at once (default: %(default)s)"
     parser.add_argument("--clients", type=above(0), default=4, metavar="N", help=about)
+    add_remote_parameters(parser)
+
+
+def add_remote_parameters(parser: argparse.ArgumentParser) -> None:
+    def parameter(text: str) -> tuple[str, Any]:
+        key, has_value, value = text.partition("=")
+        if not (key and has_value) or key in ("model", "messages", "stream"):
+            raise argparse.ArgumentTypeError(
+                f"{text} is not allowed. Write KEY=VALUE, but not for model, messages or stream."
+            )
+        with suppress(ValueError):
+            return key, strict_json.loads(value or "null")
+        return key, value
+
+    about = "added to each request to a NAME@URL. KEY=null leaves one out"
+    options: Json = {"nargs": "+", "action": "extend", "default": [], "metavar": "KEY=VALUE"}
+    parser.add_argument("--remote_parameters", type=parameter, help=about, **options)
 
 
 def add_gate(parser: argparse.ArgumentParser) -> None:

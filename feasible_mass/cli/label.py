@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", required=True, help="NAME@URL, or the folder or Hub id of a model")
     add("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
     add_clients(parser)
-    add_key_flags(parser, ["tools"])
+    add_key_flags(parser, ["tools", "columns"])
     add_serving_config(parser)
 
 
@@ -45,7 +45,9 @@ def run(flags: argparse.Namespace) -> None:
     outputs, journal = [out, beside(out, "findings")], Journal(beside(out, "unfinished"))
     for path in outputs:
         check_output_file(path, flags.overwrite)
-    loader = Loader(config.flags.get("tools"), catalog_files=config.catalogs)
+    loader = Loader(
+        config.flags.get("tools"), catalog_files=config.catalogs, columns=config.columns
+    )
     examples = list(loader.examples(*files))
     if not (bare := [each for each in examples if not (each.has_reference or each.absent)]):
         raise InputError(f"every example of {some_of(files)} has a reference. Give bare prompts.")
@@ -54,7 +56,8 @@ def run(flags: argparse.Namespace) -> None:
     options: Json = {"temperature": 0, "max_tokens": keys.get("max_new_tokens")}
     if endpoint := Endpoint.named(name):
         options["max_tokens"] = options["max_tokens"] or MAX_TOKENS
-        asker = Asker(name, RemoteModel(endpoint), journal, options, flags.clients)
+        model = RemoteModel(endpoint, dict(flags.remote_parameters))
+        asker = Asker(name, model, journal, options | model.parameters, flags.clients)
     else:
         complete = _local_model(name, config, keys)
         asker = Asker(name, complete, journal, options, config.decode_batch_size)

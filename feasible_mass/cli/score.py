@@ -10,7 +10,7 @@ from feasible_mass.core.config_file import read_config
 from feasible_mass.core.staging import locked
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
-_KEYS = ("tools", "replace_tools", "catalogs", *MATCH_KEYS)
+_KEYS = ("tools", "replace_tools", "columns", "catalogs", *MATCH_KEYS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Serve models under their grammar, as OpenAI's chat completions."""
+"""Serve models under their grammar, through OpenAI's Chat Completions and Responses APIs."""
 
 import argparse
 import gc
@@ -7,7 +7,13 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from feasible_mass.cli.flags import above, add_serving_config, rate, serving_config
+from feasible_mass.cli.flags import (
+    above,
+    add_remote_parameters,
+    add_serving_config,
+    rate,
+    serving_config,
+)
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, notice
 from feasible_mass.evaluate.endpoint import OWN_KEY
@@ -25,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no_api_key", action="store_true", help=f"serve beyond loopback without {OWN_KEY}")
     add("--log", type=Path, metavar="FILE", help="append each exchange, as `prepare` reads it")
     add("--fallback", metavar="NAME@URL", help="answers in place of a withheld or doubtful output")
+    add_remote_parameters(parser)
     about = "withhold a call with a lower confidence; 0 never does (default: the adapter's)"
     add("--min_confidence", type=rate, metavar="RATE", help=about)
     about = "larger requests get HTTP 413 (default: %(default)s)"
@@ -51,7 +58,9 @@ def run(flags: argparse.Namespace) -> None:
         name: ServedModel(source, keys, min_confidence=flags.min_confidence)
         for name, source in find_models(flags.models, config).items()
     }
-    fallback = Fallback.named(flags.fallback) if flags.fallback else None
+    fallback = None
+    if flags.fallback:
+        fallback = Fallback.named(flags.fallback, dict(flags.remote_parameters))
     for name, model in models.items():
         if fallback and not model.source.settings.is_tuned and flags.min_confidence is None:
             raise InputError(
@@ -87,7 +96,7 @@ def _describe(name: str, model: "ServedModel", fallback: "Fallback | None") -> N
     if policy.rules.tool_choice == "required":
         sentences.append("It replies in words only to a request that sets `tool_choice`.")
     if threshold := policy.guards.min_confidence:
-        then = f"{fallback.endpoint} answers" if fallback else "a call is withheld"
+        then = f"{fallback.model.endpoint} answers" if fallback else "a call is withheld"
         sentences.append(f"Below a confidence of {threshold:.3f}, {then}.")
     if trained.is_tuned and not policy.calibration:
         sentences.append("It is not calibrated, so its confidence is its own probability.")

@@ -153,6 +153,8 @@ def _read(entry: Entry) -> tuple[str, tuple[str, ...]]:
 
 
 def _text(name: object) -> str:
+    if isinstance(name, float) and name.is_integer() and abs(name) < 2**53:  # as pandas saves ids
+        name = int(name)
     if type(name) is bool or not isinstance(name, _TEXT_TYPES) or not (text := str(name)).strip():
         raise InputError(f"{name!r:.80} is not a name. {_SHAPE}")
     if len(text) > MOST_NAME_CHARACTERS:

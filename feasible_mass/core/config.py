@@ -31,6 +31,7 @@ _REMEDIES = {
     "int_from_float": "Give a whole number",
     "string_type": "Give one text, in quotes",
 }
+_COLUMNS = ("messages", "prompt", "tools", "calls", "arguments", "reply", "split")
 _TOOL_PROMPTS = ("full", "short", "none", "auto")
 
 
@@ -59,6 +60,16 @@ def _files_by_argument(given: Any) -> dict[str, str]:
             if files.setdefault(str(argument), file) != file:
                 raise ValueError(f"Give `{argument}` one file")
     return files
+
+
+def _keys_by_field(given: Any) -> dict[str, str]:
+    try:
+        keys = _files_by_argument(given)
+    except ValueError:
+        raise ValueError("Give each field once, as FIELD=KEY") from None
+    if keys.keys() - {*_COLUMNS}:
+        raise ValueError(f"Before each = put one of {', '.join(_COLUMNS)}")
+    return keys
 
 
 def _threshold(given: Any) -> float | str | None:
@@ -118,6 +129,9 @@ class OwnKeys(BaseModel):
     data_credit: Names = _key([], "who made the training data, for the model card")
     tools: str | None = _key(None, "a list of tools (OpenAI, Anthropic or MCP) for rows with none")
     replace_tools: bool = _key(False, "use `tools` for every row, in place of its own")
+    columns: Annotated[dict[str, str], BeforeValidator(_keys_by_field)] = _key(
+        {}, f"where a file has its {', '.join(_COLUMNS)}, as FIELD=KEY. A key may be a dotted path"
+    )
     tool_prompt: ToolPrompt | None = _key(
         None,
         "how the prompt shows the tools. full: as JSON; short: as an outline; none: not at all, "

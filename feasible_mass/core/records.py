@@ -27,6 +27,7 @@ ErrorKind = Literal[
     "bad_reply",
     "abstained",
 ]
+SplitName = Literal["train", "dev", "test"]
 Kind = Literal["call", "no_call", "after_result"]
 Withheld = Literal[
     "doubt",
@@ -140,6 +141,7 @@ class Example:
         default_factory=list
     )  # the reference, if it names what a catalogue lacks
     labelled_by: str | None = None  # the model that wrote the reference
+    split: SplitName | None = field(default=None, compare=False)  # if its row says
 
     def without_reference(self) -> "Example":
         return replace(self, calls=[], text="", answers=None, has_reference=False)

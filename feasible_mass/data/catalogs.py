@@ -16,7 +16,7 @@ from feasible_mass.core.catalog import Catalog, Entry
 from feasible_mass.core.errors import InputError, located, notice_once, some_of
 from feasible_mass.core.records import Json
 from feasible_mass.core.strict_json import cached_by_value
-from feasible_mass.data.csv_records import CSV_SUFFIXES, Row, read_table, read_text
+from feasible_mass.data.csv_records import CSV_SUFFIXES, Row, heading_key, read_table, read_text
 from feasible_mass.data.json_records import MAX_RECORD, decoded, json_or_literal, read_records
 
 CATALOGS_KEY = "catalogs"
@@ -29,6 +29,7 @@ _NAME = f"(name|label|title){_NUMBERED}"
 _ALIASES = f"(.+_)?(alias|synonym){_NUMBERED}|((friendly|display|full|short)_|nick)?{_NAME}"
 _NAME_LIKE = f".+_{_NAME}"
 _ALIAS_LIST = r"(.+_)?(aliases|synonyms|names)"
+_WHOLE_OR_ROUNDED = re.compile(r"-?\d+(\.0+|,0{1,2})?|\d([.,]\d+)?[eE]\+\d+")
 _FULL_NAME = ("(first|given)_?name", "(last|family|sur)_?name")
 
 
@@ -94,8 +95,12 @@ def read_catalog(name: str, argument: str = "") -> Catalog:
     if path.is_file() and path.stat().st_size > MAX_RECORD:
         raise InputError(f"{path} exceeds the limit of {MAX_RECORD >> 20} MiB. Split it by tool.")
     with _gc_paused():
-        is_table = path.suffix.lower() in CSV_SUFFIXES
-        entries = list(_table_entries(path, argument)) if is_table else _json_entries(path)
+        key = re.escape(heading_key(argument.rpartition(".")[2]))
+        if path.suffix.lower() in CSV_SUFFIXES:
+            known = f"{_VALUE}|{_ID_LIKE}|{_ALIASES}|{_NAME_LIKE}|{key}s?"
+            entries = list(_table_entries(path, *_read_headed_table(path, known), key))
+        else:
+            entries = _json_entries(path, key)
         with located(str(path)):
             catalog = Catalog(entries)
     if shared := catalog.shared_names():
@@ -119,7 +124,43 @@ def _gc_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _json_entries(path: Path) -> list[Entry]:
+def _json_entries(path: Path, key: str) -> list[Entry]:
+    """Read a list of entries, of Home Assistant's states or entities, or of any flat objects."""
+    listed = _json_in(path)
+    while isinstance(listed, dict):  # such as {"result": [...]}
+        inner = [v for k, v in listed.items() if v and isinstance(v, dict | list)]
+        if not (listed := listed.get("entities") or (inner[0] if len(inner) == 1 else None)):
+            raise InputError(f"{path}: a catalogue is a list of entries. Save that list alone.")
+    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        return listed
+    if all("entity_id" in each for each in listed):
+        return list(map(_entity, listed))
+    if any("value" in each and not each.keys() - {"value", "aliases"} for each in listed):
+        return listed
+    cells = (
+        {k: v for k, v in each.items() if type(v) in (str, int, float, list)} for each in listed
+    )
+    rows = [
+        (f"{path}: entry {number}", {k: _cell(v) for k, v in own.items() if _cell(v)})
+        for number, own in enumerate(cells, 1)
+    ]
+    headings = {name: heading_key(name) for _, row in rows for name in row}
+    return list(_table_entries(path, headings, rows, key)) if headings else []
+
+
+def _cell(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else strict_json.dumps(value)
+
+
+def _entity(entity: Json) -> Entry:
+    """An entity's own `id`, and those among its attributes, are not what a call names."""
+    own = entity | (entity["attributes"] if isinstance(entity.get("attributes"), dict) else {})
+    name = own.get("friendly_name") or own.get("name") or own.get("original_name")
+    aliases = [name, *(own["aliases"] if isinstance(own.get("aliases"), list) else ())]
+    return {"value": entity["entity_id"], "aliases": [a for a in aliases if a and str(a).strip()]}
+
+
+def _json_in(path: Path) -> Any:
     if path.suffix.lower() in (".jsonl", ".ndjson", ".gz"):
         return [record for _, record in read_records(path)]
     text = read_text(path)
@@ -133,11 +174,12 @@ def _json_entries(path: Path) -> list[Entry]:
         ) from None
 
 
-def _table_entries(path: Path, argument: str) -> Iterator[Entry]:
-    key = re.escape(_snake_case(argument.rpartition(".")[2]))
-    known = f"{_VALUE}|{_ID_LIKE}|{_ALIASES}|{_NAME_LIKE}|{key}s?"
-    headings, rows = _read_headed_table(path, known)
+def _table_entries(
+    path: Path, headings: dict[str, str], rows: list[Row], key: str
+) -> Iterator[Entry]:
     value, aliases, full_name = _columns(path, headings, key)
+    if "version" not in headings[value] + key:
+        _restore_whole_numbers(path, rows, value)
     splitters = {
         heading: _splitter(path, heading, [row.get(heading, "") for _, row in rows])
         for heading in aliases
@@ -155,6 +197,19 @@ def _table_entries(path: Path, argument: str) -> Iterator[Entry]:
         yield {"value": row[value], "aliases": names}
 
 
+def _restore_whole_numbers(path: Path, rows: list[Row], heading: str) -> None:
+    """In a column of whole numbers, turn 1001.0 into 1001. Refuse one whose digits are lost."""
+    own = [(source, row) for source, row in rows if heading in row]
+    if not all(_WHOLE_OR_ROUNDED.fullmatch(row[heading]) for _, row in own):
+        return
+    for source, row in own:
+        if "E" in (cell := row[heading].upper()):
+            raise InputError(f"{source}: the id {cell} has lost digits. Save its column as text.")
+        if not cell.lstrip("-").isdecimal():
+            row[heading] = re.split("[.,]", cell)[0]
+            notice_once(f"{path}: the ids under {heading!r} are read as whole numbers, without .0.")
+
+
 def _read_headed_table(path: Path, known: str) -> tuple[dict[str, str], list[Row]]:
     """Return each heading with its snake-case form, and the rows.
 
@@ -165,7 +220,7 @@ def _read_headed_table(path: Path, known: str) -> tuple[dict[str, str], list[Row
     lines = count()
 
     def is_header(is_wide: bool, cells: list[str]) -> bool:
-        keys = {cell: _snake_case(cell) for cell in cells if cell}
+        keys = {cell: heading_key(cell) for cell in cells if cell}
         fits = len(keys) > 1 if is_wide else not next(lines) or "value" in keys.values()
         if fits and any(re.fullmatch(known, key) for key in keys.values()):
             headings.update(keys)
@@ -228,7 +283,3 @@ def _split_aliases(cell: str, splitter: re.Pattern[str]) -> list[str]:
             if isinstance(listed := json_or_literal(cell, "aliases"), list):
                 return listed
     return [name for name in splitter.split(cell) if name.strip()]
-
-
-def _snake_case(heading: str) -> str:
-    return re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower())

@@ -188,6 +188,7 @@ def as_record(example: Example) -> Json:
         "marks": _marks(example.match_rules),
         "synthetic": example.synthetic or None,
         "labelled_by": example.labelled_by,
+        "split": example.split,
         FORM_KEY: example.form and form_record(example.form),
         CATALOGS_KEY: {name: each.entries() for name, each in example.catalogs.items()} or None,
     }
@@ -198,7 +199,7 @@ def stored_records(examples: Iterable[Example]) -> Iterator[Json]:
     """Yield the examples as a run folder stores them, with each catalogue written out only once."""
     seen: set[str] = set()
     for example in examples:
-        record = as_record(replace(example, catalogs={}))
+        record = as_record(replace(example, catalogs={}, split=None))
         if example.catalogs:
             record[CATALOGS_KEY] = catalogs_record(example.catalogs, seen)
         yield record

@@ -8,21 +8,29 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice, zip_longest
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
-from feasible_mass.core.errors import InputError
+from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import Json
 from feasible_mass.data.json_records import MAX_RECORD
 
 CSV_SUFFIXES = (".csv", ".tsv")
 _SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
 _LINES_SEARCHED_FOR_HEADER = 20
-_PROMPT_HEADINGS = (
+REQUESTS = (
     *("prompt", "user_prompt", "user_message", "query", "question", "request", "utterance"),
     *("input", "text", "message", "prompts", "user"),
+    *("user_query", "user_request", "user_input", "instruction", "sentence", "requests"),
+)
+ARGUMENTS = (
+    *("arguments", "args", "parameters", "params", "tool_arguments", "tool_args", "tool_input"),
+    *("function_arguments", "function_args", "arguments_json"),
+)
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?|sum|summe|gesamt)\b[\d\W]*(\d+ \w+\)?)?", re.IGNORECASE
 )
 _RENAMED = {"system_prompt": "system", "system_message": "system"}
 Row = tuple[str, dict[str, str]]  # ("file:line", the non-empty cells by heading)
@@ -40,8 +48,27 @@ def read_text(path: Path) -> str:
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Row]:
     """Yield the rows below the first line that `is_header` accepts. That line decides the
-    separator. `wanted` describes the header in the error message.
+    separator. `wanted` describes the header in the error message. A total row is left out.
     """
+    width = 0
+
+    def measured(cells: list[str]) -> bool:
+        nonlocal width
+        width = sum(map(bool, cells))
+        return is_header(cells)
+
+    for this, following in pairwise(chain(_rows(path, measured, wanted), [None])):
+        assert this
+        label, *others = this[1].values()
+        is_last = following is None or label.lower().startswith("sub")
+        is_numeric = not any(re.search(r"[^\W\d]", cell) for cell in others)
+        if is_last and width > 1 and is_numeric and _TOTAL.fullmatch(label):
+            notice_once(f"{this[0]}: {label!r} is a total row, and is not read.")
+        else:
+            yield this
+
+
+def _rows(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Row]:
     lines = io.StringIO(read_text(path), newline=None)
     for header_line, line in enumerate(islice(lines, _LINES_SEARCHED_FOR_HEADER), 1):  # noqa: B007
         separator = max((_NO_SEPARATOR, *_SEPARATORS), key=lambda each: len(_cells(line, each)))
@@ -100,21 +127,29 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def read_prompts(path: Path) -> Iterator[tuple[str, Json]]:
-    """Yield each row as a record. The first of `_PROMPT_HEADINGS` in the header is its `prompt`."""
-    prompt, is_empty = "", True
+def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str, Json]]:
+    """Yield each row as a record. `named` are the headings that `--columns` names. The first of
+    `REQUESTS` among the others is the row's `prompt`."""
+    wanted, keys, is_empty = set(map(heading_key, named)), list[str](), True
 
     def is_header(cells: list[str]) -> bool:
-        nonlocal prompt
-        prompt = next((name for name in _PROMPT_HEADINGS if name in map(_key, cells)), "")
-        return bool(prompt) or {"id", "output"} <= set(map(_key, cells))
+        keys[:] = map(heading_key, cells)
+        return not wanted.union(REQUESTS).isdisjoint(keys) or {"id", "output"} <= {*keys}
 
-    for source, row in read_table(path, is_header, 'a heading such as "prompt"'):
-        names, is_empty = _RENAMED | {prompt: "prompt"}, False
-        yield source, {"prompt": ""} | {names.get(_key(k), _key(k)): v for k, v in row.items()}
+    rows = read_table(path, is_header, 'a heading such as "prompt", or one that --columns names,')
+    for source, row in rows:
+        prompt = next((name for name in REQUESTS if name in keys and name not in wanted), "")
+        names = {old: new for old, new in _RENAMED.items() if old not in wanted}
+        names, is_empty = names | ({} if "prompt" in wanted else {prompt: "prompt"}), False
+        # An empty cell differs from an absent column in these.
+        blank = dict.fromkeys(sorted({*keys} & {prompt, *ARGUMENTS, *wanted} - {""}), "")
+        cells = blank | {heading_key(key): value for key, value in row.items()}
+        yield source, {names.get(key, key): value for key, value in cells.items()}
     if is_empty:
         raise InputError(f"{path}: there are no rows below the header. Add some.")
 
 
-def _key(heading: str) -> str:
-    return re.sub(r"[\s-]+", "_", heading.lower())
+def heading_key(heading: str) -> str:
+    """Return a heading or a key in snake case."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower()
+    return re.sub(r"[\s()-]+", "_", words).strip("_")

@@ -4,7 +4,7 @@ pyarrow is slow to import, so it is loaded only for the files that need it.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from math import isnan
@@ -23,11 +23,18 @@ ARROW_SUFFIXES = (".parquet", ".pq", ".arrow")
 _BATCH_ROWS = 256
 
 
-def records_of(path: Path, skip: OnUnreadable | None = None) -> Iterator[tuple[str, Json]]:
-    """Yield ("file:line", record). In Parquet and Arrow, rows are counted from 1."""
+def records_of(
+    path: Path, skip: OnUnreadable | None = None, headings: Collection[str] = ()
+) -> Iterator[tuple[str, Json]]:
+    """Yield ("file:line", record). In Parquet and Arrow, rows are counted from 1. A CSV's
+    header may be found by one of `headings`."""
     if path.suffix.lower() in ARROW_SUFFIXES:
         return _read_arrow(path)
-    return read_prompts(path) if path.suffix.lower() in CSV_SUFFIXES else read_records(path, skip)
+    return (
+        read_prompts(path, headings)
+        if path.suffix.lower() in CSV_SUFFIXES
+        else read_records(path, skip)
+    )
 
 
 @contextmanager

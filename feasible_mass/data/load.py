@@ -23,10 +23,13 @@ from feasible_mass.data.findings import (
     remarks_of_a_row,
 )
 from feasible_mass.data.readers import UnknownShapeError, as_chat
+from feasible_mass.data.readers.columns import mapped
 from feasible_mass.data.readers.datasets import is_bfcl, read_ground_truth
+from feasible_mass.data.readers.traces import spans_in
 from feasible_mass.data.responses import ID_KEYS
 from feasible_mass.data.sources import find_files
-from feasible_mass.data.tools import read_tools_file
+from feasible_mass.data.split_marks import SPLITS, of_one_split, take_mark
+from feasible_mass.data.tools import read_tools, read_tools_file
 from feasible_mass.grammar.grounding.names import with_catalogs
 
 _BATCH_OUTPUT_KEYS = ("response", "result", "error")
@@ -48,17 +51,22 @@ class Loader:
     """
 
     tools_file: str | None = None  # tools for the rows that have none
-    split: str | None = None  # which one to read, where a folder has several
+    split: str | None = None  # which one to read, of a folder's or of those that rows mark
     skip_unreadable: bool = False
     form: Json | None = None  # the `answer_form` for the rows that have none
     replace_tools: bool = False  # use `tools_file` for every row
     catalog_files: dict[str, str] = field(default_factory=dict)  # a row's own take precedence
     keep_own_answers: bool = False  # treat a served model's answers in its log as references
+    columns: dict[str, str] = field(default_factory=dict)  # the key of each field
 
     @classmethod
     def of(cls, config: Config, split: str | None) -> Self:
         return cls(
-            config.tools, split, replace_tools=config.replace_tools, catalog_files=config.catalogs
+            config.tools,
+            split,
+            replace_tools=config.replace_tools,
+            catalog_files=config.catalogs,
+            columns=config.columns,
         )
 
     def __post_init__(self) -> None:
@@ -70,6 +78,7 @@ class Loader:
         self._row_catalogs = RowCatalogs()
         self._remarks = RemarkTally()
         self._batches = _BatchOutputs()
+        self._found_columns: set[str] = set()
 
     @property
     def findings(self) -> list[Finding]:
@@ -106,7 +115,9 @@ class Loader:
                 sources[example.id] = example.source
                 yield example
             if len(sources) == before:
-                first, *more = [*self.skipped[skipped_before:], *self._batches.unused()]
+                if not (causes := [*self.skipped[skipped_before:], *self._batches.unused()]):
+                    raise InputError(f"{name} holds only a batch's output. Name it only once.")
+                first, *more = causes
                 rest = f" No other row of {name} can be used either." if more else ""
                 raise InputError(f"{first.source}: {first.reason}{rest}")
 
@@ -117,11 +128,36 @@ class Loader:
                 yield replace(example, tools=self._tools) if self.replace_tools else example
             return
         tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
-        files = find_files(name, self.split, exclude=tools_path)
+        place, _, part = name.rpartition(":")
+        named = SPLITS.get(part.lower()) if place and not Path(name).expanduser().exists() else None
+        is_of_a_file = bool(named) and Path(place).expanduser().is_file()
+        files = find_files(place if is_of_a_file else name, self.split, exclude=tools_path)
         self._batches.search(files.values())
-        for label, path in files.items():
-            labels.add(label := str(path) if label in labels else label)
-            yield from self._read_file(path, label)
+        self._found_columns.clear()
+
+        def examples() -> Iterator[Example]:
+            for label, path in files.items():
+                labels.add(label := str(path) if label in labels else label)
+                yield from self._read_file(path, label)
+            self._check_columns(name)
+
+        if (wanted := named if is_of_a_file else None if named else self.split) is None:
+            yield from examples()
+        else:
+            source = place if is_of_a_file else name
+            yield from of_one_split(list(examples()), source, wanted, is_of_a_file)
+
+    def _check_columns(self, name: str) -> None:
+        """Refuse a key that no row has. Another source of the command may need no columns."""
+        missing = [field for field in self.columns if field not in self._found_columns]
+        has_a_request = self.columns.keys() & {"prompt", "messages"}
+        if missing and (
+            self._found_columns or not (has_a_request or self.split in ("dev", "test"))
+        ):
+            key = self.columns[missing[0]]
+            raise InputError(
+                f"{name}: no row has the key `{key}`. Correct --columns {missing[0]}=."
+            )
 
     def _read_file(self, path: Path, label: str) -> Iterator[Example]:
         """A record without an id is named by the file's label and its position, as in `logs-7`."""
@@ -149,9 +185,12 @@ class Loader:
     def _read_row(
         self, record: Json, record_id: str, source: str, from_arrow: bool
     ) -> list[Example]:
-        chat = as_chat(record)
-        if (form := record.get(FORM_KEY, self.form)) is not None:
-            chat[FORM_KEY] = form
+        fields, rest = mapped(record, self.columns)
+        self._found_columns.update(fields)
+        split = take_mark(rest, fields.get("split") or None)
+        form = {} if (own := record.get(FORM_KEY, self.form)) is None else {FORM_KEY: own}
+        chat = as_chat(rest | form, fields, lambda tools: self._offer(read_tools(tools))) | form
+        split = split or take_mark(chat)
         catalogs = merged(self._catalogs, self._row_catalogs.read(chat.get(CATALOGS_KEY)))
         examples = read_chat(
             chat, record_id=record_id, source=source, offer=self._offer, from_arrow=from_arrow
@@ -159,6 +198,7 @@ class Loader:
         if _is_own_answer(record) and not self.keep_own_answers:
             remark(_OWN_ANSWER, "changed")
             examples = [replace(each.without_reference(), labelled_by=None) for each in examples]
+        examples = [replace(each, split=split) for each in examples] if split else examples
         return [with_catalogs(each, catalogs) for each in examples]
 
     def _offer(self, own: list[Tool]) -> list[Tool]:
@@ -170,7 +210,9 @@ class Loader:
         return own
 
     def _records(self, path: Path) -> Iterator[tuple[str, Json]]:
-        return records_of(path, self._skip if self.skip_unreadable else None)
+        headings = {each for key in self.columns.values() for each in (key, key.split(".")[0])}
+        records = records_of(path, self._skip if self.skip_unreadable else None, headings)
+        return ((source, each) for source, record in records for each in spans_in(record))
 
     def _skip(self, source: str, error: InputError, record_id: str | None = None) -> None:
         self.skipped.append(Finding(source, record_id, "skipped", str(error)))

@@ -54,6 +54,7 @@ _KEYS_OF_A_CALL = HARMLESS | {
     *("function", "name", "toolName", "namespace", "call_id", "toolCallId", "toolUseId"),
     *(*_ARGUMENT_KEYS, *_WEIGHT_KEYS),
 }
+_OF_LANGCHAIN = ("type", "usage_metadata", "tool_call_chunks", "chunk_position", "artifact")
 _THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
 _CALL_TAGS = re.compile(r"\s*<tool_call>(.*)</tool_call>\s*", re.DOTALL)
 
@@ -63,7 +64,7 @@ def read_messages(messages: Any) -> list[Message]:
     if not isinstance(messages, list) or not messages:
         raise InputError('there are no messages. Give a list of {"role", "content"} objects.')
     read: list[Message] = []
-    for number, message in enumerate(messages, 1):
+    for number, message in enumerate(map(_unwrapped, messages), 1):
         try:
             new = _read_item(message)
         except InputError as error:
@@ -74,6 +75,25 @@ def read_messages(messages: Any) -> list[Message]:
     if not read:
         raise InputError("the messages hold only reasoning. Remove the row.")
     return _results_in_call_order(_with_one_system_message(read))
+
+
+def _unwrapped(item: Any) -> Any:
+    """Return a message that LangChain has serialised, with its fields at the top."""
+    match item:
+        case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
+            pass
+        case {"type": str(kind), "data": dict(fields)} if "role" not in item:
+            pass
+        case _:
+            return item
+    fields = {key: value for key, value in fields.items() if key not in _OF_LANGCHAIN}
+    extra, ending = (fields.pop(key, None) for key in ("additional_kwargs", "response_metadata"))
+    for holder, keys in ((extra, (*_CALL_KEYS, "refusal")), (ending, ENDING_KEYS)):
+        if isinstance(holder, dict):
+            fields |= {key: holder[key] for key in keys if holder.get(key) and not fields.get(key)}
+    if fields.pop("invalid_tool_calls", None):
+        fields["finish_reason"] = "malformed_function_call"
+    return {"role": kind.partition("Message")[0]} | fields
 
 
 def one_turn(items: list[Any]) -> Message:

@@ -1,6 +1,7 @@
 """Reads the pieces of a message: its content parts, and the reason why it ended.
 
-The spellings are those of OpenAI, Anthropic, Gemini, Bedrock, Ollama and Vercel's SDK.
+The spellings are those of OpenAI, Anthropic, Gemini, Bedrock, Ollama, Vercel's SDK and
+OpenTelemetry.
 """
 
 from dataclasses import dataclass, field
@@ -87,7 +88,7 @@ def parts_in(content: list[Any]) -> Parts:
             remark_on_reasoning()
         elif kind in ("tool_use", "tool-call", "tool_call"):
             parts.calls.append(part)
-        elif kind in ("tool_result", "tool-result"):
+        elif kind in ("tool_result", "tool-result", "tool_call_response"):
             parts.results.append(result_in(part))
         elif not kind and isinstance(call := first_of(part, _CALLS), dict):
             parts.calls.append(call)
@@ -99,6 +100,9 @@ def parts_in(content: list[Any]) -> Parts:
             parts.texts.append(part[key])
             parts.refuses |= kind == "refusal"
             account_for(part, HARMLESS | {key, "thought"}, "a content part")
+        elif kind == "text" and isinstance(part.get("content"), str):
+            parts.texts.append(part["content"])
+            account_for(part, HARMLESS | {"content"}, "a content part")
         else:
             parts.others.append(kind or next((k for k, v in part.items() if v is not None), ""))
     return parts

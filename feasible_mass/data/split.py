@@ -3,7 +3,9 @@
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from copy import copy
+from itertools import compress
 from math import ceil, sqrt
 
 from feasible_mass.core.errors import InputError, printable, some_of
@@ -56,6 +58,13 @@ class Split:
         if self._near_duplicates:
             for twin in self._near_duplicates.add(conversation, opening, example):
                 self._join(conversation, twin)
+
+    def among(self, is_kept: list[bool]) -> "Split":
+        """Return the split of some of the examples, with the same groups."""
+        some = copy(self)
+        some._conversations = list(compress(self._conversations, is_kept))
+        some.strata = list(compress(self.strata, is_kept))
+        return some
 
     def held_out(self, share: float, seed: int) -> list[bool]:
         """Return whether each example is held out: random whole groups, up to about `share`."""
@@ -139,18 +148,18 @@ class _NearDuplicates:
         return [other for other in found if other != name]
 
 
-def count_lines(strata: list[Stratum], held_out: list[bool]) -> list[str]:
-    """Return a table of how many examples of each tool and kind are on each side."""
-    counts = Counter(zip(strata, held_out, strict=True))
+def count_lines(strata: list[Stratum], sides: Sequence[str], shown: Sequence[str]) -> list[str]:
+    """Return a table of how many examples of each tool and kind are in each split of `shown`."""
+    counts = Counter(zip(strata, sides, strict=True))
     ordered = sorted(set(strata), key=lambda stratum: (stratum[0] != "call", stratum))
     largest = {stratum for stratum, _ in Counter(strata).most_common(_MOST_ROWS)}
     rows = {_label(s): [s] for s in ordered if s in largest}
     if rest := [stratum for stratum in ordered if stratum not in largest]:
         rows[f"({len(rest)} rarer ones)"] = rest
-    lines = ["  Train   Test"]
+    lines = ["".join(f"{side.capitalize():>7}" for side in shown)]
     for label, own in rows.items():
-        train, test = (sum(counts[stratum, held] for stratum in own) for held in (False, True))
-        lines.append(f"{train:7} {test:6}  {label}")
+        totals = (sum(counts[stratum, side] for stratum in own) for side in shown)
+        lines.append(f"{''.join(f'{total:7}' for total in totals)}  {label}")
     return lines
 
 

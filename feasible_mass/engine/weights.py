@@ -10,7 +10,15 @@ from typing import Any
 import torch
 from peft import PeftModel
 from peft.utils.other import TrainableTokensWrapper
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PretrainedConfig, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    BitsAndBytesConfig,
+    PretrainedConfig,
+    PreTrainedModel,
+)
 
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
@@ -37,8 +45,13 @@ def load_base(
         options["quantization_config"] = _bitsandbytes(source.quantization, dtype, quant_storage)
     if source.quantization or source.is_stored_quantized:
         options["device_map"] = {"": torch.cuda.current_device() if device == "cuda" else device}
+    kind = type(source.config)  # Mistral 3 and 4 are listed only as models that also take images
+    is_multimodal = (
+        kind not in MODEL_FOR_CAUSAL_LM_MAPPING and kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    )
+    loader = AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
     with explained_loading(source.base):
-        model = AutoModelForCausalLM.from_pretrained(
+        model = loader.from_pretrained(
             source.base,
             revision=source.revision,
             dtype=dtype,

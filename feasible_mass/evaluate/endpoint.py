@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from threading import Condition, Thread
 from typing import TYPE_CHECKING, Any, Self, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from cachetools import cached
 
@@ -24,6 +24,7 @@ T = TypeVar("T")
 OWN_KEY, OWNER = "FEASIBLE_MASS_API_KEY", "feasible-mass"
 RETRIES, SECONDS = 6, 300.0
 _NAME_AT_URL = re.compile(r"(.*?)@(https?://.*|localhost\b.*|[\w.-]+:\d+(?:/.*)?)", re.IGNORECASE)
+_PUBLIC_QUERY = re.compile(r"(api[-_]?)?version|deployment|model|project|provider|region", re.I)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _OF_ONE_REQUEST = (400, 413, 422, 500)
 _OPENAI = "https://api.openai.com"
@@ -33,10 +34,12 @@ _PLAIN_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-
 class Refused(InputError):
     """The server cannot answer this request, and may well answer others."""
 
-    def __init__(self, message: str, status: int = 400, unsupported: str | None = None) -> None:
+    def __init__(
+        self, message: str, status: int = 400, said: str = "", param: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
-        self.unsupported = unsupported  # the parameter that it does not take
+        self.said, self.param = said, param  # its whole error, and the parameter that it names
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,14 @@ class Endpoint:
             is_whole = False
         if not is_whole:
             raise InputError(f"the URL of {found[1]} has no host or port. Correct it.")
-        if "@" in parts.netloc or parts.query or parts.fragment:
+        names = (name for name, _ in parse_qsl(parts.query, keep_blank_values=True))
+        if "@" in parts.netloc or parts.fragment or not all(map(_PUBLIC_QUERY.fullmatch, names)):
             raise InputError(
-                f"the URL of {found[1]} has a login, a query or a fragment, which would be stored. "
-                f"Put a key into {_key_variable(parts.hostname)}."
+                f"the URL of {found[1]} has a login, a fragment or an unknown query. It "
+                f"would be stored, so put a key into {_key_variable(parts.hostname)}."
             )
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-        return cls(found[1], f"{parts.scheme}://{parts.netloc}{path}")
+        return cls(found[1], f"{parts.scheme}://{parts.netloc}{path}?{parts.query}".rstrip("?"))
 
     def __str__(self) -> str:
         return f"{self.model}@{self.url}"
@@ -87,10 +91,8 @@ class Endpoint:
             said = error.body.get("message") if isinstance(error.body, dict) else error.body
             message = self._message(f"answers {error.status_code}: {said or error.body}")
             if error.status_code in _OF_ONE_REQUEST:
-                is_named = str(error.code).startswith("unsupported")
-                raise Refused(
-                    message, error.status_code, error.param if is_named else None
-                ) from None
+                param = error.param if isinstance(error.param, str) else None
+                raise Refused(message, error.status_code, error.response.text, param) from None
             raise InputError(f"{message} {self._remedy(error.status_code)}") from None
         except openai.APIConnectionError as error:
             message = self._message(f"cannot be reached: {first_line(error.__cause__ or error)}")
@@ -131,7 +133,9 @@ class Endpoint:
         """It retries with a growing pause, and keeps to a server's `Retry-After`."""
         from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-        key = self._key or "none"
+        key, parts = self._key or "none", urlsplit(self.url)
+        query = dict(parse_qsl(parts.query))
+        is_azure = "api-version" in query or (parts.hostname or "").endswith(".azure.com")
         if not (key.isascii() and key.isprintable()):
             raise InputError(
                 f"the key for {self.url} holds characters that a header cannot. Set it again."
@@ -144,10 +148,13 @@ class Endpoint:
             request.headers["User-Agent"] = OWNER
             if _origin(str(request.url)) == _origin(self.url):  # not after a redirect elsewhere
                 request.headers["Authorization"] = f"Bearer {key}"
+                if is_azure:
+                    request.headers["api-key"] = key
 
-        hooks = [] if self._gets_openais_settings else [drop_openais_headers]
+        hooks = [] if self._gets_openais_settings and not is_azure else [drop_openais_headers]
         return AsyncOpenAI(
-            base_url=self.url,
+            base_url=self.url.partition("?")[0],
+            default_query=query,
             api_key=key,
             max_retries=self.retries,
             timeout=SECONDS,

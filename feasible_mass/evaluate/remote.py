@@ -1,5 +1,7 @@
 """Sends examples to a model as chat completions, and judges its answers."""
 
+import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -15,6 +17,7 @@ from feasible_mass.core.records import SERVED, SPENT, Example, Json, Output, Sam
 from feasible_mass.data.catalogs import CATALOGS_KEY
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.findings import remarks_of_a_row
+from feasible_mass.evaluate.adaptation import CAPS, Change, changes_for
 from feasible_mass.evaluate.endpoint import Endpoint, Refused
 from feasible_mass.evaluate.model_names import without_shots
 from feasible_mass.evaluate.plan import DecodingPlan
@@ -30,16 +33,17 @@ from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
 MAX_TOKENS = 1024
 _MOST_REFUSED_AT_FIRST = 8
-_OPTIONAL = ("temperature", "seed", "max_tokens", "parallel_tool_calls")
+_MOST_CHANGES = 64  # that are remembered
 Complete = Callable[[Example, Json], tuple[Json, float]]  # to a completion, and its seconds
 
 
 @dataclass
 class RemoteModel:
-    """Sends requests to an endpoint, and leaves out what that turns out to refuse."""
+    """Sends requests to an endpoint, and adapts them to what that turns out to refuse."""
 
     endpoint: Endpoint
-    _left_out: set[str] = field(default_factory=set)
+    parameters: Json = field(default_factory=dict)  # the user's. A null one is left out
+    _changes: deque[Change] = field(default_factory=lambda: deque(maxlen=_MOST_CHANGES))
 
     def __call__(self, example: Example, request: Json) -> tuple[Json, float]:
         if example.catalogs and self.endpoint.is_ours:
@@ -47,18 +51,32 @@ class RemoteModel:
             request = request | {CATALOGS_KEY: lists}
         elif example.catalogs:
             notice_once(f"{self.endpoint} is not shown the catalogues. A name counts as its id.")
+        return self.complete(request)
+
+    def complete(self, request: Json, deadline: float | None = None) -> tuple[Json, float]:
+        """Return the completion and its seconds. A change is remembered once it has helped."""
+        if any(self.parameters.get(key) for key in CAPS):
+            request = request | dict.fromkeys(CAPS)
+        request = {k: v for k, v in (request | self.parameters).items() if v is not None}
+        for change in self._changes.copy():
+            request = change(request)
+        tried: list[Change] = []
         while True:
-            request = {key: value for key, value in request.items() if key not in self._left_out}
             try:
-                return self.endpoint.complete(request)
+                answer = self.endpoint.complete(request, deadline and deadline - time.monotonic())
+                break
             except Refused as error:
-                if (key := error.unsupported) in _OPTIONAL and key in request:
-                    self._left_out.add(key)
-                    notice_once(f"{self.endpoint} refuses `{key}`, so it is left out.")
+                found = changes_for(error.said, error.param, request, self.parameters)
+                if new := [each for each in found if each not in tried][:1]:
+                    request, tried = new[0](request), tried + new
                 elif "tools" in request and (plain := with_plain_names(request)) != request:
                     request = plain
                 else:
                     raise
+        for change in (each for each in tried if each not in self._changes.copy()):
+            self._changes.append(change)
+            notice_once(f"{self.endpoint} {change}.")
+        return answer
 
 
 @dataclass(frozen=True)
@@ -160,9 +178,10 @@ class RemoteCells:
 
     endpoints: dict[str, Endpoint]
     clients: int
+    parameters: Json
 
     @classmethod
-    def among(cls, names: list[str], clients: int) -> "RemoteCells":
+    def among(cls, names: list[str], clients: int, parameters: Json) -> "RemoteCells":
         endpoints = {name: found for name in names if (found := Endpoint.named(name))}
         if len(endpoints) < sum(name in endpoints for name in names):
             raise InputError("a model is named twice. Name each once.")
@@ -170,7 +189,7 @@ class RemoteCells:
             raise InputError(
                 f"{min(shown)}: a model behind a URL takes no shots. Remove the suffix."
             )
-        return cls(endpoints, clients)
+        return cls(endpoints, clients, parameters)
 
     def has_tax(self) -> dict[CellName, bool]:
         return {CellName(name, SERVED): False for name in self.endpoints}
@@ -192,7 +211,8 @@ class RemoteCells:
         options["max_tokens"] = plan.config.max_new_tokens or MAX_TOKENS
         for name, endpoint in self.endpoints.items():
             journal = cache.journal(strict_json.digest(str(endpoint)))
-            asker = Asker(name, RemoteModel(endpoint), journal, options, self.clients)
+            model = RemoteModel(endpoint, self.parameters)
+            asker = Asker(name, model, journal, options | self.parameters, self.clients)
             for own, data in zip(samples, sets, strict=True):
                 own += asker.samples(data.examples, data.rules)
         return samples

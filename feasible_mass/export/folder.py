@@ -58,7 +58,7 @@ def tools_to_serve(tools_file: str | None, adapter: Path) -> list[Tool]:
         notice(f"The grammar is for the {len(learned)} tools that the adapter has learned.")
         return read_tools(learned)
     try:
-        examples = Loader(split="train").examples_of_each(training_data)
+        examples = Loader(split="train", columns=trained.columns).examples_of_each(training_data)
         if tools := read_tools(list({repr(t): t for e in examples for t in e.tools}.values())):
             notice(
                 f"The grammar is for the {len(tools)} tools that are now in "

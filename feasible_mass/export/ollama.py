@@ -3,6 +3,9 @@
 A chat template puts fixed text between one message and the next, by their roles. That text is
 found by rendering probes. Ollama drops some of a schema's keywords, so the tools of the export
 stand in the template as text, whatever a request offers.
+
+From 0.30, Ollama prefers the GGUF's Jinja if that seems to do more: to think, or to show a tool's
+result. It judges by the templates' text, so ours names both in a branch that never runs.
 """
 
 import json
@@ -27,7 +30,8 @@ _PROBES = (
 )
 _TEMPLATE = """\
 {{- if false }}{{ .Tools }}
-{{- range .Messages }}{{ if .ToolCalls }}OPENING{{ end }}{{ end }}
+{{- range .Messages }}{{ if .ToolCalls }}OPENING{{ end }}
+{{- if eq .Role "tool" }}{{ end }}THOUGHT{{ end }}
 {{- end }}
 {{- $before := "start" }}
 {{- range .Messages }}
@@ -55,6 +59,8 @@ def modelfile(call_format: CallFormat, tools: list[Tool], weights: str, context:
     parts = {key: _quoted(text) for key, text in texts.items()}
     # Ollama looks for calls after the first text that its template has under `.ToolCalls`.
     parts["OPENING"] = syntax.open_tag or '{"name": ""} '
+    thinks = "think" in call_format.tokenizer.chat_template
+    parts["THOUGHT"] = "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}" if thinks else ""
     for key, is_ending in (("JOINTS", False), ("ENDINGS", True)):
         parts[key] = "\n".join(
             f'{{{{- if eq $pair "{before} {after}" }}}}{{{{ {_quoted(text)} }}}}{{{{ end }}}}'

@@ -48,7 +48,8 @@ def serve_command(
         ["--generation-config", "vllm"],  # not the model's own sampling and penalties
     ]
     if has_grammar:
-        lines[0][:0] = ["env", "PYTHONPATH=."]
+        # Otherwise a `strict` tool, or `parallel_tool_calls: false`, brings vLLM's own grammar.
+        lines[0][:0] = ["env", "PYTHONPATH=.", "VLLM_ENFORCE_STRICT_TOOL_CALLING=0"]
         lines.append(["--logits-processors", f"{_PROCESSOR}:GrammarProcessor"])
     return " \\\n    ".join(map(shlex.join, lines))
 

@@ -33,11 +33,13 @@ def with_plain_names(request: Json) -> Json:
     def renamed(holders: Iterable[Json]) -> list[Json]:
         return [
             each | {"function": each["function"] | {"name": plain_name(each["function"]["name"])}}
+            if "function" in each
+            else each
             for each in holders
         ]
 
     messages = [
-        each | {"tool_calls": renamed(each["tool_calls"])} if "tool_calls" in each else each
+        each | {"tool_calls": renamed(each["tool_calls"])} if each.get("tool_calls") else each
         for each in request["messages"]
     ]
     return request | {"messages": messages, "tools": renamed(request["tools"])}

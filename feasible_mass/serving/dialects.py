@@ -8,12 +8,14 @@ from typing import Any
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, Json
+from feasible_mass.data.findings import remark
 from feasible_mass.data.json_records import json_or_literal
 from feasible_mass.formats.openai_chat import tool_call
 from feasible_mass.serving.reply import call_id, new_turn_id
 
 Respell = Callable[[Json], Json]  # from our choice to the one that the client expects
 _FINAL_ANSWER = "final_answer"
+_STOCK = "You are an expert assistant who can solve any task using tool calls."
 _CALLS = "Calling tools:\n"
 _RESULT = re.compile(r"Observation:\n|Call id: .*\n")
 _TASK = re.compile(r"(?:^|\n)New task:\n")
@@ -34,7 +36,7 @@ def plain_request(body: Json, learned: Collection[str]) -> tuple[Json, Respell |
 
 def _from_functions(body: Json) -> Json:
     """OpenAI's `functions` and `function_call`, which came before `tools`."""
-    plain = body | {"parallel_tool_calls": False}
+    plain: Json = body | {"parallel_tool_calls": False}
     plain["tools"] = [{"type": "function", "function": each} for each in plain.pop("functions")]
     choice = plain.pop("function_call", None)
     named = {"type": "function", "function": choice}
@@ -64,6 +66,9 @@ def _from_smolagents(messages: list[Any]) -> Iterator[Any]:
     calls: list[Json] = []
     for message in messages:
         match message:
+            case {"role": "system", "content": [{"text": str(text)}] | str(text)}:
+                if own := _without_the_protocol(text):
+                    yield {"role": "system", "content": own}
             case {"role": "assistant", "content": [{"text": str(text)}] | str(text)}:
                 message = _with_calls(message, text)
                 calls = message.get("tool_calls", [])
@@ -80,6 +85,17 @@ def _from_smolagents(messages: list[Any]) -> Iterator[Any]:
                 calls = []
             case _:
                 yield message
+
+
+def _without_the_protocol(system: str) -> str:
+    """The stock system text teaches `final_answer`, and lists the tools again. Keep only the
+    user's `instructions`, which stand between that list and the closing rules."""
+    _, has_tools, rest = system.rpartition("Returns an output of type: ")
+    own, has_rules, end = rest.partition("\n")[2].partition("Here are the rules you should always")
+    if not (system.startswith(_STOCK) and has_tools and has_rules and end.endswith("Now Begin!")):
+        return system
+    remark("smolagents' stock system text")
+    return own.strip()
 
 
 def _with_calls(message: Json, text: str) -> Json:

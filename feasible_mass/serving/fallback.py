@@ -1,13 +1,14 @@
 """Passes the requests that a model is unsure of on to a larger one, and checks its answers."""
 
-import time
 from dataclasses import dataclass, replace
+from math import inf
 
 from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import Json
 from feasible_mass.data.catalogs import CATALOGS_KEY
+from feasible_mass.evaluate.adaptation import CAPS
 from feasible_mass.evaluate.endpoint import Endpoint, Refused
-from feasible_mass.evaluate.remote import judged_answer
+from feasible_mass.evaluate.remote import RemoteModel, judged_answer
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.serving.completions import choice_of
 from feasible_mass.serving.errors import ApiError
@@ -20,13 +21,13 @@ _OURS_ALONE = ("stream", "stream_options", "n", CATALOGS_KEY)
 
 @dataclass(frozen=True)
 class Fallback:
-    endpoint: Endpoint
+    model: RemoteModel
 
     @classmethod
-    def named(cls, name: str) -> "Fallback":
+    def named(cls, name: str, parameters: Json | None = None) -> "Fallback":
         if not (endpoint := Endpoint.named(name)):
             raise InputError(f"--fallback is {name!r}. Write it as NAME@URL.")
-        return cls(replace(endpoint, retries=1))
+        return cls(RemoteModel(replace(endpoint, retries=1), parameters or {}))
 
     def completion(
         self, body: Json, turn: Turn, guards: Guards, own: Json, deadline: float | None
@@ -34,8 +35,12 @@ class Fallback:
         """Return the larger model's completion, with our model's confidence. Its errors may name
         an account, so only the server's log gets their text."""
         request = {key: value for key, value in body.items() if key not in _OURS_ALONE}
+        if turn.request.token_limit == inf:
+            request |= dict.fromkeys(CAPS)
+        if not request.get("tools"):
+            request |= dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"))
         try:
-            theirs, _ = self.endpoint.complete(request, deadline and deadline - time.monotonic())
+            theirs, _ = self.model.complete(request, deadline)
             reply = self._checked(theirs, turn, guards)
         except InputError as error:
             notice(f"{own['id']} was passed on, but {error}")
@@ -49,10 +54,11 @@ class Fallback:
                 raise ApiError(message) from None
             raise ApiError(message, code="fallback_failed", status=502) from None
         confidence = own["choices"][0]["feasible_mass"]["confidence"]
-        choice = choice_of(self.endpoint.model, replace(reply, confidence=confidence))
+        name = self.model.endpoint.model
+        choice = choice_of(name, replace(reply, confidence=confidence))
         if not reply.abstained:
             choice["logprobs"] = theirs["choices"][0].get("logprobs")
-        answered = {"model": self.endpoint.model, "choices": [choice], "usage": theirs.get("usage")}
+        answered = {"model": name, "choices": [choice], "usage": theirs.get("usage")}
         return own | answered
 
     def _checked(self, theirs: Json, turn: Turn, guards: Guards) -> Reply:
@@ -65,7 +71,12 @@ class Fallback:
         # It was sent the client's settings alone, and OpenAI's default allows several calls.
         several = turn.request.parallel_tool_calls is not False
         rules = replace(turn.task.rules, parallel_tool_calls=several)
-        output = judged_answer(self.endpoint.model, example, theirs, rules).output
+        output = judged_answer(self.model.endpoint.model, example, theirs, rules).output
+        output = (
+            replace(output, output=turn.task.before_stop(output.output))
+            if not message.get("tool_calls")
+            else output
+        )
         answer = Answer.of(example, output, SYNTAXES[str(output.syntax)], rules)
         reply = reply_of(guards.apply_to_fallback(answer), turn.id, turn.form)
         if reply.calls and not reply.abstained and isinstance(message.get("content"), str):

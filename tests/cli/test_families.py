@@ -6,7 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 from openai import OpenAI
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Mistral3Config,
+    Mistral3ForConditionalGeneration,
+)
 
 from feasible_mass import FeasibleMassProcessor, ToolCaller
 from feasible_mass.core.call_rules import CallRules
@@ -176,3 +182,21 @@ def test_a_tag_inside_a_call_ends_no_thought():
     call = '<tool_call>\n{"name": "f", "arguments": {"x": "</think>"}}\n</tool_call>'
     assert split_thought(call) == (None, call)
     assert split_thought(f"Hm.\n</think>\n\n{call}") == ("Hm.", call)
+
+
+def test_a_mistral_that_also_takes_images_is_trained_compared_and_exported(
+    flags_for, run, tmp_path
+):
+    flags, base = flags_for("mistral_medium_3_5"), tmp_path / "base"
+    text = AutoConfig.from_pretrained(base).to_dict() | {"model_type": "mistral"}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
+    vision = {"model_type": "pixtral", "num_attention_heads": 2, **sizes}
+    config = Mistral3Config(text_config=text, vision_config=vision, tie_word_embeddings=False)
+    (model := Mistral3ForConditionalGeneration(config)).save_pretrained(base)
+    run("train", *flags, "--max_steps", 2, "--save_strategy", "no")
+    run("compare", "base", "lora", *flags, "--out", tmp_path / "out", "--max_new_tokens", 4)
+    run("export", tmp_path / "adapter", "--merge", "--out", tmp_path / "merged")
+    free = read_lines(tmp_path / "out/samples.jsonl")[0]
+    prompt = torch.tensor([free["prompt_ids"]])
+    expected = model.eval().generate(prompt, max_new_tokens=4, do_sample=False)
+    assert free["token_ids"] == expected[0, prompt.shape[1] :].tolist()

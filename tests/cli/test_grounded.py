@@ -6,6 +6,7 @@ import shutil
 import pytest
 import xgrammar
 from peft import AutoPeftModelForCausalLM
+from playwright.sync_api import expect
 from transformers import AutoTokenizer
 
 from feasible_mass import Catalog, FeasibleMassProcessor, InputError, ToolCaller
@@ -14,6 +15,7 @@ from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.grammar.grammars import ebnf_accepts
+from tests.browser import opened
 from tests.builders import SYNTHETIC, read_lines, tool, write_lines
 
 ON = tool("on", {"device": {"type": "integer"}}, ["device"])
@@ -275,3 +277,30 @@ def test_the_home_task_shares_no_device_or_template_between_its_splits(public_da
     assert not trained & tested and len(tested) > 250
     assert not {each.group for each in train} & {each.group for each in test}
     assert all(bool(each.absent) == each.id.endswith("absent") for each in train + test)
+
+
+def test_the_report_shows_a_call_for_an_absent_entry_as_an_error(home, browser, run, tmp_path):
+    """The tiny model writes "big lamp" whatever it is asked."""
+    rows = [row(f"absent{n}", on(90 + n), f"Put the big lamp{'!' * n} on") for n in range(6)]
+    lacking = row("no alias", on(41), catalogs={"device": [{"value": 41, "aliases": ["Den"]}, 42]})
+    data = write_lines(tmp_path / "test.jsonl", [row("a", on(7)), lacking, *rows])
+    run("compare", "base", "lora", *home[1], "--data", data, "--out", tmp_path / "out")
+    samples = [s for s in read_lines(tmp_path / "out/samples.jsonl") if s["model"] == "lora"]
+    called = [s["id"] for s in samples if s["decoding"] == "grounded" and "absent" in s["id"]]
+
+    with opened(browser, (tmp_path / "out/report.html").as_uri()) as page:
+        status = page.locator(".browser [role=status]")
+        page.locator(".links p", has_text="lora grounded").get_by_text("false calls (6)").click()
+        expect(page.locator(".example h3")).to_have_text(called[:5])
+        expect(page.locator(".cell h4", has_text="lora, grounded").first).to_contain_text(
+            "✕ false call"
+        )
+        page.select_option("[name=error]", "right")
+        expect(status).not_to_contain_text("of 6")
+        expect(page.locator(".example h3", has_text="absent")).to_have_count(0)
+        expect(page.locator("[data-table=tools] td button")).to_have_text(["on"])
+
+        page.locator(".links p", has_text="lora served").get_by_text("withheld").click()
+        withheld = page.locator(".example", has_text="no alias").locator(".withheld")
+        expect(withheld).to_contain_text("No call is made. It says: I cannot")
+        expect(page.locator(".terms")).to_contain_text("grounded")

@@ -1,16 +1,25 @@
 import json
+from contextlib import suppress
 from itertools import count
 
+import httpx2
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call
 from feasible_mass.data.load import load_examples
 from feasible_mass.data.messages import assistant_turn
+from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.endpoint import Endpoint
+from feasible_mass.evaluate.remote import judged_answer
 from feasible_mass.formats.syntaxes import HERMES
-from tests.builders import LIMA, OSLO, WEATHER, read_lines, record, tool, write_lines
-from tests.serving.running import calling, stand_in
+from feasible_mass.serving.fallback import Fallback
+from feasible_mass.serving.served_model import ServedModel
+from tests.builders import LIMA, OSLO, WEATHER, example, read_lines, record, tool, write_lines
+from tests.serving.running import calling, serving, stand_in
 
 RIGHT = calling("weather", OSLO.arguments)
 KEY = "sk-test-0123456789"
@@ -185,3 +194,98 @@ def test_a_malformed_answer_is_a_finding_and_blocks_no_other(tmp_path, run):
         "cut",
         "refused",
     }
+
+
+def hosted(body):
+    """Refuses what current hosted models refuse, in their words."""
+    made = [call for each in body["messages"] for call in each.get("tool_calls", ())]
+    if "max_tokens" in body:
+        said = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+        return 400, {"message": said, "param": "max_tokens", "code": "unsupported_parameter"}
+    if "temperature" in body:
+        return 400, {"message": "`temperature` is deprecated for this model."}
+    if body.get("reasoning_effort") != "none":
+        said = "To use function tools, use /v1/responses or set reasoning_effort to 'none'."
+        return 400, {"message": said, "param": "reasoning_effort", "code": None}
+    if not all(call.get("extra_content", {}).get("google") for call in made):
+        return 400, {"code": 400, "message": "Function call is missing a thought_signature."}
+    return RIGHT
+
+
+@pytest.mark.parametrize("command", ["compare", "label", "fallback"])
+def test_each_command_adapts_to_a_hosted_model_and_keeps_its_cap(command, adapter, tmp_path, run):
+    earlier = [*record("a", LIMA)["messages"], {"role": "tool", "content": "-"}]
+    earlier[1]["weight"] = 0
+    rows = [
+        {"messages": [*earlier, {"role": "user", "content": text}], "tools": [WEATHER]}
+        for text in "ab"
+    ]
+    data = write_lines(tmp_path / "d.jsonl", rows)
+    with stand_in(hosted) as (url, seen):
+        name, flags = f"m@{url}", ["--clients", 1, "--out", tmp_path / "out.jsonl"]
+        flags += ["--remote_parameters", "verbosity=low", "parallel_tool_calls=null"]
+        if command == "fallback":
+            model = ServedModel(find_model(str(adapter)), {"use_cpu": True}, None, 1).load()
+            fallback = Fallback.named(name, {"verbosity": "low", "parallel_tool_calls": None})
+            with serving({"lora": model}, fallback=fallback) as ours:
+                for row in rows:
+                    body = row | {
+                        "temperature": 0,
+                        "max_tokens": 1024,
+                        "parallel_tool_calls": False,
+                    }
+                    assert httpx2.post(f"{ours}/chat/completions", json=body, timeout=60).is_success
+        else:
+            run(
+                command,
+                *([name, "--data", data] if command == "compare" else [data, "--model", name]),
+                *flags,
+            )
+    assert len(seen) == 4 + 2  # each refusal is met once
+    last = seen[-1][0]
+    assert (last["max_completion_tokens"], last["verbosity"]) == (1024, "low")
+    assert "parallel_tool_calls" not in last
+
+
+def test_a_token_cap_is_never_dropped(data, tmp_path, refused):
+    def answer(body):
+        caps = [key for key in body if key.startswith("max_")]
+        return (400, {"message": f"Unknown parameter: '{caps[0]}'."}) if caps else RIGHT
+
+    with stand_in(answer) as (url, _):
+        assert "Unknown" in refused("compare", f"m@{url}", "--data", data, "--out", tmp_path / "o")
+
+
+def test_an_azure_url_keeps_its_query_and_gets_its_header(monkeypatch):
+    monkeypatch.setenv("API_KEY_127_0_0_1", KEY)
+    with stand_in(lambda _: RIGHT, headers := []) as (url, _):
+        route = "/openai/deployments/d/chat/completions?api-version=2024-10-21"
+        Endpoint.named(f"m@{url.removesuffix('/v1')}{route}").complete({"messages": []})
+    assert headers[0].startswith(f"{route}\n") and f"api-key: {KEY}" in headers[0]
+
+
+ANYTHING = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.sampled_from(["", "weather", "{", "{}", "\ud800"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(["function", "name", "arguments", "type", "text", "id"]), inner
+        )
+    ),
+)
+
+
+@settings(max_examples=400)
+@given(
+    st.fixed_dictionaries(
+        {}, optional=dict.fromkeys(["role", "content", "tool_calls", "function_call"], ANYTHING)
+    ),
+    ANYTHING,
+)
+def test_no_malformed_answer_crashes_its_judge(message, ending):
+    completion = {"choices": [{"message": message, "finish_reason": ending}]}
+    with suppress(InputError):
+        assert not judged_answer("m", example(OSLO), completion, CallRules()).judgement.accurate

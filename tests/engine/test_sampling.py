@@ -1,9 +1,11 @@
 import pytest
 import torch
 from scipy.stats import chisquare
+from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from feasible_mass.engine.choice import _cut_off
 from feasible_mass.engine.engines import engine_for
-from feasible_mass.engine.job import Job
+from feasible_mass.engine.job import Cutoff, Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
@@ -49,3 +51,18 @@ def test_samples_follow_the_tempered_distribution_and_z_does_not():
         )
         assert each.free.log_p == pytest.approx([float(log_p[unmasked])], abs=1e-4)
         assert each.constrained.log_p == pytest.approx([float(log_p[masked])], abs=1e-4)
+
+
+@pytest.mark.parametrize("cutoff", [Cutoff(top_k=3), Cutoff(min_p=0.3), Cutoff(0.6, 20, 0.2)])
+def test_a_cutoff_keeps_what_transformers_keeps(cutoff):
+    logits = torch.randn(4, 64, generator=torch.Generator().manual_seed(0))
+    expected = logits / TEMPERATURE
+    for warper in (
+        TopKLogitsWarper(cutoff.top_k or 64),
+        TopPLogitsWarper(cutoff.top_p),
+        MinPLogitsWarper(cutoff.min_p),
+    ):
+        expected = warper(None, expected)
+    everything = torch.full((4, 2), -1, dtype=torch.int32)
+    _cut_off(logits, everything, torch.full((4, 1), TEMPERATURE), torch.tensor([cutoff] * 4))
+    assert logits.isfinite().equal(expected.isfinite()) and not expected.isfinite().all()

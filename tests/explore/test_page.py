@@ -120,7 +120,10 @@ def test_a_server_that_stops_costs_no_results(browser, server):
         ("tools", '[{"name": "a", "paramters": {"type": "object"}}]', "warnings", "`parameters`"),
         ("schema", '{"type": "object", "propertis": {"a": {}}}', "warnings", "`properties`"),
         ("schema", '{"type": "object", "requierd": ["a"]}', "warnings", "`required`"),
-        ("schema", '{"type": "string", "format": "date"}', "gaps", "`format` at #"),
+        ("schema", '{"type": "string", "format": "email"}', "gaps", "`format: email` at #"),
+        ("schema", '{"properties": {"name": {}}, "required": ["nmae"]}', "warnings", "of `name`"),
+        ("regex", "ab(c", "message", "at character 3"),
+        ("regex", r"[(?=]\\b(?=c)", "message", "`(?=` at character 9"),
     ],
 )
 def test_a_mistake_is_shown_with_its_place(page, kind, grammar, place, said):
@@ -178,3 +181,22 @@ def test_a_run_of_samples_on_a_phone(page):
     expect(page.locator("#shares h3")).to_have_text(shares)
     expect(page.locator("#progress")).to_have_text("10 of 10 drawn")
     assert fits_its_width(page)
+
+
+def test_enter_at_the_end_and_the_chosen_tab_erase_nothing(page):
+    do(page, "click", "[value=regex]")
+    do(page, "fill", "#grammar", "a")
+    page.focus("#step")
+    for _ in range(5):
+        page.keyboard.press("Enter")
+        settled(page)
+    do(page, "click", "[value=regex]")
+    expect(page.locator("#ending")).to_have_text("✓ Valid")
+    assert output(page).startswith("a")
+
+
+def test_on_a_phone_an_error_stands_under_its_box(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    do(page, "fill", "#grammar", "{")
+    box, message = (page.locator(each).bounding_box() for each in ("#grammar", "#message"))
+    assert 0 <= message["y"] - box["y"] - box["height"] < 30

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from feasible_mass import Catalog, InputError
 from feasible_mass.core.records import Call
 from feasible_mass.data.catalogs import read_catalog
+from feasible_mass.data.tools import check_names
 from feasible_mass.evaluate.thresholds import best_cut
-from feasible_mass.grammar.grounding.names import snapped, with_names
+from feasible_mass.grammar.grounding.arguments import declared_places_in
+from feasible_mass.grammar.grounding.names import snapped, with_ids, with_names
 from feasible_mass.grammar.grounding.nearest import nearest
 from tests.builders import example, tool
 
@@ -17,12 +19,24 @@ ENTRIES = [
     {"value": "light.k1", "aliases": ["Kitchen Light", "Küchenlampe"]},
     {"value": "lock.007", "aliases": ["Front door"]},
 ]
+STATES = [  # as Home Assistant gives them
+    {
+        "entity_id": each["value"],
+        "state": "on",
+        "attributes": {"id": "17", "friendly_name": each["aliases"][0]},
+        "aliases": each["aliases"][1:],
+    }
+    for each in ENTRIES
+]
 
 
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("c.json", json.dumps(ENTRIES)),
+        ("c.json", json.dumps({"result": STATES, "success": True})),
+        ("c.json", json.dumps([{"deviceId": e["value"], "names": e["aliases"]} for e in ENTRIES])),
+        ("c.csv", "id,names\nlight.k1,Kitchen Light|Küchenlampe\nlock.007,Front door\nTotal,2\n"),
         ("c.jsonl", "\n".join(map(json.dumps, ENTRIES))),
         ("c.csv", "value,aliases\nlight.k1,Kitchen Light|Küchenlampe\nlock.007,Front door\n"),
         ("c.csv", 'id,aliases\nlight.k1,"Kitchen Light, Küchenlampe"\nlock.007,Front door\n'),
@@ -47,6 +61,7 @@ def test_a_catalogue_is_read_as_it_is_saved(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
+        ("c.csv", "id,name\n1001,Mug\n1.23457E+11,Pot\n", "c.csv:3: the id 1.23457E"),
         ("c.json", '["a",\n "b",]', "c.json:2: not valid JSON"),
         ("c.json", '{"a": "b"}', "a list of entries"),
         ("c.json", '["a", {"id": "b"}]', "entry 2: it has the keys (id)"),
@@ -157,3 +172,33 @@ def test_the_best_cut_gains_as_much_as_any(pairs):
 
     cut = best_cut([score for score, _ in pairs], [each for _, each in pairs])
     assert gain(cut) == max(map(gain, range(6))) and (cut is None) == (gain(cut) == 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "argument", "values"),
+    [
+        ("id,name\n1001.0,Mug\n1002.0,Pot\nTotal,\n", "product", ["1001", "1002"]),
+        ("id;name\n1001,0;Mug\n7;Total\n", "product", ["1001", "7"]),
+        ("id,name\n1.0,Mug\n1.5,Pot\n", "product", ["1.0", "1.5"]),
+        ("value\n1.0\n2.0\n", "version", ["1.0", "2.0"]),
+        ("brand\nShell\nTotal\n", "brand", ["Shell", "Total"]),
+    ],
+)
+def test_a_spreadsheets_ids_and_total_row(tmp_path, text, argument, values):
+    (tmp_path / "c.csv").write_text(text)
+    found = read_catalog(str(tmp_path / "c.csv"), argument)
+    assert list(dict.fromkeys(value for value, _ in found.names())) == values
+
+
+def test_a_bare_name_finds_its_argument_at_any_depth(caplog):
+    step = {"properties": {"device": {"type": "string"}, "then": {"$ref": "#/$defs/step"}}}
+    steps = {"type": "array", "items": {"$ref": "#/$defs/step"}}
+    scene = example(tools=[tool("scene", {"steps": steps}, **{"$defs": {"step": step}})])
+    scene = replace(scene, catalogs={"device": Catalog(ENTRIES)})
+    (call,) = with_ids([Call("scene", {"steps": [{"then": {"device": "front door"}}]})], scene)
+    assert call.arguments == {"steps": [{"then": {"device": "lock.007"}}]}
+    assert list(map(str, declared_places_in(scene.schemas, scene.catalogs))) == [
+        "scene.steps.device"
+    ]
+    check_names([], [scene])
+    assert not caplog.text

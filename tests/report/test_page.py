@@ -109,3 +109,17 @@ def test_bare_predictions_on_two_files_and_a_models_odd_name(browser, tmp_path, 
         expect(page.locator(".example h3:visible")).to_have_text(["b"])
         expect(page.locator("h1")).to_have_text(MARKUP)
         expect(page.locator("img")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [660, 800, 1100, 1500])
+def test_the_gains_table_is_whole(browser, drawn, width):
+    with opened(
+        browser, (drawn / "report.html").as_uri(), viewport={"width": width, "height": 800}
+    ) as page:
+        assert page.locator(".gains .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
+
+
+def test_a_free_cell_has_wrong_fields_too(page):
+    page.select_option("[name=cell]", label="tuned, free")
+    page.select_option("[name=field]", label="weather: city")
+    expect_count(page, 4)

@@ -113,7 +113,7 @@ CASES = {  # a schema, valid values, invalid values
     "not nullable": (INTEGER | {"nullable": False}, [1], [None]),
     "null beside an enum": ({"type": ["string", "null"], "enum": ["a"]}, [None, "a"], ["b"]),
     "ASCII classes": (STRING | {"pattern": r"^\d\w\D[\W]$"}, ["1_٣é"], ["٣a--", "1é--"]),
-    "format": (STRING | {"format": "date"}, ["tomorrow"], [1]),
+    "format": (STRING | {"format": "email"}, ["tomorrow"], [1]),
     "no properties": (obj(), [{"a": {"b": 1}}], [[]]),
     "a map": ({"type": "object", "additionalProperties": INTEGER}, [{"a": 1.0}], [{"a": ""}]),
     "keys from an enum": (obj() | {"propertyNames": {"enum": ["a"]}}, [{"a": 1}], [{"b": 1}]),

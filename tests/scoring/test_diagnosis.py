@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
-from feasible_mass.core.records import CONSTRAINED, FREE, Call, Output, Sample
+from feasible_mass.core.records import CONSTRAINED, FREE, Call, GroundedValue, Output, Sample
 from feasible_mass.evaluate.scoring.blame import NO_FIX, TOOL_NAME, wrong_fields
 from feasible_mass.evaluate.scoring.diagnosis import PARTS, tax_by_field, tax_by_part, token_taxes
 from feasible_mass.evaluate.scoring.intervals import auroc_terms, mean_with_interval
@@ -167,3 +167,11 @@ def test_the_aurocs_interval_covers_the_truth():
     draws = (auroc_terms(rng.normal(size=150) + wrong, wrong) for _ in range(400))
     found = [mean_with_interval(terms, list(map(str, range(150))), 0, 1) for terms in draws]
     assert 0.92 < np.mean([each.low < truth < each.high for each in found]) < 0.98
+
+
+def test_a_name_that_the_catalogue_lacks_is_not_blamed_on_json():
+    output = traced(call('{"city": "|Lima«Chr»|"}}'))
+    output = replace(output, values=[GroundedValue("weather.city", "Lima", "catalog", ("Lima",))])
+    sample = Sample(example(OSLO), output, judge(example(OSLO), output, HERMES, "required"))
+    (found,) = wrong_fields(sample, None, HERMES)
+    assert found.forced and "alias" in found.fix

@@ -36,7 +36,7 @@ def serving(models, key=None, fallback=None, log=None, **limits):
 @contextmanager
 def stand_in(answer, headers=None):
     """Yield a base URL and the requests that it got. `answer` turns a body into a message, or
-    into a status and an error. The list `headers` gets each request's."""
+    into a status and an error. The list `headers` gets each request's path and headers."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -44,7 +44,7 @@ def stand_in(answer, headers=None):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             seen.append((body, self.headers["Authorization"]))
             if headers is not None:
-                headers.append(str(self.headers))
+                headers.append(f"{self.path}\n{self.headers}")
             if isinstance(given := answer(body), tuple):
                 status, reply = given[0], {"error": given[1]}
             else:

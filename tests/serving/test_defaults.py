@@ -3,10 +3,17 @@
 import asyncio
 import json
 import shutil
+import sys
+from functools import partial
 
 import agents
 import openai
+import pydantic_ai
 import pytest
+import smolagents
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+from playwright.sync_api import expect
 
 from feasible_mass import ToolCaller
 from feasible_mass.cli import main
@@ -14,8 +21,9 @@ from feasible_mass.core.records import Call
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine.sources import find_model
 from feasible_mass.serving.served_model import ServedModel
+from tests.browser import opened
 from tests.builders import read_lines, tool, write_lines
-from tests.serving.running import serving
+from tests.serving.running import listening, serving
 
 ARGUMENTS = {"restaurant": {"type": "string"}, "guests": {"type": "integer"}}
 BOOK = tool("book_table", ARGUMENTS | {"time": {"type": "string"}}, ARGUMENTS)
@@ -58,27 +66,86 @@ def ask(home):
     return lambda text, **options: caller(asking(text), [BOOK], **options)
 
 
-def test_the_agents_sdk_books_once_and_ends(home):
+def with_the_agents_sdk(url, book_table, streams):
+    async def converse():
+        async with openai.AsyncOpenAI(base_url=url, api_key="unused") as client:
+            agent = agents.Agent("host", tools=[agents.function_tool(book_table)])
+            provider = agents.OpenAIProvider(openai_client=client)
+            config = agents.RunConfig(
+                model_provider=provider, tracing_disabled=True
+            )  # or to OpenAI
+            if not streams:
+                return await agents.Runner.run(agent, REQUEST, run_config=config)
+            result = agents.Runner.run_streamed(agent, REQUEST, run_config=config)
+            assert [each async for each in result.stream_events()]
+            return result
+
+    return asyncio.run(converse()).final_output
+
+
+def with_pydantic_ai(url, book_table, streams):
+    async def converse():
+        async with pydantic_ai.Agent("openai:gpt-5", tools=[book_table]) as agent:
+            if not streams:
+                return (await agent.run(REQUEST)).output
+            async with agent.run_stream(REQUEST) as result:
+                return await result.get_output()
+
+    return asyncio.run(converse())
+
+
+def with_langchain(url, book_table, streams, **options):
+    model = ChatOpenAI(model="any", base_url=url, streaming=streams, **options)
+    return create_agent(model, [book_table]).invoke({"messages": REQUEST})["messages"][-1].text
+
+
+def with_smolagents(url, book_table, streams):
+    class Booking(smolagents.Tool):
+        name, description, output_type = "book_table", "Reserve a table.", "string"
+        inputs = {key: each | {"description": "-"} for key, each in ARGUMENTS.items()} | {
+            "time": {"type": "string", "description": "-", "nullable": True}
+        }
+
+        def forward(self, guests, restaurant, time=None):
+            return book_table(guests, restaurant, time)
+
+    model = smolagents.OpenAIServerModel("any", api_base=url)
+    agent = smolagents.ToolCallingAgent([Booking()], model, stream_outputs=streams)
+    answer = agent.run(REQUEST)
+    assert [step.error for step in agent.memory.steps[1:]] == [None, None]
+    return answer
+
+
+@pytest.fixture(scope="module")
+def served(home):
+    model = ServedModel(find_model(str(home / "adapter")), {"use_cpu": True}).load()
+    with serving({"lora": model}) as url:
+        yield url
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(
+    "converse",
+    [
+        with_the_agents_sdk,
+        with_pydantic_ai,
+        with_langchain,
+        partial(with_langchain, use_responses_api=True, use_previous_response_id=True),
+        with_smolagents,
+    ],
+)
+def test_an_agent_library_books_once_and_ends(served, monkeypatch, converse, streams):
+    monkeypatch.setenv("OPENAI_BASE_URL", served)
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
     booked = []
 
-    @agents.function_tool
     def book_table(guests: int, restaurant: str, time: str | None = None) -> str:
         """Reserve a table."""
         booked.append((restaurant, guests, time))
         return "Table 7 is yours."
 
-    async def converse(url):
-        async with openai.AsyncOpenAI(base_url=url, api_key="unused") as client:
-            model = agents.OpenAIChatCompletionsModel("lora", client)
-            agent = agents.Agent("host", model=model, tools=[book_table])
-            untraced = agents.RunConfig(tracing_disabled=True)  # traces go to OpenAI
-            return await agents.Runner.run(agent, REQUEST, run_config=untraced)
-
-    model = ServedModel(find_model(str(home / "adapter")), {"use_cpu": True}).load()
-    with serving({"lora": model}) as url:
-        result = asyncio.run(converse(url))
+    assert converse(served, book_table, streams) == "Here is the result: Table 7 is yours."
     assert booked == [("Casa Azul", 4, None)]
-    assert result.final_output == "Here is the result: Table 7 is yours."
 
 
 def test_it_calls_only_for_what_its_tool_serves(ask):
@@ -133,3 +200,31 @@ def test_an_export_keeps_the_guards_and_an_uncalibrated_adapter_is_cautious(
     older = shutil.copytree(home / "adapter", tmp_path / "older")
     (older / "calibration.json").unlink()
     assert ServedModel(find_model(str(older)), {}).policy.guards.min_confidence == 0.5
+
+
+def test_the_explorer_opens_on_the_adapters_tools_and_follows_its_call(home, sharp_folder, browser):
+    flags = ["--model_name_or_path", sharp_folder, "--output_dir", home / "adapter", "--use_cpu"]
+    command = [sys.executable, "-m", "feasible_mass", "explore", *flags, "--port"]
+    with listening(lambda port: [*command, port], "/") as url, opened(browser, url) as page:
+
+        def do(action, *arguments):
+            getattr(page, action)(*arguments)
+            expect(page.locator("#stepping")).to_have_attribute(
+                "aria-busy", "false", timeout=60_000
+            )
+
+        do("fill", "#temperature", "0")
+        do("fill", "#prompt", REQUEST)
+        lit = set()
+        while page.is_enabled("#step"):
+            do("click", "#step")
+            lit |= set(page.locator("#graph .lit").all_text_contents())
+        assert json.dumps(BOOKING.arguments) in page.text_content("#output")
+        assert {'"book_table"', '"guests":', "end"} <= lit and "a plain reply" not in lit
+
+        do("fill", "#prompt", "Who wrote Dune?")
+        page.click("#play")
+        expect(page.locator("#ending")).to_contain_text("No call was made", timeout=60_000)
+        do("check", "#required")
+        do("click", "#step")
+        assert page.text_content("#output").startswith("<")

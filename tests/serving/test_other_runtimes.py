@@ -82,12 +82,16 @@ def test_ollama_renders_the_trained_prompts(tmp_path):
         return ["env", *home, f"OLLAMA_HOST=127.0.0.1:{port}", "ollama", "serve"]
 
     with listening(serve, "/") as url:
-        for family in ("smollm2", "qwen2_5"):
+        for family in ("smollm2", "qwen2_5", "qwen3"):
             call_format = CallFormat.of(tiny_tokenizer(family))
             write_gguf(tiny_model("llama", call_format.tokenizer), call_format, tmp_path / "m.gguf")
             (tmp_path / "Modelfile").write_text(modelfile(call_format, [odd], "m.gguf", 4096))
             create = ["env", *home, f"OLLAMA_HOST={url}", "ollama", "create", family]
             subprocess.run(create, cwd=tmp_path, check=True, capture_output=True)
+            # From 0.30, Ollama would prefer the GGUF's Jinja if the template could do less.
+            shown = httpx2.post(f"{url}/api/show", json={"model": family}).json()
+            assert 'eq .Role "tool"' in shown["template"] and "tools" in shown["capabilities"]
+            assert ("thinking" in shown["capabilities"]) == (family == "qwen3")
             for messages in talks:
                 own = replace(example(tools=[odd]), messages=messages)
                 request = request_for(own, CallRules()) | {"model": family}
@@ -139,6 +143,7 @@ def test_the_vllm_processor_masks_as_our_engine_does(adapter, tmp_path, run, mon
     strict = WEATHER | {"function": WEATHER["function"] | {"strict": True}}
     tools, out = write_lines(tmp_path / "tools.json", [strict]), tmp_path / "out"
     command = run("export", adapter, "--tools", tools, "--out", out).out
+    assert "VLLM_ENFORCE_STRICT_TOOL_CALLING=0 vllm serve" in command
     assert "--chat-template-content-format string" in command
     assert "strict" not in json.dumps(json.loads((out / "request.json").read_text())["tools"])
     module, _, name = command.split()[-1].partition(":")

@@ -16,17 +16,11 @@ import jsonschema
 import openai
 import pytest
 import torch
-from langchain.agents import create_agent
-from langchain_core.tools import StructuredTool
-from langchain_openai import ChatOpenAI
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoTokenizer
 
 from feasible_mass import ToolCaller
-from feasible_mass.cli import main
 from feasible_mass.core.records import Call
-from feasible_mass.data.messages import assistant_turn
 from feasible_mass.engine.loop import Batch
 from feasible_mass.engine.packed import PackedEngine
 from feasible_mass.engine.scheduler import Ticket
@@ -35,82 +29,25 @@ from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.serving.fallback import Fallback
 from feasible_mass.serving.request import ChatRequest
 from feasible_mass.serving.served_model import ServedModel
-from tests.builders import OSLO, SYNTHETIC, read_lines, tool, write_lines
+from tests.builders import OSLO, read_lines, tool, write_lines
 from tests.serving.running import calling, eventually, serving, stand_in
-
-WEATHER = tool("weather", {"city": {"type": "string"}}, ["city"])
-WEATHER["function"]["description"] = "The sky."
-BELL = tool("bell", {"loud": {"type": "boolean"}}, ["loud"])
-ASKED = [{"role": "user", "content": "What is the weather?"}]
-BOTH = [{"role": "user", "content": "Compare both cities, please."}]
-TOKYO, ANSWER = Call("weather", {"city": "東京"}), "It rains in Oslo ☔"
-REQUEST = {"model": "gpt-4o-mini", "messages": ASKED, "tools": [WEATHER]}
-SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
-FORMAT = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": SCHEMA}}
-
-
-@pytest.fixture(scope="module")
-def agent(sharp_folder, tmp_path_factory):
-    """An adapter that has learned a call, a reply to its result, and two calls at once."""
-    folder = tmp_path_factory.mktemp("agent")
-    after = [
-        assistant_turn([OSLO]),
-        {"role": "tool", "content": "Rain"},
-        assistant_turn([], ANSWER),
-    ]
-    talks = [ASKED + after, [*BOTH, assistant_turn([OSLO, TOKYO])]]
-    data = write_lines(folder / "d.jsonl", [{"messages": m, "tools": [WEATHER]} for m in talks])
-    flags = [*SYNTHETIC, "--model_name_or_path", sharp_folder, "--output_dir", folder / "adapter"]
-    flags += ["--dataset_name", data, "--tool_prompt", "none", "--tool_choice", "auto"]
-    flags += ["--use_cpu", "true", "--max_steps", 200, "--learning_rate", 0.01]
-    flags += ["--parallel_tool_calls", "true", "--logging_steps", 200]
-    assert main(["train", *map(str, flags)]) == 0
-    return folder / "adapter"
-
-
-def loaded(agent, min_confidence=0):
-    """A tiny model is never sure of a whole call, so it gets no threshold."""
-    model = ServedModel(find_model(str(agent)), {"use_cpu": True}, None, min_confidence)
-    return {"lora": model.load()}
-
-
-@pytest.fixture(scope="module")
-def models(agent):
-    return loaded(agent)
-
-
-@pytest.fixture(scope="module")
-def url(models):
-    with serving(models) as url:
-        yield url
-
-
-def client_of(url, key="unused"):
-    return openai.OpenAI(base_url=url, api_key=key, max_retries=0)
-
-
-def post(url, body=REQUEST, **options):
-    return httpx2.post(f"{url}/chat/completions", json=body, timeout=60, **options)
-
-
-def complete(url, streams, **request):
-    """Return the completion, after holding what was sent against the SDK's own types."""
-    if not streams:
-        return ChatCompletion.model_validate_json(post(url, REQUEST | request).text, strict=True)
-    request |= {"stream_options": {"include_usage": True}}
-    with client_of(url).chat.completions.create(**REQUEST | request, stream=True) as stream:
-        state, choices = openai.lib.streaming.chat.ChatCompletionStreamState(), []
-        for chunk in stream:
-            ChatCompletionChunk.model_validate_json(chunk.to_json(), strict=True)
-            state.handle_chunk(chunk)
-            choices += chunk.choices
-    state.current_completion_snapshot.choices[0].feasible_mass = choices[-1].feasible_mass
-    return state.current_completion_snapshot
-
-
-def calls_of(completion):
-    made = completion.choices[0].message.tool_calls or []
-    return [Call(each.function.name, json.loads(each.function.arguments)) for each in made]
+from tests.serving.weather_agent import (
+    ANSWER,
+    ASKED,
+    BELL,
+    BOTH,
+    FORMAT,
+    REQUEST,
+    SCHEMA,
+    TOKYO,
+    WEATHER,
+    both_ways,
+    calls_of,
+    client_of,
+    complete,
+    loaded,
+    post,
+)
 
 
 def metric(url, name):
@@ -136,9 +73,6 @@ def held(monkeypatch, owner=Batch, name="_run"):
         gate.set()
 
 
-both_ways = pytest.mark.parametrize("streams", [False, True])
-
-
 @both_ways
 def test_openais_client_completes_a_tool_loop(url, streams):
     def ask(messages):
@@ -152,21 +86,6 @@ def test_openais_client_completes_a_tool_loop(url, streams):
     (second,) = ask([*ASKED, first.message, result]).choices
     assert (second.message.content, second.finish_reason) == (ANSWER, "stop")
     assert {"tax", "min_z", "confidence"} <= second.feasible_mass.keys()
-
-
-@both_ways
-def test_a_langchain_agent_completes_a_tool_loop(url, streams):
-    asked, function = [], WEATHER["function"]
-
-    def weather(city):
-        asked.append(city)
-        return "Rain"
-
-    described = {"description": function["description"], "args_schema": function["parameters"]}
-    model = ChatOpenAI(model="any", base_url=url, api_key="unused", streaming=streams)
-    agent = create_agent(model, [StructuredTool.from_function(weather, **described)])
-    assert agent.invoke({"messages": ASKED})["messages"][-1].content == ANSWER
-    assert asked == ["Oslo"]
 
 
 def test_the_caller_takes_the_sdks_objects_and_gives_its_form(agent, url):
@@ -323,9 +242,9 @@ def test_a_requests_catalogue_gives_ids(url, streams):
 @pytest.mark.parametrize(
     ("param", "value"),
     [
-        ("n", 2),
-        ("stop", ["x"]),
-        ("presence_penalty", 0.5),
+        ("n", 0),
+        ("stop", [1]),
+        ("guided_regex", "a+"),
         ("logit_bias", {"1": 1}),
         ("functions", [WEATHER["function"]]),
         ("temprature", 0),
@@ -338,7 +257,7 @@ def test_a_requests_catalogue_gives_ids(url, streams):
         ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
         ("messages", [{"role": "user", "content": "\ud800"}]),
         ("messages", [{"role": "user", "content": "long " * 9000}]),
-        ("tools", [{"type": "custom", "custom": {"name": "x"}}]),
+        ("messages", [*ASKED, calling(*vars(OSLO).values()) | {"role": "assistant"}]),
         ("tools", [tool("bad", {"x": {"type": "string", "pattern": "("}})]),
         ("tools", 7),
         ("tool_choice", "always"),
@@ -375,7 +294,7 @@ def test_bad_bodies_and_routes_get_openais_errors(url):
         response = httpx2.post(f"{url}/chat/completions", content=content)
         assert response.status_code == 400 and "body" in response.json()["error"]["message"]
     with pytest.raises(openai.NotFoundError, match="/v1/chat/completions"):
-        client_of(url).responses.create(model="lora", input="Hi")
+        client_of(url).embeddings.create(model="lora", input="Hi")
     assert post(url, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
 
 

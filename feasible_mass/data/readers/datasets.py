@@ -13,6 +13,7 @@ from typing import Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, Json, Schema, schemas_of
+from feasible_mass.data.csv_records import ARGUMENTS
 from feasible_mass.data.json_records import decoded, json_or_literal, parse_python, read_records
 from feasible_mass.data.messages import (
     as_history,
@@ -123,8 +124,6 @@ def read_xlam(record: Json) -> Json | None:
     messages: list[Json] = [{"role": "user", "content": record.pop("query")}]
     if "answers" in record:
         messages.append({"role": "assistant", "tool_calls": record.pop("answers")})
-    elif record.keys() & {"answer", "calls", "tool_calls", "response", "output"}:
-        raise InputError("a `query` needs its calls under `answers`. Move them there.")
     tools = decoded(record.get("tools"), "tools")
     tools = list(map(_xlam_tool, tools)) if isinstance(tools, list) else tools
     return record | {"messages": messages, "tools": tools}
@@ -193,7 +192,10 @@ def read_ground_truth(questions: Path) -> dict[str, Any]:
 
 
 def is_bfcl(record: Json) -> bool:
-    return {"question", "function"} <= record.keys() and "messages" not in record
+    return {"question", "function"} <= record.keys() and not record.keys() & {
+        "messages",
+        *ARGUMENTS,
+    }
 
 
 def read_bfcl(record: Json) -> Json | None:

@@ -88,8 +88,11 @@ def read_exchange(record: Json) -> Json | None:
 
 
 def read_trace(record: Json) -> Json | None:
-    """A trace whose `input` is its messages or its request as JSON text, as Langfuse writes it."""
-    text = record.get("input")
+    """A trace whose `input` is its messages or its request as JSON text, as Langfuse writes it,
+    or a list of OpenTelemetry's messages."""
+    match text := record.get("input"):
+        case [{"parts": [{"type": _}, *_]}, *_] if "messages" not in record:
+            return read_exchange(record | {"input": {"input": text}})
     if "messages" in record or not (
         isinstance(text, str) and (packed := packed_conversation(text))
     ):
