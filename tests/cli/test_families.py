@@ -184,9 +184,7 @@ def test_a_tag_inside_a_call_ends_no_thought():
     assert split_thought(f"Hm.\n</think>\n\n{call}") == ("Hm.", call)
 
 
-def test_a_mistral_that_also_takes_images_is_trained_compared_and_exported(
-    flags_for, run, tmp_path
-):
+def test_a_mistral_that_also_takes_images_is_trained_and_exported(flags_for, run, tmp_path):
     flags, base = flags_for("mistral_medium_3_5"), tmp_path / "base"
     text = AutoConfig.from_pretrained(base).to_dict() | {"model_type": "mistral"}
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
