@@ -16,7 +16,15 @@ from feasible_mass.core.catalog import Catalog, Entry
 from feasible_mass.core.errors import InputError, located, notice_once, some_of
 from feasible_mass.core.records import Json
 from feasible_mass.core.strict_json import cached_by_value
-from feasible_mass.data.csv_records import CSV_SUFFIXES, Row, heading_key, read_table, read_text
+from feasible_mass.data.csv_records import (
+    CSV_SUFFIXES,
+    Row,
+    has_only_figures,
+    heading_key,
+    read_table,
+    read_text,
+    without_totals,
+)
 from feasible_mass.data.json_records import MAX_RECORD, decoded, json_or_literal, read_records
 
 CATALOGS_KEY = "catalogs"
@@ -29,7 +37,7 @@ _NAME = f"(name|label|title){_NUMBERED}"
 _ALIASES = f"(.+_)?(alias|synonym){_NUMBERED}|((friendly|display|full|short)_|nick)?{_NAME}"
 _NAME_LIKE = f".+_{_NAME}"
 _ALIAS_LIST = r"(.+_)?(aliases|synonyms|names)"
-_WHOLE_OR_ROUNDED = re.compile(r"-?\d+(\.0+|,0{1,2})?|\d([.,]\d+)?[eE]\+\d+")
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE]\+\d+)?")
 _FULL_NAME = ("(first|given)_?name", "(last|family|sur)_?name")
 
 
@@ -145,7 +153,11 @@ def _json_entries(path: Path, key: str) -> list[Entry]:
         for number, own in enumerate(cells, 1)
     ]
     headings = {name: heading_key(name) for _, row in rows for name in row}
-    return list(_table_entries(path, headings, rows, key)) if headings else []
+    if not any(re.fullmatch(f"{_VALUE}|{_ID_LIKE}|{key}s?", each) for each in headings.values()):
+        if "name" not in headings:
+            return listed  # `Catalog` says what an entry needs
+        headings = {"name": "name"} | headings  # the first column has the values
+    return list(_table_entries(path, headings, rows, key))
 
 
 def _cell(value: Any) -> str:
@@ -178,6 +190,16 @@ def _table_entries(
     path: Path, headings: dict[str, str], rows: list[Row], key: str
 ) -> Iterator[Entry]:
     value, aliases, full_name = _columns(path, headings, key)
+    is_numbered = 2 * sum(bool(_NUMBER.fullmatch(r.get(value, ""))) for _, r in rows) >= len(rows)
+
+    def is_total(row: dict[str, str]) -> bool:
+        """An entry may be named "Total", but then it has an id like the others."""
+        if value not in row or (is_numbered and not _NUMBER.fullmatch(row[value])):
+            return True
+        is_last = row is rows[-1][1] and next(iter(row)) == value and len(headings) > 1
+        return is_last and has_only_figures(row) and (len(row) > 1 or headings[value] != "value")
+
+    rows = without_totals(rows, is_total)
     if "version" not in headings[value] + key:
         _restore_whole_numbers(path, rows, value)
     splitters = {
@@ -198,15 +220,15 @@ def _table_entries(
 
 
 def _restore_whole_numbers(path: Path, rows: list[Row], heading: str) -> None:
-    """In a column of whole numbers, turn 1001.0 into 1001. Refuse one whose digits are lost."""
-    own = [(source, row) for source, row in rows if heading in row]
-    if not all(_WHOLE_OR_ROUNDED.fullmatch(row[heading]) for _, row in own):
-        return
-    for source, row in own:
+    """Turn 1001.0 into 1001, unless the column has fractions. Refuse an id that has lost digits."""
+    numbers = [(at, row) for at, row in rows if _NUMBER.fullmatch(row.get(heading, ""))]
+    for source, row in numbers:
         if "E" in (cell := row[heading].upper()):
             raise InputError(f"{source}: the id {cell} has lost digits. Save its column as text.")
-        if not cell.lstrip("-").isdecimal():
-            row[heading] = re.split("[.,]", cell)[0]
+    whole = [re.fullmatch(r"(-?\d+)(\.0+|,00?)?", row[heading]) for _, row in numbers]
+    for (_, row), found in zip(numbers, whole, strict=True) if all(whole) else ():
+        if found and found[2]:
+            row[heading] = found[1]
             notice_once(f"{path}: the ids under {heading!r} are read as whole numbers, without .0.")
 
 

@@ -9,13 +9,13 @@ import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import Json
-from feasible_mass.data.json_records import MAX_RECORD
+from feasible_mass.data.json_records import MAX_RECORD, packed_conversation
 
 CSV_SUFFIXES = (".csv", ".tsv")
 _SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
@@ -27,7 +27,11 @@ REQUESTS = (
 )
 ARGUMENTS = (
     *("arguments", "args", "parameters", "params", "tool_arguments", "tool_args", "tool_input"),
-    *("function_arguments", "function_args", "arguments_json"),
+    *("function_arguments", "function_args", "arguments_json", "tool_parameters"),
+)
+CALLS = (
+    *("calls", "tool_calls", "tool_call", "call", "function_call", "function_calls"),
+    *("tool", "tool_name", "function", "function_name"),
 )
 _TOTAL = re.compile(
     r"((grand |sub-?)?totals?|sum|summe|gesamt)\b[\d\W]*(\d+ \w+\)?)?", re.IGNORECASE
@@ -48,27 +52,8 @@ def read_text(path: Path) -> str:
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Row]:
     """Yield the rows below the first line that `is_header` accepts. That line decides the
-    separator. `wanted` describes the header in the error message. A total row is left out.
+    separator. `wanted` describes the header in the error message.
     """
-    width = 0
-
-    def measured(cells: list[str]) -> bool:
-        nonlocal width
-        width = sum(map(bool, cells))
-        return is_header(cells)
-
-    for this, following in pairwise(chain(_rows(path, measured, wanted), [None])):
-        assert this
-        label, *others = this[1].values()
-        is_last = following is None or label.lower().startswith("sub")
-        is_numeric = not any(re.search(r"[^\W\d]", cell) for cell in others)
-        if is_last and width > 1 and is_numeric and _TOTAL.fullmatch(label):
-            notice_once(f"{this[0]}: {label!r} is a total row, and is not read.")
-        else:
-            yield this
-
-
-def _rows(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Row]:
     lines = io.StringIO(read_text(path), newline=None)
     for header_line, line in enumerate(islice(lines, _LINES_SEARCHED_FOR_HEADER), 1):  # noqa: B007
         separator = max((_NO_SEPARATOR, *_SEPARATORS), key=lambda each: len(_cells(line, each)))
@@ -104,6 +89,22 @@ def _rows(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> It
             yield source, row
 
 
+def without_totals(rows: list[Row], is_total: Callable[[dict[str, str]], bool]) -> list[Row]:
+    """Leave out total rows. `is_total` judges each row that begins with such a word."""
+    kept = []
+    for source, row in rows:
+        if _TOTAL.fullmatch(label := next(iter(row.values()), "")) and is_total(row):
+            notice_once(f"{source}: {label!r} is a total row, and is not read.")
+        else:
+            kept.append((source, row))
+    return kept
+
+
+def has_only_figures(row: dict[str, str]) -> bool:
+    """Return whether each cell after the first begins with a number, as in "7 items" or "$7"."""
+    return all(re.match(r"\W*\d", cell) for cell in list(row.values())[1:])
+
+
 def _is_quoted(tab_separated: list[str]) -> bool:
     """Return whether a TSV's quotes pair up. Spreadsheets quote cells, other programs do not."""
     try:
@@ -128,22 +129,28 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str, Json]]:
-    """Yield each row as a record. `named` are the headings that `--columns` names. The first of
-    `REQUESTS` among the others is the row's `prompt`."""
+    """Yield each row as a record. `named` are the headings that `--columns` names. In a plain
+    table of requests, the first of `REQUESTS` is the row's `prompt`."""
     wanted, keys, is_empty = set(map(heading_key, named)), list[str](), True
 
     def is_header(cells: list[str]) -> bool:
         keys[:] = map(heading_key, cells)
         return not wanted.union(REQUESTS).isdisjoint(keys) or {"id", "output"} <= {*keys}
 
-    rows = read_table(path, is_header, 'a heading such as "prompt", or one that --columns names,')
-    for source, row in rows:
-        prompt = next((name for name in REQUESTS if name in keys and name not in wanted), "")
+    wanted_heading = 'a heading such as "prompt", or one that --columns names,'
+    rows = list(read_table(path, is_header, wanted_heading))
+    last = rows[-1][1] if rows and len(keys) > 1 else None
+    for source, row in without_totals(rows, lambda row: row is last and has_only_figures(row)):
+        # In these columns an empty cell means something else than an absent one.
+        blank = dict.fromkeys(sorted({*keys} & {*ARGUMENTS, *CALLS, *wanted}), "")
+        cells, is_empty = blank | {heading_key(key): value for key, value in row.items()}, False
         names = {old: new for old, new in _RENAMED.items() if old not in wanted}
-        names, is_empty = names | ({} if "prompt" in wanted else {prompt: "prompt"}), False
-        # An empty cell differs from an absent column in these.
-        blank = dict.fromkeys(sorted({*keys} & {prompt, *ARGUMENTS, *wanted} - {""}), "")
-        cells = blank | {heading_key(key): value for key, value in row.items()}
+        prompt = next((name for name in REQUESTS if name in keys), "")
+        is_a_trace = prompt == "input" and packed_conversation(cells.get("input", ""))
+        if not (blank or is_a_trace or {"instruction", "input"} <= {*keys}):
+            names[prompt], cells = "prompt", {prompt: ""} | cells
+        elif prompt and not cells.keys() & {*REQUESTS, *wanted}:
+            cells[prompt] = ""
         yield source, {names.get(key, key): value for key, value in cells.items()}
     if is_empty:
         raise InputError(f"{path}: there are no rows below the header. Add some.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from feasible_mass.core.config import Config
-from feasible_mass.core.errors import InputError, LimitError
+from feasible_mass.core.errors import InputError, LimitError, notice_once
 from feasible_mass.core.records import Example, Json, Tool
 from feasible_mass.data import synthetic
 from feasible_mass.data.answer_forms import FORM_KEY
@@ -27,7 +27,7 @@ from feasible_mass.data.readers.columns import mapped
 from feasible_mass.data.readers.datasets import is_bfcl, read_ground_truth
 from feasible_mass.data.readers.traces import spans_in
 from feasible_mass.data.responses import ID_KEYS
-from feasible_mass.data.sources import find_files
+from feasible_mass.data.sources import NoSuchPartError, find_files
 from feasible_mass.data.split_marks import SPLITS, of_one_split, take_mark
 from feasible_mass.data.tools import read_tools, read_tools_file
 from feasible_mass.grammar.grounding.names import with_catalogs
@@ -130,8 +130,7 @@ class Loader:
         tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
         place, _, part = name.rpartition(":")
         named = SPLITS.get(part.lower()) if place and not Path(name).expanduser().exists() else None
-        is_of_a_file = bool(named) and Path(place).expanduser().is_file()
-        files = find_files(place if is_of_a_file else name, self.split, exclude=tools_path)
+        files, is_by_marks = self._files(name, place if named else None, tools_path)
         self._batches.search(files.values())
         self._found_columns.clear()
 
@@ -141,11 +140,29 @@ class Loader:
                 yield from self._read_file(path, label)
             self._check_columns(name)
 
-        if (wanted := named if is_of_a_file else None if named else self.split) is None:
-            yield from examples()
+        if is_by_marks:
+            yield from of_one_split(list(examples()), place, str(named), is_named=True)
+        elif named:  # the files' names have chosen it, so only rows marked otherwise are left out
+            found = [replace(each, split=each.split or named) for each in examples()]
+            is_mixed = len({each.split for each in found}) > 1
+            yield from of_one_split(found, place, named, is_named=False) if is_mixed else found
+        elif self.split:
+            yield from of_one_split(list(examples()), name, self.split, is_named=False)
         else:
-            source = place if is_of_a_file else name
-            yield from of_one_split(list(examples()), source, wanted, is_of_a_file)
+            yield from examples()
+
+    def _files(
+        self, name: str, place: str | None, exclude: Path | None
+    ) -> tuple[dict[str, Path], bool]:
+        """Return the files, and whether the split that follows `place` is left to their rows."""
+        if place and Path(place).expanduser().is_file():
+            return find_files(place, None), True
+        try:
+            return find_files(name, self.split, exclude), False
+        except NoSuchPartError:
+            if not place:
+                raise
+        return find_files(place, self.split, exclude), True
 
     def _check_columns(self, name: str) -> None:
         """Refuse a key that no row has. Another source of the command may need no columns."""
@@ -158,6 +175,8 @@ class Loader:
             raise InputError(
                 f"{name}: no row has the key `{key}`. Correct --columns {missing[0]}=."
             )
+        if missing and self.split not in ("dev", "test"):
+            notice_once(f"{name}: no row has a key that --columns names, so it is read as it is.")
 
     def _read_file(self, path: Path, label: str) -> Iterator[Example]:
         """A record without an id is named by the file's label and its position, as in `logs-7`."""
@@ -186,8 +205,8 @@ class Loader:
         self, record: Json, record_id: str, source: str, from_arrow: bool
     ) -> list[Example]:
         fields, rest = mapped(record, self.columns)
-        self._found_columns.update(fields)
-        split = take_mark(rest, fields.get("split") or None)
+        self._found_columns.update(key for key, value in fields.items() if value is not None)
+        split = take_mark(rest, None if fields.get("split") == "" else fields.get("split"))
         form = {} if (own := record.get(FORM_KEY, self.form)) is None else {FORM_KEY: own}
         chat = as_chat(rest | form, fields, lambda tools: self._offer(read_tools(tools))) | form
         split = split or take_mark(chat)

@@ -48,6 +48,10 @@ _CREDITS = (  # (pattern of a file name, pattern of an example id, credit)
 )
 
 
+class NoSuchPartError(InputError):
+    """No file has the word of `NAME:word` in its path."""
+
+
 def find_files(name: str, split: str | None, exclude: Path | None = None) -> dict[str, Path]:
     """Return the files to read, by the label from which default ids are made.
 
@@ -119,7 +123,9 @@ def _files_of_one_split(
         part = split
         notice(f"{place}: reading its split `{split}`. For another, write {place}:NAME.")
     if part is not None and not _with_word(part, files):
-        raise InputError(f"{place} has no file with {part!r} in its name. It has {some_of(files)}.")
+        raise NoSuchPartError(
+            f"{place} has no file with {part!r} in its name. It has {some_of(files)}."
+        )
     return files if part is None else _with_word(part, files)
 
 

@@ -1,59 +1,80 @@
 """Rows that say which split they belong to. As with files, several splits are never pooled."""
 
+import re
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from feasible_mass.core.errors import InputError, abridged, notice_once
 from feasible_mass.core.records import Example, Json, SplitName
 from feasible_mass.data.csv_records import heading_key
+from feasible_mass.data.json_records import decoded
 
 SPLITS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "development", "val", "valid", "validation"), "dev"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout", "held_out"), "test"),
+    **dict.fromkeys(("dev", "development", "val", "valid", "validate", "validation"), "dev"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+    **dict.fromkeys(("holdout", "hold_out", "heldout", "held_out"), "test"),
 }
-_KEYS = ("split", "splits", "dataset_split", "data_split", "set", "subset", "partition", "fold")
-_HOLDERS = ("metadata", "meta", "extra_info")
+_SPLIT_KEYS = ("split", "splits", "dataset_split", "data_split", "split_name", "train_test")
+_HOLDERS = ("metadata", "meta", "extra", "extra_info")
+_OTHER_KEYS = ("set", "subset", "partition", "fold", "dataset", *_HOLDERS)  # only an exact word
+_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(_?set|_?data)?(?![a-z])")
 
 
 def take_mark(record: Json, named: Any = None) -> SplitName | None:
     """Remove and return the row's mark. `named` is the value that `--columns split=KEY` found."""
     if named is not None:
-        if not (split := _split_named(named)):
+        if not (splits := _splits_in(named)):
             shown = abridged(repr(named), 40)
             raise InputError(f"its split is {shown}. Write train, dev or test.")
-        return split
-    for key, value in record.items():
-        name = heading_key(key)
+        return _most_held_out(splits)
+    found: list[SplitName] = []
+    for key, value in list(record.items()):
+        name = heading_key(key.rpartition(".")[2])
+        if name in _HOLDERS and isinstance(value, str) and value.startswith("{"):
+            with suppress(InputError):
+                value = decoded(value, key)
         if name in _HOLDERS and isinstance(value, dict):
-            if split := take_mark(dict(value)):
-                return split
-        elif split := _split_named(value) if name in (*_KEYS, *_HOLDERS) else _switch(name, value):
+            found += filter(None, [take_mark(dict(value))])
+        elif splits := _marked_by(name, value):
+            found += splits
             del record[key]
-            return split
-    return None
+    return _most_held_out(found)
 
 
-def _split_named(value: Any) -> SplitName | None:
-    """Read `test`, `Test`, `test_in_domain` or `["test"]`. A held-out split wins in a list."""
-    names = [heading_key(each.strip()) for each in _as_list(value) if isinstance(each, str)]
-    found = {SPLITS.get(name) or SPLITS.get(name.partition("_")[0]) for name in names}
-    return next((each for each in SPLITS.values() if each != "train" and each in found), None) or (
-        "train" if "train" in found else None
+def _most_held_out(splits: list[SplitName]) -> SplitName | None:
+    return min(splits, key=("test", "dev", "train").index, default=None)
+
+
+def _marked_by(name: str, value: Any) -> list[SplitName]:
+    if name in _SPLIT_KEYS:
+        return _splits_in(value)
+    if name in _OTHER_KEYS:
+        return (
+            [SPLITS[word]]
+            if isinstance(value, str) and (word := heading_key(value)) in SPLITS
+            else []
+        )
+    # A switch, such as `is_test: true`. Being `valid` is something else.
+    if (
+        not (split := SPLITS.get(name.removeprefix("is_")))
+        or name.endswith("valid")
+        or name == "val"
+    ):
+        return []
+    word = str(value).strip().lower()
+    if word in ("true", "1", "1.0", "yes"):
+        return [split]
+    return ["test"] if split == "train" and word in ("false", "0", "0.0", "no") else []
+
+
+def _splits_in(value: Any) -> list[SplitName]:
+    """Read `test`, `Test-1`, `ood_test` or `["base", "test"]`."""
+    names = (
+        each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
     )
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _switch(name: str, value: Any) -> SplitName | None:
-    """Read `is_test: true`, and the like."""
-    is_switch = name.startswith("is_") or name in ("holdout", "held_out")
-    if not is_switch or name == "is_valid":
-        return None
-    is_on = str(value).strip().lower() in ("true", "1", "1.0", "yes")
-    return SPLITS.get(name.removeprefix("is_")) if is_on else None
+    return [SPLITS[word] for each in names for word, _ in _WORD.findall(heading_key(each))]
 
 
 def of_one_split(examples: list[Example], name: str, wanted: str, is_named: bool) -> list[Example]:

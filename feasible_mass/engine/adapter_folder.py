@@ -94,7 +94,7 @@ class AdapterSettings(CallFormatRecord):
     copied_arguments: IfAny[list[str]] = []  # whose values were always in the conversation
     repeated_tools: IfAny[list[str]] = []  # that a reference called twice with the same arguments
     trained_on_results: Omitted[bool] = None
-    trained_on_local_times: Omitted[bool] = None  # any time that RFC 3339 would write otherwise
+    trained_on_short_times: Omitted[bool] = None  # any without seconds, or a local date-time
     withheld_reply: Omitted[str] = None
     no_call_tools: IfAny[list[str]] = []
     base: Omitted[str] = None  # of a merged export

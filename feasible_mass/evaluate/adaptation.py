@@ -16,6 +16,7 @@ _UNKNOWN = re.compile(
     r"unsupported|not supported|unrecognized|unknown|not permitted|not allowed|extra_forbidden",
     re.I,
 )
+_TOO_LARGE = re.compile(r"above|exceed|too (large|high)|at most|greater|less than|maximum", re.I)
 # Google documents this value for a call that its model did not write.
 _SIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -77,16 +78,19 @@ def changes_for(said: str, param: str | None, request: Json, kept: Collection[st
 
     def is_named(key: str) -> bool:
         # A word such as `user` or `stop` also occurs in prose, so it counts only in quotes.
-        edge = r"\b" if "_" in key or key in ("temperature", "seed") else "['\"`]"
-        return key == param if param else bool(re.search(f"{edge}{re.escape(key)}{edge}", said))
+        word = re.escape(key)
+        is_distinct = "_" in key or key in ("temperature", "seed")
+        pattern = rf"\b{word}\b" if is_distinct else rf"['\"`]{word}\\?['\"`]|supplied: {word}\b"
+        return key == param if param else bool(re.search(pattern, said))
 
     found: list[Change] = []
     if re.search("thought.?signature", said, re.IGNORECASE):
         found.append(WithSignatures())
     if "reasoning_effort" in said and "tool" in said and "reasoning_effort" not in kept:
         found.append(WithoutReasoning())
+    is_unknown = _UNKNOWN.search(said) and not _TOO_LARGE.search(said)
     for old, new in (CAPS, CAPS[::-1]):
-        if is_named(old) and old not in kept and (new in said or _UNKNOWN.search(said)):
+        if is_named(old) and old not in kept and (new in said or is_unknown):
             found.append(Renamed(old, new))
     optional = (key for key in request if key not in _NEEDED and key not in kept)
     found += (Without(key, request[key]) for key in optional if is_named(key))

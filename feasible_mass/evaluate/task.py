@@ -28,7 +28,7 @@ from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import structural_tag
 from feasible_mass.grammar.grounding.cursor import values_along
 from feasible_mass.grammar.grounding.sources import Grounding
-from feasible_mass.grammar.schema.dates import in_rfc_3339
+from feasible_mass.grammar.schema.dates import with_full_times
 from feasible_mass.grammar.tags import Grammar, in_any_order, one_of
 
 
@@ -57,12 +57,14 @@ class Task:
     choices: Choices | None = None  # a request's, in place of all the example's tools
     grounding: Grounding | None = None  # where its values come from, if it `is_grounded`
     is_grounded: bool = False
-    needs_rfc_3339: bool = False  # a time must have seconds and an offset
+    needs_full_times: bool = False  # with seconds, and a date-time with its offset
+    prompt_from: Example | None = None  # the same conversation, as the chat template takes it
 
     @cached_property
     def job(self) -> Job:
         example, call_format, thinking = self.example, self.call_format, self._thinking()
-        prompt_ids = call_format.prompt_ids(example) + ([] if thinking else self._opening)
+        prompt_ids = call_format.prompt_ids(self.prompt_from or example)
+        prompt_ids += [] if thinking else self._opening
         room = (self.context_length or inf) - len(prompt_ids) - self._most_thought_tokens
         follows_reference = example.has_structured_reference and not self.only
         grounding = self.grounding if self.is_grounded and not example.form else None
@@ -70,7 +72,7 @@ class Task:
         grammar = None if self.only == FREE else self._grammar()
         return Job(
             prompt_ids=array("i", prompt_ids),
-            grammar=in_rfc_3339(grammar) if self.needs_rfc_3339 else grammar,
+            grammar=with_full_times(grammar) if self.needs_full_times else grammar,
             max_new_tokens=int(min(self.max_new_tokens, room)),
             stop_ids=call_format.stop_ids,
             reference_ids=array("i", call_format.target_ids(example) if follows_reference else []),

@@ -178,7 +178,7 @@ def _write_grammar(
 ) -> None:
     check_schemas_compile([example])
     notice_findings(GrammarGapCheck().findings(example))
-    tag = structural_tag(call_format.grammar(example, rules, named))
+    tag = structural_tag(call_format.grammar(example, rules, named), stands_alone=True)
     write_object(staged / "grammar.json", tag)
     request = vllm.request(example.messages, example.tools, tag, list(call_format.stop_ids))
     write_object(staged / "request.json", request)

@@ -204,20 +204,21 @@ def _accept(matcher: Matcher, token_ids: list[int]) -> list[int]:
     )
 
 
-def structural_tag(grammar: Grammar) -> Json:
-    """Return the grammar in xgrammar's format. In any order, it lets keys repeat or be missing."""
-    return {"type": "structural_tag", "format": _with_ebnf(grammar)}
+def structural_tag(grammar: Grammar, stands_alone: bool = False) -> Json:
+    """Return the grammar in xgrammar's format. In any order it lets keys repeat or be missing,
+    unless it `stands_alone`, which takes a larger one."""
 
+    def with_ebnf(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(with_ebnf, node))
+        if not isinstance(node, dict):
+            return node
+        if "simple" in node:
+            own = node | {"stands_alone": True} if stands_alone else node
+            return {"type": "grammar", "grammar": rules_of(cast(Grammar, own)).ebnf}
+        return {key: with_ebnf(child) for key, child in node.items() if key != "any_order"}
 
-def _with_ebnf(node: Any) -> Any:
-    """Replace each schema by its EBNF."""
-    if isinstance(node, list):
-        return [_with_ebnf(child) for child in node]
-    if not isinstance(node, dict):
-        return node
-    if "simple" in node:
-        return {"type": "grammar", "grammar": rules_of(cast(Grammar, node)).ebnf}
-    return {key: _with_ebnf(child) for key, child in node.items() if key != "any_order"}
+    return {"type": "structural_tag", "format": with_ebnf(grammar)}
 
 
 def form_ebnf(form: AnswerForm) -> str | None:

@@ -9,6 +9,7 @@ from feasible_mass.grammar.notation import NOT_IN_A_BARE_KEY
 from feasible_mass.grammar.schema.patterns import ANY_CHARACTER, Chars, without
 from feasible_mass.grammar.value_rules import NOTHING, Options, ebnf_literal, plain_spelling
 
+_MOST_TRACKED = 8  # keys of one object
 _MOST_COUNTED = 64  # members, if undeclared keys may stand between the declared ones
 
 
@@ -81,6 +82,29 @@ class ObjectRule:
             if options := at_the_end(count) if at == len(keys) else before_a_key(at, count):
                 rules[f"{name}_{at}_{count}"] = options
         return rules
+
+    def rules_in_any_order(self, name: str) -> dict[str, Options]:
+        """Return the rules for the members in any order, for a runtime that has no second matcher.
+
+        `NAME_s` is what may follow once the tracked keys in the bit set `s` are written. Each
+        subset takes a rule, so only a few keys are tracked, the required ones first.
+        """
+        keys = sorted(self.declared, key=lambda key: key not in self.required)
+        tracked = keys[:_MOST_TRACKED]
+        rules = {f"{name}_key{at}": [self.declared[key]] for at, key in enumerate(tracked)}
+        rest = [*map(self.declared.get, keys[_MOST_TRACKED:]), *(each.ebnf for each in self.others)]
+        rules |= {f"{name}_rest": list(filter(None, rest))} if rest else {}
+        due = sum(1 << at for at, key in enumerate(tracked) if key in self.required)
+
+        def members(seen: int) -> Options:
+            unseen = (at for at in range(len(tracked)) if not seen >> at & 1)
+            options = [f"{name}_key{at} {name}_{seen | 1 << at}" for at in unseen]
+            return [*options, f"{name}_rest {name}_{seen}"] if rest else options
+
+        for seen in range(1 << len(tracked)):
+            ending = [self.padding or NOTHING] if seen & due == due else []
+            rules[f"{name}_{seen}"] = [f"{self.comma} {each}" for each in members(seen)] + ending
+        return rules | {f"{name}_first": members(0) + ([] if due else [NOTHING])}
 
 
 def key_trie(name: str, declared: list[str], quote: str, rest: str | None) -> dict[str, Options]:

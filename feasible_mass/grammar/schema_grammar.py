@@ -61,7 +61,7 @@ class SchemaRules:
 
     def __init__(self, node: Grammar, notation: Notation, members: Members) -> None:
         self._root, self._notation, self._is_json = node["simple"], notation, notation == JSON
-        self._any_order = "any_order" in node
+        self._any_order, self._stands_alone = "any_order" in node, "stands_alone" in node
         self._space = "space" if node.get("bounded") else ""
         self._names: dict[Hashable, str] = {}
         self.excludes = *node.get("excludes", ()), *members.marks
@@ -212,6 +212,9 @@ class SchemaRules:
         if not (self._any_order and (declared or others)):
             self.rules |= own.rules_in_order(name, others_come_last=self._is_json)
             return [f"{own.open} {name}_0_0 {own.close}"]
+        if self._stands_alone:
+            self.rules |= own.rules_in_any_order(name)
+            return [f"{own.open} {name}_first {own.close}"]
         self.rules[item := f"{name}_item"] = [*declared.values(), *(each.ebnf for each in others)]
         filled = f"{own.open} {item} ({own.comma} {item})* {own.padding} {own.close}"
         return [filled, f"{own.open} {own.close}"]

@@ -25,6 +25,7 @@ class Grammar(TypedDict, total=False):
     simple: Schema
     bounded: bool
     any_order: bool
+    stands_alone: bool  # no `AnyOrderMatcher` follows it
     notation: Notation
     members: Members
 

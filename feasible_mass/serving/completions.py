@@ -17,6 +17,8 @@ _BEFORE_MARKUP = re.compile(r"\A[^<{]*")
 class ChatApi:
     """How one request and its answer are written. Another API translates to and from this one."""
 
+    streams_calls = True  # whether a client can tell that a call which it was sent is cut
+
     def chat_request(self, body: Json) -> Json:
         return body
 

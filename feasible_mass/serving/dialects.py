@@ -10,6 +10,7 @@ from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, Json
 from feasible_mass.data.findings import remark
 from feasible_mass.data.json_records import json_or_literal
+from feasible_mass.data.messages import read_call
 from feasible_mass.formats.openai_chat import tool_call
 from feasible_mass.serving.reply import call_id, new_turn_id
 
@@ -18,7 +19,9 @@ _FINAL_ANSWER = "final_answer"
 _STOCK = "You are an expert assistant who can solve any task using tool calls."
 _CALLS = "Calling tools:\n"
 _RESULT = re.compile(r"Observation:\n|Call id: .*\n")
-_TASK = re.compile(r"(?:^|\n)New task:\n")
+_TASK = "New task:\n"
+_ERROR, _RETRY = "\nError:\n", "\nNow let's retry: "
+_FAILED = re.compile(r"Error executing tool '([^']+)' with arguments (\{.*?\}): ")
 
 
 def plain_request(body: Json, learned: Collection[str]) -> tuple[Json, Respell | None]:
@@ -63,28 +66,46 @@ def _is_final_answer(tool: Any) -> bool:
 def _from_smolagents(messages: list[Any]) -> Iterator[Any]:
     """smolagents demands a call in every turn, and a reply is a call to `final_answer`. Its history
     has calls and results as text, in which the guards would miss a repeated call."""
-    calls: list[Json] = []
+    last: Any = None
     for message in messages:
         match message:
             case {"role": "system", "content": [{"text": str(text)}] | str(text)}:
                 if own := _without_the_protocol(text):
                     yield {"role": "system", "content": own}
             case {"role": "assistant", "content": [{"text": str(text)}] | str(text)}:
-                message = _with_calls(message, text)
-                calls = message.get("tool_calls", [])
-                yield message
+                if last := _turn_in(text):
+                    yield last
+                elif text.strip() or message.get("tool_calls"):
+                    yield message
             case {"role": "user", "content": [{"text": str(text)}] | str(text)}:
-                before, *tasks = _TASK.split(text, maxsplit=1)
-                if not (result := _RESULT.match(before)):
-                    tasks = [before, *tasks] if before else tasks
-                # The results of several calls come as one text.
-                for number, call in enumerate(calls if result else ()):
-                    content = before[result.end() :] if result and not number else ""
-                    yield {"role": "tool", "tool_call_id": call.get("id"), "content": content}
-                yield from ({"role": "user", "content": task} for task in tasks)
-                calls = []
+                yield from _turns_after(last, text)
+                last = None
             case _:
                 yield message
+
+
+def _turns_after(last: Json | None, text: str) -> Iterator[Json]:
+    """Split a user's message, into which results, errors and a new task are all joined."""
+    text, *errors = text.split(_ERROR) if _RETRY in text else [text]
+    if last and (result := _RESULT.match(text)) and (calls := last.get("tool_calls")):
+        for number, call in enumerate(calls):  # the results of several calls come as one text
+            content = "" if number else text[result.end() :]
+            yield {"role": "tool", "tool_call_id": call["id"], "content": content}
+    else:  # only a final answer is followed by a task, so a result cannot pose as one
+        task = text.rpartition(f"\n{_TASK}")[2] if last else text.removeprefix(_TASK)
+        yield {"role": "user", "content": task}
+    for error in (each.partition(_RETRY)[0] for each in errors):
+        made = tool_call(call_id(new_turn_id(), 0), _failed_call(error))
+        yield {"role": "assistant", "content": None, "tool_calls": [made]}
+        yield {"role": "tool", "tool_call_id": made["id"], "content": error}
+
+
+def _failed_call(error: str) -> Call:
+    """A call that failed is not in the history, but its error may quote it."""
+    if found := _FAILED.match(error):
+        with suppress(InputError):
+            return read_call({"name": found[1], "arguments": json_or_literal(found[2], "")})
+    return Call(found[1] if found else "unknown", {})
 
 
 def _without_the_protocol(system: str) -> str:
@@ -98,15 +119,17 @@ def _without_the_protocol(system: str) -> str:
     return own.strip()
 
 
-def _with_calls(message: Json, text: str) -> Json:
-    said, _, written = text.rpartition(_CALLS)
+def _turn_in(text: str) -> Json | None:
+    """Return the assistant's turn, if the text ends with its calls."""
+    said, has_calls, written = text.rpartition(_CALLS)
     with suppress(InputError):
-        match json_or_literal(written, "the calls"):
-            case [{"function": {"name": "final_answer", "arguments": {"answer": answer}}}]:
-                return {"role": "assistant", "content": str(answer)}
-            case [{"function": _}, *_] as calls if all(isinstance(c, dict) for c in calls):
-                return {"role": "assistant", "content": said.strip(), "tool_calls": calls}
-    return message
+        if has_calls and isinstance(listed := json_or_literal(written, "the calls"), list):
+            calls = list(map(read_call, listed))
+            if [call.name for call in calls] == [_FINAL_ANSWER]:
+                return {"role": "assistant", "content": str(calls[0].arguments.get("answer"))}
+            made = [tool_call(call_id(new_turn_id(), 0), call) for call in calls]
+            return {"role": "assistant", "content": said.strip(), "tool_calls": made}
+    return None
 
 
 def _as_final(choice: Json) -> Json:
@@ -115,4 +138,5 @@ def _as_final(choice: Json) -> Json:
         return choice
     call = tool_call(call_id(new_turn_id(), 0), Call(_FINAL_ANSWER, {"answer": text}))
     message = message | {"content": None, "refusal": None, "tool_calls": [call]}
-    return choice | {"message": message, "finish_reason": "tool_calls"}
+    is_cut = choice["finish_reason"] == "length"
+    return choice | {"message": message, "finish_reason": "length" if is_cut else "tool_calls"}

@@ -6,6 +6,7 @@ from math import inf
 from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import Json
 from feasible_mass.data.catalogs import CATALOGS_KEY
+from feasible_mass.data.findings import remarks_of_a_row
 from feasible_mass.evaluate.adaptation import CAPS
 from feasible_mass.evaluate.endpoint import Endpoint, Refused
 from feasible_mass.evaluate.remote import RemoteModel, judged_answer
@@ -13,6 +14,7 @@ from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.serving.completions import choice_of
 from feasible_mass.serving.errors import ApiError
 from feasible_mass.serving.guards import Guards
+from feasible_mass.serving.history import mended, only_functions
 from feasible_mass.serving.reply import Answer, Reply, reply_of
 from feasible_mass.serving.request import Turn
 
@@ -35,8 +37,11 @@ class Fallback:
         """Return the larger model's completion, with our model's confidence. Its errors may name
         an account, so only the server's log gets their text."""
         request = {key: value for key, value in body.items() if key not in _OURS_ALONE}
+        with remarks_of_a_row():  # they were made when the request was read
+            request["messages"] = mended(request["messages"])
+            request["tools"] = only_functions(request.get("tools"))
         if turn.request.token_limit == inf:
-            request |= dict.fromkeys(CAPS)
+            request |= dict.fromkeys(CAPS) | {"max_tokens": turn.task.max_new_tokens}
         if not request.get("tools"):
             request |= dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"))
         try:
@@ -53,9 +58,11 @@ class Fallback:
             if is_the_clients:
                 raise ApiError(message) from None
             raise ApiError(message, code="fallback_failed", status=502) from None
-        confidence = own["choices"][0]["feasible_mass"]["confidence"]
+        ours = own["choices"][0]["feasible_mass"]
         name = self.model.endpoint.model
-        choice = choice_of(name, replace(reply, confidence=confidence))
+        choice = choice_of(
+            name, replace(reply, confidence=ours["confidence"], ignored=ours["ignored"])
+        )
         if not reply.abstained:
             choice["logprobs"] = theirs["choices"][0].get("logprobs")
         answered = {"model": name, "choices": [choice], "usage": theirs.get("usage")}

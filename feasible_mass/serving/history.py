@@ -1,5 +1,7 @@
 """Makes a conversation that a larger model took fit a small one. Each loss gets a remark."""
 
+import json
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,7 +12,8 @@ from feasible_mass.core.errors import InputError, abridged
 from feasible_mass.core.records import Example, Message
 from feasible_mass.data.findings import remark
 from feasible_mass.data.json_records import decoded
-from feasible_mass.data.parts import kind_of
+from feasible_mass.data.messages import account_for_message
+from feasible_mass.data.parts import kind_of, parts_in
 
 T = TypeVar("T")
 _MEDIA = {
@@ -19,6 +22,7 @@ _MEDIA = {
     **dict.fromkeys(("video", "video_url", "input_video"), "[video]"),
     **dict.fromkeys(("file", "input_file", "document"), "[file]"),
 }
+_FUNCTIONS = {"function", "namespace", ""}
 _RESULT_LENGTHS = (2**15, 2**14, 2**13, 2**12, 2**11, 2**10, 2**9)  # in characters
 
 
@@ -30,23 +34,42 @@ def mended(messages: Any) -> Any:
     users = [at for at, each in enumerate(messages) if each.get("role") == "user"]
     for at in (at for at in users if messages[at].get("content") is None):
         raise InputError(f"message {at + 1} has no `content`. Give its text.")
-    result = []
-    for at, message in enumerate(map(dict, messages)):
+    # JavaScript leaves half of a surrogate pair where it cuts a text.
+    text, halves = re.subn("[\ud800-\udfff]", "\ufffd", json.dumps(messages, ensure_ascii=False))
+    if halves:
+        remark("half of a surrogate pair")
+    messages = json.loads(text)
+    for at, message in enumerate(messages):
+        for key in account_for_message(message) if [at] != users[-1:] else ():
+            del message[key]
         if isinstance(parts := message.get("content"), list) and [at] != users[-1:]:
-            message["content"] = list(map(_as_text, parts))
-        if message.get("role") == "assistant" and message.pop("audio", None):
-            remark("the `audio` of an earlier reply")
+            is_a_result = message.get("role") == "tool"
+            message["content"] = [_as_text(each, is_a_result) for each in parts]
         if isinstance(calls := message.get("tool_calls"), list):
             message["tool_calls"] = list(map(_with_arguments, calls))
-        result.append(message)
-    return result
+        if isinstance(call := message.get("function_call"), dict):
+            message["function_call"] = _with_arguments({"function": call})["function"]
+    return messages
 
 
-def _as_text(part: Any) -> Any:
-    if not (placeholder := _MEDIA.get(kind_of(part))):
+def _as_text(part: Any, is_of_a_result: bool) -> Any:
+    """A result may be a list of anything, so only its media are replaced."""
+    is_other = not is_of_a_result and parts_in([part]).others
+    if not (placeholder := _MEDIA.get(kind_of(part), "[omitted]" if is_other else None)):
         return part
-    remark(f"a part of the type {kind_of(part)!r}, which the prompt shows as {placeholder}")
+    remark(
+        f"a part of the type {abridged(kind_of(part), 60)!r}, which the prompt shows as {placeholder}"
+    )
     return {"type": "text", "text": placeholder}
+
+
+def only_functions(tools: Any) -> Any:
+    """Leave out the other tools, which their provider runs, or which take free text."""
+    if type(tools) is not list:
+        return tools
+    for kind in sorted(set(map(kind_of, tools)) - _FUNCTIONS):
+        remark(f"a tool of the type {abridged(kind, 60)!r}")
+    return [each for each in tools if kind_of(each) in _FUNCTIONS]
 
 
 def _with_arguments(call: Any) -> Any:
@@ -54,6 +77,9 @@ def _with_arguments(call: Any) -> Any:
         case {"custom": {"name": name, "input": text}}:
             function = {"name": name, "arguments": {"input": text}}
             return {"id": call.get("id"), "function": function}
+        case {"function": {"name": None | ""} as function}:
+            remark("the empty name of an earlier call")
+            return _with_arguments(call | {"function": function | {"name": "unknown"}})
         case {"function": {"arguments": arguments} as function}:
             with suppress(InputError):
                 if isinstance(decoded(arguments, "arguments"), dict | None):

@@ -123,7 +123,7 @@ class ServingPolicy:
             max_new_tokens,
             grounding=grounding_of(example, self.config),
             is_grounded=bool(example.tools) and has_sources,
-            needs_rfc_3339=not trained.is_tuned or trained.trained_on_local_times is False,
+            needs_full_times=not trained.is_tuned or trained.trained_on_short_times is False,
         )
 
     def answers(self, tasks: list[Task], decode: DecodeTasks) -> list[Answer]:

@@ -31,8 +31,9 @@ from feasible_mass.engine.choice import TOP_K
 from feasible_mass.evaluate.task import Choices, Task
 from feasible_mass.grammar.answer_forms import checked_schema
 from feasible_mass.grammar.grammars import check_schemas_compile
+from feasible_mass.grammar.grounding.arguments import unshadowed
 from feasible_mass.serving.errors import ApiError, about
-from feasible_mass.serving.history import mended
+from feasible_mass.serving.history import mended, only_functions
 from feasible_mass.serving.reply import new_turn_id
 
 # They say how a request is billed, cached or traced, and change no reply.
@@ -179,19 +180,12 @@ def as_json(value: Any) -> Any:
 def prompt_of(messages: Any, tools: Any, catalogs: dict[str, Catalog] | None = None) -> Example:
     """Read a request's messages and tools as an example with no reference."""
     with about("tools"):
-        tools = [each for each in tools if _is_a_function(each)] if type(tools) is list else tools
+        tools = only_functions(tools)
         for reason in unenforced_rules(read_tools(tools)):
             notice_once(f"The grammar cannot enforce this rule: {reason}")
     with about("messages"):
         example = read_prompt({"messages": mended(messages), "tools": tools}, "the request")
-    return replace(example, catalogs=catalogs or {})
-
-
-def _is_a_function(tool: Any) -> bool:
-    """Any other tool is run by its provider, or takes free text. The model is not offered it."""
-    if (kind := kind_of(tool)) not in ("function", "namespace", ""):
-        remark(f"a tool of the type {abridged(kind, 60)!r}")
-    return kind in ("function", "namespace", "")
+    return replace(example, catalogs=unshadowed(catalogs or {}, example.schemas))
 
 
 @cached_by_value(256)

@@ -113,9 +113,8 @@ class Events:
                 yield self._of_item(f"{_ARGUMENTS}.delta", delta=more)
 
     def of_response(self, response: Json) -> Iterator[Json]:
-        """End the stream. A call that was cut is in no response, and so is never done."""
-        if self._sent and (last := self._sent[-1])["id"] in (e["id"] for e in response["output"]):
-            yield from self._done(last | {"status": response["status"]})
+        if self._sent:
+            yield from self._done(self._sent[-1] | {"status": response["status"]})
         yield self._event(f"response.{response['status']}", response=response)
 
     def of_error(self, error: ApiError) -> Iterator[Json]:

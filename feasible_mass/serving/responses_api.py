@@ -33,7 +33,7 @@ class Store:
 
     def __init__(self, most_bytes: int = STORE_BYTES) -> None:
         self._texts = LRUCache[str, str](most_bytes, lambda text: len(text) + _ENTRY_BYTES)
-        self._lock = Lock()
+        self._lock, self.most_for_one = Lock(), most_bytes // 4
 
     def add(self, response: Json, items: list[Any]) -> None:
         entries = {each["id"]: each for each in response["output"]}
@@ -41,7 +41,7 @@ class Store:
         texts = {name: json.dumps(entry) for name, entry in entries.items()}
         with self._lock:
             for name, text in texts.items():
-                if len(text) + _ENTRY_BYTES <= self._texts.maxsize:
+                if len(text) + _ENTRY_BYTES <= self.most_for_one:
                     self._texts[name] = text
 
     def get(self, name: object) -> Json | None:
@@ -69,6 +69,8 @@ class Store:
 
 class ResponsesApi(ChatApi):
     """One request to `/v1/responses`."""
+
+    streams_calls = False  # a client runs a call once it is done, even if a later one is cut
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -130,12 +132,15 @@ class ResponsesApi(ChatApi):
             raise ApiError("`input` must be a text or a list of items.", "input")
         items = self._store.entry(previous, "previous_response_id")["items"] if previous else []
         given = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        size = 0
         users = [at for at, each in enumerate(given) if _role(each) == "user"]
         for at, item in enumerate(given):
             if not (isinstance(item, dict) and item.keys() - {"type"} == {"id"}):
                 items.append(item)
             elif (stored := self._store.get(item["id"])) and "type" in stored:
                 items.append(stored)
+                if (size := size + len(json.dumps(stored))) > self._store.most_for_one:
+                    raise ApiError("the items that `input` refers to are too large.", "input")
             elif (users and at < users[-1]) or str(item["id"]).startswith("rs_"):
                 remark("a reference to an earlier item that is not stored")
             else:  # it may be a call, which would then be made again
@@ -186,8 +191,11 @@ def _add_item(messages: list[Any], item: Any) -> None:
     elif not isinstance(item, dict):
         raise ApiError("each item of `input` must be an object.", "input")
     elif kind in ("message", "") or _role(item):
-        if not (_role(item) == _role(last) == "assistant" and last and "tool_calls" in last):
-            messages.append({"role": item.get("role"), "content": _content(item.get("content"))})
+        message = {"role": item.get("role"), "content": _content(item.get("content"))}
+        if _role(item) == "assistant" and last and "tool_calls" in last and not last["content"]:
+            last.update(message)
+        else:
+            messages.append(message)
     elif kind != "reasoning":
         remark(f"an item of the type {abridged(kind, 60)!r}")
 

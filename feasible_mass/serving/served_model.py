@@ -238,7 +238,7 @@ def _within_the_context(task: Task) -> Task:
             return None
         with suppress(InputError):  # such as a template that wants the roles to alternate
             return each if (each := task.showing(example)).job.max_new_tokens >= room else None
-        plain = task.showing(in_plain_turns(example))
+        plain = replace(task, example=example, prompt_from=in_plain_turns(example))
         return plain if plain.job.max_new_tokens >= room else None
 
     for room in (wanted, 1):

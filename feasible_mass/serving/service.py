@@ -79,6 +79,7 @@ class Service:
             model = self.models[name := self.model_named(str(body.get("model") or ""))]
             body, respell = plain_request(body, model.source.settings.learned_schemas)
             first = model.turn(request := ChatRequest.of(body))
+        first = replace(first, streams_calls=first.streams_calls and api.streams_calls)
         chunks, ignored, completions = Chunks(name, first), ignored_among(remarks), []
         is_live = request.n == 1 and not (self.fallback or respell)
         if request.stream and is_live and (first.streams_text or first.streams_calls):

@@ -26,7 +26,7 @@ from feasible_mass.evaluate.scoring.confidence import (
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grounding.arguments import shapes_at, values_of
 from feasible_mass.grammar.grounding.copies import copied_arguments
-from feasible_mass.grammar.schema.dates import is_short_of_rfc_3339
+from feasible_mass.grammar.schema.dates import is_short
 from feasible_mass.serving.calibration import calibrate
 from feasible_mass.serving.guards import is_among
 from feasible_mass.serving.policy import StoredCalibration
@@ -53,15 +53,15 @@ def shown_by(data: TrainingData, config: Config) -> Json:
         "copied_arguments": copied_arguments(examples),
         "repeated_tools": sorted(repeated),
         "trained_on_results": keeps_the_base or any(each.follows_a_result for each in examples),
-        "trained_on_local_times": any(map(_has_a_local_time, examples)),
+        "trained_on_short_times": any(map(_has_a_short_time, examples)),
         "withheld_reply": config.withheld_reply,
         "no_call_tools": config.no_call_tools,
     }
 
 
-def _has_a_local_time(example: Example) -> bool:
+def _has_a_short_time(example: Example) -> bool:
     return any(
-        is_short_of_rfc_3339(value, shape.get("format"))
+        is_short(value, shape.get("format"))
         for place, value in values_of(example.calls)
         if isinstance(value, str) and ":" in value
         for shape in shapes_at(place, example.schemas)

@@ -13,6 +13,8 @@ from feasible_mass.data.load import Loader
 from tests.builders import LIMA, OSLO, WEATHER, read_lines, record, write_lines
 
 ASKED = "What is the weather?"
+ONLY_ASKED = [{"role": "user", "content": ASKED}]
+RESPONSE = {"choices": [{"message": {"role": "assistant", "content": "No."}}]}
 AS_TEXT = json.dumps(vars(LIMA))
 
 
@@ -49,11 +51,14 @@ def read(tmp_path):
         ),
         ({"prompt": ASKED, "tool": "none", "args": "", "reply": "No."}, []),
         ({"question": ASKED, "answer": "No."}, []),
+        ({"input": ASKED, "expected_output": '{"role": "assistant", "content": "No."}'}, []),
+        ({"instruction": ASKED, "input": "", "output": AS_TEXT.replace("name", "tool")}, [LIMA]),
     ],
 )
 def test_a_request_beside_its_answer_needs_no_flag(read, row, calls, suffix):
     (found,), remarks = read([row], suffix)
-    assert (found.turns, found.calls, remarks) == ([("user", ASKED, [])], calls, [])
+    assert (found.turns, found.calls) == ([("user", ASKED, [])], calls)
+    assert all("is the argument of that name" in each for each in remarks)
     assert (found.has_reference, found.text) == (True, "" if calls else "No.")
 
 
@@ -83,6 +88,26 @@ def test_columns_name_any_key_and_a_misspelled_one_is_refused(read):
     assert (found.turns, found.calls) == ([("user", ASKED, [])], [OSLO])
     with pytest.raises(InputError, match="no row has the key `Akton`"):
         read([row], "csv", columns={"prompt": "Die Frage", "calls": "Akton"})
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": ONLY_ASKED, "response": RESPONSE, "tool_name": "other"},
+        {
+            "request": {"messages": ONLY_ASKED},
+            "response": RESPONSE,
+            "user": "ann",
+            "target": "prod",
+        },
+        {"prompt": ASKED, "response": "No.", "assistant": "bot"},
+        {"question": ASKED, "tools": ["weather"], "answer": "No."},
+        {"input": ASKED, "output": AS_TEXT, "expected_output": "No."},
+    ],
+)
+def test_a_side_key_is_not_taken_for_the_answer(read, row):
+    (found,), _ = read([row])
+    assert (found.turns, found.calls, found.text) == ([("user", ASKED, [])], [], "No.")
 
 
 def otel(role, **part):
@@ -173,6 +198,7 @@ def test_a_trace_gives_one_example_for_each_call_to_the_model(read, row):
         ({"attributes": ATTRIBUTES, "status": {"status_code": "ERROR"}}, "failed"),
         ({"input": INPUT, "output": [OUTPUT[0] | {"finish_reason": "length"}]}, "token limit"),
         (langsmith(dumpd, error="RateLimitError"), "failed"),
+        ({"type": "TOOL", "input": "Rome", "output": "Rain"}, "TOOL"),
         (langsmith(dumpd, run_type="chain"), "'chain'"),
         (
             langsmith(dumpd, AIMessage("We", response_metadata={"finish_reason": "length"})),
@@ -197,6 +223,7 @@ def marked(mark):
     "mark",
     [
         lambda split: {"metadata": split},
+        lambda split: {"metadata": json.dumps({"split": f"{split}-1"})},
         lambda split: {"Split": split.upper()},
         lambda split: {"metadata": {"dataset_split": ["base", split]}},
         lambda split: {f"is_{split}": True} if split != "train" else {},
@@ -208,7 +235,8 @@ def test_each_command_reads_its_own_split_of_marked_rows(tmp_path, mark):
     def ids(split, suffix=""):
         return [each.id for each in Loader(split=split).examples(name + suffix)]
 
-    assert ids("train") == [f"train{n}" for n in range(20)]
+    in_a_folder = Loader(split="train").examples(f"{tmp_path}:train")
+    assert [each.id for each in in_a_folder] == ids("train") == [f"train{n}" for n in range(20)]
     assert (ids("test"), ids("dev"), ids("train", ":eval")) == (
         ["eval20"],
         ["validation21"],

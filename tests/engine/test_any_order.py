@@ -21,7 +21,7 @@ from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.grammar.any_order import AnyOrderMatcher, KeyRules
-from feasible_mass.grammar.grammars import Grammars, accepted_part, structural_tag
+from feasible_mass.grammar.grammars import Grammars, accepted_part, ebnf_accepts, structural_tag
 from feasible_mass.grammar.matcher import Vocabulary
 from feasible_mass.grammar.schema.respelling import canonical_arguments
 from feasible_mass.grammar.schema.simple import simplified
@@ -258,3 +258,13 @@ def test_the_caller_and_the_processor_choose_alike(tiny_folder, adapter):
 
     assert may_start_with_days(tiny_folder) and not may_start_with_days(adapter)
     assert may_start_with_days(adapter, key_order="any")
+
+
+@pytest.mark.parametrize("required", ["", "b", "abc"])
+def test_an_exported_grammar_takes_each_key_once_with_no_second_matcher(required):
+    schema = tool("t", dict.fromkeys("abc", INTEGER), required)["function"]["parameters"]
+    tag = structural_tag(in_any_order(json_value(simplified(schema).schema)), stands_alone=True)
+    for keys in chain.from_iterable(product("abcd", repeat=count) for count in range(5)):
+        text = "{" + ", ".join(f'"{key}": 1' for key in keys) + "}"
+        is_valid = len({*keys}) == len(keys) and {*required} <= {*keys} <= {*"abc"}
+        assert ebnf_accepts(tag["format"]["grammar"], text) == is_valid, text

@@ -13,7 +13,7 @@ from feasible_mass.evaluate.scoring.matching import is_correct
 from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.grammar.grammars import accepts
 from feasible_mass.grammar.schema.validity import call_problem
-from feasible_mass.training.calibration import _has_a_local_time
+from feasible_mass.training.calibration import _has_a_short_time
 from tests.builders import example, tool
 
 
@@ -96,9 +96,9 @@ def test_a_format_that_the_grammar_lacks_is_listed(book, gap):
 
 
 @pytest.mark.parametrize(
-    ("text", "is_local"), [("07:30", True), ("07:30:00", True), ("07:30:00Z", False)]
+    ("text", "is_short"), [("07:30", True), ("07:30:00", False), ("07:30:00Z", False)]
 )
-def test_training_notes_a_local_time(text, is_local):
+def test_training_notes_a_short_time(text, is_short):
     assert (
-        _has_a_local_time(example(Call("book", {"at": text}), tools=[booking("time")])) == is_local
+        _has_a_short_time(example(Call("book", {"at": text}), tools=[booking("time")])) == is_short
     )

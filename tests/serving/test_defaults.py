@@ -112,7 +112,7 @@ def with_smolagents(url, book_table, streams):
     model = smolagents.OpenAIServerModel("any", api_base=url)
     agent = smolagents.ToolCallingAgent([Booking()], model, stream_outputs=streams)
     answer = agent.run(REQUEST)
-    assert [step.error for step in agent.memory.steps[1:]] == [None, None]
+    assert len(agent.memory.steps[1:]) == 2 and not agent.memory.steps[-1].error
     return answer
 
 
@@ -146,6 +146,17 @@ def test_an_agent_library_books_once_and_ends(served, monkeypatch, converse, str
 
     assert converse(served, book_table, streams) == "Here is the result: Table 7 is yours."
     assert booked == [("Casa Azul", 4, None)]
+
+
+def test_smolagents_does_not_repeat_a_call_that_failed(served, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    tries = []
+
+    def book_table(*arguments):
+        tries.append(arguments)
+        raise TimeoutError("no answer")
+
+    assert "no answer" in with_smolagents(served, book_table, False) and len(tries) == 1
 
 
 def test_it_calls_only_for_what_its_tool_serves(ask):

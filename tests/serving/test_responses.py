@@ -75,11 +75,10 @@ def test_a_tool_loop_ends_however_its_history_is_sent(url, streams, history):
     assert second.usage.input_tokens > first.usage.input_tokens
 
 
-def test_the_sdks_stream_reader_follows_two_calls_as_they_are_written(url):
+def test_the_sdks_stream_reader_follows_two_calls(url):
     request = REQUEST | {"input": BOTH, "tool_choice": "required"}
     with client_of(url).responses.stream(**request) as stream:
-        grown = [each.snapshot for each in stream if each.type.endswith("arguments.delta")]
-        assert calls_of(stream.get_final_response()) == [OSLO, TOKYO] and len(grown) > 2
+        assert calls_of(stream.get_final_response()) == [OSLO, TOKYO]
 
 
 @both_ways

@@ -255,7 +255,6 @@ def test_a_requests_catalogue_gives_ids(url, streams):
         ("messages", []),
         ("messages", [{"role": "user"}]),
         ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
-        ("messages", [{"role": "user", "content": "\ud800"}]),
         ("messages", [{"role": "user", "content": "long " * 9000}]),
         ("messages", [*ASKED, calling(*vars(OSLO).values()) | {"role": "assistant"}]),
         ("tools", [tool("bad", {"x": {"type": "string", "pattern": "("}})]),

@@ -14,6 +14,7 @@ from feasible_mass.data.responses import is_response
 
 READERS = (  # the first that recognises a record reads it
     datasets.read_bfcl,
+    traces.read_observation,
     traces.read_span,
     traces.read_run,
     logs.read_trace,
@@ -33,9 +34,9 @@ class UnknownShapeError(InputError):
 
 def as_chat(record: Json, fields: Json, tools_of: columns.ToolsOf) -> Json:
     """Return the record as `messages` and `tools`. `fields` are what `--columns` found in it."""
-    if not datasets.is_bfcl(record) and (chat := columns.read_labelled(record, fields, tools_of)):
+    if chat := columns.read_labelled(record, fields, tools_of):
         return chat
-    record = record | {key: fields[key] for key in fields.keys() & {"tools"}}
+    record = record | ({"tools": fields["tools"]} if fields.get("tools") else {})
     for reader in READERS:
         if (chat := reader(dict(record))) is not None:
             return chat

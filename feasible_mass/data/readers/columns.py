@@ -1,7 +1,7 @@
 """Reads a request beside its answer, from the usual keys or those that `--columns` names."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,29 +10,37 @@ from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json, Schema, schemas_of
 from feasible_mass.data.answer_forms import FORM_KEY
-from feasible_mass.data.csv_records import ARGUMENTS, REQUESTS, heading_key
+from feasible_mass.data.csv_records import ARGUMENTS, CALLS, REQUESTS, heading_key
 from feasible_mass.data.findings import remark
 from feasible_mass.data.json_records import decoded, json_or_literal, packed_conversation
 from feasible_mass.data.messages import role_of
+from feasible_mass.data.readers.datasets import is_bfcl
 from feasible_mass.data.readers.logs import read_request
+from feasible_mass.data.responses import RESPONSE_KEYS, failure_of, is_response
 from feasible_mass.grammar.grounding.arguments import Place, shapes_at, takes_text
 
-_CALLS = (
-    *("calls", "tool_calls", "tool_call", "call", "function_call", "function_calls"),
-    *("tool", "tool_name", "function", "function_name"),
-)
-_REPLIES = ("reply", "answer", "target", "ground_truth", "reference", "expected", "assistant")
-_OUTPUTS = ("output", "response", "completion")  # a log's reader takes these, unless they are calls
-_LOGGED_REQUESTS = ("prompt", "input")
-_NO_TOOL = re.compile(r"none|null|n/?a|no[ _]?(call|tool)|[-\u2013\u2014]", re.IGNORECASE)
+_REPLIES = ("reply", "answer", "target", "ground_truth", "reference", "assistant")
+_OUTPUTS = ("output", "response", "completion")
+_OF_OTHER_FORMATS = {
+    "conversations",
+    "answers",
+    "chosen",
+    "contents",
+    "chat",
+    "run_type",
+    "attributes",
+}
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_NO_TOOL = re.compile(r"none|null|false|n/?a|no([ _]?(call|tool))*|[-\u2013\u2014]", re.IGNORECASE)
 _NAMES = re.compile(r"[\w.-]+(\s*[,;|+\n]\s*[\w.-]+)*")
 _STRAIGHT_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
 ToolsOf = Callable[[Any], list[Any]]  # from a row's `tools` to those that it is offered
 
 
 def mapped(record: Json, columns: dict[str, str]) -> tuple[Json, Json]:
-    """Return the values that the columns name, by field, and the rest of the record."""
-    fields, rest = {}, dict(record)
+    """Return the values that the columns name, by field, and the rest of the record. A value that
+    the row lacks is None."""
+    fields, rest = dict.fromkeys(columns), dict(record)
     for field, path in columns.items():
         steps = [path] if _key_in(record, path) else path.split(".")
         if (value := _at(record, steps)) is not None:
@@ -62,59 +70,156 @@ def _at(value: Any, steps: list[str]) -> Any:
 def read_labelled(record: Json, fields: Json, tools_of: ToolsOf) -> Json | None:
     """Return the row as `messages` and `tools`, or None if it is for another reader. `fields` are
     the values that `--columns` has named."""
-    keys = {heading_key(key).removeprefix("expected_"): key for key in reversed(record)}
-    rest, is_mapped = dict(record), bool(fields.keys() - {"split", "tools"})
-    if "tools" in fields:
-        rest["tools"] = fields["tools"]
-
-    def take(field: str, names: Iterable[str], kinds: Any = object) -> Any:
-        found = (keys[n] for n in names if n in keys and isinstance(rest.get(keys[n]), kinds))
-        return fields[field] if field in fields else rest.pop(next(found, ""), None)
-
-    has_calls = _are_names(rest.get("tools")) and not keys.keys() & {*_CALLS}
-    calls = take("calls", ["tools"] if has_calls else _CALLS)
-    reply = take("reply", _REPLIES)
-    if calls is reply is None:
-        is_logged = not is_mapped and record.keys() & {*_LOGGED_REQUESTS}
-        texts = [n for n in _OUTPUTS if not is_logged or _as_calls(record.get(keys.get(n, "")))]
-        if (reply := take("reply", texts)) is None and not is_mapped:
+    if all(value is None for key, value in fields.items() if key not in ("split", "tools")):
+        fields = {key: fields[key] for key in fields.keys() & {"tools"}}
+        if _is_of_another_format(record):
             return None
-    elif reply is None:
-        reply = take("reply", _OUTPUTS, str)
-    asked = take("messages", ["messages"]) if "prompt" not in fields else None
-    if asked is None and (asked := take("prompt", REQUESTS, str | list)) is None:
+    row = _Row(record, fields)
+    tools, calls = (
+        row.take("tools", ["tools"]),
+        row.take("calls", () if "reply" in fields else CALLS),
+    )
+    arguments = row.take("arguments", ARGUMENTS)
+    if _are_names(tools):
+        if calls is None and (arguments is not None or not row.has(*_REPLIES, *_OUTPUTS)):
+            calls = tools
+        else:
+            remark("`tools`, which names tools without their schemas")
+        tools = None
+    if calls is None and not row.has(*_REPLIES, *_OUTPUTS) and fields.keys() <= {"tools"}:
         return None
-    if isinstance(asked, str):
-        if not asked.strip():
-            raise InputError("its prompt is empty. Fill it in, or remove the row.")
-        asked = packed_conversation(asked) or [{"role": "user", "content": asked}]
-    if isinstance(asked, dict):
-        rest, asked = (rest, [asked]) if "role" in asked else (asked | rest, asked.get("messages"))
-    if not isinstance(asked, list) or not asked:
-        raise InputError("its request is neither a text nor a list of messages. Correct it.")
-    if role_of(asked[-1]) in ("assistant", "call") and not is_mapped:
+    schemas = schemas_of(tools_of(tools))
+    if isinstance(calls, str) and _NO_TOOL.fullmatch(calls.strip()) and calls not in schemas:
+        calls = []
+    # Without `arguments`, a column that is named like an argument holds that argument.
+    declared = _declared(schemas) if arguments is None and isinstance(calls, str) else set()
+    reply = row.take("reply", [n for n in (*_REPLIES, *_OUTPUTS) if n not in declared])
+    if (asked := _request(row, declared)) is None:
         return None
-
-    if calls is None and FORM_KEY not in record and (calls := _as_calls(reply)) is not None:
-        reply = None
-    if _are_names(calls) or (isinstance(calls, str) and _NO_TOOL.fullmatch(calls.strip())):
-        arguments = take("arguments", ARGUMENTS)
-        calls = _named_calls(calls, arguments, rest, schemas_of(tools_of(rest.get("tools"))))
+    if _are_names(calls):
+        calls = _named_calls(calls, arguments, row.rest, schemas)
     elif isinstance(calls, str):
-        calls = _parsed(calls, "its call") if calls.strip() else None
-    if take("arguments", ARGUMENTS, str) not in (None, "", "{}") and not calls:
+        calls = _as_calls(calls, schemas) or _parsed(calls, "its call") if calls.strip() else None
+    if not calls and arguments not in (None, "", "{}", {}):
         raise InputError("it has arguments, but names no tool. Add the tool.")
-    if rest.get("label") is False:
+    if row.rest.get("label") is False:
         raise InputError("its `label` is false, which marks a bad answer. Remove it.")
+    if FORM_KEY not in record and not calls:
+        reply = _decoded_message(reply)
+        if (found := _as_calls(reply, schemas)) is not None:
+            calls, reply = found, None
+    rest = row.rest | ({"tools": tools} if tools else {})
+    if _is_logged(reply) and FORM_KEY not in record:
+        return read_request(rest | {"messages": asked, "response": reply})
     return read_request(rest | {"messages": [*asked, *_answer(calls, reply)]})
+
+
+class _Row:
+    """A record whose keys are taken by their usual names. `expected_x` wins over `x`."""
+
+    def __init__(self, record: Json, fields: Json) -> None:
+        self.rest, self.fields = dict(record), fields
+        self._keys = {heading_key(key): key for key in reversed(record)}
+        self._expects = any(key.startswith("expected") for key in self._keys)
+
+    def has(self, *names: str) -> bool:
+        return any(each in self._keys for name in names for each in _spellings(name))
+
+    def take(self, field: str, names: Sequence[str], kinds: Any = object) -> Any:
+        if field in self.fields:
+            return self.fields[field]
+        is_an_answer = self._expects and field in ("calls", "arguments", "reply")
+        wanted = (
+            (each for name in names for each in _spellings(name)[1:]) if is_an_answer else names
+        )
+        keys = (self._keys[name] for name in wanted if name in self._keys)
+        return self.rest.pop(
+            next((k for k in keys if isinstance(self.rest.get(k), kinds)), ""), None
+        )
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    return name, f"expected_{name}", *(["expected"] if name == "reply" else [])
+
+
+def _is_of_another_format(record: Json) -> bool:
+    """Return whether it is a log's line or a data set's record. A side key, such as `tool_name`,
+    is not the answer there."""
+    keys = set(map(heading_key, record))
+    if record.keys() & _OF_OTHER_FORMATS or is_bfcl(record) or str(record.get("type")).isupper():
+        return True
+    if "functions" in record or any(_is_a_request(record.get(key)) for key in ("request", "body")):
+        return True
+    if any(key.startswith("expected") for key in keys):
+        return False
+    if isinstance(turns := record.get("messages"), list) and turns and role_of(turns[-1]) != "user":
+        return role_of(turns[-1]) != "tool" or not keys.isdisjoint(RESPONSE_KEYS)
+    output = next(filter(None, map(record.get, (*RESPONSE_KEYS, "completion", "choices"))), None)
+    is_plain = all(isinstance(record.get(key, ""), str) for key in ("prompt", "input"))
+    if "messages" in record or not is_plain or packed_conversation(record.get("input", "")):
+        return output is not None or not keys & {*CALLS, "answer"}
+    is_labelled = (keys & {*CALLS} and keys & {*ARGUMENTS}) or _as_calls(output, {})
+    is_a_log = record.keys() & {"prompt", "input"} and "instruction" not in record
+    return bool(is_a_log and output is not None and not is_labelled)
+
+
+def _is_a_request(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, str) and value.startswith("{"))
+
+
+def _request(row: _Row, declared: set[str]) -> list[Any] | None:
+    """Return the messages before the answer. A prompt follows any history."""
+    history = row.take("messages", ["messages", "history"], str | list)
+    names = sorted(REQUESTS, key=declared.__contains__)
+    if row.has("instruction") and row.has("input") and "prompt" not in row.fields:  # Alpaca's
+        texts = (row.take("prompt", [name], str) for name in ("instruction", "input"))
+        prompt = "\n\n".join(filter(None, texts))
+    elif history is None or "prompt" in row.fields or row.has("history"):
+        prompt = row.take("prompt", names, str | list)
+    else:
+        prompt = None
+    if history is prompt is None:
+        return None
+    if isinstance(prompt, str) and not prompt.strip():
+        raise InputError("its prompt is empty. Fill it in, or remove the row.")
+    messages: list[Any] = []
+    for part in filter(None, (history, prompt)):
+        if isinstance(part, str):
+            part = packed_conversation(part) or [{"role": "user", "content": part}]
+        if isinstance(part, dict) and "messages" in part:
+            row.rest = part | row.rest
+            part = part["messages"]
+        messages += part if isinstance(part, list) else [part]
+    return messages
+
+
+def _declared(schemas: dict[str, Schema]) -> set[str]:
+    shapes = (shape for tool in schemas for shape in shapes_at(Place(tool), schemas))
+    return {heading_key(key) for shape in shapes for key in shape.get("properties", ())}
+
+
+def _decoded_message(reply: Any) -> Any:
+    """Parse a reply that is a message or an API's response, as JSON text."""
+    if isinstance(reply, str) and reply.lstrip().startswith(("{", "[")):
+        with suppress(InputError):
+            if _is_logged(value := decoded(reply, "")) or all(map(role_of, _as_list(value) or [0])):
+                return value
+    return reply
+
+
+def _is_logged(reply: Any) -> bool:
+    return bool(is_response(reply) or failure_of(reply))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _answer(calls: Any, reply: Any) -> list[Any]:
     if isinstance(reply, str) and not reply.strip():
         reply = None
-    turns = reply if isinstance(reply, list) else [reply]
-    if not calls and all(map(role_of, turns)) and turns:
-        return turns
+    if not calls and reply and all(map(role_of, _as_list(reply))):
+        return _as_list(reply)
     if calls == [] and reply is None:
         reply = Config().withheld_reply
         remark(f"a row with no call and no reply gets the reply {reply!r}", "changed")
@@ -133,21 +238,29 @@ def _parsed(text: str, what: str) -> Any:
     return json_or_literal(text, what)
 
 
-def _as_calls(answer: Any) -> list[Any] | None:
+def _as_calls(answer: Any, schemas: dict[str, Schema]) -> list[Any] | None:
     """Return the calls of an answer that is one or a list of them, as objects or as JSON text."""
     if isinstance(answer, str) and answer.lstrip().startswith(("{", "[")):
         with suppress(InputError):
             answer = _parsed(answer, "")
-    calls = answer if isinstance(answer, list) else [answer]
-    return calls if all(map(_is_a_call, calls)) else None
+    if isinstance(answer, dict) and answer.keys() == {"tool_calls"}:
+        answer = answer["tool_calls"]
+    calls = [_as_call(each, schemas) for each in _as_list(answer)]
+    return calls if all(calls) else None
 
 
-def _is_a_call(value: Any) -> bool:
-    if not isinstance(value, dict) or "role" in value:
-        return False
-    function = value["function"] if isinstance(value.get("function"), dict) else value
-    has_arguments = function.keys() & {"arguments", "parameters", "args", "input"}
-    return isinstance(function.get("name"), str) and bool(has_arguments)
+def _as_call(value: Any, schemas: dict[str, Schema]) -> Json | None:
+    """It names an offered tool, or else has a `name` and arguments."""
+    if isinstance(value, str):
+        return {"name": value.strip()} if value.strip() in schemas else None
+    if not isinstance(value, dict) or "role" in value or "status" in value:
+        return None
+    call = dict(value["function"] if isinstance(value.get("function"), dict) else value)
+    key = next((key for key in _NAME_KEYS if isinstance(call.get(key), str)), "")
+    given = next(filter(call.__contains__, (*ARGUMENTS, "input", "action_input")), "")
+    if not key or not (call[key] in schemas or (given and key != "action")):
+        return None
+    return {"name": call.pop(key), "arguments": call.pop(given, None)} | call
 
 
 def _are_names(value: Any) -> bool:
@@ -157,8 +270,6 @@ def _are_names(value: Any) -> bool:
 
 def _named_calls(tools: Any, arguments: Any, rest: Json, schemas: dict[str, Schema]) -> list[Json]:
     """Pair tools' names with their arguments. Without those, each argument has its own column."""
-    if isinstance(tools, str) and _NO_TOOL.fullmatch(tools.strip()) and tools not in schemas:
-        return []
     names = tools if isinstance(tools, list) else re.findall(r"[\w.-]+", tools)
     if isinstance(arguments, str):
         arguments = _parsed(arguments, "`arguments`") if arguments.strip() else [{}] * len(names)
@@ -177,7 +288,8 @@ def _named_calls(tools: Any, arguments: Any, rest: Json, schemas: dict[str, Sche
 def _own_columns(rest: Json, tool: str, schemas: dict[str, Schema]) -> Json:
     arguments = {}
     for name in (key for s in shapes_at(Place(tool), schemas) for key in s.get("properties", ())):
-        if (key := _key_in(rest, name)) and key != "tools":
+        if key := _key_in(rest, name):
+            remark(f"the column `{key}` is the argument of that name", "changed")
             arguments[name] = value = rest.pop(key)
             if isinstance(value, str) and not any(
                 map(takes_text, shapes_at(Place(tool, (name,)), schemas))

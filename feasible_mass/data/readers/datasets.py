@@ -13,7 +13,6 @@ from typing import Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, Json, Schema, schemas_of
-from feasible_mass.data.csv_records import ARGUMENTS
 from feasible_mass.data.json_records import decoded, json_or_literal, parse_python, read_records
 from feasible_mass.data.messages import (
     as_history,
@@ -192,10 +191,9 @@ def read_ground_truth(questions: Path) -> dict[str, Any]:
 
 
 def is_bfcl(record: Json) -> bool:
-    return {"question", "function"} <= record.keys() and not record.keys() & {
-        "messages",
-        *ARGUMENTS,
-    }
+    function = record.get("function")  # in a table of requests, that is a tool's name
+    is_a_name = isinstance(function, str) and not function.lstrip().startswith(("[", "{"))
+    return {"question", "function"} <= record.keys() and "messages" not in record and not is_a_name
 
 
 def read_bfcl(record: Json) -> Json | None:

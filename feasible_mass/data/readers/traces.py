@@ -7,15 +7,18 @@ Its other spans are skipped: an agent's own has the final reply, without the cal
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from feasible_mass.core.errors import InputError, abridged
 from feasible_mass.core.records import Json
 from feasible_mass.data.findings import remark
 from feasible_mass.data.json_records import decoded
+from feasible_mass.data.messages import read_messages, role_of
 from feasible_mass.data.readers.logs import read_exchange
 
 _OF_A_MODEL = (None, "chat", "generate_content", "text_completion", "llm")
+_OTHER_OBSERVATIONS = ("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EMBEDDING")
 _SPAN_KEYS = ("spanId", "span_id", "context", "startTimeUnixNano", "start_time")
 _OF_A_REQUEST = ("tools", "functions", "tool_choice", "function_call", "response_format")
 # The attributes of OpenTelemetry's conventions, of OpenLLMetry and of OpenInference.
@@ -53,11 +56,9 @@ def read_span(record: Json) -> Json | None:
     code = str(status.get("status_code") or status.get("code"))
     error = attributes.get("error.type") or (code if re.search("^2$|ERROR", code) else None)
     if system := attributes.get("gen_ai.system_instructions"):
-        is_json = isinstance(system, str) and system.lstrip().startswith("[")
-        messages = [
-            {"role": "system", "content": decoded(system, "") if is_json else system},
-            *messages,
-        ]
+        with suppress(InputError):
+            system = parts if isinstance(parts := decoded(system, ""), list) else system
+        messages = [{"role": "system", "content": system}, *messages]
     if len(outputs) > 1:
         remark("the output messages of a span after its first")
     output = [{"role": "assistant"} | each if isinstance(each, dict) else each for each in outputs]
@@ -68,7 +69,7 @@ def read_span(record: Json) -> Json | None:
 def _attributes(record: Json) -> Json:
     """Return a span's attributes, from an object, from OTLP's list or from the record itself."""
     given = record.get("attributes")
-    if isinstance(given, str) and given.lstrip().startswith("{"):
+    with suppress(InputError):
         given = decoded(given, "attributes")
     if isinstance(given, list):
         given = _plain({"kvlistValue": {"values": given}})
@@ -119,6 +120,12 @@ def _nested(leaves: Json) -> Any:
     return {"content" if key == "contents" else key: value for key, value in whole.items()}
 
 
+def read_observation(record: Json) -> None:
+    """Skip those of Langfuse's observations that are not a call to a model."""
+    if record.get("type") in _OTHER_OBSERVATIONS and record.keys() & {"input", "name"}:
+        raise InputError(f"it is an observation of the type {record['type']}, and not a model's.")
+
+
 def read_run(record: Json) -> Json | None:
     """A run of LangSmith, or an example of one of its chat data sets."""
     if "inputs" not in record or not (record.keys() & {"run_type", "outputs"}):
@@ -129,6 +136,8 @@ def read_run(record: Json) -> Json | None:
     if not isinstance(inputs, dict) or not (
         messages := inputs.get("messages") or inputs.get("input")
     ):
+        if kind:
+            raise InputError("the run holds no `messages`, so it is not a chat model's.")
         return None
     match extra:
         case {"invocation_params": dict(sent)}:
@@ -140,8 +149,14 @@ def read_run(record: Json) -> Json | None:
             outputs = {"output": [message]} | (info if isinstance(info, dict) else {})
         case {"output": dict(message)} | {"message": dict(message)} if "choices" not in message:
             outputs = [message]
-        case {"messages": [*_, dict(message)]}:
+        case {"messages": [dict(message)]}:
             outputs = [message]
+        case {"messages": list(turns)} if isinstance(messages, list):  # an agent's whole run
+            is_whole = role_of(read_messages(turns)[0]) in ("system", "user")
+            return {
+                "messages": turns if is_whole else messages + turns,
+                "tools": inputs.get("tools"),
+            }
     inputs = {key: value for key, value in inputs.items() if key != "input"}
     if isinstance(messages, list) and isinstance(messages[0], list):  # a batch of one
         messages = messages[0]

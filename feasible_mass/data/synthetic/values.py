@@ -12,7 +12,12 @@ from typing import Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, notice, some_of
 from feasible_mass.core.records import Json, Schema, Tool, schemas_of
-from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table
+from feasible_mass.data.csv_records import (
+    CSV_SUFFIXES,
+    has_only_figures,
+    read_table,
+    without_totals,
+)
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.synthetic.tool_specs import read_yaml
@@ -206,7 +211,11 @@ def _read_columns(path: Path, names: Collection[str]) -> ValuePools:
         return any(words_of(c) in known or get_close_matches(c, names, 1, 0.8) for c in cells)
 
     columns: ValuePools = {}
-    for _, row in read_table(path, is_header, "the arguments' names"):
+    rows = list(read_table(path, is_header, "the arguments' names"))
+    is_wide = any(len(row) > 1 for _, row in rows)
+    for _, row in without_totals(
+        rows, lambda r: is_wide and r is rows[-1][1] and has_only_figures(r)
+    ):
         for heading, cell in row.items():
             columns.setdefault(heading, []).append(cell)
     return columns

@@ -155,6 +155,18 @@ def declared_places(tool: str, simple: Schema, names: Mapping[str, object]) -> I
                 waiting.append((inner, child, outer | {id(option)}))
 
 
+def unshadowed(by_name: dict[str, T], schemas: dict[str, Schema]) -> dict[str, T]:
+    """Spell out a bare name that some tool has both at its top and inside an object. In that tool
+    it means only the one at the top: a light's `name` is not the `name` of its effect."""
+    for name in [each for each in by_name if "." not in each]:
+        places = list(declared_places_in(schemas, {name: True}))
+        meant = [p for p in places if len(p.keys) == 1 or Place(p.tool, (name,)) not in places]
+        if meant != places:
+            others = {key: each for key, each in by_name.items() if key != name}
+            by_name = dict.fromkeys(map(str, meant), by_name[name]) | others
+    return by_name
+
+
 def declared_places_in(schemas: dict[str, Schema], names: Mapping[str, object]) -> Iterator[Place]:
     for tool, schema in schemas.items():
         yield from declared_places(tool, simplified(schema).schema or {}, names)

@@ -16,6 +16,7 @@ from feasible_mass.grammar.grounding.arguments import (
     Place,
     shapes_at,
     takes_text,
+    unshadowed,
     values_of,
     with_values,
 )
@@ -77,7 +78,7 @@ def with_catalogs(example: Example, catalogs: dict[str, Catalog]) -> Example:
     """Attach the catalogues. If they lack a value of the reference, mark the example as absent."""
     if not catalogs or example.form:
         return example
-    example = replace(example, catalogs=catalogs)
+    example = replace(example, catalogs=unshadowed(catalogs, example.schemas))
     lacking = (not own.values_named(text) for _, text, own in catalogued(example.calls, example))
     if any(lacking) and not example.answers:
         return replace(example, calls=[], absent=example.calls, has_reference=False)

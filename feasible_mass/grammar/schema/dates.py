@@ -1,8 +1,8 @@
 """The formats `date`, `time` and `date-time`: their values, and patterns for the grammar.
 
 RFC 3339 wants seconds and a UTC offset in every time. pydantic gives these formats to local times
-too, and logs hold many, so those are valid here. A served model writes RFC 3339, which every client
-parses, unless it was trained on local times.
+too, and logs hold many, so those are valid here. A served model writes the full form, which most
+clients parse, unless it was trained on shorter ones. It has seconds, and a date-time an offset.
 """
 
 import re
@@ -17,7 +17,7 @@ _MINUTE, _SECOND = "([01][0-9]|2[0-3]):[0-5][0-9]", r":[0-5][0-9](\.[0-9]{1,9})?
 _TIME = f"{_MINUTE}({_SECOND})?([Zz]|[+-]{_MINUTE})?"
 _FULL_TIME = f"{_MINUTE}{_SECOND}(Z|[+-]{_MINUTE})"
 PATTERNS = {"date": f"^{_DATE}$", "time": f"^{_TIME}$", "date-time": f"^{_DATE}[Tt ]{_TIME}$"}
-_RFC_3339 = {PATTERNS["time"]: f"^{_FULL_TIME}$", PATTERNS["date-time"]: f"^{_DATE}T{_FULL_TIME}$"}
+_FULL = {PATTERNS["time"]: f"^{_FULL_TIME}?$", PATTERNS["date-time"]: f"^{_DATE}T{_FULL_TIME}$"}
 
 # `fromisoformat` checks the ranges, but would also take week dates and other forms of ISO 8601.
 _DIGITS_OF_A_TIME = r"\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d:[0-5]\d)?"
@@ -39,16 +39,18 @@ def value_of(text: str, name: Any) -> date | time | None:
         return None
 
 
-def is_short_of_rfc_3339(text: str, name: Any) -> bool:
-    """Return whether the text is a valid time that RFC 3339 would write otherwise."""
-    strict = _RFC_3339.get(PATTERNS[name]) if value_of(text, name) is not None else None
-    return bool(strict and not re.search(strict, text))
+def is_short(text: str, name: Any) -> bool:
+    """Return whether the text is a valid time, but not in the full form."""
+    full = _FULL.get(PATTERNS[name]) if value_of(text, name) is not None else None
+    return bool(full and not re.search(full, text))
 
 
-def in_rfc_3339(node: Any) -> Any:
-    """Return a grammar or a simple schema in which each time has seconds and an offset."""
-    if isinstance(node, dict):
-        return {key: in_rfc_3339(each) for key, each in node.items()}
+def with_full_times(node: Any) -> Any:
+    """Return a grammar in which each time has the full form, unless its length is limited."""
     if type(node) is list:
-        return list(map(in_rfc_3339, node))
-    return _RFC_3339.get(node, node) if isinstance(node, str) else node
+        return list(map(with_full_times, node))
+    if not isinstance(node, dict):
+        return node
+    if isinstance(pattern := node.get("pattern"), str) and "maxLength" not in node:
+        return node | {"pattern": _FULL.get(pattern, pattern)}
+    return {key: with_full_times(each) for key, each in node.items()}
