@@ -57,9 +57,7 @@ def _as_text(part: Any, is_of_a_result: bool) -> Any:
     is_other = not is_of_a_result and parts_in([part]).others
     if not (placeholder := _MEDIA.get(kind_of(part), "[omitted]" if is_other else None)):
         return part
-    remark(
-        f"a part of the type {abridged(kind_of(part), 60)!r}, which the prompt shows as {placeholder}"
-    )
+    remark(f"a part of the type {abridged(kind_of(part), 60)!r}, shown as {placeholder}")
     return {"type": "text", "text": placeholder}
 
 
