@@ -116,7 +116,7 @@ def _problems(example: Example) -> Iterator[tuple[str, str]]:
     for number, message in enumerate(example.messages, 1):
         if message["role"] != "tool" and packed_conversation(message["content"]):
             yield "packed_conversation", f"message {number}. Put its turns under `messages`."
-    if number := _stray_result(example.messages):
+    if number := stray_result(example.messages):
         yield "stray_result", f"message {number}"
 
 
@@ -180,7 +180,7 @@ def looks_like_a_call(text: str, tools: Collection[str]) -> bool:
     return bool(_ANY_CALL.match(text)) or any(name in tools for name in names)
 
 
-def _stray_result(messages: list[Message]) -> int:
+def stray_result(messages: list[Message]) -> int:
     """Return the position, from 1, of the first result that answers no open call, or 0."""
     open_ids: list[str | None] = []
     for number, message in enumerate(messages, 1):

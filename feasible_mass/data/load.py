@@ -143,9 +143,11 @@ class Loader:
         if is_by_marks:
             yield from of_one_split(list(examples()), place, str(named), is_named=True)
         elif named:  # the files' names have chosen it, so only rows marked otherwise are left out
-            found = [replace(each, split=each.split or named) for each in examples()]
-            is_mixed = len({each.split for each in found}) > 1
-            yield from of_one_split(found, place, named, is_named=False) if is_mixed else found
+            found = list(examples())
+            is_mixed = len({each.split or named for each in found}) > 1
+            yield from (
+                of_one_split(found, place, named, False, unmarked=named) if is_mixed else found
+            )
         elif self.split:
             yield from of_one_split(list(examples()), name, self.split, is_named=False)
         else:

@@ -77,13 +77,15 @@ def _splits_in(value: Any) -> list[SplitName]:
     return [SPLITS[word] for each in names for word, _ in _WORD.findall(heading_key(each))]
 
 
-def of_one_split(examples: list[Example], name: str, wanted: str, is_named: bool) -> list[Example]:
-    """Return the examples of the `wanted` split. A row without a mark is for training.
+def of_one_split(
+    examples: list[Example], name: str, wanted: str, is_named: bool, unmarked: str = "train"
+) -> list[Example]:
+    """Return the examples of the `wanted` split. A row without a mark is of `unmarked`.
 
     A source that has only one split may be evaluated, whichever that is. To be trained on, a
     held-out split must be named.
     """
-    counts = Counter(each.split or "train" for each in examples)
+    counts = Counter(each.split or unmarked for each in examples)
     is_any = len(counts) == 1 and wanted != "train" and not is_named
     if is_any or counts.keys() <= {wanted}:
         return examples
@@ -98,4 +100,4 @@ def of_one_split(examples: list[Example], name: str, wanted: str, is_named: bool
             f"{name}: its rows mark {marks}. Reading its split `{wanted}`. For another, write "
             f"{name}:NAME."
         )
-    return [each for each in examples if (each.split or "train") == wanted]
+    return [each for each in examples if (each.split or unmarked) == wanted]

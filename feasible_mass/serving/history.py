@@ -96,6 +96,8 @@ def in_plain_turns(example: Example) -> Example:
         is_stray = message["role"] == "tool" and not (last and "tool_calls" in last)
         if is_stray or (at and message["role"] == "system"):
             message = {"role": "user", "content": message["content"]}
+        if message["role"] == "assistant" and not (message["content"] or "tool_calls" in message):
+            message = message | {"content": " "}
         if message["role"] == "assistant" and (not last or last["role"] == "system"):
             turns.append({"role": "user", "content": ""})
         elif last and last["role"] == "tool" and message["role"] == "user":

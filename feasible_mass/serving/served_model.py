@@ -12,6 +12,7 @@ from feasible_mass.core.config import GROUNDED_OPTIONS, GROUNDING_KEYS, Config
 from feasible_mass.core.errors import InputError, abridged, located, notice
 from feasible_mass.core.records import CONSTRAINED, AnswerForm, Decoded, Example, Json, Output
 from feasible_mass.data.catalogs import merged, read_catalogs
+from feasible_mass.data.checks import stray_result
 from feasible_mass.data.findings import remark
 from feasible_mass.data.tools import check_names
 from feasible_mass.engine import hardware
@@ -237,7 +238,8 @@ def _within_the_context(task: Task) -> Task:
         if context and task.call_format.has_more_tokens(example, context):
             return None
         with suppress(InputError):  # such as a template that wants the roles to alternate
-            return each if (each := task.showing(example)).job.max_new_tokens >= room else None
+            if not stray_result(example.messages):  # some templates would drop it
+                return each if (each := task.showing(example)).job.max_new_tokens >= room else None
         plain = replace(task, example=example, prompt_from=in_plain_turns(example))
         return plain if plain.job.max_new_tokens >= room else None
 

@@ -11,7 +11,7 @@ from feasible_mass.data.catalogs import read_catalog
 from feasible_mass.data.tools import check_names
 from feasible_mass.evaluate.thresholds import best_cut
 from feasible_mass.grammar.grounding.arguments import declared_places_in
-from feasible_mass.grammar.grounding.names import snapped, with_ids, with_names
+from feasible_mass.grammar.grounding.names import snapped, with_catalogs, with_ids, with_names
 from feasible_mass.grammar.grounding.nearest import nearest
 from tests.builders import example, tool
 
@@ -198,7 +198,20 @@ def test_a_bare_name_finds_its_argument_at_any_depth(caplog):
     (call,) = with_ids([Call("scene", {"steps": [{"then": {"device": "front door"}}]})], scene)
     assert call.arguments == {"steps": [{"then": {"device": "lock.007"}}]}
     assert list(map(str, declared_places_in(scene.schemas, scene.catalogs))) == [
-        "scene.steps.device"
+        "scene.steps.device",
+        "scene.steps.then.device",
     ]
     check_names([], [scene])
     assert not caplog.text
+
+
+def test_a_bare_name_at_a_tools_top_does_not_reach_inside_it():
+    named = {"name": {"type": "string"}}
+    tools = [
+        tool("lamp", named | {"effect": {"properties": named}}),
+        tool("door", {"to": {"properties": named}}),
+    ]
+    call = Call("lamp", {"name": "Front door", "effect": {"name": "blink"}})
+    found = with_catalogs(example(call, tools=tools), {"name": Catalog(ENTRIES)})
+    assert found.calls[0].arguments == {"name": "lock.007", "effect": {"name": "blink"}}
+    assert [*found.catalogs] == ["lamp.name", "door.to.name"]

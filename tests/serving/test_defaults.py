@@ -85,7 +85,7 @@ def with_the_agents_sdk(url, book_table, streams):
 
 def with_pydantic_ai(url, book_table, streams):
     async def converse():
-        async with pydantic_ai.Agent("openai:gpt-5", tools=[book_table]) as agent:
+        async with pydantic_ai.Agent("openai:any", tools=[book_table]) as agent:
             if not streams:
                 return (await agent.run(REQUEST)).output
             async with agent.run_stream(REQUEST) as result:

@@ -76,9 +76,16 @@ def test_a_reply_ends_before_its_first_stop_text(url, streams, stop):
 
 @both_ways
 def test_n_gives_that_many_samples(url, streams):
-    options = {"n": 3, "temperature": 2, "seed": 1, "tools": None, "max_tokens": 12}
+    options = {
+        "n": 3,
+        "temperature": 2,
+        "seed": 1,
+        "tools": None,
+        "max_tokens": 12,
+        "logprobs": True,
+    }
     found = complete(url, streams, **options)
-    assert len({each.message.content for each in found.choices}) == 3
+    assert len({str(each.logprobs) for each in found.choices}) == 3
     assert found.usage.total_tokens == found.usage.prompt_tokens + found.usage.completion_tokens
 
 

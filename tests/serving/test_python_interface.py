@@ -101,12 +101,12 @@ def test_tools_and_history_are_read_as_users_hold_them(call):
     ("messages", "tools", "options", "message"),
     [
         (ASKED, [], {"tool_choice": "required"}, "no tools"),
-        (record("a", OSLO)["messages"], [WEATHER], {}, "must be the user's"),
+        (record("a", OSLO)["messages"], [WEATHER], {}, "no result"),
         (ASKED, [{1, 2}], {}, "not JSON"),
         (ASKED, [WEATHER], {"tool_choice": "any"}, "'required' or 'auto'"),
         (ASKED, [lambda city: city], {}, "no docstring"),
         (ASKED, [WEATHER], {"max_new_tokens": 0}, "above 0"),
-        (ASKED, [WEATHER], {"max_new_tokens": 5000}, "context"),
+        ([{"role": "user", "content": "a b " * 5000}], [WEATHER], {}, "context"),
     ],
 )
 def test_a_bad_request_is_named(call, messages, tools, options, message):

@@ -90,7 +90,7 @@ def test_a_format_a_namespace_and_a_token_limit(url, streams):
     options = {"tools": [space], "tool_choice": "required", "parallel_tool_calls": False}
     (call,) = respond(url, streams, **options).output
     assert (call.namespace, call.name) == ("door", "ring")
-    cut = respond(url, streams, max_output_tokens=5)
+    cut = respond(url, streams, max_output_tokens=12)
     assert (cut.incomplete_details.reason, cut.output) == ("max_output_tokens", [])
 
 
