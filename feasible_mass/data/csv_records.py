@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from feasible_mass.core.errors import InputError, notice_once
 from feasible_mass.core.records import Json
@@ -158,5 +159,5 @@ def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str,
 
 def heading_key(heading: str) -> str:
     """Return a heading or a key in snake case."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", heading).lower()
-    return re.sub(r"[\s()-]+", "_", words).strip("_")
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", normalize("NFKC", heading)).lower()
+    return re.sub(r"[\s()-]+", "_", words).strip("_.")

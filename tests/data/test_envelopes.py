@@ -69,6 +69,22 @@ def test_an_empty_tool_cell_is_no_label_and_a_bad_cell_is_named(read):
     assert "`arguments` is not JSON" in remarks[0]
 
 
+@pytest.mark.parametrize(
+    ("key", "cell", "value"),
+    [
+        ("days", "1,200", 1200),
+        ("days", "1.200", 1200),
+        ("margin", "1,5", 1.5),
+        ("hourly", "TRUE", True),
+    ],
+)
+def test_an_arguments_own_column_is_typed_by_its_schema(read, key, cell, value):
+    (found,), _ = read([{"request": ASKED, "tool": "weather", key: cell}], "csv")
+    assert found.calls == [Call("weather", {key: value})]
+    with pytest.raises(InputError, match="1,200 under `margin` is ambiguous"):
+        read([{"request": ASKED, "tool": "weather", "margin": "1,200"}], "csv")
+
+
 def test_columns_name_any_key_and_a_misspelled_one_is_refused(read):
     nested = {
         "in": {"turns": record("a")["messages"][:1]},

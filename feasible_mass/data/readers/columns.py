@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
@@ -185,6 +186,8 @@ def _request(row: _Row, declared: set[str]) -> list[Any] | None:
     messages: list[Any] = []
     for part in filter(None, (history, prompt)):
         if isinstance(part, str):
+            if re.match(r'\s*\[\s*\{\s*"role"', part):
+                decoded(part, "its request")  # raises for a conversation that is not valid JSON
             part = packed_conversation(part) or [{"role": "user", "content": part}]
         if isinstance(part, dict) and "messages" in part:
             row.rest = part | row.rest
@@ -290,10 +293,21 @@ def _own_columns(rest: Json, tool: str, schemas: dict[str, Schema]) -> Json:
     for name in (key for s in shapes_at(Place(tool), schemas) for key in s.get("properties", ())):
         if key := _key_in(rest, name):
             remark(f"the column `{key}` is the argument of that name", "changed")
-            arguments[name] = value = rest.pop(key)
-            if isinstance(value, str) and not any(
-                map(takes_text, shapes_at(Place(tool, (name,)), schemas))
-            ):
-                with suppress(InputError):
-                    arguments[name] = _parsed(value.lower() if value.isalpha() else value, name)
+            value, shapes = rest.pop(key), shapes_at(Place(tool, (name,)), schemas)
+            is_typed = isinstance(value, str) and not any(map(takes_text, shapes))
+            arguments[name] = _typed(normalize("NFKC", value), key, shapes) if is_typed else value
     return arguments
+
+
+def _typed(cell: str, heading: str, shapes: list[Schema]) -> Any:
+    """Read a cell that is not text. One that means nothing stays, and then breaks its schema."""
+    takes_fractions = any(each.get("type") == "number" for each in shapes)
+    if grouped := re.fullmatch(r"-?[1-9]\d{0,2}([.,\s'])\d{3}(\1\d{3})*", cell):
+        if not takes_fractions or grouped[2] or grouped[1] not in ".,":
+            return int(cell.replace(grouped[1], ""))
+        if grouped[1] == ",":
+            raise InputError(f"{cell} under `{heading}` is ambiguous. Write it without a comma.")
+    with suppress(InputError):
+        cell = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell)
+        return _parsed(cell.lower() if cell.isalpha() else cell, heading)
+    return cell
