@@ -1,7 +1,6 @@
 """Loads examples from files, folders, Hub data sets and `synthetic:` splits."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -12,7 +11,9 @@ from feasible_mass.core.errors import InputError, LimitError, notice_once
 from feasible_mass.core.records import Example, Json, Tool
 from feasible_mass.data import synthetic
 from feasible_mass.data.answer_forms import FORM_KEY
-from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs, merged, read_catalog
+from feasible_mass.data.batches import BatchOutputs, is_batch_output
+from feasible_mass.data.catalog_files import read_catalog
+from feasible_mass.data.catalogs import CATALOGS_KEY, RowCatalogs, merged
 from feasible_mass.data.chat import read_chat
 from feasible_mass.data.files import is_padded_file, records_of
 from feasible_mass.data.findings import (
@@ -32,8 +33,6 @@ from feasible_mass.data.split_marks import SPLITS, of_one_split, take_mark
 from feasible_mass.data.tools import read_tools, read_tools_file
 from feasible_mass.grammar.grounding.names import with_catalogs
 
-_BATCH_OUTPUT_KEYS = ("response", "result", "error")
-_BATCH_INPUT_KEYS = ("body", "params", "request", "request_body", "messages", "input", "prompt")
 _OWN_ANSWER = (
     "the served model's own answer is not a reference, so the request stays a prompt for `label`. "
     "To teach another model with such answers, run `prepare --keep_own_answers`"
@@ -77,7 +76,7 @@ class Loader:
         self._catalogs = {key: read_catalog(name, key) for key, name in self.catalog_files.items()}
         self._row_catalogs = RowCatalogs()
         self._remarks = RemarkTally()
-        self._batches = _BatchOutputs()
+        self._batches = BatchOutputs()
         self._found_columns: set[str] = set()
 
     @property
@@ -184,7 +183,7 @@ class Loader:
         """A record without an id is named by the file's label and its position, as in `logs-7`."""
         ground_truth, from_arrow = cache(partial(read_ground_truth, path)), is_padded_file(path)
         for number, (source, record) in enumerate(self._records(path), 1):
-            if _is_batch_output(record) and path.is_file():
+            if is_batch_output(record) and path.is_file():
                 continue
             record = self._batches.joined({k: v for k, v in record.items() if v is not None})
             id_keys = ("id",) if record.keys() & {"messages", "completion"} else ID_KEYS
@@ -258,59 +257,3 @@ def _is_own_answer(record: Json) -> bool:
             is_ours = ours.get("tax") is not None or bool(ours.get("withheld"))
             return is_ours and ours.get("answered_by") == author
     return False
-
-
-def _is_batch_output(record: Json) -> bool:
-    has_response = "custom_id" in record and bool(record.keys() & _BATCH_OUTPUT_KEYS)
-    return has_response and not any(map(record.get, _BATCH_INPUT_KEYS))
-
-
-class _BatchOutputs:
-    """The responses in a Batch API's output files, to be joined to requests by `custom_id`."""
-
-    def __init__(self) -> None:
-        self.only_outputs: set[Path] = set()  # the files that hold no request
-        self._searched: set[Path] = set()
-        self._responses: dict[str, tuple[str, Json]] = {}
-        self._used: set[str] = set()
-
-    def search(self, paths: Iterable[Path]) -> None:
-        """Collect the responses in these files. Pipes are skipped, since they can be read once."""
-        for path in paths:
-            if path.is_file() and path not in self._searched:
-                self._searched.add(path)
-                self._collect(path)
-
-    def joined(self, record: Json) -> Json:
-        """Return the request with its response added, if there is one."""
-        if (name := str(record.get("custom_id"))) not in self._responses:
-            return record
-        self._used.add(name)
-        _, output = self._responses[name]
-        return {key: output[key] for key in _BATCH_OUTPUT_KEYS if output.get(key)} | record
-
-    def unused(self) -> Iterator[Finding]:
-        for name, (source, _) in self._responses.items():
-            if name not in self._used:
-                cause = f"no request has the `custom_id` {name!r}. Name the batch's input file too."
-                yield Finding(source, name, "skipped", cause)
-
-    def _collect(self, path: Path) -> None:
-        outputs, has_requests = [], False
-        with suppress(InputError):  # reported when the file is read
-            for number, (source, record) in enumerate(records_of(path, lambda *_: None)):
-                if _is_batch_output(record):
-                    outputs.append((source, record))
-                elif number or "custom_id" in record:
-                    has_requests = True
-                else:
-                    return  # the first record shows that this is not a batch file
-        if outputs and not has_requests:
-            self.only_outputs.add(path)
-        for source, record in outputs:
-            name = str(record["custom_id"])
-            first, _ = self._responses.setdefault(name, (source, record))
-            if first != source:
-                raise InputError(
-                    f"{source}: the `custom_id` {name!r} also has a response at {first}. Keep one."
-                )

@@ -18,7 +18,7 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, first_line, notice
 from feasible_mass.core.records import Tool
-from feasible_mass.data.catalogs import read_catalog
+from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.tools import read_tools, read_tools_file
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_call_formats

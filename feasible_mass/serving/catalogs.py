@@ -7,7 +7,8 @@ from threading import Lock
 
 from feasible_mass.core.catalog import Catalog, Entry
 from feasible_mass.core.errors import InputError, notice, notice_once
-from feasible_mass.data.catalogs import read_catalog, read_catalogs
+from feasible_mass.data.catalog_files import read_catalog
+from feasible_mass.data.catalogs import read_catalogs
 from feasible_mass.serving.errors import ApiError
 
 # Each is a `Catalog`, a list of entries, or the path of a file.

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from feasible_mass import Catalog, InputError
 from feasible_mass.core.records import Call
-from feasible_mass.data.catalogs import read_catalog
+from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.tools import check_names
 from feasible_mass.evaluate.thresholds import best_cut
 from feasible_mass.grammar.grounding.arguments import declared_places_in

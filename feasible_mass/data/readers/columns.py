@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
-from unicodedata import normalize
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.config import Config
@@ -13,12 +12,20 @@ from feasible_mass.core.records import Json, Schema, schemas_of
 from feasible_mass.data.answer_forms import FORM_KEY
 from feasible_mass.data.csv_records import ARGUMENTS, CALLS, REQUESTS, heading_key
 from feasible_mass.data.findings import remark
-from feasible_mass.data.json_records import decoded, json_or_literal, packed_conversation
+from feasible_mass.data.json_records import decoded, packed_conversation
 from feasible_mass.data.messages import role_of
+from feasible_mass.data.readers.cells import (
+    are_names,
+    as_calls,
+    as_list,
+    key_in,
+    named_calls,
+    parsed_cell,
+)
 from feasible_mass.data.readers.datasets import is_bfcl
 from feasible_mass.data.readers.logs import read_request
 from feasible_mass.data.responses import RESPONSE_KEYS, failure_of, is_response
-from feasible_mass.grammar.grounding.arguments import Place, shapes_at, takes_text
+from feasible_mass.grammar.grounding.arguments import Place, shapes_at
 
 _REPLIES = ("reply", "answer", "target", "ground_truth", "reference", "assistant")
 _OUTPUTS = ("output", "response", "completion")
@@ -31,10 +38,7 @@ _OF_OTHER_FORMATS = {
     "run_type",
     "attributes",
 }
-_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _NO_TOOL = re.compile(r"none|null|false|n/?a|no([ _]?(call|tool))*|[-\u2013\u2014]", re.IGNORECASE)
-_NAMES = re.compile(r"[\w.-]+(\s*[,;|+\n]\s*[\w.-]+)*")
-_STRAIGHT_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
 ToolsOf = Callable[[Any], list[Any]]  # from a row's `tools` to those that it is offered
 
 
@@ -43,16 +47,11 @@ def mapped(record: Json, columns: dict[str, str]) -> tuple[Json, Json]:
     the row lacks is None."""
     fields, rest = dict.fromkeys(columns), dict(record)
     for field, path in columns.items():
-        steps = [path] if _key_in(record, path) else path.split(".")
+        steps = [path] if key_in(record, path) else path.split(".")
         if (value := _at(record, steps)) is not None:
             fields[field] = value
-            rest.pop(_key_in(record, steps[0]) or "", None)
+            rest.pop(key_in(record, steps[0]) or "", None)
     return fields, rest
-
-
-def _key_in(holder: Json, name: str) -> str | None:
-    alike = (key for key in holder if heading_key(key) == heading_key(name))
-    return name if name in holder else next(alike, None)
 
 
 def _at(value: Any, steps: list[str]) -> Any:
@@ -60,7 +59,7 @@ def _at(value: Any, steps: list[str]) -> Any:
         with suppress(InputError):
             value = decoded(value, step)
         if isinstance(value, dict):
-            value = value.get(_key_in(value, step) or "")
+            value = value.get(key_in(value, step) or "")
         elif isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", step):
             value = value[int(step)] if -len(value) <= int(step) < len(value) else None
         else:
@@ -81,7 +80,7 @@ def read_labelled(record: Json, fields: Json, tools_of: ToolsOf) -> Json | None:
         row.take("calls", () if "reply" in fields else CALLS),
     )
     arguments = row.take("arguments", ARGUMENTS)
-    if _are_names(tools):
+    if are_names(tools):
         if calls is None and (arguments is not None or not row.has(*_REPLIES, *_OUTPUTS)):
             calls = tools
         else:
@@ -97,17 +96,19 @@ def read_labelled(record: Json, fields: Json, tools_of: ToolsOf) -> Json | None:
     reply = row.take("reply", [n for n in (*_REPLIES, *_OUTPUTS) if n not in declared])
     if (asked := _request(row, declared)) is None:
         return None
-    if _are_names(calls):
-        calls = _named_calls(calls, arguments, row.rest, schemas)
+    if are_names(calls):
+        calls = named_calls(calls, arguments, row.rest, schemas)
     elif isinstance(calls, str):
-        calls = _as_calls(calls, schemas) or _parsed(calls, "its call") if calls.strip() else None
+        calls = (
+            as_calls(calls, schemas) or parsed_cell(calls, "its call") if calls.strip() else None
+        )
     if not calls and arguments not in (None, "", "{}", {}):
         raise InputError("it has arguments, but names no tool. Add the tool.")
     if row.rest.get("label") is False:
         raise InputError("its `label` is false, which marks a bad answer. Remove it.")
     if FORM_KEY not in record and not calls:
         reply = _decoded_message(reply)
-        if (found := _as_calls(reply, schemas)) is not None:
+        if (found := as_calls(reply, schemas)) is not None:
             calls, reply = found, None
     rest = row.rest | ({"tools": tools} if tools else {})
     if _is_logged(reply) and FORM_KEY not in record:
@@ -159,7 +160,7 @@ def _is_of_another_format(record: Json) -> bool:
     is_plain = all(isinstance(record.get(key, ""), str) for key in ("prompt", "input"))
     if "messages" in record or not is_plain or packed_conversation(record.get("input", "")):
         return output is not None or not keys & {*CALLS, "answer"}
-    is_labelled = (keys & {*CALLS} and keys & {*ARGUMENTS}) or _as_calls(output, {})
+    is_labelled = (keys & {*CALLS} and keys & {*ARGUMENTS}) or as_calls(output, {})
     is_a_log = record.keys() & {"prompt", "input"} and "instruction" not in record
     return bool(is_a_log and output is not None and not is_labelled)
 
@@ -205,7 +206,7 @@ def _decoded_message(reply: Any) -> Any:
     """Parse a reply that is a message or an API's response, as JSON text."""
     if isinstance(reply, str) and reply.lstrip().startswith(("{", "[")):
         with suppress(InputError):
-            if _is_logged(value := decoded(reply, "")) or all(map(role_of, _as_list(value) or [0])):
+            if _is_logged(value := decoded(reply, "")) or all(map(role_of, as_list(value) or [0])):
                 return value
     return reply
 
@@ -214,15 +215,11 @@ def _is_logged(reply: Any) -> bool:
     return bool(is_response(reply) or failure_of(reply))
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def _answer(calls: Any, reply: Any) -> list[Any]:
     if isinstance(reply, str) and not reply.strip():
         reply = None
-    if not calls and reply and all(map(role_of, _as_list(reply))):
-        return _as_list(reply)
+    if not calls and reply and all(map(role_of, as_list(reply))):
+        return as_list(reply)
     if calls == [] and reply is None:
         reply = Config().withheld_reply
         remark(f"a row with no call and no reply gets the reply {reply!r}", "changed")
@@ -230,84 +227,3 @@ def _answer(calls: Any, reply: Any) -> list[Any]:
         reply = strict_json.dumps(reply)
     has_answer = calls or reply is not None
     return [{"role": "assistant", "content": reply, "tool_calls": calls}] if has_answer else []
-
-
-def _parsed(text: str, what: str) -> Any:
-    """Parse a cell. A spreadsheet may have curled its quotes."""
-    with suppress(InputError):
-        return json_or_literal(text, what)
-    with suppress(InputError):
-        return json_or_literal(text.translate(_STRAIGHT_QUOTES), what)
-    return json_or_literal(text, what)
-
-
-def _as_calls(answer: Any, schemas: dict[str, Schema]) -> list[Any] | None:
-    """Return the calls of an answer that is one or a list of them, as objects or as JSON text."""
-    if isinstance(answer, str) and answer.lstrip().startswith(("{", "[")):
-        with suppress(InputError):
-            answer = _parsed(answer, "")
-    if isinstance(answer, dict) and answer.keys() == {"tool_calls"}:
-        answer = answer["tool_calls"]
-    calls = [_as_call(each, schemas) for each in _as_list(answer)]
-    return calls if all(calls) else None
-
-
-def _as_call(value: Any, schemas: dict[str, Schema]) -> Json | None:
-    """It names an offered tool, or else has a `name` and arguments."""
-    if isinstance(value, str):
-        return {"name": value.strip()} if value.strip() in schemas else None
-    if not isinstance(value, dict) or "role" in value or "status" in value:
-        return None
-    call = dict(value["function"] if isinstance(value.get("function"), dict) else value)
-    key = next((key for key in _NAME_KEYS if isinstance(call.get(key), str)), "")
-    given = next(filter(call.__contains__, (*ARGUMENTS, "input", "action_input")), "")
-    if not key or not (call[key] in schemas or (given and key != "action")):
-        return None
-    return {"name": call.pop(key), "arguments": call.pop(given, None)} | call
-
-
-def _are_names(value: Any) -> bool:
-    names = value if isinstance(value, list) else [value]
-    return bool(names) and all(isinstance(n, str) and _NAMES.fullmatch(n.strip()) for n in names)
-
-
-def _named_calls(tools: Any, arguments: Any, rest: Json, schemas: dict[str, Schema]) -> list[Json]:
-    """Pair tools' names with their arguments. Without those, each argument has its own column."""
-    names = tools if isinstance(tools, list) else re.findall(r"[\w.-]+", tools)
-    if isinstance(arguments, str):
-        arguments = _parsed(arguments, "`arguments`") if arguments.strip() else [{}] * len(names)
-    if arguments is None:
-        arguments = [_own_columns(rest, name, schemas) for name in names]
-    arguments = arguments if isinstance(arguments, list) else [arguments]
-    names = names * len(arguments) if len(names) == 1 else names
-    if len(names) != len(arguments) or not names:
-        raise InputError(
-            f"it names {len(names)} tools, and has arguments for {len(arguments)}. Give a JSON "
-            "list with an object for each."
-        )
-    return [{"name": n, "arguments": each} for n, each in zip(names, arguments, strict=True)]
-
-
-def _own_columns(rest: Json, tool: str, schemas: dict[str, Schema]) -> Json:
-    arguments = {}
-    for name in (key for s in shapes_at(Place(tool), schemas) for key in s.get("properties", ())):
-        if key := _key_in(rest, name):
-            remark(f"the column `{key}` is the argument of that name", "changed")
-            value, shapes = rest.pop(key), shapes_at(Place(tool, (name,)), schemas)
-            is_typed = isinstance(value, str) and not any(map(takes_text, shapes))
-            arguments[name] = _typed(normalize("NFKC", value), key, shapes) if is_typed else value
-    return arguments
-
-
-def _typed(cell: str, heading: str, shapes: list[Schema]) -> Any:
-    """Read a cell that is not text. One that means nothing stays, and then breaks its schema."""
-    takes_fractions = any(each.get("type") == "number" for each in shapes)
-    if grouped := re.fullmatch(r"-?[1-9]\d{0,2}([.,\s'])\d{3}(\1\d{3})*", cell):
-        if not takes_fractions or grouped[2] or grouped[1] not in ".,":
-            return int(cell.replace(grouped[1], ""))
-        if grouped[1] == ",":
-            raise InputError(f"{cell} under `{heading}` is ambiguous. Write it without a comma.")
-    with suppress(InputError):
-        cell = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell)
-        return _parsed(cell.lower() if cell.isalpha() else cell, heading)
-    return cell
