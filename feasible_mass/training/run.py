@@ -61,6 +61,7 @@ from feasible_mass.training.checkpoints import (
 )
 from feasible_mass.training.dataset import FINDINGS_FILE, TrainingData, build_training_data
 from feasible_mass.training.recipe import Recipe
+from feasible_mass.training.tool_prompt import has_plentiful_calls
 from feasible_mass.training.trainer import Decoding, TargetTrainer
 
 _BAR = "{percentage:3.0f}%|{bar}| step {n_fmt}/{total_fmt}, {elapsed} so far{postfix}"
@@ -196,6 +197,7 @@ def _trainer(
             development=data.development,
             decoding=decoding,
             may_use_int8=bool(data.new_tokens)
+            and has_plentiful_calls(data.usable)  # with few, int8 costs accuracy
             and config.allows_int8
             and gains_from_int8(data.source, arguments.device.type),
         )

@@ -23,7 +23,7 @@ from feasible_mass.formats.tool_tokens import (
 
 _FIXED_SHARE = 0.9  # under `auto`, this share of the examples must offer every called tool
 _FEWEST_CALLS, _FEWEST_CALLS_A_TOOL = 10, 2
-CALLS_FOR_A_TOKEN = 200  # with far fewer, tool tokens cost accuracy
+CALLS_FOR_A_TOKEN = 200  # with far fewer, tool tokens scored lower
 _MOST_VERSIONS = 8  # only so many versions of one tool are compared
 
 

@@ -187,3 +187,15 @@ def test_auto_gives_tool_tokens_only_to_plentiful_calls(home, run, monkeypatch):
     monkeypatch.setattr(tool_prompt, "CALLS_FOR_A_TOKEN", 56)
     assert "tool tokens" in run("check", *flags(home)).err
     assert "tool tokens" not in run("check", *flags(home), "--copy_arguments", "city").err
+
+
+@with_int8
+def test_only_plentiful_calls_train_in_int8(home, run, tmp_path, monkeypatch):
+    def tries_int8(name):
+        more = ["--tool_tokens", "--max_steps", 1, "--output_dir", tmp_path / name]
+        more += ["--dev_data", home / "test.jsonl"]
+        return "gradients in int8" in run("train", *flags(home), *more).err
+
+    assert not tries_int8("few")
+    monkeypatch.setattr(tool_prompt, "CALLS_FOR_A_TOKEN", 50)
+    assert tries_int8("plentiful")
