@@ -193,7 +193,6 @@ def test_auto_gives_tool_tokens_only_to_plentiful_calls(home, run, monkeypatch):
 def test_only_plentiful_calls_train_in_int8(home, run, tmp_path, monkeypatch):
     def tries_int8(name):
         more = ["--tool_tokens", "--max_steps", 1, "--output_dir", tmp_path / name]
-        more += ["--dev_data", home / "test.jsonl"]
         return "gradients in int8" in run("train", *flags(home), *more).err
 
     assert not tries_int8("few")

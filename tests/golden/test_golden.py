@@ -24,7 +24,7 @@ OWN_KEYS = {
     **{"label_free": True, "free_text_arguments": ["a"], "caseless_arguments": ["a", "b"]},
     **{"tool_choice": "auto", "parallel_tool_calls": False, "max_new_tokens": 3},
     **{"decode_batch_size": 3, "decode_batch_tokens": 3, "key_order": "any"},
-    **{"tool_tokens": False},
+    **{"tool_tokens": False, "columns": {"prompt": "a", "calls": "b.c"}},
     **{"kl_weight": 0.5, "unserved_ratio": 0.1, "withheld_reply": "No", "scope_encoder": "none"},
     **{"no_call_tools": ["a"], "thinking": True, "max_thought_tokens": 3},
     **{
@@ -86,7 +86,8 @@ def test_every_config_key_is_read_from_a_file_and_as_a_flag(as_flags, tmp_path):
     required, flags = {"model_name_or_path": "m", "output_dir": "o"}, []
     (config := tmp_path / "c.yaml").write_text(yaml.dump(required | ({} if as_flags else OWN_KEYS)))
     for key, value in OWN_KEYS.items() if as_flags else ():
-        flags += [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
+        words = [*map("=".join, value.items())] if isinstance(value, dict) else value
+        flags += [f"--{key}", *map(str, words if isinstance(words, list) else [words])]
     assert OwnKeys.model_fields.keys() - OWN_KEYS.keys() == {"catalogs", "self_distillation"}
     always = {"use_peft": True, "lora_target_modules": ["all-linear"]}
     assert recipe_of(config, *flags).chosen == required | OWN_KEYS | always
