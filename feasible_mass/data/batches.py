@@ -7,9 +7,7 @@ from pathlib import Path
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Json
 from feasible_mass.data.files import records_of
-from feasible_mass.data.findings import (
-    Finding,
-)
+from feasible_mass.data.findings import Finding
 
 _BATCH_OUTPUT_KEYS = ("response", "result", "error")
 _BATCH_INPUT_KEYS = ("body", "params", "request", "request_body", "messages", "input", "prompt")

@@ -101,6 +101,11 @@ def without_totals(rows: list[Row], is_total: Callable[[dict[str, str]], bool]) 
     return kept
 
 
+def without_last_total(rows: list[Row]) -> list[Row]:
+    """Leave out a last row that sums up the others."""
+    return without_totals(rows, lambda row: row is rows[-1][1] and has_only_figures(row))
+
+
 def has_only_figures(row: dict[str, str]) -> bool:
     """Return whether each cell after the first begins with a number, as in "7 items" or "$7"."""
     return all(re.match(r"\W*\d", cell) for cell in list(row.values())[1:])
@@ -140,8 +145,7 @@ def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str,
 
     wanted_heading = 'a heading such as "prompt", or one that --columns names,'
     rows = list(read_table(path, is_header, wanted_heading))
-    last = rows[-1][1] if rows and len(keys) > 1 else None
-    for source, row in without_totals(rows, lambda row: row is last and has_only_figures(row)):
+    for source, row in without_last_total(rows) if len(keys) > 1 else rows:
         # In these columns an empty cell means something else than an absent one.
         blank = dict.fromkeys(sorted({*keys} & {*ARGUMENTS, *CALLS, *wanted}), "")
         cells, is_empty = blank | {heading_key(key): value for key, value in row.items()}, False

@@ -61,7 +61,7 @@ def _as_call(value: Any, schemas: dict[str, Schema]) -> Json | None:
 
 
 def are_names(value: Any) -> bool:
-    names = value if isinstance(value, list) else [value]
+    names = as_list(value)
     return bool(names) and all(isinstance(n, str) and _NAMES.fullmatch(n.strip()) for n in names)
 
 
@@ -74,7 +74,7 @@ def named_calls(tools: Any, arguments: Any, rest: Json, schemas: dict[str, Schem
         )
     if arguments is None:
         arguments = [_own_columns(rest, name, schemas) for name in names]
-    arguments = arguments if isinstance(arguments, list) else [arguments]
+    arguments = as_list(arguments)
     names = names * len(arguments) if len(names) == 1 else names
     if len(names) != len(arguments) or not names:
         raise InputError(

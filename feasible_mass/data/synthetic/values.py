@@ -12,12 +12,7 @@ from typing import Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, notice, some_of
 from feasible_mass.core.records import Json, Schema, Tool, schemas_of
-from feasible_mass.data.csv_records import (
-    CSV_SUFFIXES,
-    has_only_figures,
-    read_table,
-    without_totals,
-)
+from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table, without_last_total
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
 from feasible_mass.data.synthetic.tool_specs import read_yaml
@@ -213,9 +208,7 @@ def _read_columns(path: Path, names: Collection[str]) -> ValuePools:
     columns: ValuePools = {}
     rows = list(read_table(path, is_header, "the arguments' names"))
     is_wide = any(len(row) > 1 for _, row in rows)
-    for _, row in without_totals(
-        rows, lambda r: is_wide and r is rows[-1][1] and has_only_figures(r)
-    ):
+    for _, row in without_last_total(rows) if is_wide else rows:
         for heading, cell in row.items():
             columns.setdefault(heading, []).append(cell)
     return columns
