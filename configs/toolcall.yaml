@@ -9,8 +9,8 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/toolcall
 
 # The embedded corpus is synthetic. Name your own files here, one or a list.
-dataset_name: synthetic:assistant-train
-eval_data: synthetic:assistant-test
+dataset_name: synthetic:dialogue-train
+eval_data: [synthetic:assistant-test, synthetic:dialogue-test]
 tool_prompt: auto # the adapter learns the tools if they are fixed; otherwise they go in the prompt
 max_length: 4096 # a longer example is left out and reported, never cut
 
@@ -21,7 +21,7 @@ lora_target_modules: all-linear
 
 max_steps: auto # one epoch, or up to ten where that would be under 800 examples
 per_device_train_batch_size: 1 # raise it on a GPU. On CPU only the product of these two counts
-gradient_accumulation_steps: 8
+gradient_accumulation_steps: 8 # fewer are taken if a row is a whole conversation
 learning_rate: 1.0e-3
 adam_beta2: 0.98
 warmup_steps: 2

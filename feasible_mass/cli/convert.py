@@ -18,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "folder",
         type=Path,
         help="Seal-Tools_Dataset, data_all/data_en, one of GSM8K's files, SNIPS's "
-        "2017-06-custom-intent-engines, CLINC's data_oos_plus.json, or home-llm's "
-        "data/piles/english",
+        "2017-06-custom-intent-engines, CLINC's data_oos_plus.json, home-llm's "
+        "data/piles/english, or SGD's repository",
     )
     parser.add_argument(
-        "--split", choices=SPLITS, help="of snips, clinc or home-llm (default: train)"
+        "--split", choices=SPLITS, help="of snips, clinc, home-llm or sgd (default: train)"
     )
     parser.add_argument("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
 

@@ -25,6 +25,9 @@ ErrorKind = Literal[
     "no_prediction",
     "wrong_answer",
     "bad_reply",
+    "false_statement",
+    "wrong_reply",
+    "wrong_question",
     "abstained",
 ]
 SplitName = Literal["train", "dev", "test"]
@@ -38,6 +41,8 @@ Withheld = Literal[
     "repeated_call",
     "after_result",
     "garbled_call",
+    "false_statement",
+    "partial_call",
 ]
 
 FREE = "free"
@@ -156,6 +161,13 @@ class Example:
         if self.match_rules.acts(self.calls) or self.answers:
             return "call"
         return "after_result" if self.follows_a_result else "no_call"
+
+    @property
+    def turn(self) -> int:
+        """Which of the assistant's turns this is, from 1. A greeting that opens the conversation
+        is none."""
+        spoken = [m["role"] for m in self.messages if m["role"] != "system"]
+        return 1 + spoken[1:].count("assistant")
 
     @property
     def follows_a_result(self) -> bool:

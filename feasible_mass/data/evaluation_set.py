@@ -15,6 +15,7 @@ from feasible_mass.core.records import Example
 from feasible_mass.data import synthetic
 from feasible_mass.data.chat import stored_records
 from feasible_mass.data.checks import GrammarGapCheck, example_findings, user_texts
+from feasible_mass.data.conversations import conversations
 from feasible_mass.data.findings import WHEN_SCORED, Finding, notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.tools import check_names
@@ -142,8 +143,9 @@ def _new_set(
         if not eligible:
             raise InputError(message)
         notice(message)
-    random.Random(seed).shuffle(order := list(range(len(eligible))))
-    scored = [eligible[index] for index in sorted(order[:limit])]
+    random.Random(seed).shuffle(order := conversations(eligible))
+    drawn = [at for turns in order for at in turns][:limit]  # only the last one may be cut short
+    scored = [eligible[at] for at in sorted(drawn)]
     gaps = GrammarGapCheck()
     notice_findings(unenforced := [found for each in scored for found in gaps.findings(each)])
     ids = [each.id for each in examples]

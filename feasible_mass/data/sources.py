@@ -40,6 +40,12 @@ _CREDITS = (  # (pattern of a file name, pattern of an example id, credit)
         "CLINC, https://github.com/clinc/oos-eval (CC BY 3.0; Larson et al., 2019).",
     ),
     (
+        r"(?<![a-z])sgd(?![a-z])",
+        r"sgd-(train|test)-\w+#\d+",
+        "Schema-Guided Dialogue, https://github.com/google-research-datasets/"
+        "dstc8-schema-guided-dialogue (CC BY-SA 4.0; Rastogi et al., 2020).",
+    ),
+    (
         r"home-llm",
         r"home-(train|dev|test)-\d+-\w+",
         "home-llm, https://github.com/acon96/home-llm (MIT).",

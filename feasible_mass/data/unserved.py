@@ -22,6 +22,7 @@ from feasible_mass.grammar.schema.structure import parts_with_paths
 SOURCE = "the bank of unserved requests"
 _HELD_OUT = 0.15  # share of topics kept for development
 _EVIDENCE = 0.01  # a tool serves a topic if this share of its requests, and at least two, match
+_LATEST_TURN = 3
 _MOST_READ = 500  # requests per tool
 _LINKING_WORDS = {"to", "on", "off", "by", "for", "in", "up", "of", "the", "get", "set", "id"}
 _OPENING = re.compile(r"(?:[\w' ]{1,25}[,:]|please|pls) ", re.IGNORECASE)
@@ -80,9 +81,12 @@ def draw_unserved(examples: list[Example], others: Iterable[Example], reply: Exa
 
     seen = {_words(each.messages[-1]["content"]) for each in (*examples, *others)}
 
+    # A request takes over its model's history, which it would be slow to train on again if long.
+    models = [each for each in log.asked if each.turn <= _LATEST_TURN] or log.asked
+
     def written(requests: list[str], side: str) -> Iterator[Example]:
         for number, request in enumerate(requests, 1):
-            model = rng.choice(log.asked)
+            model = rng.choice(models)
             text = log.restyled(request, model.messages[-1]["content"])
             if seen.isdisjoint((_words(request), _words(text))):
                 seen.add(_words(request))

@@ -90,10 +90,12 @@ class AdapterSettings(CallFormatRecord):
     tool_prompt: Omitted[str] = None
     learned_tools: IfAny[list[Any]] = []
     tool_tokens: IfAny[dict[str, int]] = {}  # each one's text, with its id
+    history_as_targets: IfAny[bool] = False  # it was trained on conversations, written that way
     named_arguments: IfAny[list[str]] = []  # for which it writes a catalogue's aliases, not ids
     copied_arguments: IfAny[list[str]] = []  # whose values were always in the conversation
     repeated_tools: IfAny[list[str]] = []  # that a reference called twice with the same arguments
     trained_on_results: Omitted[bool] = None
+    grounded_replies: IfAny[bool] = False  # its references stated only what the conversation held
     trained_on_short_times: Omitted[bool] = None  # any without seconds, or a local date-time
     withheld_reply: Omitted[str] = None
     no_call_tools: IfAny[list[str]] = []

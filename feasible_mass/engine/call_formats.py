@@ -31,9 +31,10 @@ def load_call_format(source: ModelSource, style: PromptStyle = FULL) -> CallForm
         found = CallFormat.of(
             tokenizer, stop_ids, replace(style, is_trained=source.is_trained_here)
         )
+        trained = source.settings
+        found = replace(found, history_as_targets=trained.history_as_targets)
         if found.tool_prompt != "none" or found.learned:
             return found
-        trained = source.settings
         return replace(
             found,
             learned=trained.learned_schemas,
@@ -94,7 +95,8 @@ def load_call_formats(
         alike = (each for other, each in own.items() if vocabularies[other] == vocabularies[name])
         stop_ids = tuple(dict.fromkeys(token for each in alike for token in each.stop_ids))
         template = call_format.tokenizer.chat_template
-        key = vocabularies[name], template, call_format.key_order, call_format.thought
+        prompt = template, call_format.thought, call_format.history_as_targets
+        key = vocabularies[name], prompt, call_format.key_order
         formats[name] = distinct.setdefault(key, replace(call_format, stop_ids=stop_ids))
     return formats
 

@@ -2,7 +2,8 @@
 
 A prompt is prefilled once for all of its paths. They branch inside its `TreeCache`, so a fork
 copies nothing. A new prompt takes its longest prefix from any cache in the store, be that prompt
-running or finished. On CPU each cache has tensors of its own, and the prefix is copied into them.
+running or finished. A finished one also gives its output, with which a conversation's next prompt
+goes on. On CPU each cache has tensors of its own, and the prefix is copied into them.
 On a GPU all caches lie in one pool of one-token pages, and share the prefix's pages.
 """
 
@@ -43,13 +44,19 @@ class TreeCache:
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
         self._children: dict[tuple[int, int], int] = {}  # (slot, next token): that token's slot
         self._layers: list[list[Tensor]] = []  # on CPU, each layer's keys and values
-        self.prefix: tuple[TreeCache, int] | None = None  # tokens that `write` has yet to copy
+        self.prefix: tuple[TreeCache, Indices] | None = None  # slots that `write` has yet to copy
 
-    def shared_with(self, other: "TreeCache") -> int:
-        """Return how many of the other prompt's first tokens this cache holds."""
+    def shared_with(self, other: "TreeCache") -> Indices:
+        """Return the slots in which this cache holds the other prompt's first tokens."""
         length = min(self.filled, len(other.token_ids))
         differing = np.flatnonzero(self.token_ids[:length] != other.token_ids[:length])
-        return int(differing[0]) if len(differing) else length
+        length, output = int(differing[0]) if len(differing) else length, [self._root]
+        if self.is_finished and length > self._root:  # until then, an output's slots are reused
+            for token in other.token_ids[length : self.capacity].tolist():
+                if (slot := self._children.get((output[-1], token))) is None:
+                    break
+                output.append(slot)
+        return np.array([*range(length), *output[1:]]) if output[1:] else np.arange(length)
 
     def prefill(self, most: int | None = None) -> list[Query]:
         """Return queries for the missing tokens before the prompt's last: all, or `most`."""
@@ -111,9 +118,12 @@ class TreeCache:
         stored = [each.new_empty(*each.shape[:2], size, each.shape[3]) for each in states]
         # The copy is made layer by layer, because the source may be computed in this very pass.
         if self.prefix:
-            source, length = self.prefix
+            source, slots = self.prefix
+            in_order = min(len(slots), len(source.token_ids))  # a slice is faster to copy
             for own, given in zip(stored, source._layers[len(self._layers)], strict=True):
-                own[:, :, :length] = given[:, :, :length]
+                own[:, :, :in_order] = given[:, :, :in_order]
+                if len(slots) > in_order:
+                    own[:, :, in_order : len(slots)] = given[:, :, slots[in_order:]]
         self._layers.append(stored)
 
 
@@ -129,21 +139,22 @@ class KVStore:
     def missing(self, prompt: Prompt) -> int:
         """Return how many of the prompt's tokens must still be computed."""
         cache = self._entry(prompt)
-        return len(cache.token_ids) - (cache.filled or self._longest_prefix(cache)[1])
+        return len(cache.token_ids) - (cache.filled or len(self._longest_prefix(cache)[1]))
 
     def open(self, prompt: Prompt) -> TreeCache:
         """Return the prompt's cache. A new one starts from the longest prefix in the store."""
         cache = self._entry(prompt)
         if not cache.filled:
             source, shared = self._longest_prefix(cache)
-            if shared and len(source.token_ids) - shared < _WORTH_KEEPING:
+            if len(shared) and len(source.token_ids) - len(shared) < _WORTH_KEEPING:
                 source.is_superseded = True
-            cache.filled = min(shared, len(cache.token_ids) - 1)  # the last token gives the logits
+            shared = shared[: len(cache.token_ids) - 1]  # the last token gives the logits
+            cache.filled = len(shared)
             if self.is_paged:
                 own = self._free_pages(cache.capacity - cache.filled)
-                cache.pages = np.concatenate([source.pages[: cache.filled], own])
+                cache.pages = np.concatenate([source.pages[shared], own])
             elif cache.filled:
-                cache.prefix = source, cache.filled
+                cache.prefix = source, shared
         return cache
 
     def finish(self, prompt: Prompt) -> None:
@@ -180,10 +191,10 @@ class KVStore:
         self.caches[prompt].is_finished = False
         return self.caches[prompt]
 
-    def _longest_prefix(self, cache: TreeCache) -> tuple[TreeCache, int]:
-        """Return the newest cache that holds the longest prefix, and that prefix's length."""
+    def _longest_prefix(self, cache: TreeCache) -> tuple[TreeCache, Indices]:
+        """Return the newest cache that holds the longest prefix, and that prefix's slots."""
         shared = ((each, each.shared_with(cache)) for each in reversed(self.caches.values()))
-        return max(shared, key=lambda pair: pair[1])
+        return max(shared, key=lambda pair: len(pair[1]))
 
     def _free_pages(self, count: int) -> Indices:
         is_free = np.ones(self._pool_size + count, bool)

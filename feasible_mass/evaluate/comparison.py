@@ -19,6 +19,7 @@ from feasible_mass.evaluate.scoring.results import ModelRecord
 from feasible_mass.evaluate.scoring.summary import CellName, ScoredSet
 from feasible_mass.evaluate.strategies import STRATEGIES
 from feasible_mass.evaluate.task import Task
+from feasible_mass.evaluate.training_data import seen_in_training
 
 
 @dataclass
@@ -127,7 +128,9 @@ class Comparison:
     def _judged(self, rendered: RenderedSet) -> ScoredSet:
         own = ((m, s) for (m, each, _), s in self._strategies.items() if each is rendered)
         thresholds = {model: strategy.chosen for model, strategy in own if strategy.chosen}
-        scored = ScoredSet(rendered.data, [], rendered.settings.replace(thresholds=thresholds))
+        seen = seen_in_training(rendered.data, self.runner.sources.values(), self.plan.config)
+        settings = rendered.settings.replace(thresholds=thresholds, seen_in_training=seen)
+        scored = ScoredSet(rendered.data, [], settings)
         for cell in self.cells[rendered]:
             tasks = rendered.tasks[cell[0].model]
             # A task's own example may hold shots, which are not part of the sample.

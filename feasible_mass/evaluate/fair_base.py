@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import CONSTRAINED, GROUNDED, Example, KeyOrder
 from feasible_mass.data.checks import reference_problem, user_texts
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.load import Loader
-from feasible_mass.engine.adapter_folder import resolved_config
 from feasible_mass.engine.sources import ModelSource
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.model_names import without_shots
@@ -23,6 +21,7 @@ from feasible_mass.evaluate.runner import Runner
 from feasible_mass.evaluate.runs.cache import OutputCache
 from feasible_mass.evaluate.shots import choose_shots, with_shots
 from feasible_mass.evaluate.task import Task, grounding_of
+from feasible_mass.evaluate.training_data import training_examples
 from feasible_mass.grammar.grammars import check_schemas_compile
 
 _TRIALS, _FEWEST_TRIALS, _MOST_SHOTS = 36, 10, 32
@@ -92,20 +91,13 @@ class _PromptSearch:
     def pool(self) -> list[Example]:
         if self.plan.shots_from:
             return list(self.plan.shots_from)
-        trained = resolved_config(self.tuned.folder) if self.tuned.folder else Config()
         try:
-            loader = Loader.of(
-                trained.model_copy(update={"catalogs": self.plan.config.catalogs}), "train"
-            )
-            if examples := loader.examples_of_each(trained.dataset_name):
-                return examples
-            cause = "it is not recorded."
+            return training_examples(self.tuned, self.plan.config)
         except InputError as error:
-            cause = str(error)
-        notice(
-            f"{self.name} keeps its plain prompt, which may understate it, since the training data "
-            f"cannot be read: {cause} Pass it as --shots_from."
-        )
+            notice(
+                f"{self.name} keeps its plain prompt, which may understate it, since the training "
+                f"data cannot be read: {error} Pass it as --shots_from."
+            )
         return []
 
     @property

@@ -1,20 +1,23 @@
 """One object makes the prompt, the training target, the grammar and the parser, so they agree.
 
-Tests hold it to four laws:
+Tests hold it to five laws:
 
 - The prompt is what the saved tokenizer's `apply_chat_template` gives. It names every offered tool
   that the adapter has not learned, and only the template writes control tokens.
 - A training row begins with that prompt, token for token.
 - Parsing the target gives the calls back.
 - The grammar accepts the target's tokens, and then the stop token that training ends on.
+- With `history_as_targets`, the next turn's prompt begins with this turn's prompt and target, so a
+  conversation is one training row and one cache. Some templates break this law, such as those that
+  drop an earlier turn's empty thought.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jinja2 import TemplateError
 
@@ -22,7 +25,7 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError, LimitError, notice_once, some_of
 from feasible_mass.core.files import Omitted, Stored
-from feasible_mass.core.records import Call, Example, Json, KeyOrder, Schema, Tool
+from feasible_mass.core.records import Call, Example, Json, KeyOrder, Message, Schema, Tool
 from feasible_mass.formats.learned_tools import learned_schemas, with_learned_schemas
 from feasible_mass.formats.probes import Thought
 from feasible_mass.formats.syntax import Syntax
@@ -51,6 +54,7 @@ if TYPE_CHECKING:
 
 MOST_CHARACTERS = 2**20  # a tokenizer needs several hundred bytes of memory for each
 _SLICE = 2**14  # characters
+_EARLIER_CALLS = f"calls{CUT[::-1]}"  # holds their place in a prompt, if they are in tool tokens
 
 
 class CallFormatRecord(Stored):
@@ -73,6 +77,7 @@ class CallFormat:
     learned: dict[str, Schema] = field(default_factory=dict)  # a specialist's tools
     # By their text. With them, a target has its arguments in the order of mention.
     tool_tokens: dict[str, int] = field(default_factory=dict)
+    history_as_targets: bool = False  # earlier turns are written as the model would write them
 
     @classmethod
     def of(
@@ -153,12 +158,15 @@ class CallFormat:
 
     def prompt_ids(self, example: Example) -> list[int]:
         """Render and encode the prompt. A control token spelled in a message is encoded as text."""
-        first, *rest = self._prompt_pieces(example)
+        (first, *rest), earlier = self._prompt_pieces(example)
         ids = self.tokenizer.encode(first, add_special_tokens=False, verbose=False)
-        return ids + [token for piece in rest for token in self.encode_continuation(piece)]
+        for piece in rest:
+            ids += earlier.pop(0) if piece == _EARLIER_CALLS else self.encode_continuation(piece)
+        return ids
 
     def prompt(self, example: Example) -> str:
-        return "".join(self._prompt_pieces(example))
+        pieces, earlier = self._prompt_pieces(example)
+        return "".join(self.text(earlier.pop(0)) if p == _EARLIER_CALLS else p for p in pieces)
 
     def has_more_tokens(self, example: Example, most: int) -> bool:
         """Return whether the conversation is far over `most` tokens, without rendering it.
@@ -173,8 +181,30 @@ class CallFormat:
                 return True
         return False
 
-    def _prompt_pieces(self, example: Example) -> list[str]:
-        shown = with_learned_schemas(example, self.learned).messages, self._listed(example.tools)
+    def _history(self, example: Example) -> tuple[list[Message], list[list[int]]]:
+        """Return the messages as the prompt shows them, and the calls that are in tool tokens."""
+        example = with_learned_schemas(example, self.learned)
+        messages, in_tool_tokens = list(example.messages), []
+        for at, message in enumerate(example.messages if self.history_as_targets else ()):
+            if not (sent := message.get("tool_calls")):
+                if message["role"] == "assistant" and message["content"].strip():
+                    messages[at] = message | {"content": message["content"].strip()}
+                continue
+            calls = [Call(**each["function"]) for each in sent]
+            turn = replace(example, messages=example.messages[:at], calls=calls)
+            if self.tool_tokens:
+                in_tool_tokens.append(self.target_ids(turn)[:-1])
+                messages[at] = {"role": "assistant", "content": CUT + _EARLIER_CALLS + CUT}
+            else:
+                pairs = zip(sent, _as_written(turn), strict=True)
+                written: Any = [each | {"function": vars(call)} for each, call in pairs]
+                messages[at] = message | {"content": "", "tool_calls": written}
+        return messages, in_tool_tokens
+
+    def _prompt_pieces(self, example: Example) -> tuple[list[str], list[list[int]]]:
+        """Return the prompt's text in pieces, and the tokens of each that is earlier calls."""
+        history, earlier = self._history(example)
+        shown = history, self._listed(example.tools)
         messages, tools, arguments = with_cuts([*shown, self.template_arguments], self._markers)
         try:
             text = self.tokenizer.apply_chat_template(
@@ -204,7 +234,7 @@ class CallFormat:
             )
         if self.thought and not self.thought.is_open_in(text):
             text += self.thought.opening
-        return text.split(CUT)
+        return text.split(CUT), earlier
 
     def closed_thought(self, token_ids: list[int]) -> list[int]:
         """Return a thought's tokens up to the start of the answer, closing it if it is
@@ -304,13 +334,18 @@ class CallFormat:
 
     def _calls(self, example: Example) -> list[Call]:
         """Return the reference's calls as they are written."""
-        example = with_learned_schemas(example, self.learned)
-        schemas = example.schemas
-        calls = [
-            Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
-            for c in example.calls
-        ]
-        return with_names(calls, example)
+        learned = with_learned_schemas(replace(example, messages=[]), self.learned)
+        return _as_written(replace(learned, messages=example.messages))
+
+
+def _as_written(example: Example) -> list[Call]:
+    """Return the reference's calls with keys in the schema's order, and names in place of ids."""
+    schemas = example.schemas
+    calls = [
+        Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
+        for c in example.calls
+    ]
+    return with_names(calls, example)
 
 
 def rendering_fault(example: Example, error: InputError) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import gzip
 from base64 import b64encode
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict
 from math import exp
 from typing import Any
@@ -23,6 +23,7 @@ from feasible_mass.core.records import (
 from feasible_mass.data.readers.datasets import OMITTED
 from feasible_mass.evaluate.runs.results import JudgedFile
 from feasible_mass.evaluate.scoring.cells import outcomes_of
+from feasible_mass.evaluate.scoring.judge import has_judged_reply
 from feasible_mass.evaluate.scoring.summary import CellName, grammar_effect
 from feasible_mass.report.diagnosis_tables import tools_of
 
@@ -93,7 +94,9 @@ def _packed(value: object) -> str:
 def _details(file: JudgedFile, example: Example, at: int, shared: _Shared) -> Json:
     """Return one example's details. JSON goes as text, or the page would round and reorder it."""
     blamed = {cell: each.wrong_fields[example.id] for cell, each in file.by_cell.items()}
-    texts = [(message["role"], _message_text(message)) for message in example.messages]
+    texts = [
+        ("call" if "tool_calls" in m else m["role"], _message_text(m)) for m in example.messages
+    ]
     return {
         "messages": [[role, shared.number(t) if len(t) > _LONG else t] for role, t in texts],
         "reference": _reference_lines(example),
@@ -105,8 +108,15 @@ def _details(file: JudgedFile, example: Example, at: int, shared: _Shared) -> Js
 
 
 def _message_text(message: Message) -> str:
-    calls = (strict_json.dumps(call["function"]) for call in message.get("tool_calls", []))
+    calls = (_call_line(**call["function"]) for call in message.get("tool_calls", []))
     return "\n".join(filter(None, [message["content"], *calls]))
+
+
+def _call_line(
+    name: str, arguments: Json, written: Callable[[Any], str] = strict_json.dumps
+) -> str:
+    """Write a call as people do: `weather(city="Oslo")`."""
+    return f"{name}({', '.join(f'{key}={written(each)}' for key, each in arguments.items())})"
 
 
 def _output(sample: Sample) -> Json:
@@ -168,8 +178,7 @@ def _as_shown(log_p: float) -> float:
 
 
 def _reference_lines(example: Example) -> list[str]:
-    """Write the reference as people write calls: `weather(city="Oslo")`."""
-    if example.form:
+    if example.form or has_judged_reply(example):
         return [example.text]
     answers = example.answers or [
         {call.name: call.arguments} for call in example.calls + example.absent
@@ -177,7 +186,7 @@ def _reference_lines(example: Example) -> list[str]:
     written = _any_of if example.answers else strict_json.dumps
     remark = ", which the catalogue lacks" if example.absent else ""
     return [
-        f"{name}({', '.join(f'{key}={written(each)}' for key, each in arguments.items())}){remark}"
+        _call_line(name, arguments, written) + remark
         for answer in answers
         for name, arguments in answer.items()
     ]

@@ -24,6 +24,10 @@ _SELF_SCORED = {
     "same_outputs": "Every prediction is its reference word for word. If the references were read "
     "from these responses, the accuracy is 100% by construction, and measures no model.",
 }
+_CONVERSATIONS_NOTE = (
+    "A whole conversation is right if all its turns are. Each turn follows the reference's "
+    "history, and not the model's own earlier answers."
+)
 _ABSENCE_NOTE = (
     "An absent request asks for something that the catalogue lacks, so any valid call is wrong. "
     "An AUROC is the chance that the signal is higher for an absent request than for a present one."
@@ -79,6 +83,8 @@ def overview(results: Results, data: DataSummary) -> list[Part]:
         *shipping_note(models, data),
         *_if_any(tables.models_table(models)),
         *kinds,
+        *_if_any(tables.conversations_table(scores.cells), _CONVERSATIONS_NOTE),
+        *_if_any(tables.replies_table(scores.cells)),
     ]
     if kinds and not scores.verdicts:
         parts += map(calls_sentence, scores.cells)
@@ -99,6 +105,7 @@ def details(results: Results, data: DataSummary) -> list[Part]:
     parts += [*_reference_note(cells[0], data), tables.errors_table(cells, data)]
     if constrained := [cell for cell in cells if cell.tax_n or cell.rescued is not None]:
         parts += [tables.mass_table(constrained), _mass_note(constrained, data)]
+    parts += _if_any(tables.turns_table(cells))
     costs = "Tokens read, tokens written and seconds are per example, with all its drafts or tries."
     costs += f" {data.formatter} formats the drafts." if data.formatter else ""
     parts += _if_any(tables.costs_table(cells), costs)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from feasible_mass.core.records import CONSTRAINED, SERVED, ErrorKind, Kind
+from feasible_mass.evaluate.scoring.dialogue import LAST_TURN
+from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.evaluate.scoring.results import (
     ArgumentScores,
     Cell,
@@ -63,6 +65,9 @@ _ANSWER_ERRORS: dict[ErrorKind, str] = {
 }
 _RARE_ERRORS: dict[ErrorKind, str] = {
     "bad_reply": "Bad reply",
+    "false_statement": "False statement",
+    "wrong_reply": "Wrong kind of reply",
+    "wrong_question": "Wrong question",
     "no_prediction": "No prediction",
     "abstained": "Abstained",
 }
@@ -81,6 +86,9 @@ _RANKING_LABELS = {
     "tuning_alone": "Free, against free",
     "better_cells": "The better of each",
 }
+_CONVERSATIONS = {"whole": "Whole", "first": "First turns", "later": "Later turns"}
+_CONVERSATIONS |= {"seen": "Turns in training", "unseen": "Other turns"}
+_REPLIES = {"kind": "Right kind of turn", "true": "Nothing false", "asks": "Names what is missing"}
 _MOST_TOOLS = 100  # with more, most tools have one example; results.json lists them all
 
 
@@ -101,12 +109,18 @@ def _f1(scores: ArgumentScores) -> Row:
     return {title: percent(share) for title, share in shares.items()}
 
 
+def _share(found: Estimate | None) -> Number:
+    return estimate(found, 100, ".1f", ".0f")
+
+
 def summary_table(cells: list[Cell]) -> Table:
     """Return the one table that the terminal shows."""
     rows = []
     for cell in cells:
         accuracy = kinds if len(kinds := _kinds(cell)) > 1 else _rates(cell, "accuracy")
         rows.append(row := _names(cell) | _rates(cell, "validity") | accuracy)
+        if whole := cell.conversations.get("whole"):
+            row["Dialogues %"] = _share(whole)
         if any(each.tax_n for each in cells):
             row |= {"Mean Z": quantity(cell.mean_z), "Tax": quantity(cell.tax)}
         if any(each.spent for each in cells):
@@ -133,8 +147,8 @@ def models_table(models: list[ModelRecord]) -> Table:
 def kinds_table(cells: list[Cell]) -> list[Table]:
     """Return accuracy by what is due, or no table if every reference is a call.
 
-    Most turns of a log are replies, which any text gets right. A last row therefore shows what a
-    model would score that never calls.
+    Most turns of a log are replies, which are easier than calls. A last row therefore shows the
+    most that a model could score that never calls.
     """
     first = cells[0]
     kinds = [kind for kind, own in first.by_kind.items() if own.n]  # none in the oldest runs
@@ -153,6 +167,48 @@ def kinds_table(cells: list[Cell]) -> list[Table]:
         for row in rows:
             del row["Calls right"]
     return [Table.of(rows, "kinds", label_columns=3 if due else 2)]
+
+
+def conversations_table(cells: list[Cell]) -> Table:
+    shown = {key: f"{_CONVERSATIONS[key]}, n = {s.n}" for key, s in cells[0].conversations.items()}
+    rows = [
+        _names(cell, "Conversations, right %")
+        | {title: _share(cell.conversations.get(key)) for key, title in shown.items()}
+        for cell in cells
+        if shown
+    ]
+    return Table.of(rows, "conversations", label_columns=2)
+
+
+def replies_table(cells: list[Cell]) -> Table:
+    shown = [key for key in _REPLIES if any(key in cell.replies for cell in cells)]
+    rows: list[Row] = [
+        _names(cell)
+        | {"Replies": cell.replies["true"].n if "true" in cell.replies else 0}
+        | {f"{_REPLIES[key]} %": _share(cell.replies.get(key)) for key in shown}
+        for cell in cells
+        if shown
+    ]
+    return Table.of(rows, "replies", label_columns=2)
+
+
+def turns_table(cells: list[Cell]) -> Table:
+    """Return accuracy and Z by a turn's place in its conversation, for the cells that have a Z."""
+    rows: list[Row] = [
+        {
+            **_names(cell),
+            "Turn": f"{each.turn}{'+' if each.turn == LAST_TURN else ''}",
+            "n": each.accuracy.n,
+            "Accurate %": _share(each.accuracy),
+            "Calls": each.tax_n,
+            "Mean Z": quantity(each.mean_z),
+            "Tax": quantity(each.tax),
+        }
+        for cell in cells
+        for each in cell.by_turn
+        if cell.tax_n
+    ]
+    return Table.of(rows, "turns", label_columns=3)
 
 
 def rates_table(cells: list[Cell], name: str, *rates: RateName) -> Table:
@@ -259,8 +315,8 @@ def coverage_table(found: list[Coverage]) -> Table:
     rows: list[Row] = [
         {
             "Confidence": each.model,
-            "Answered %": estimate(each.coverage, 100, ".1f", ".0f"),
-            "Right % of those": estimate(each.precision, 100, ".1f", ".0f"),
+            "Answered %": _share(each.coverage),
+            "Right % of those": _share(each.precision),
             "Calibration error %": percent(each.calibration_error),
             "AUROC": estimate(each.auroc, form=".2f"),
         }

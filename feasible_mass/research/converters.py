@@ -37,11 +37,11 @@ from feasible_mass.data.checks import user_texts
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.readers.datasets import read_ground_truth
 from feasible_mass.data.tools import read_tools
-from feasible_mass.research import home_llm
+from feasible_mass.research import home_llm, sgd
 
 Converted = Iterator[tuple[str, Example | InputError]]
 SPLITS = ("train", "dev", "test")
-WITH_SPLITS = ("snips", "clinc", "home-llm")
+WITH_SPLITS = ("snips", "clinc", "home-llm", "sgd")
 
 SEAL_FILES = ("dev.jsonl", "test_in_domain.jsonl", "test_out_domain.jsonl")
 _SEAL_DISTRACTOR_COUNTS = (0, 0, 1, 2)
@@ -302,4 +302,5 @@ CONVERTERS: dict[str, Callable[..., Converted]] = {
     "snips": snips,
     "clinc": clinc,
     "home-llm": home_llm.convert,
+    "sgd": sgd.convert,
 }

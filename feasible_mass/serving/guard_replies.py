@@ -1,7 +1,6 @@
 """What is said in place of a withheld output. It claims nothing that the conversation lacks."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -9,10 +8,12 @@ from typing import Any
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import abridged
 from feasible_mass.core.records import Example
+from feasible_mass.data.results import parsed
 from feasible_mass.grammar.grounding.arguments import Place, shapes_at
 
 _MOST_CHARACTERS = 2000  # of one result
 _MOST_LISTED = 8
+ONE_AT_A_TIME = "I have done nothing yet. Please ask for one thing at a time."
 _ASKING = "What should I use for "
 
 
@@ -59,9 +60,7 @@ def results_in_words(example: Example) -> str:
 
 
 def _result(text: str) -> str:
-    with suppress(ValueError):
-        text = _plain(strict_json.loads(text))
-    return text.strip() or "(empty)"
+    return _plain(parsed(text)).strip() or "(empty)"
 
 
 def _plain(value: Any, is_inner: bool = False) -> str:

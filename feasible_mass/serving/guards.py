@@ -5,7 +5,6 @@ it, and the first objection wins. A new reason goes into `records.Withheld`, wit
 `judge.WITHHELD`. `may_withhold_a_call` must foresee it, or a stream would send the call first.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
@@ -22,18 +21,22 @@ from feasible_mass.engine.adapter_folder import AdapterSettings
 from feasible_mass.evaluate.scoring.blame import forced_arguments
 from feasible_mass.evaluate.scoring.confidence import Calibration, own_probability, tool_probability
 from feasible_mass.evaluate.scoring.matching import is_equal
+from feasible_mass.evaluate.scoring.replies import kind_of_reply
+from feasible_mass.evaluate.scoring.statements import unheld_fact, unshown_success
 from feasible_mass.formats.syntaxes import find_calls
 from feasible_mass.grammar.grounding.arguments import Place, values_of
 from feasible_mass.grammar.grounding.copies import Said, invented
 from feasible_mass.grammar.grounding.names import catalogued, request_of, with_ids
 from feasible_mass.grammar.schema.respelling import fitted
 from feasible_mass.serving.guard_replies import (
+    ONE_AT_A_TIME,
     ask_for,
     ask_for_entry,
     results_in_words,
     without_questions,
 )
 from feasible_mass.serving.reply import Answer
+from feasible_mass.serving.scope import Scope
 
 _SURE = log(0.5)  # a name with at least this log p is one that the model meant
 _EVEN_IF_DEMANDED: tuple[Withheld, ...] = ("invalid_call", "not_in_catalog", "repeated_call")
@@ -58,14 +61,14 @@ class Guards:
     calibration: Calibration | None = None
     min_confidence: float = 0.0
     max_value_tax: float | None = None  # the user's threshold, in place of the rule of `is_unsure`
-    scope: Callable[[Example, list[str]], float | None] | None = None  # P(these tools are due)
+    scope: Scope | None = None
 
     def apply(self, answer: Answer) -> Answer:
         """Return the answer with its confidence, and withheld if a guard objects."""
         example, calls = answer.example, answer.calls
         if self.scope and answer.could_call:
             tools = [call.name for call in calls if self._acts([call])]
-            answer = answer.with_output(scope=self.scope(example, tools))
+            answer = answer.with_output(scope=self.scope.probability(example, tools))
         confidence = self._confidence(answer)
         objection = self._check_calls(answer) if calls else self._check_reply(answer)
         if objection:
@@ -89,17 +92,19 @@ class Guards:
         may_doubt = doubts and rules.tool_choice == "auto"
         return bool(may_doubt or example.catalogs or example.earlier_calls())
 
-    def may_replace_a_reply(self, example: Example, could_call: bool) -> bool:
+    @property
+    def may_replace_a_reply(self) -> bool:
         """If so, a stream must hold a reply back. It always stops at a brace or a tag."""
-        if self._cannot_follow(example):
-            return True
-        return self.expects_a_call(example) if could_call else self._is_tuned
+        return self._is_tuned
 
-    def expects_a_call(self, example: Example) -> bool:
-        """Return whether the scope classifier expects that one of the tools serves the request."""
+    def expects_a_call(self, example: Example, reply: str = "") -> bool:
+        """Return whether the scope classifier expects that one of the tools serves the request.
+        A `reply` that asks for a value, or answers from a result, does not dispute that."""
         if not self.scope or example.last_speaker != "user":
             return False
-        return (self.scope(example, []) or 0) < 0.5
+        if self.trained.history_as_targets and kind_of_reply(reply, example) != "talk":
+            return False
+        return (self.scope.probability(example, []) or 0) < 0.5
 
     @property
     def _is_tuned(self) -> bool:
@@ -131,12 +136,21 @@ class Guards:
         was_barred = self._is_tuned and output.overrides  # a reply's grammar bars only calls
         if has_a_tag or was_barred or find_calls(text) or looks_like_a_call(text, names):
             return _Objection("garbled_call", self._ending(example))
+        return self._check_statements(text, example)
+
+    def _check_statements(self, text: str, example: Example) -> _Objection | None:
+        """Object to a success that no result shows. Object to a new number or name too, unless
+        training's own replies had those, as answers from general knowledge do."""
+        is_false = self._is_tuned and unshown_success(text, example)
+        if is_false or (self.trained.grounded_replies and unheld_fact(text, example)):
+            return _Objection("false_statement", self._ending(example))
         return None
 
     def _check_calls(self, answer: Answer) -> _Objection | None:
         example, first = answer.example, answer.calls[0]
         # An adapter that saw only single requests also repeats a call when it is thanked.
-        earlier = example.earlier_calls() if self.trained.trained_on_results is False else []
+        is_naive = self.trained.trained_on_results is False and not self.trained.history_as_targets
+        earlier = example.earlier_calls() if is_naive else []
         if repeat := self._check_repeats(answer, earlier):
             return repeat
         objection = self._check_names(answer)
@@ -145,10 +159,16 @@ class Guards:
         if self._cannot_follow(example):
             reason = objection.reason if objection else "after_result"
             return _Objection(reason, results_in_words(example), first)
+        if not objection and self._is_partial(answer):
+            return _Objection("partial_call", ONE_AT_A_TIME, first)
         objection = objection or self._check_values(answer)
         if objection and self._is_tuned and tool_probability(answer.output, answer.syntax) < 0.5:
             return objection._replace(reply=self.withheld_reply)  # asking for a value won't help
         return objection
+
+    def _is_partial(self, answer: Answer) -> bool:
+        is_asked = answer.example.last_speaker == "user" and self._acts(answer.calls)
+        return bool(self.scope and is_asked and self.scope.is_partial(answer.example, answer.calls))
 
     def _check_repeats(self, answer: Answer, earlier: list[Call]) -> _Objection | None:
         """Object to a call that this turn has made, or an `earlier` one that nobody asked for."""

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 from typing import Any, TypeVar
 
 from feasible_mass.core.errors import InputError, abridged
@@ -24,6 +25,7 @@ _MEDIA = {
 }
 _FUNCTIONS = {"function", "namespace", ""}
 _RESULT_LENGTHS = (2**15, 2**14, 2**13, 2**12, 2**11, 2**10, 2**9)  # in characters
+_EARLIER_RESULT = 2**10
 
 
 def mended(messages: Any) -> Any:
@@ -125,8 +127,8 @@ def _one_call_at_a_time(messages: list[Message]) -> Iterator[Message]:
 def shortened(example: Example, fitting: Callable[[Example], T | None]) -> T | None:
     """Return what `fitting` gives for the longest version of the conversation that it takes.
 
-    The oldest turns go first, but never the system message or the last turn. If that is not enough,
-    the middle of each long result goes too.
+    The middle of each long result from an earlier turn goes first. Then the oldest turns go, but
+    never the system message or the last turn. If that is not enough, its results are cut too.
     """
     if whole := fitting(example):
         return whole
@@ -136,12 +138,11 @@ def shortened(example: Example, fitting: Callable[[Example], T | None]) -> T | N
     starts = [at for at in range(len(messages)) if roles[at + 1] == "user" != roles[at]]
 
     def version(start: int, most: int | None) -> T | None:
-        kept = [
-            each | {"content": abridged(each["content"], most)}
-            if most and each["role"] == "tool"
-            else each
-            for each in messages[start:]
-        ]
+        kept = messages[start:]
+        for at, each in enumerate(messages[start:], start):
+            longest = most if at >= starts[-1] else min(most or inf, _EARLIER_RESULT)
+            if longest and each["role"] == "tool":
+                kept[at - start] = each | {"content": abridged(each["content"], int(longest))}
         return fitting(replace(example, messages=system + kept))
 
     for most in (None, *_RESULT_LENGTHS) if starts else ():
@@ -149,6 +150,9 @@ def shortened(example: Example, fitting: Callable[[Example], T | None]) -> T | N
             start = starts[bisect_left(starts, True, key=lambda at: bool(version(at, most)))]
             if start > len(system):
                 remark(f"the {start - len(system)} oldest messages, which exceed the context")
+            earlier = (each for each in messages[start : starts[-1]] if each["role"] == "tool")
+            if any(len(each["content"]) > _EARLIER_RESULT for each in earlier):
+                remark(f"the middle of each earlier result over {_EARLIER_RESULT} characters")
             if most:
                 remark(f"the middle of each result over {most} characters, to fit the context")
             return version(start, most)

@@ -4,10 +4,9 @@ The server, `ToolCaller`, the `served` cell and the calibration all go through `
 what is measured is what is served.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Self
 
 from pydantic import field_validator
@@ -17,21 +16,16 @@ from feasible_mass.core.config import GROUNDED_OPTIONS, Config
 from feasible_mass.core.errors import notice
 from feasible_mass.core.records import Example, Json, Output
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
-from feasible_mass.engine.encoder import load_encoder
 from feasible_mass.engine.sources import ModelSource, optional_file
 from feasible_mass.engine.weights import int8_obstacle
-from feasible_mass.evaluate.scoring.confidence import (
-    CAUTIOUS_THRESHOLD,
-    Calibration,
-    ScopeClassifier,
-    open_request,
-)
+from feasible_mass.evaluate.scoring.confidence import CAUTIOUS_THRESHOLD, Calibration
 from feasible_mass.evaluate.task import Task, grounding_of
 from feasible_mass.evaluate.thresholds import DecodeTasks, decode_grounded
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grounding.arguments import values_of
 from feasible_mass.serving.guards import Guards
 from feasible_mass.serving.reply import Answer
+from feasible_mass.serving.scope import Scope
 
 MAX_NEW_TOKENS = 256
 _ALIKE = 0.8  # "yogurt" and "yoghurt" are this alike, and "John" and "join" are not
@@ -110,7 +104,7 @@ class ServingPolicy:
             calibration=calibration,
             min_confidence=threshold,
             max_value_tax=_number(self.config.max_value_tax),
-            scope=_scope_of(calibration.scope) if calibration and calibration.scope else None,
+            scope=Scope(calibration.scope) if calibration and calibration.scope else None,
         )
 
     def task(self, example: Example, call_format: CallFormat, max_new_tokens: int) -> Task:
@@ -170,7 +164,8 @@ class ServingPolicy:
         if not task.callable_tools or task.temperature:
             return None
         if not syntax.tries_to_call(output.output):
-            return task.made_to_call() if self.guards.expects_a_call(task.example) else None
+            is_due = self.guards.expects_a_call(task.example, output.output)
+            return task.made_to_call() if is_due else None
         has_invented = output.withheld == "invented_value" and output.abstained
         if not (has_invented and grounding and syntax.writes_json):
             return None
@@ -208,9 +203,3 @@ def _is_misspelled(written: object, said: object) -> bool:
     if not (isinstance(written, str) and isinstance(said, str)):
         return False
     return SequenceMatcher(None, written.casefold(), said.casefold()).ratio() >= _ALIKE
-
-
-def _scope_of(classifier: ScopeClassifier) -> Callable[[Example, list[str]], float | None]:
-    encode = load_encoder(classifier.encoder, classifier.revision)
-    vector = lru_cache(256)(lambda request: encode([request])[0])
-    return lambda example, tools: classifier.probability(vector(open_request(example)), tools)

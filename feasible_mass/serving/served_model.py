@@ -177,7 +177,7 @@ class ServedModel:
         ):
             return False, False
         if schema is None:
-            may_replace = guards.may_replace_a_reply(example, bool(tools))
+            may_replace = guards.may_replace_a_reply
         else:
             may_replace = bool(tools) and guards.expects_a_call(example)
         may_withhold = guards.may_withhold_a_call(example, task.rules)

@@ -13,12 +13,13 @@ from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import Json
 from feasible_mass.engine import hardware
 from feasible_mass.engine.sources import fingerprints
-from feasible_mass.training.dataset import TrainingData
+from feasible_mass.training.dataset import AS_TARGETS, TrainingData
 from feasible_mass.training.recipe import Recipe
 
 _SAVE_EVERY, _EVALUATE_EVERY = 0.05, 0.2  # as shares of the run
 _LAUNCHERS_PRECISION = "ACCELERATE_MIXED_PRECISION"
 _FEWEST_EXAMPLES, _MOST_EPOCHS = 800, 10  # `max_steps: auto` repeats a small data set
+_FEWEST_ROWS = 2  # in a step of conversations
 # Prefixes of the keys that may change when a run resumes. The model, the rows and the global batch
 # are compared directly, and not through the keys that give them.
 _FREE_KEYS = (
@@ -120,6 +121,7 @@ def fit_to_data(recipe: Recipe, data: TrainingData, arguments: SFTConfig) -> Jso
         chosen["tool_prompt"] = data.tool_prompt
     if config.tool_choice is None:
         chosen["tool_choice"] = data.requested.tool_choice
+    _keep_turns_in_a_step(data, arguments)
     if recipe.steps_from_data:
         examples = max(len(data.rows), min(_FEWEST_EXAMPLES, _MOST_EPOCHS * len(data.rows)))
         chosen["max_steps"] = arguments.max_steps = ceil(examples / global_batch(arguments))
@@ -133,11 +135,30 @@ def fit_to_data(recipe: Recipe, data: TrainingData, arguments: SFTConfig) -> Jso
     return chosen
 
 
+def rows_drawn(data: TrainingData, arguments: SFTConfig) -> int:
+    if arguments.max_steps > 0:
+        return arguments.max_steps * global_batch(arguments)
+    return ceil(arguments.num_train_epochs * len(data.rows))
+
+
+def _keep_turns_in_a_step(data: TrainingData, arguments: SFTConfig) -> None:
+    """Accumulate fewer rows if they are conversations, or an epoch would have too few steps."""
+    turns, steps = len(data.kept) / len(data.rows), arguments.gradient_accumulation_steps
+    wanted = max(_FEWEST_ROWS, round(global_batch(arguments) / turns))
+    if (fewer := ceil(wanted * steps / global_batch(arguments))) < steps:
+        arguments.gradient_accumulation_steps = fewer
+        data.notes.append(
+            f"A row has {turns:.1f} turns on average, so a step takes {global_batch(arguments)}."
+        )
+
+
 def run_settings(config: Config, resolved: Json, data: TrainingData, arguments: SFTConfig) -> Json:
     """Return what must be unchanged for an unfinished run to resume."""
     settings: Json = {"max_new_tokens": data.room_to_decode} if data.room_to_decode else {}
     settings["model"] = fingerprints({"": data.source})[""]
     settings |= {"training rows": data.digest, "global batch": global_batch(arguments)}
+    if data.call_format.history_as_targets:
+        settings[AS_TARGETS] = True
     if data.new_tokens:
         settings["whether dtype allows int8"] = config.allows_int8
     # Under the full prompt, the rows show whether `call_syntax` has changed anything.

@@ -23,6 +23,9 @@ from feasible_mass.evaluate.scoring.confidence import (
     ScopeClassifier,
     open_request,
 )
+from feasible_mass.evaluate.scoring.judge import has_judged_reply
+from feasible_mass.evaluate.scoring.replies import kind_of_reply
+from feasible_mass.evaluate.scoring.statements import unheld_fact
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grounding.arguments import shapes_at, values_of
 from feasible_mass.grammar.grounding.copies import copied_arguments
@@ -30,11 +33,14 @@ from feasible_mass.grammar.schema.dates import is_short
 from feasible_mass.serving.calibration import calibrate
 from feasible_mass.serving.guards import is_among
 from feasible_mass.serving.policy import StoredCalibration
+from feasible_mass.serving.scope import Scope
 from feasible_mass.training.dataset import TrainingData
 
 _FEWEST_DECODED, _MOST_DECODED = 40, 500  # bounds on the user's held-out examples to decode
 _MOST_FOR_A_CLASS = 500  # the scope classifier sees at most so many requests of one tool
 _FEWEST_FOR_SCOPE = 30
+_MOST_REPLIES = 500
+_MOST_UNHELD = 0.05  # the share of training's replies that the guard may take for false
 _MACHINE_KEYS = ("use_cpu", "decode_batch_size", "decode_batch_tokens")
 
 
@@ -53,10 +59,17 @@ def shown_by(data: TrainingData, config: Config) -> Json:
         "copied_arguments": copied_arguments(examples),
         "repeated_tools": sorted(repeated),
         "trained_on_results": keeps_the_base or any(each.follows_a_result for each in examples),
+        "grounded_replies": not keeps_the_base and _has_grounded_replies(examples),
         "trained_on_short_times": any(map(_has_a_short_time, examples)),
         "withheld_reply": config.withheld_reply,
         "no_call_tools": config.no_call_tools,
     }
+
+
+def _has_grounded_replies(examples: list[Example]) -> bool:
+    replies = list(filter(has_judged_reply, examples))
+    replies = random.Random(0).sample(replies, min(len(replies), _MOST_REPLIES))
+    return sum(bool(unheld_fact(e.text, e)) for e in replies) <= _MOST_UNHELD * len(replies)
 
 
 def _has_a_short_time(example: Example) -> bool:
@@ -71,6 +84,8 @@ def _has_a_short_time(example: Example) -> bool:
 def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | None:
     """Fit the classifier to a specialist's requests and the unserved ones, before training."""
     own = [e for e in data.kept if e.messages[-1]["role"] == "user" and SOURCE not in e.source]
+    # A request that gets a question is for some tool, but its reference does not say for which.
+    own = [e for e in own if e.calls or kind_of_reply(e.text, e) != "question"]
     is_wanted = config.scope_encoder.lower() != "none" and data.unserved.training
     if not is_wanted or len(own) < _FEWEST_FOR_SCOPE:
         return None
@@ -87,7 +102,8 @@ def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | No
                 pairs.append((open_request(example), name))
     pairs += [(open_request(each), NO_TOOL) for each in data.unserved.training]
     texts, labels = zip(*pairs, strict=True)
-    return ScopeClassifier.fit(encoder(texts), labels, encoder.name, encoder.revision)
+    fitted = ScopeClassifier.fit(encoder(texts), labels, encoder.name, encoder.revision)
+    return fitted.replace(part_limits=Scope(fitted, encoder).part_limits(own))
 
 
 def store_calibration(

@@ -1,6 +1,8 @@
 """Builds the training set, and says why any example is not in it."""
 
+import random
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -12,12 +14,14 @@ from feasible_mass.core import strict_json
 from feasible_mass.core.call_rules import CallRules, RequestedRules
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError, located, notice
-from feasible_mass.core.records import Example, Tool
+from feasible_mass.core.records import Example, Json, Tool
 from feasible_mass.data.checks import DatasetCheck
+from feasible_mass.data.conversations import conversations
 from feasible_mass.data.evaluation_set import with_no_call_tools
 from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
 from feasible_mass.data.sources import credit_for
+from feasible_mass.data.swaps import Swaps
 from feasible_mass.data.tools import check_names
 from feasible_mass.data.unserved import Unserved, draw_unserved
 from feasible_mass.engine.call_formats import load_call_format
@@ -40,6 +44,7 @@ from feasible_mass.training.loss import (
     Loss,
     TargetGrammars,
     TrainingRow,
+    joined,
     labelled_row,
     training_row,
 )
@@ -54,6 +59,7 @@ from feasible_mass.training.tool_prompt import (
 )
 
 FINDINGS_FILE = "data.findings.jsonl"
+AS_TARGETS = "history as targets"  # among a run's settings
 _LEFT_OUT = (  # the kinds of finding that keep an example out of training
     "no_reference",
     "invalid_reference",
@@ -81,7 +87,9 @@ class TrainingData:
     usable: list[Example] = field(default_factory=list)  # those that gave a row
     lengths: list[int] = field(default_factory=list)  # in tokens, the overlong ones too
     rows: list[TrainingRow] = field(default_factory=list)  # what is trained on
-    kept: list[Example] = field(default_factory=list)  # the example of each row
+    kept: list[Example] = field(default_factory=list)  # the turns that are trained on
+    row_turns: list[list[int]] = field(default_factory=list)  # each row's, as indices into `kept`
+    swapped_rows: list[TrainingRow] = field(default_factory=list)  # `rows` again, for later epochs
     row_grammars: list[TargetGrammars] = field(default_factory=list)  # if the loss has masks
     held_out: list[Example] = field(default_factory=list)  # to calibrate on
     unserved: Unserved = field(default_factory=lambda: Unserved([], [], 0))
@@ -133,7 +141,8 @@ class TrainingData:
         self.unserved = draw_unserved(self.kept, [*self.held_out, *others], reply)
         if config.tool_choice == "required" and "tool_choice" in config.model_fields_set:
             return
-        count = round(config.unserved_ratio * sum(each.kind == "call" for each in self.kept))
+        calling = (any(self.kept[at].kind == "call" for at in own) for own in self._conversations())
+        count = round(config.unserved_ratio * sum(calling))
         before = len(self.rows)
         for example in self.unserved.training[:count]:
             if row := self._row(example):
@@ -154,9 +163,43 @@ class TrainingData:
         openers = self._call_openers() if config.self_distillation else ()
         self.loss = Loss(config.loss_weights, grammars, config.label_free, openers)
 
+    def join_turns(self) -> None:
+        """Make each conversation one row. Until now every turn has had its own."""
+        own = self._conversations()
+        self.rows, self.row_turns = _joined(self.rows, own)
+        if grammars := self.row_grammars:
+            self.row_grammars = [[grammars[at][0] for at in turns] for turns in self.row_turns]
+        if long := [turns for turns in own if len(turns) > 1]:
+            rows = len(long) + len(self.rows) - len(own)
+            note = f"{len(long)} conversations of {sum(map(len, long))} turns make {rows} rows."
+            if rows > len(long):
+                note += " A new row begins where the template writes history unlike a target."
+            self.notes.append(note)
+
+    def swap_values(self, epochs: int) -> None:
+        """Add a version of each row, with other values, for each epoch after the first."""
+        swaps = Swaps([[self.kept[at] for at in turns] for turns in self.row_turns])
+        rng = random.Random(0)
+        for _ in range(epochs - 1):
+            for number, row in enumerate(self.rows):
+                turns = swaps.draw(number, rng)
+                self.swapped_rows.append((turns and self._as_one_row(turns)) or row)
+
+    def _as_one_row(self, turns: list[Example]) -> TrainingRow | None:
+        with suppress(InputError):
+            (row, _), *more = joined([training_row(each, self.call_format) for each in turns])
+            if not more and len(row["input_ids"]) <= (self.max_length or inf):
+                return row
+        return None
+
+    def _conversations(self) -> list[list[int]]:
+        if self.call_format.history_as_targets and not self.room_to_decode:
+            return conversations(self.kept)
+        return [[at] for at in range(len(self.kept))]
+
     def set_development(self, examples: list[Example]) -> None:
         rules, check = self.requested.resolve(examples), DatasetCheck()
-        self.development = development = Development([], [], self._grammars)
+        rows, grammars = [], []
         for example in examples:
             faults = [each for each in check.findings(example) if each.kind in _LEFT_OUT]
             self.findings += faults
@@ -165,19 +208,22 @@ class TrainingData:
                 self.held_out.append(example)
                 is_taxed = example.has_structured_reference
                 grammar = self.call_format.grammar(example, rules) if is_taxed else None
-                development.rows.append(row)
-                development.row_grammars.append([grammar])
-        if not development.rows:
+                rows.append(row)
+                grammars.append(grammar)
+        if not rows:
             last = self.findings[-1]
             raise InputError(
                 f"no example of the development split can be used. {last.source}: {last.reason}. "
                 "Name other `dev_data`, or raise `dev_size`."
             )
+        rows, turns = _joined(rows, conversations(self.held_out))
+        own = [[grammars[at] for at in each] for each in turns]
+        self.development = Development(rows, list(own), self._grammars)
 
     def report(self, shown: int | None) -> list[str]:
         median, high, longest = np.percentile(self.lengths, (50, 95, 100), method="higher")
         dev, context = self.development, ", the model's context" if self._limit_is_context else ""
-        held = f" Another {len(dev.rows)} are for development." if dev else ""
+        held = f" Another {len(self.held_out)} are for development." if dev else ""
         return [
             f"{len(self.usable)} of {self.examples} examples can be trained on.{held}",
             *self.notes,
@@ -212,7 +258,7 @@ class TrainingData:
                 return row
             tokens = "tokens with room for max_new_tokens" if room else "tokens"
             limit = f"a context of {self.max_length}" if self._limit_is_context else self.max_length
-            fault = "too_long", f"{length} {tokens}, against {limit}"
+            fault = "too_long", f"{length} {tokens}, against {limit}{_crowding(example)}"
         self.findings.append(Finding(example.source, example.id, *fault))
         return None
 
@@ -237,6 +283,30 @@ class TrainingData:
         return tuple(openers)
 
 
+def _joined(
+    rows: list[TrainingRow], conversations: list[list[int]]
+) -> tuple[list[TrainingRow], list[list[int]]]:
+    """Return the conversations' joined rows, and the indices of each one's turns."""
+    found, turns = [], []
+    for own in conversations:
+        for row, count in joined([rows[at] for at in own]):
+            found.append(row)
+            turns.append(own[:count])
+            own = own[count:]
+    return found, turns
+
+
+def _crowding(example: Example) -> str:
+    sizes = [(len(each["content"]), each["role"] == "tool") for each in example.messages]
+    in_results, total = (
+        sum(size for size, is_result in sizes if is_result),
+        sum(s for s, _ in sizes),
+    )
+    if 2 * in_results <= total:
+        return ""
+    return f". Tools' results are {in_results / total:.0%} of its text, so shorten those"
+
+
 def _is_left_out(findings: list[Finding]) -> bool:
     return any(finding.kind in _LEFT_OUT for finding in findings)
 
@@ -256,13 +326,13 @@ def _outside_grammar(example: Example) -> Iterator[Finding]:
 
 
 def build_training_data(
-    config: Config, begun_on: str | None = None, begun_with: dict[str, int] | None = None
+    config: Config, begun: Json | None = None, begun_with: dict[str, int] | None = None
 ) -> TrainingData:
     """Return the rows and the findings. It loads a tokenizer, but no weights.
 
-    `begun_on` is the digest of an unfinished run's rows. If that run held nothing out and mixed
-    nothing in, neither is done now, so that it can resume. `begun_with` has the tool tokens of a
-    checkpoint that it resumes from, which stay as they are.
+    `begun` has the settings of an unfinished run. If that run held nothing out, mixed nothing in
+    or had a row for each turn, the same holds now, so that it can resume. `begun_with` has the tool
+    tokens of a checkpoint that it resumes from, which stay as they are.
     """
     if not (names := config.dataset_name):
         raise InputError("`dataset_name` is not set. Name a file, or synthetic:train.")
@@ -292,17 +362,18 @@ def build_training_data(
     style = prompt_style(prompt, learned, config, grounds)
     new_tokens: dict[int, list[int]] = {}
     call_format = load_call_format(source, style)
-    # With catalogues or spans, tool tokens have not been shown to cost nothing.
-    if wants_tool_tokens(
-        config, call_format, begun_with, has_plentiful_calls(usable) and not grounds
-    ):
+    has_history = any(each.turn > 1 for each in usable) and (not begun or AS_TARGETS in begun)
+    # With catalogues or spans, tool tokens have not been shown to cost nothing. And no text encodes
+    # to them, so other runtimes could not write a history in them.
+    suits_tool_tokens = has_plentiful_calls(usable) and not (grounds or has_history)
+    if wants_tool_tokens(config, call_format, begun_with, suits_tool_tokens):
         call_format = load_call_format(source, replace(style, is_bare=True))
         call_format, new_tokens = with_tool_tokens(call_format, usable, begun_with)
     notice_listed(learned, usable)
 
     data = TrainingData(
         source=source,
-        call_format=call_format,
+        call_format=replace(call_format, history_as_targets=has_history),
         max_length=min(filter(None, (config.max_length, source.context_length)), default=None),
         room_to_decode=room,
         tool_prompt=prompt,
@@ -319,7 +390,7 @@ def build_training_data(
         data.add(example, findings)
     if not data.rows:
         raise InputError(f"no example can be trained on. {_why_none(data)}")
-    if not room and data.digest != begun_on:
+    if not room and data.digest != (begun or {}).get("training rows"):
         if not held and config.dev_size is None:
             data.hold_out()
         if learned:
@@ -327,6 +398,7 @@ def build_training_data(
     requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)
     data.requested = replace(requested, tool_choice=requested.resolve(data.kept).tool_choice)
     data.set_loss(config)
+    data.join_turns()
     if held:
         data.set_development(held)
     return data

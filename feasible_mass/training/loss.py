@@ -48,6 +48,22 @@ def labelled_row(prompt: Sequence[int], target: Sequence[int]) -> TrainingRow:
     return {key: np.array(ids, np.int32) for key, ids in row.items()}
 
 
+def joined(rows: Sequence[TrainingRow]) -> Iterator[tuple[TrainingRow, int]]:
+    """Join a conversation's rows wherever a row begins with the one before it. Yield each joined
+    row with the number of its turns. Attention is causal, so no turn's gradient changes."""
+    row, turns = rows[0], 1
+    for later in rows[1:]:
+        length = len(row["input_ids"])
+        is_prompt = (later["labels"][: length + 1] == IGNORED).all()
+        if is_prompt and np.array_equal(later["input_ids"][:length], row["input_ids"]):
+            labels = np.concatenate([row["labels"], later["labels"][length:]])
+            row, turns = later | {"labels": labels}, turns + 1
+        else:
+            yield row, turns
+            row, turns = later, 1
+    yield row, turns
+
+
 def target_logits(model: torch.nn.Module, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Run one unpadded row. Return the logits `(steps, vocab)` of its labels, and those labels."""
     labels = labels[1:]  # position t predicts token t + 1

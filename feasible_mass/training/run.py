@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ from feasible_mass.training.arguments import (
     fit_to_data,
     global_batch,
     precision,
+    rows_drawn,
     run_settings,
     saves_only_to_resume,
     trainer_arguments,
@@ -64,6 +66,7 @@ from feasible_mass.training.recipe import Recipe
 from feasible_mass.training.tool_prompt import has_plentiful_calls
 from feasible_mass.training.trainer import Decoding, TargetTrainer
 
+_MOST_VERSIONS = 16  # of a conversation, with its values swapped
 _BAR = "{percentage:3.0f}%|{bar}| step {n_fmt}/{total_fmt}, {elapsed} so far{postfix}"
 
 
@@ -81,10 +84,13 @@ def train(
 
     unfinished = {} if overwrite else stored_settings(folder) or {}
     begun_with = _tool_tokens_so_far(folder if unfinished else None, arguments)
-    data = build_training_data(config, unfinished.get("training rows"), begun_with)
+    data = build_training_data(config, unfinished, begun_with)
     data.source = replace(data.source, quantization=quantization)
     resolved = recipe.chosen | machine._asdict() | fit_to_data(recipe, data, arguments)
     _report(data, arguments)
+    drawn = rows_drawn(data, arguments)
+    if config.swap_values and len(data.rows) < len(data.kept):
+        data.swap_values(min(ceil(drawn / len(data.rows)), _MOST_VERSIONS))
     calibrates = arguments.should_save and not data.has_answers_alone
     scope = scope_classifier(data, config) if calibrates else None
     adapter_settings = _adapter_settings(data, config)
@@ -116,14 +122,14 @@ def train(
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
 
         staged = _save(trainer, folder, saving)
-        drawn = trainer.state.global_step * global_batch(arguments)
         del trainer
         gc.collect()  # frees the model, since the calibration loads its own, as a server does
         if staged:
             write_findings(staged / FINDINGS_FILE, data.findings)
             describe(staged, folder)
             if calibrates:
-                store_calibration(staged, folder, data, config, scope, drawn)
+                turns = drawn * len(data.kept) // len(data.rows)
+                store_calibration(staged, folder, data, config, scope, turns)
 
     if saves_only_to_resume(config) and arguments.should_save:
         for each in checkpoints(folder):
@@ -143,7 +149,7 @@ def _report(data: TrainingData, arguments: SFTConfig) -> None:
     if (steps := arguments.max_steps) > 0:
         seen = steps * global_batch(arguments)
         notice(
-            f"max_steps, {steps}, draws up to {seen} of them ({seen / len(data.rows):.2f} epochs). "
+            f"max_steps, {steps}, draws up to {seen} rows ({seen / len(data.rows):.2f} epochs). "
             "To go by num_train_epochs instead, pass --max_steps -1."
         )
 
@@ -159,6 +165,7 @@ def _adapter_settings(data: TrainingData, config: Config) -> AdapterSettings:
         tool_prompt=data.call_format.tool_prompt,
         learned_tools=data.learned_tools,
         tool_tokens=data.call_format.tool_tokens,
+        history_as_targets=data.call_format.history_as_targets,
         named_arguments=data.named_arguments,
         **shown_by(data, config),
     )
@@ -189,7 +196,8 @@ def _trainer(
         return TargetTrainer(
             model,
             arguments,
-            train_dataset=Dataset.from_list(data.rows),
+            train_dataset=Dataset.from_list(data.rows + data.swapped_rows),
+            versions=1 + len(data.swapped_rows) // len(data.rows),
             processing_class=data.call_format.tokenizer,
             peft_config=peft_config,
             loss=data.loss,

@@ -72,6 +72,7 @@ class TargetTrainer(SFTTrainer):
         self,
         *args: Any,
         train_dataset: Dataset,
+        versions: int = 1,
         loss: Loss | None = None,
         row_grammars: Sequence[TargetGrammars] = (),
         development: Development | None = None,
@@ -79,7 +80,9 @@ class TargetTrainer(SFTTrainer):
         may_use_int8: bool = False,
         **kwargs: Any,
     ) -> None:
-        """The default loss is cross-entropy. One with masks needs `row_grammars` for each row."""
+        """The default loss is cross-entropy. One with masks needs `row_grammars` for each row.
+        The data set may hold several `versions` of all the rows, of which each epoch gets one."""
+        self._versions, self._size = versions, len(train_dataset) // versions
         self._dataset = train_dataset.add_column(_NUMBER, list(range(len(train_dataset))))
         eval_dataset = Dataset.from_list(development.rows) if development else None
         super().__init__(*args, train_dataset=self._dataset, eval_dataset=eval_dataset, **kwargs)
@@ -228,7 +231,8 @@ class TargetTrainer(SFTTrainer):
         rows = []
         for at, number in enumerate(batch[_NUMBER].tolist()):
             real = batch["attention_mask"][at] > 0
-            grammars = self._row_grammars[number] if self._row_grammars and number >= 0 else ()
+            has_grammars = self._row_grammars and number >= 0
+            grammars = self._row_grammars[number % self._size] if has_grammars else ()
             rows.append(Row(batch["input_ids"][at][real], batch["labels"][at][real], grammars))
         return rows
 
@@ -295,7 +299,8 @@ class TargetTrainer(SFTTrainer):
         """Write nothing. TRL would overwrite README.md with each checkpoint."""
 
     def _get_train_sampler(self, _: Dataset | None = None) -> torch.utils.data.Sampler[int]:
-        args, sampler = self.args, super()._get_train_sampler(self._dataset)
+        args, rows = self.args, self._dataset.select(range(self._size))
+        sampler = super()._get_train_sampler(rows)
         if args.train_sampling_strategy == "batch_rebalance":  # it divides the rows by itself
             return sampler
         if isinstance(sampler, LengthGroupedSampler):
@@ -304,24 +309,29 @@ class TargetTrainer(SFTTrainer):
         if args.world_size > 1 and not args.dataloader_drop_last:
             fillers = -len(sampler) % (args.train_batch_size * args.world_size)
         seed = args.seed if args.data_seed is None else args.data_seed
-        return _EpochOrder(sampler, lambda: seed + int(self.state.epoch or 0), fillers)
+        return _EpochOrder(
+            sampler, seed, lambda: int(self.state.epoch or 0), self._versions, fillers
+        )
 
 
 @dataclass(eq=False)
 class _EpochOrder(torch.utils.data.Sampler[int]):
-    """The rows as `sampler` draws them under the epoch's seed, and then the filler row."""
+    """The epoch's version of the rows, as `sampler` draws them, and then the filler row."""
 
     sampler: Any
-    epoch_seed: Callable[[], int]
+    seed: int
+    epoch: Callable[[], int]
+    versions: int
     fillers: int
 
     def __len__(self) -> int:
         return len(self.sampler) + self.fillers
 
     def __iter__(self) -> Iterator[int]:
-        self.sampler.generator = torch.Generator().manual_seed(self.epoch_seed())
-        yield from self.sampler
-        yield from [len(self.sampler)] * self.fillers
+        epoch, size = self.epoch(), len(self.sampler)
+        self.sampler.generator = torch.Generator().manual_seed(self.seed + epoch)
+        yield from (epoch % self.versions * size + number for number in self.sampler)
+        yield from [self.versions * size] * self.fillers
 
 
 def _collate_with_numbers(collate: Callable[..., Batch], rows: list[dict[str, Any]]) -> Batch:

@@ -4,23 +4,29 @@ Its requests state every value outright, so its scores say little about real tra
 figures depend on it, so the order of the random draws must not change.
 
 - `assistant-*` use one fixed set of tools. They share no request template or free-text value.
+- `dialogue-*` are conversations with those tools. `dialogue-train` also has over half of
+  `assistant-train`, so that one epoch of it makes an assistant.
 - In `train` and `test*`, each example offers its own tools. The two share no tool or phrasing.
 """
 
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Call, Example
+from feasible_mass.data.synthetic.dialogues import dialogues
 from feasible_mass.data.synthetic.tool_specs import ToolSpec, read_specs, read_yaml
 
 PREFIX = "synthetic:"
 _DISTRACTOR_COUNTS = (0, 1, 1, 2)
 
 _ASSISTANT_SIZES = {"assistant-train": 896, "assistant-dev": 179, "assistant-test": 264}
+_DIALOGUES = {"dialogue-train": 120, "dialogue-dev": 30, "dialogue-test": 25}
+_SINGLE_REQUESTS = 512  # in `dialogue-train`
 _IN_ROUNDS = {"train": 896, "dev": 112, "test": 168}  # later rows are unserved, near misses last
 _UNSERVED = {"train": 4, "dev": 2, "test": 2}  # per round, after one request for each tool
 _TRIES = 50  # to draw a new request
@@ -46,8 +52,14 @@ SPLITS = {
 def generate(name: str) -> list[Example]:
     if name in _ASSISTANT_SIZES:
         return _assistant_split(name)
+    if name in _DIALOGUES:
+        side = name.rpartition("-")[2]
+        share, single = partial(_share_of, side=side), _assistant_split(f"assistant-{side}")
+        frames = share(read_yaml("assistant")["frames"])
+        turns = dialogues(name, _DIALOGUES[name], _assistant_tools(side), frames, share)
+        return [*single[: _SINGLE_REQUESTS if side == "train" else 0], *turns]
     if name not in SPLITS:
-        known = ", ".join(PREFIX + split for split in (*_ASSISTANT_SIZES, *SPLITS))
+        known = ", ".join(PREFIX + split for split in (*_ASSISTANT_SIZES, *_DIALOGUES, *SPLITS))
         raise InputError(f"{PREFIX}{name} is not a split of the corpus. Choose from {known}.")
     split, rng = SPLITS[name], random.Random(f"0/{name}")
     tools = read_specs(f"{split.side}_tools")
@@ -94,15 +106,20 @@ def _example(
     )
 
 
-def _assistant_split(name: str) -> list[Example]:
-    corpus, side, rng = read_yaml("assistant"), name.rpartition("-")[2], random.Random(name)
+def _assistant_tools(side: str) -> list[ToolSpec]:
+    corpus = read_yaml("assistant")
     pools = {
         key: " | ".join(_share_of(p.split(" | "), side)) for key, p in corpus["values"].items()
     }
-    tools = [
+    return [
         ToolSpec("assistant", tool, spec | {"ask": _share_of(spec["ask"], side)}, pools)
         for tool, spec in corpus["tools"].items()
     ]
+
+
+def _assistant_split(name: str) -> list[Example]:
+    corpus, side, rng = read_yaml("assistant"), name.rpartition("-")[2], random.Random(name)
+    tools = _assistant_tools(side)
     offered, frames = [tool.definition() for tool in tools], _share_of(corpus["frames"], side)
     later = [*corpus["more_unserved"].get(side, ()), *corpus["near_misses"].get(side, ())]
     unserved: Iterator[str] = cycle([*_share_of(corpus["unserved"], side), *later])

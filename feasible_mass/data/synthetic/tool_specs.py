@@ -39,6 +39,10 @@ class ToolSpec:
         """Return arguments, and a request that states them."""
         return _draw_object(self.spec, self.values, rng)
 
+    def draw_argument(self, name: str, rng: random.Random) -> tuple[Any, str]:
+        """Return one argument's value, and the words that state it."""
+        return draw_kind(self.spec["with"][name].partition(";")[0], self.values, rng)
+
 
 def read_specs(name: str) -> list[ToolSpec]:
     return [
@@ -88,7 +92,7 @@ def _draw_object(spec: Json, pools: Json, rng: random.Random) -> tuple[Json, str
     for name, kind, _, clause in _fields(spec):
         if clause and rng.random() < 0.5:
             continue
-        values[name], spoken[name] = _draw(kind, pools, rng)
+        values[name], spoken[name] = draw_kind(kind, pools, rng)
         if " | " in clause:
             clause = rng.choice(clause.split(" | "))
         if kind == "bool":
@@ -99,10 +103,12 @@ def _draw_object(spec: Json, pools: Json, rng: random.Random) -> tuple[Json, str
     return values, ", ".join([rng.choice(spec["ask"]).format(**spoken), *clauses])
 
 
-def _draw(kind: str, pools: Json, rng: random.Random) -> tuple[Any, str]:
+def draw_kind(kind: str, pools: Json, rng: random.Random) -> tuple[Any, str]:
     """Return a value of this kind, and the words that state it."""
     if kind.startswith("list of "):
-        drawn = [_draw(kind.removeprefix("list of "), pools, rng) for _ in range(rng.randint(2, 3))]
+        drawn = [
+            draw_kind(kind.removeprefix("list of "), pools, rng) for _ in range(rng.randint(2, 3))
+        ]
         items = {words: value for value, words in drawn}
         *first, last = items
         return list(items.values()), f"{', '.join(first)} and {last}" if first else last

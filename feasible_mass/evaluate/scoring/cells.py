@@ -39,7 +39,13 @@ from feasible_mass.evaluate.scoring.results import (
 )
 from feasible_mass.formats.syntaxes import find_calls
 
-_LISTED_ONLY_IF_SEEN = ("bad_reply", "abstained")
+_LISTED_ONLY_IF_SEEN = (
+    "bad_reply",
+    "false_statement",
+    "wrong_reply",
+    "wrong_question",
+    "abstained",
+)
 _UNPARSED = ("no_parse", "cut", "no_prediction")
 _CURVE_POINTS, _BINS = 20, 10
 

@@ -56,6 +56,9 @@ class ScopeClassifier(Stored):
     classes: list[str]
     centre: list[float]
     weights: list[list[float]]  # for each class, with its intercept last
+    # A part of a request that no call covers is a request of its own if it is more likely than this
+    # to be for a tool that was not called, or for one that was.
+    part_limits: tuple[float, float] = (0.5, 0.5)
 
     @classmethod
     def fit(

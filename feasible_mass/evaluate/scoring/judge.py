@@ -2,7 +2,8 @@
 
 - Valid: all of it parses, and each call names an offered tool and passes `jsonschema`. A plain
   reply is valid only under `tool_choice: auto`. A cut output is invalid. No grammar is consulted.
-- Correct: its calls match the reference's. An output that is valid and correct is accurate.
+- Correct: its calls match the reference's, or it is a reply that passes `replies.py`. An
+  output that is valid and correct is accurate.
 - Leniently correct: the calls in it match, wherever they stand and in whichever syntax. This keeps
   a free cell from measuring only the parser.
 """
@@ -27,6 +28,7 @@ from feasible_mass.core.records import (
 )
 from feasible_mass.data.answer_forms import NO_ANSWER, NUMBER, answer_in, field_of
 from feasible_mass.evaluate.scoring.matching import is_correct, is_equal, is_same_answer, mismatch
+from feasible_mass.evaluate.scoring.replies import Flaw, kind_of_reply, reply_flaw
 from feasible_mass.formats.syntax import Syntax
 from feasible_mass.formats.syntaxes import find_calls
 from feasible_mass.grammar.answer_forms import form_problem
@@ -44,6 +46,8 @@ WITHHELD: dict[Withheld, str] = {
     "repeated_call": "this call has been answered already",
     "after_result": "the adapter was not trained on tools' results",
     "garbled_call": "the reply was an attempt at a call",
+    "false_statement": "the reply stated something that the conversation does not hold",
+    "partial_call": "the call does only a part of what was asked",
 }
 _CUT = "cut at the token limit"
 _RESULT_MARKER = re.compile(
@@ -60,7 +64,7 @@ def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolCho
     if example.form:
         return _judge_answer(example, example.form, output)
     if output.abstained:
-        is_right = example.kind != "call" if example.has_reference else None
+        is_right = _may_withhold(output, example) if example.has_reference else None
         why = WITHHELD[output.withheld or "not_in_catalog"]
         return Judgement(
             True, is_right, is_right, False, why, "abstained" if is_right is False else None
@@ -79,8 +83,8 @@ def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolCho
         kind = kind or (None if is_right else "call_count")
         return Judgement(valid, is_right, is_right, False, problem, kind)
     if example.kind != "call":
-        if not (tried or output.text_unknown) and (flaw := reply_problem(output.output, example)):
-            return Judgement(valid, False, False, False, problem or flaw, kind or "bad_reply")
+        if not (tried or output.text_unknown) and (flaw := _flaw(output.output, example)):
+            return Judgement(valid, False, False, False, problem or flaw.problem, kind or flaw.kind)
         example = replace(example, calls=[])
     elif output.respelled:
         example = replace(example, calls=_fitted(example.calls, example))
@@ -90,6 +94,24 @@ def judge(example: Example, output: Output, syntax: Syntax, tool_choice: ToolCho
     if kind not in ("no_parse", "cut", "wrong_tool"):
         kind = difference or kind
     return Judgement(valid, correct, lenient, tried, problem, kind)
+
+
+def has_judged_reply(example: Example) -> bool:
+    """Return whether the reference is a reply in words. BFCL says only that no call is due."""
+    return bool(example.text.strip()) and not (example.calls or example.answers or example.form)
+
+
+def _flaw(text: str, example: Example) -> Flaw | None:
+    if problem := reply_problem(text, example):
+        return Flaw("bad_reply", problem)
+    return reply_flaw(text, example) if has_judged_reply(example) else None
+
+
+def _may_withhold(output: Output, example: Example) -> bool:
+    """Where a question or a report is due, what the guard says instead has to serve as one."""
+    if not has_judged_reply(example) or kind_of_reply(example.text, example) == "talk":
+        return example.kind != "call"
+    return not reply_flaw(output.reply or "", example)
 
 
 def calls_of(output: Output, example: Example, syntax: Syntax) -> list[Call]:
@@ -121,7 +143,7 @@ def _parsed(
 
 
 def reply_problem(text: str, example: Example) -> str | None:
-    """Return why the text cannot count as a plain reply, or None. Its meaning is not judged."""
+    """Return why the text cannot count as a plain reply, or None."""
     if not text.strip():
         return "the reply is empty"
     if _imitates_a_result(text, example) and not _imitates_a_result(example.text, example):

@@ -40,6 +40,7 @@ class DecodingSettings(Stored):
     max_value_tax: Omitted[float | Literal["auto"]] = None
     max_span_tax: Omitted[float | Literal["auto"]] = None
     thresholds: IfAny[dict[str, dict[str, float | None]]] = {}  # by model, where `auto` chose them
+    seen_in_training: Omitted[list[str]] = None  # ids, if the data has conversations
     self_scored: Omitted[Literal["same_file", "same_outputs"]] = None
 
 
@@ -151,6 +152,20 @@ class Absence(Stored):
     auroc: dict[str, Estimate]  # by signal: how well it ranks absent requests above present ones
 
 
+class Share(Estimate):
+    n: int
+
+
+class TurnScores(Stored):
+    """The assistant's turns at one place in their conversations."""
+
+    turn: int  # from 1. The last one stands for all later ones too
+    accuracy: Share
+    tax_n: int
+    tax: float | None
+    mean_z: float | None
+
+
 class CellScores(Rates):
     n_referenced: int = 0
     cut: float
@@ -173,6 +188,13 @@ class CellScores(Rates):
     withheld: IfAny[dict[Withheld, int]] = {}
     arguments: AllArguments = AllArguments()
     absence: Omitted[Absence] = None
+    # Accuracy of `whole` conversations, of `first` and `later` turns, and of those that training
+    # holds (`seen`) or lacks (`unseen`). Only for data with conversations.
+    conversations: IfAny[dict[str, Share]] = {}
+    by_turn: IfAny[list[TurnScores]] = []
+    # `kind`: turns with the right one of call, question, report and talk. `true`: replies that
+    # state nothing false. `asks`: questions for an argument, where one that is missing is named.
+    replies: IfAny[dict[str, Share]] = {}
     latency: Omitted[dict[str, float]] = None  # of a served model: `p50` and `p95`, in seconds
 
     def call_errors(self) -> dict[str, tuple[int, int]]:

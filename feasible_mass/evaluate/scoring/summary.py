@@ -25,6 +25,7 @@ from feasible_mass.core.records import (
 from feasible_mass.data.evaluation_set import EvaluationSet
 from feasible_mass.data.synthetic import PREFIX
 from feasible_mass.evaluate.scoring.cells import coverage_of, summarise_cell, taxed_samples
+from feasible_mass.evaluate.scoring.dialogue import dialogue_scores
 from feasible_mass.evaluate.scoring.intervals import (
     Estimate,
     Mean,
@@ -165,6 +166,7 @@ def _cell(name: CellName, samples: SamplesByCell, data: DataSummary) -> Cell:
         effects = list(map(grammar_effect, free, _referenced(samples[name])))
         rescued, broken = effects.count("rescued"), effects.count("broken")
     found = summarise_cell(samples[name], data.tool_choice == "auto")
+    found = found.replace(**dialogue_scores(samples[name], data))
     return Cell(data=data.name, **name._asdict(), **dict(found), rescued=rescued, broken=broken)
 
 

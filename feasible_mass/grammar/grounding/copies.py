@@ -21,11 +21,11 @@ SUPPORTED = (
 _FEWEST_VALUES = 10  # needed to conclude that an argument is always copied
 _SHOWN = 40  # arguments in a report
 _NUMBER = re.compile(r"\d[\d.,]{0,30}|\.\d{1,30}")
-_ONES = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+ONES = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
 fifteen sixteen seventeen eighteen nineteen""".split()  # noqa: SIM905
 _TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety", "hundred"]
-_NUMBER_WORDS = {word: at for at, word in enumerate(_ONES)} | {"dozen": 12}
-_NUMBER_WORDS |= {word: 10 * at for at, word in enumerate(_TENS, 2)}
+NUMBER_WORDS = {word: at for at, word in enumerate(ONES)} | {"dozen": 12}
+NUMBER_WORDS |= {word: 10 * at for at, word in enumerate(_TENS, 2)}
 
 
 class Said:
@@ -42,14 +42,14 @@ class Said:
 
     def __contains__(self, value: Any) -> bool:
         if not isinstance(value, str):
-            return not isinstance(value, bool) and abs(value) in self._numbers
+            return not isinstance(value, bool) and abs(value) in self.numbers
         if value != value.strip():  # a small model may copy a word with the space before it
             return False
         value = folded(value)
         return any(value in Spans((text,)) for text in self._texts if value and value in text)
 
     @cached_property
-    def _numbers(self) -> set[float]:
+    def numbers(self) -> set[float]:
         numbers: set[float] = set()
         for text in self._texts:
             for found in (each.rstrip(".,") for each in _NUMBER.findall(text)):
@@ -59,7 +59,7 @@ class Said:
                         numbers.add(int(reading) if reading.isdecimal() else float(reading))
             before = 0
             for word in re.findall(r"[a-z]+", text):
-                if (number := _NUMBER_WORDS.get(word)) is not None:
+                if (number := NUMBER_WORDS.get(word)) is not None:
                     numbers |= {number, before + number if before >= 20 else number}
                 before = number or 0
         return numbers

@@ -5,16 +5,21 @@ const ERRORS = {
   missed_call: "missed call",
   no_parse: "no parse",
   cut: "cut",
-  abstained: "withheld, though a call is due",
+  abstained: "wrongly withheld",
   wrong_tool: "wrong tool",
   call_count: "wrong call count",
   missing_argument: "missing argument",
   extra_argument: "extra argument",
   wrong_argument: "wrong argument",
   bad_reply: "bad reply",
+  false_statement: "false statement",
+  wrong_reply: "wrong kind of reply",
+  wrong_question: "wrong question",
   wrong_answer: "wrong answer",
   no_prediction: "no prediction",
 };
+const SPEAKERS = { system: "System", user: "User", assistant: "Assistant", call: "Assistant calls", tool: "Result" };
+const LONG_RESULT = 240; // characters. A longer one is folded
 
 async function unpacked(base64) {
   const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
@@ -49,6 +54,14 @@ function cellView([model, decoding], row, index, cell) {
   );
 }
 
+function chatLine([role, text]) {
+  let body = element(role === "user" || role === "assistant" ? "p" : "pre", {}, text);
+  if (role === "system" || (role === "tool" && text.length > LONG_RESULT)) {
+    body = element("details", {}, element("summary", {}, `${text.slice(0, 80)}…`), body);
+  }
+  return element("li", { class: role }, element("span", { class: "note" }, SPEAKERS[role]), body);
+}
+
 function exampleView(cells, row, details, link) {
   const lines = (texts) => texts.map((text) => element("pre", {}, text));
   const reference = row.referenced || row.absent ? details.reference.join("\n") || "no call" : "none";
@@ -56,15 +69,9 @@ function exampleView(cells, row, details, link) {
     "div",
     { class: "card example" },
     element("h3", {}, element("a", { href: link, title: "A link to this example" }, row.id)),
-    element("p", {}, details.request),
+    element("ol", { class: "chat" }, details.messages.map(chatLine)),
     element("p", { class: "note" }, "Reference: ", element("code", {}, reference)),
-    element(
-      "details",
-      { class: "note" },
-      element("summary", {}, "The conversation and its tools"),
-      lines(details.messages.map(([role, text]) => `${role}: ${text}`)),
-      lines(details.tools),
-    ),
+    element("details", { class: "note" }, element("summary", {}, "The tools"), lines(details.tools)),
     element("div", { class: "cells" }, details.cells.map((cell, index) => cellView(cells[index], row, index, cell))),
   );
 }
