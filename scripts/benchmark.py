@@ -3,7 +3,8 @@
 `training` sets `feasible-mass train` against TRL's stock SFTTrainer, on the same examples.
 `serving` sets `feasible-mass serve` against `transformers serve` and `llama-server`, on the same
 weights. With --baseline, a checkout of another commit takes part in both, as its own scripts run
-it. The product is driven only through its commands, its stored files and HTTP.
+it. `epoch` sets a row for each conversation against a row for each turn, and `turns` times a
+conversation's tenth request against its first. The product is driven only through its commands, its stored files and HTTP.
 """
 
 import argparse
@@ -283,7 +284,65 @@ def print_right_calls(examples: list[Json], predictions: list[Json], scratch: Pa
         print(f"  {cell['model']}: {round(cell['lenient_accuracy'] * cell['n'])}")
 
 
-PARTS = {"training": measure_training, "serving": measure_serving}
+def measure_epoch(flags: argparse.Namespace, scratch: Path) -> None:
+    """A system message of its own keeps each turn in a row of its own, at a cost of a few tokens.
+    It also keeps the turns of one step from sharing a history, as they rarely do in a large set."""
+    examples = shuffled_examples(flags.dialogue_data, scratch / "dialogues.jsonl")
+    groups = list(dict.fromkeys(each["group"] for each in examples))[: flags.dialogues]
+    turns = [each for each in examples if each["group"] in groups]
+    apart = [
+        each | {"messages": [{"role": "system", "content": str(number)}, *each["messages"]]}
+        for number, each in enumerate(turns)
+    ]
+    config = yaml.safe_load(Path(flags.dialogue_config).read_bytes())
+    config |= {"dev_data": [], "eval_data": [], "dev_size": 0, "unserved_ratio": 0}
+    config |= {"scope_encoder": "none", "num_train_epochs": 1, "save_strategy": "no"}
+    (scratch / "config.yaml").write_text(yaml.safe_dump(config))
+    print(f"An epoch of {len(groups)} conversations, with {len(turns)} turns:")
+    for name, rows in (("conversation", turns), ("turn", apart)):
+        options = ["--config", scratch / "config.yaml", "--output_dir", scratch / name]
+        feasible_mass("train", *options, "--dataset_name", write_lines(scratch / "own.jsonl", rows))
+        state = json.loads((scratch / name / "trainer_state.json").read_bytes())
+        print(f"  a row for each {name}: {state['log_history'][-1]['train_runtime']:.1f} s")
+
+
+def measure_turns(flags: argparse.Namespace, scratch: Path) -> None:
+    """Each conversation sends ten requests, with the server's own answers as its history. Every
+    call gets the result "OK", and the reply to that is not timed."""
+    examples = shuffled_examples(flags.served_data, scratch / "served.jsonl")
+    unsent = (each for each in examples if "tool_calls" in each["messages"][-1])
+    command = [*command_of(None), "serve", "--use_cpu", "true", flags.served_model]
+    seconds: list[list[float]] = [[] for _ in range(10)]
+    with running(command, "any", scratch / "ours.log") as server:
+        server.ask_all(shuffled_examples(flags.warm_up_data, scratch / "warm-up.jsonl")[:32], 8)
+        for _ in range(flags.dialogues):
+            history: list[Json] = []
+            for own, example in zip(seconds, unsent, strict=False):
+                history += example["messages"][:-1]
+                took, reply = server.ask(example | {"messages": [*history, {}]})
+                own.append(took)
+                history.append(message := reply["choices"][0]["message"])
+                if calls := message.get("tool_calls"):
+                    history += [
+                        {"role": "tool", "tool_call_id": c["id"], "content": "OK"} for c in calls
+                    ]
+                    _, reply = server.ask(example | {"messages": [*history, {}]})
+                    history.append(
+                        {
+                            "role": "assistant",
+                            "content": reply["choices"][0]["message"]["content"] or "",
+                        }
+                    )
+    print(f"Seconds for each of ten requests, the median of {flags.dialogues} conversations:")
+    print("  " + ", ".join(f"{np.median(own):.2f}" for own in seconds))
+
+
+PARTS = {
+    "training": measure_training,
+    "serving": measure_serving,
+    "epoch": measure_epoch,
+    "turns": measure_turns,
+}
 
 
 def main() -> None:
@@ -306,6 +365,10 @@ def main() -> None:
     add("--llama_server", default="llama-server", help="the program's name or path")
     add("--clients", type=int, nargs="+", default=[1, 8, 32], help="at each load")
     add("--requests", type=int, nargs="+", default=[40, 64, 128], help="at each load")
+    add = parser.add_argument_group("conversations").add_argument
+    add("--dialogue_config", default="configs/sgd.yaml", help="the model and the recipe")
+    add("--dialogue_data", default="public/sgd-train.jsonl", help="turns, each with its `group`")
+    add("--dialogues", type=int, default=6, help="how many to train on, or to hold")
     flags = parser.parse_args()
     if len(flags.clients) != len(flags.requests):
         parser.error("give --requests one number for each number of --clients")

@@ -127,7 +127,12 @@ def test_replies_that_lie_fail_the_gate(home, capsys):
     outputs = [whole(each)[-1] if each.calls else lie for each in TURNS]
     lines = [{"id": f"a#{at}", "message": each} for at, each in enumerate(outputs, 1)]
     flags = ["--data", home / "log.jsonl", "--out", home / "lies", "--min_accuracy", "0.9"]
-    assert main(["score", "--predictions", *map(str, [write_lines(home / "lies.jsonl", lines), *flags])]) == 1
+    assert (
+        main(
+            ["score", "--predictions", *map(str, [write_lines(home / "lies.jsonl", lines), *flags])]
+        )
+        == 1
+    )
     (cell,) = json.loads((home / "lies" / "results.json").read_text())["cells"]
     assert (cell["accuracy"], cell["errors"]["false_statement"]) == (0.4, 3)
 

@@ -47,8 +47,9 @@ _NOT_NAMES = set(
     )
 )
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d{1,30}(?:\.\d{1,30})?")
-_PHONE = re.compile(r"\d(?:[ ()-]{0,2}\d){8,}")
+_PHONE = re.compile(r"\+?\d(?:[ ()-]{0,2}\d){8,}")
 _TIME = re.compile(r"\b(\d\d?):(\d\d)\b")
+_HOUR = re.compile(r"(?<![\d:.])(\d\d?) ?(?=[ap]\.?m\b|o'clock)", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\b\d{4}-\d\d-\d\d")
 _MONTH = "|".join(each[:3] for each in _MONTHS)
 _DAY = re.compile(rf"\b(?:{_MONTH})[a-z]*\.? \d\d?(?![\d:])|\b\d\d?(?:st|nd|rd|th)\b", re.I)
@@ -58,6 +59,7 @@ _RELATIVE_DAY = re.compile(
 _ITEM_MARK = re.compile(r"(?m)^\s*\d\d?[.)]\s")
 _SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\d))+[.!?]*")
 _WORD = re.compile(r"[^\W\d_]+")
+_ROUNDED_FROM = 10  # 21.6 may be told as 22, but a rating of 4.6 not as 5
 _SIMILAR = 0.8  # a misspelled name is this like the right one
 
 _DONE = (
@@ -156,24 +158,28 @@ class _Held:
         texts += (each["content"] for each in messages if each["role"] != "tool")
         self._text = "\n".join([*texts, more])
         self._tools = example.tools
-        self._has_relative_days = bool(_RELATIVE_DAY.search(self._text))
+        self._asked = "\n".join(each["content"] for each in messages if each["role"] == "user")
+        self._has_relative_days = bool(_RELATIVE_DAY.search(self._asked))
 
     def missing_numbers(self, text: str) -> Iterator[str]:
         text = _ITEM_MARK.sub(" ", text)
         digits = re.sub(r"(?<=\d)[ ()-]+", "", self._text)
         for phone in _PHONE.findall(text := _ISO_DATE.sub(self._unless_held, text)):
             is_whole = re.sub(r"\D", "", phone) in digits
-            if not is_whole and re.search(r"[(-]", phone):
+            if not is_whole and re.search(r"[+(-]", phone):
                 yield phone
             text = text.replace(phone, " ") if is_whole else text
-        if self._has_relative_days:  # only today's date could tell whether it is the right day
-            text = _DAY.sub(" ", text)
+        if self._has_relative_days and not _RELATIVE_DAY.search(text):
+            text = _DAY.sub(" ", text)  # only today's date could tell whether it is the right day
+        text = _HOUR.sub(r"\1:00 ", text)
         for found in _TIME.finditer(text):
             if (int(found[1]) % 12, int(found[2])) not in self._times:
                 yield found[0]
         for written in _NUMBER.findall(text := _TIME.sub(" ", text)):
             number, decimals = float(written.replace(",", "")), len(written.partition(".")[2])
-            if not any(abs(each - number) <= 0.5 / 10**decimals for each in self._numbers):
+            rounded = (each for each in self._numbers if decimals or each >= _ROUNDED_FROM)
+            is_near = any(abs(each - number) <= 0.5 / 10**decimals for each in rounded)
+            if not (is_near or number in self._numbers):
                 yield written
         for word in _WORD.findall(text.casefold()):
             number = NUMBER_WORDS.get(word, 0)  # "one" is more often a pronoun
@@ -233,9 +239,9 @@ class _Held:
 
     @cached_property
     def _times(self) -> set[tuple[int, int]]:
-        """Hours on a clock's face, with minutes. A time in words may be any that they make up."""
-        text = self._text.casefold()
-        times = {(int(h) % 12, int(m)) for h, m in re.findall(r"(?<![\d:])(\d\d?):(\d\d)", text)}
+        """Hours on a clock's face, with minutes. A user's may be any that their words make up."""
+        written = re.findall(r"(?<![\d:])(\d\d?):(\d\d)", _HOUR.sub(r"\1:00 ", self._text))
+        times, text = {(int(h) % 12, int(m)) for h, m in written}, self._asked.casefold()
         spoken = Said([_TIME.sub(" ", text)]).numbers | ({12} if "noon" in text else set())
         hours = {int(each) for each in spoken if each <= 24}
         minutes = {0} | {each for word, each in (("half", 30), ("quarter", 15)) if word in text}
