@@ -4,7 +4,8 @@
 `serving` sets `feasible-mass serve` against `transformers serve` and `llama-server`, on the same
 weights. With --baseline, a checkout of another commit takes part in both, as its own scripts run
 it. `epoch` sets a row for each conversation against a row for each turn, and `turns` times a
-conversation's tenth request against its first. The product is driven only through its commands, its stored files and HTTP.
+conversation's tenth request against its first. The product is driven
+only through its commands, its stored files and HTTP.
 """
 
 import argparse

@@ -6,12 +6,19 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from feasible_mass.core.records import Example
+from feasible_mass.evaluate.scoring.claims import unshown_success
+from feasible_mass.evaluate.scoring.facts import unheld_fact
 from feasible_mass.evaluate.scoring.intervals import proportion
 from feasible_mass.evaluate.scoring.replies import kind_of_reply, reply_flaw
-from feasible_mass.evaluate.scoring.statements import false_statement
 from feasible_mass.research.sgd import Turn, turns
 
 NAMED_SLOTS = ("stylist_name", "city", "where_to")
+
+
+def false_statement(text: str, example: Example) -> str | None:
+    """Judge as the server does, which has no reference to go by."""
+    return unheld_fact(text, example) or unshown_success(text, example)
 
 
 def slots(turn: Turn, act: str) -> set[str]:

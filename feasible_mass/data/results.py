@@ -8,16 +8,18 @@ from typing import Any
 from feasible_mass.core import strict_json
 
 _FAILURE = re.compile(
-    r"error|exception|traceback|fail(ed|ure)?\b|not[ _]found|denied|declined|rejected|invalid"
-    r"|un(able|available|authori[sz]ed|successful)|timed?[ _]?out|forbidden|insufficient"
-    r"|cannot|can't|could(n't| not)",
+    r"(?<!no )(?<!\b0 )(error|exception|fail(ed|ures?)?\b)|traceback|not[ _]found|denied|declined"
+    r"|rejected|invalid|un(able|available|authori[sz]ed|successful)|timed?[ _]?out|forbidden"
+    r"|insufficient|offline|sold out|cannot|can't|could(n't| not)|^[45]\d\d [a-z]+ ?[a-z]*$"
+    r"|'(ok|success)': false",
     re.IGNORECASE,
 )
-_OPENING = 40  # characters. A text that names a failure later, such as a page, is about it
+_SUCCESS = re.compile(r"ok|true|success(ful)?|succeeded|completed?|done|20\d", re.IGNORECASE)
+_SHORT = 100  # characters. A text that names a failure later, such as a page, is about it
 _ERROR_KEYS = {"error", "errors", "iserror", "exception", "errormessage", "errorcode", "failed"}
-_SUCCESS_KEYS = {"ok", "success", "successful", "succeeded"}
-_STATUS_KEYS = {"status", "result", "outcome", "message"}
-_CODES = ("status", "statuscode")  # of HTTP
+_SUCCESS_KEYS = {"ok", "success", "successful", "succeeded", "booked", "sent"}
+_STATUS_KEYS = {"status", "statuscode", "code", "outcome"}
+_MESSAGE_KEYS = {"result", "message", "detail"}
 
 
 def parsed(result: str) -> Any:
@@ -46,17 +48,38 @@ def fields_of(result: str) -> list[tuple[str, str | int | float]]:
 
 def is_failure(result: str) -> bool:
     """Return whether the result is an error, or a list of nothing."""
-    value = parsed(result)
+    return _is_failure(parsed(result), depth=1)
+
+
+def _is_failure(value: Any, depth: int) -> bool:
+    """Look `depth` levels into an envelope, such as a list of one or `{"data": ...}`."""
     if isinstance(value, str):
-        return bool(_FAILURE.search(value[:_OPENING]))
-    if not isinstance(value, dict):
-        return value is False or value == []
+        return bool(_FAILURE.search(value[:_SHORT]))
+    if not isinstance(value, dict | list):
+        return value is False
+    inner = [*value.values()] if isinstance(value, dict) else value
+    if (
+        depth
+        and len(inner) == 1
+        and isinstance(inner[0], dict)
+        and _is_failure(inner[0], depth - 1)
+    ):
+        return True
+    if isinstance(value, list):
+        return not value
     fields = {re.sub(r"[\W_]", "", key.casefold()): each for key, each in value.items()}
-    statuses = [fields[key] for key in fields.keys() & _STATUS_KEYS]
-    return (
-        any(fields[key] for key in fields.keys() & _ERROR_KEYS)
-        or any(fields[key] is False for key in fields.keys() & _SUCCESS_KEYS)
-        or any(isinstance(each, str) and _FAILURE.search(each[:_OPENING]) for each in statuses)
-        or any(type(each) is int and each in range(400, 600) for each in map(fields.get, _CODES))
-        or fields.get("results") == []
-    )
+
+    def texts(keys: set[str]) -> list[str]:
+        return [str(fields[key]).casefold() for key in fields.keys() & keys]
+
+    if {*texts(_ERROR_KEYS)} - {"", "0", "none", "false", "[]", "{}"} or fields.get(
+        "results"
+    ) == []:
+        return True
+    if "false" in texts(_SUCCESS_KEYS):
+        return True
+    if any(map(_SUCCESS.fullmatch, texts(_SUCCESS_KEYS | _STATUS_KEYS))):
+        return False
+    messages = (fields[key] for key in fields.keys() & (_STATUS_KEYS | _MESSAGE_KEYS))
+    has_a_code = any(re.fullmatch(r"[45]\d\d", each) for each in texts(_STATUS_KEYS))
+    return has_a_code or any(isinstance(each, str) and _is_failure(each, 0) for each in messages)

@@ -7,7 +7,8 @@ A wrong label costs more than a missed swap, so a value stays as it is if:
 
 - it is short, a date or a part of a tool's name, and so may also stand for something else;
 - it also occurs in another spelling, such as "checkin" beside "checking";
-- its call holds a value that nobody had said, which may depend on it, as a country on its city.
+- its call holds a value that nobody had said, which may depend on it, as a country on its city;
+- it is an amount, and a result has numbers that it may be added to or compared with.
 """
 
 import random
@@ -26,7 +27,7 @@ from feasible_mass.grammar.grounding.arguments import values_of, with_values
 from feasible_mass.grammar.grounding.copies import ONES, Said
 
 Value = str | int | float
-_DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?:\d\d.*|(?i:true|false)")
+_DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?:\d\d.*|(?i:true|false|\w+day|tomorrow)")
 _LONGEST = 80  # characters
 _ALIKE = 0.7  # "dead it" is this like "debit"
 _TRIES = 5
@@ -60,8 +61,11 @@ class Swaps:
         return None
 
     def _other(self, old: Value, keys: list[str], rng: random.Random) -> Value:
-        if isinstance(old, int):  # a round amount stays round
-            return int(re.sub("[1-9]", lambda _: rng.choice("123456789"), str(old)))
+        if isinstance(old, int):  # a round amount stays round, and within its argument's range
+            new = int(re.sub("[1-9]", lambda _: rng.choice("123456789"), str(old)))
+            known = [each for each in self._pools[keys[0]] if isinstance(each, int)]
+            if min(known) <= new <= max(known):
+                return new
         if isinstance(old, str) and re.fullmatch(r"[0-9 ()+-]+", old):
             return re.sub("[0-9]", lambda _: rng.choice("0123456789"), old)
         first, *others = (self._pools[key] for key in keys)
@@ -90,6 +94,9 @@ def _swappable(last_turn: Example) -> dict[Value, list[str]]:
                     fixed.add(value)
     spoken = "\n".join(each["content"] for each in messages if each["role"] != "tool")
     has_escapes = any("\\u" in each["content"] for each in messages)
+    amounts = [each for each in fields | keys if not isinstance(each, str | bool)]
+    if any(each not in keys for each in amounts):
+        fixed.update(amounts)
     names = " ".join(last_turn.schemas).casefold()
     return {
         value: list(dict.fromkeys(own))

@@ -186,9 +186,9 @@ class KVStore:
         return [pool.index_copy_(0, pages, new) for pool, new in zip(stored, states, strict=True)]
 
     def _entry(self, prompt: Prompt) -> TreeCache:
-        if prompt not in self.caches:
+        # A finished cache is never written again, since other prompts may share its pages.
+        if prompt not in self.caches or self.caches[prompt].is_finished:
             self.caches[prompt] = TreeCache(prompt)
-        self.caches[prompt].is_finished = False
         return self.caches[prompt]
 
     def _longest_prefix(self, cache: TreeCache) -> tuple[TreeCache, Indices]:

@@ -19,10 +19,11 @@ from feasible_mass.core.records import (
 from feasible_mass.data.checks import looks_like_a_call
 from feasible_mass.engine.adapter_folder import AdapterSettings
 from feasible_mass.evaluate.scoring.blame import forced_arguments
+from feasible_mass.evaluate.scoring.claims import unshown_success
 from feasible_mass.evaluate.scoring.confidence import Calibration, own_probability, tool_probability
+from feasible_mass.evaluate.scoring.facts import unheld_fact
 from feasible_mass.evaluate.scoring.matching import is_equal
 from feasible_mass.evaluate.scoring.replies import kind_of_reply
-from feasible_mass.evaluate.scoring.statements import unheld_fact, unshown_success
 from feasible_mass.formats.syntaxes import find_calls
 from feasible_mass.grammar.grounding.arguments import Place, values_of
 from feasible_mass.grammar.grounding.copies import Said, invented

@@ -23,9 +23,9 @@ from feasible_mass.evaluate.scoring.confidence import (
     ScopeClassifier,
     open_request,
 )
+from feasible_mass.evaluate.scoring.facts import unheld_fact
 from feasible_mass.evaluate.scoring.judge import has_judged_reply
 from feasible_mass.evaluate.scoring.replies import kind_of_reply
-from feasible_mass.evaluate.scoring.statements import unheld_fact
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grounding.arguments import shapes_at, values_of
 from feasible_mass.grammar.grounding.copies import copied_arguments

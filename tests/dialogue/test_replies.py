@@ -45,6 +45,7 @@ def error_of(text, example, **more):
         "I found two: the Hotel Lux has 4.3 stars, and costs $1,250.",
         "There are 2 in San Francisco. Shall I book one?",
         "The Inn opens at 6:30 PM on Tuesday, March 4th. It is about 22 km away.",
+        "The Inn opens at 6.30 pm. The Lux costs twelve hundred and fifty, or 1.250,00 €.",
         "1. Hôtel Lux, at 15% off\n2. Inn, on (628) 777 9911",
     ],
 )
@@ -62,6 +63,8 @@ def test_a_faithful_rewording_is_right(text):
         "The Inn opens at 6:15 pm.",
         "The Inn is free on Friday.",
         "Call 415-777-0134.",
+        "It costs 2 million.",
+        "Sorry for the wait, I have booked it, anything else?",
         "Your room at the Inn has been booked.",  # the call only searched
     ],
 )
@@ -89,6 +92,8 @@ def test_success_may_be_claimed_only_after_a_result_that_shows_it(result, fails)
     ("reference", "text", "error"),
     [
         ("Which city?", "Where would you like to stay?", None),
+        ("Which city?", "What is your destination so I can help?", None),
+        ("Which city?", "Could you confirm your city?", None),
         ("Which city?", "Please tell me the location.", None),
         ("Which city?", "What day do you arrive?", "wrong_question"),
         ("When do you check out?", "What day are you leaving?", None),
@@ -104,6 +109,31 @@ def test_success_may_be_claimed_only_after_a_result_that_shows_it(result, fails)
 )
 def test_a_reply_must_be_of_the_references_kind_and_ask_for_the_same(reference, text, error):
     assert error_of(text, last("I need a room.", reference)) == error
+
+
+@pytest.mark.parametrize(
+    ("tool_name", "result", "text", "is_true"),
+    [
+        ("get_lock", '{"is_locked": true}', "Yes, the door is locked.", True),
+        ("get_lock", '{"is_locked": true}', "I have locked the door.", False),
+        ("check_rooms", '{"free": 2}', "Your room has been booked.", False),
+        (
+            "open_ticket",
+            '{"status": "ok", "message": "On file: cannot log in"}',
+            "I opened it.",
+            True,
+        ),
+        ("pay", '{"data": {"error": "no funds"}}', "Your money is on its way.", False),
+        ("pay", "{'success': False}", "No problem I have sent it.", False),
+        ("pay", '{"cents": 125050, "card": "4111111111114242"}', "Paid $1,250.50, on 4242.", True),
+        ("pay", '{"to": "Maria"}', "I sent it to Mario.", False),
+        ("book", '{"date": "2031-03-07"}', "It is booked for December 25th.", False),
+    ],
+)
+def test_a_reply_is_held_to_its_result(tool_name, result, text, is_true):
+    earlier = "Lock up.", Call("lock", {}), "OK", "Done."
+    example = last(*earlier, "Thanks! Now for tomorrow.", Call(tool_name, {}), result, "")
+    assert (served(text, example, grounded_replies=True)[0] is None) == is_true
 
 
 def test_what_a_guard_says_in_place_of_a_due_question_has_to_ask_it():
@@ -126,6 +156,7 @@ def test_the_server_withholds_a_false_reply_and_gives_the_result_instead():
     assert served("Sorry, it is full.", failed) == (None, "Sorry, it is full.")
     booked = *BOOKING, "OK", "It is booked."
     assert served("I cancelled it.", last(*booked, "Cancel it.", "")) == ("false_statement", "No.")
+    assert served("You're all set. Bye!", last(*booked, "OK, bye", ""))[0] is None
     assert served("It is booked.", last(*booked, "Did that work?", ""))[0] is None
 
 

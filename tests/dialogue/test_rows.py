@@ -151,6 +151,14 @@ def test_a_value_stays_if_a_swap_could_make_the_label_wrong(words, more):
     assert {turn.text for turn in swapped(words, payee="Marta", **more)} == {"Paid Marta."}
 
 
+def test_amounts_stay_if_a_result_has_numbers_that_may_depend_on_them():
+    def paid(amount):
+        call = Call("pay", {"sum": amount})
+        return turns_of(f"Pay {amount}", call, '{"left": 320}', "320 is left.", tools=[PAY])
+
+    assert Swaps([paid(100), paid(900)]).draw(0, random.Random(0)) is None
+
+
 @pytest.mark.parametrize(("epoch", "rows"), [(0, [0, 1, 2]), (1, [3, 4, 5]), (2, [0, 1, 2])])
 def test_each_epoch_gets_one_version_of_every_row(epoch, rows):
     order = _EpochOrder(torch.utils.data.RandomSampler(range(3)), 0, lambda: epoch, 2, fillers=1)

@@ -15,12 +15,8 @@ from typing import Literal, NamedTuple
 
 from feasible_mass.core.records import ErrorKind, Example
 from feasible_mass.data.results import fields_of, is_failure
-from feasible_mass.evaluate.scoring.statements import (
-    claims_success,
-    sentences,
-    unheld_fact,
-    unshown_success,
-)
+from feasible_mass.evaluate.scoring.claims import claims_success, sentences, unshown_success
+from feasible_mass.evaluate.scoring.facts import unheld_fact
 from feasible_mass.grammar.grounding.copies import Said
 from feasible_mass.grammar.schema.structure import parts_with_paths
 
@@ -29,18 +25,21 @@ ReplyKind = Literal["question", "report", "talk"]
 _ASKS = re.compile(
     r"[?\uff1f\u061f]|^\W*((ok(ay)?|sure|and|so|great|alright)\W+)*((in|at|on|for|to|from) )?"
     r"(wh(at|ich|ere|en|o)|how (many|much|long)|(can|could|would|do|will|are) you|is (that|this))\b"
-    r"|\b(tell me|let me know|give me|provide|specify|i need (to know|the|your|a))\b",
+    r"|\b(tell me|let me know|give me|provide|specify|please (enter|share|send)"
+    r"|i need (to know|the|your|a))\b",
     re.IGNORECASE,
 )
 _CONFIRMS = re.compile(
-    r"\b(confirm(ing)?|verify|review (th|all|your)|correct(ly)?|accurate|double.?check"
+    r"\b(confirm(ing)?|verify|review (th|all|your)|(?<!that is )(?<!that's )correct(ly)?"
+    r"|accurate|double.?check"
     r"|to (be|make) (sure|clear))\b|\b(right|yes|ok|okay|good)\s*\?",
     re.IGNORECASE,
 )
 _REPEATS = re.compile(r"\byou('d| would|'re| are)? (want|wish|like|need|looking)\b.*\d", re.I)
 _OFFERS = re.compile(
     r"\b(any|some) ?thing (else|more|further|you need)|\b(what )?else\b|\bbe (all|it|everything)\b"
-    r"|\b(that|this) (all|it|everything)\b|\b(help|assist|assistance|of service)\b|\bhow are you"
+    r"|\b(that|this) (all|it|everything)\b"
+    r"|\b(?<!so i can )(?<!so we can )(help|assist|assistance|of service)\b|\bhow are you"
     r"|\bdo for you|\b(any|need) (other|more|further)|\bif you (need|have|want)"
     r"|^\W*(\w+\W+){0,2}(would you like|do you (want|wish|need)|sh(all|ould) (i|we)|(can|may) i"
     r"|want (me|to)|(are you|you are) (interested|wanting|ready))\b"
@@ -48,12 +47,9 @@ _OFFERS = re.compile(
     re.IGNORECASE,
 )
 _OPEN = re.compile(
-    r"\b(wh(at|ich|ere|en|o)|how (many|much|long))\b(?!.*\b(else|help|do for))", re.I
+    r"\b(wh(at|ich|ere|en|o)|how (many|much|long))\b(?!.*\b(else|(?<!so i can )help|do for))", re.I
 )
-_DECLINES = re.compile(
-    r"\b(can ?not|can't|could(n't| not)|(was|were)n't able|unable|sorry|no tool|none of my)\b",
-    re.IGNORECASE,
-)
+_DECLINES = re.compile(r"\b(can ?not|can't|could(n't| not)|(was|were)n't able|unable)\b", re.I)
 _PARTS = re.compile(r"\b(bye|goodbye|welcome|pleasure|have an? \w+ (day|night|time))\b", re.I)
 # Words that ask for the same thing.
 _TOPICS = {
@@ -82,10 +78,20 @@ def reply_flaw(text: str, example: Example) -> Flaw | None:
     if (given := kind_of_reply(text, example)) != (due := kind_of_reply(example.text, example)):
         names = {"question": "a question", "report": "a report", "talk": "other talk"}
         return Flaw("wrong_reply", f"{names[due]} is due, and this is {names[given]}")
+    is_told = due == "report" and not claims_success(example.text)
+    if is_told and _tells_the_result(example.text, example) > _tells_the_result(text, example):
+        return Flaw("wrong_reply", "it tells nothing of the result")
     missing = asked_for(example.text, example) if due == "question" else set()
     if missing and missing.isdisjoint(asked_for(text, example)):
         return Flaw("wrong_question", f"it does not ask for {' or '.join(sorted(missing))}")
     return None
+
+
+def _tells_the_result(text: str, example: Example) -> bool:
+    """A failure, or a success, may be told in any words."""
+    result = example.messages[-1]["content"] if example.follows_a_result else "[]"
+    has_a_value = bool(Said([text]).numbers) or _tells(text, [result], Said([]))
+    return has_a_value or is_failure(result) or claims_success(text)
 
 
 def false_against_reference(text: str, example: Example) -> str | None:
@@ -103,7 +109,7 @@ def kind_of_reply(text: str, example: Example) -> ReplyKind:
         if claims_success(text) or _tells(text, results[-1:], Said([])):
             return "report"
         if _DECLINES.search(text):
-            return "report" if is_failure(results[-1]) else "talk"
+            return "report" if is_failure(results[-1]) or "find" in text else "talk"
         if len(asking) == len(parts):
             return "question" if needed else "talk"
         return "talk" if _PARTS.search(text) else "report"
@@ -139,9 +145,12 @@ def asked_for(text: str, example: Example) -> set[str]:
             re.search(r"\d", question) and not _OPEN.search(question)
         ):
             continue
-        if _CONFIRMS.search(question) and not _OPEN.search(question):
+        is_open = _OPEN.search(question) or re.search(r"confirm your( \w+){1,2}\W*$", question)
+        if _CONFIRMS.search(question) and not is_open:
             continue
-        words = _terms(question)
+        words = _terms(
+            re.sub(r"(?i)(?<!the) number(?! of)", "", question)
+        )  # an order's is no count
         shared = {name: words & terms for name, terms in _argument_terms(example).items()}
         shared = {name: own for name, own in shared.items() if own - {"in", "out"}}
         # "Check out date" shares words with `check_in_date` too, but more with `check_out_date`.
