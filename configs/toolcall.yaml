@@ -9,7 +9,7 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 output_dir: runs/toolcall
 
 # The embedded corpus is synthetic. Name your own files here, one or a list.
-dataset_name: synthetic:dialogue-train
+dataset_name: [synthetic:assistant-train, synthetic:dialogue-train]
 eval_data: [synthetic:assistant-test, synthetic:dialogue-test]
 tool_prompt: auto # the adapter learns the tools if they are fixed; otherwise they go in the prompt
 max_length: 4096 # a longer example is left out and reported, never cut

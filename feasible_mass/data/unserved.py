@@ -82,7 +82,9 @@ def draw_unserved(examples: list[Example], others: Iterable[Example], reply: Exa
     seen = {_words(each.messages[-1]["content"]) for each in (*examples, *others)}
 
     # A request takes over its model's history, which it would be slow to train on again if long.
-    models = [each for each in log.asked if each.turn <= _LATEST_TURN] or log.asked
+    # After a question, it would teach the model to decline the answer.
+    early = (each for each in log.asked if each.turn <= _LATEST_TURN)
+    models = [each for each in early if not _answers_a_question(each)] or log.asked
 
     def written(requests: list[str], side: str) -> Iterator[Example]:
         for number, request in enumerate(requests, 1):
@@ -196,6 +198,10 @@ class _Log:
         opening, closing = (each if each in self._courtesies else "" for each in _frame(request))
         bare = request.removeprefix(opening).removesuffix(closing).rstrip(".!? ")
         return bare[:1].lower() + bare[1:]
+
+
+def _answers_a_question(example: Example) -> bool:
+    return any(m["role"] == "assistant" and "?" in m["content"] for m in example.messages[-2:])
 
 
 def _frame(request: str) -> tuple[str, str]:

@@ -4,8 +4,7 @@ Its requests state every value outright, so its scores say little about real tra
 figures depend on it, so the order of the random draws must not change.
 
 - `assistant-*` use one fixed set of tools. They share no request template or free-text value.
-- `dialogue-*` are conversations with those tools. `dialogue-train` also has over half of
-  `assistant-train`, so that one epoch of it makes an assistant.
+- `dialogue-*` are conversations with those tools, and are kept apart in the same way.
 - In `train` and `test*`, each example offers its own tools. The two share no tool or phrasing.
 """
 
@@ -25,8 +24,7 @@ PREFIX = "synthetic:"
 _DISTRACTOR_COUNTS = (0, 1, 1, 2)
 
 _ASSISTANT_SIZES = {"assistant-train": 896, "assistant-dev": 179, "assistant-test": 264}
-_DIALOGUES = {"dialogue-train": 120, "dialogue-dev": 30, "dialogue-test": 25}
-_SINGLE_REQUESTS = 512  # in `dialogue-train`
+_DIALOGUES = {"dialogue-train": 168, "dialogue-dev": 28, "dialogue-test": 28}
 _IN_ROUNDS = {"train": 896, "dev": 112, "test": 168}  # later rows are unserved, near misses last
 _UNSERVED = {"train": 4, "dev": 2, "test": 2}  # per round, after one request for each tool
 _TRIES = 50  # to draw a new request
@@ -54,10 +52,9 @@ def generate(name: str) -> list[Example]:
         return _assistant_split(name)
     if name in _DIALOGUES:
         side = name.rpartition("-")[2]
-        share, single = partial(_share_of, side=side), _assistant_split(f"assistant-{side}")
+        share = partial(_share_of, side=side)
         frames = share(read_yaml("assistant")["frames"])
-        turns = dialogues(name, _DIALOGUES[name], _assistant_tools(side), frames, share)
-        return [*single[: _SINGLE_REQUESTS if side == "train" else 0], *turns]
+        return list(dialogues(name, _DIALOGUES[name], _assistant_tools(side), frames, share))
     if name not in SPLITS:
         known = ", ".join(PREFIX + split for split in (*_ASSISTANT_SIZES, *_DIALOGUES, *SPLITS))
         raise InputError(f"{PREFIX}{name} is not a split of the corpus. Choose from {known}.")

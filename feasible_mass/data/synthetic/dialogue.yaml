@@ -16,27 +16,31 @@ tools:
       - lights {state}
       - I want the lamp {state}
       - flip the lights {state}
+      - switch {state} a lamp
+      - get the lights {state}
+      - make the lighting go {state}
+      - turn the lamps {state}
     again: room
     report: "The {room} light is now {state}."
   set_thermostat:
     lacks: [degrees, "How many degrees?", "{} degrees"]
-    opens: [set the thermostat, change the temperature, adjust the thermostat, I want another temperature indoors, set the temperature at home, change the thermostat]
+    opens: [set the thermostat, change the temperature, adjust the thermostat, I want another temperature indoors, set the temperature at home, change the thermostat, make it warmer in here, turn the thermostat down, pick a new temperature for the house, alter the heating]
     report: "The thermostat is set to {degrees} degrees."
   set_timer:
     lacks: [minutes, "For how many minutes?", "{} minutes"]
-    opens: [set a timer, start a countdown, I need a timer, start a timer for me, put a timer on, begin a countdown]
+    opens: [set a timer, start a countdown, I need a timer, start a timer for me, put a timer on, begin a countdown, time something for me, give me a countdown, count down for me, make a new timer]
     report: "Your timer is set for {minutes} minutes."
   set_alarm:
     lacks: [time, "For what time?", "{}"]
-    opens: [set an alarm, wake me up, I need an alarm, add a wake-up call, set my alarm clock, schedule an alarm]
+    opens: [set an alarm, wake me up, I need an alarm, add a wake-up call, set my alarm clock, schedule an alarm, get me out of bed tomorrow, add an alarm, make the clock ring, create a new alarm]
     report: "Your alarm is set for {time}."
   play_song:
     lacks: [title, "Which song title?", "{}"]
-    opens: [play a song, put on some music, I want to hear a song, start a track, play something, play me a tune]
+    opens: [play a song, put on some music, I want to hear a song, start a track, play something, play me a tune, let me listen to some music, put a song on, stream a track, get some music playing]
     report: "I started {title}."
   get_weather:
     lacks: [city, "For which city?", "{}"]
-    opens: [what is the weather like, get the forecast, tell me the weather, check if it will rain, "what's the weather", look up the forecast]
+    opens: [what is the weather like, get the forecast, tell me the weather, check if it will rain, "what's the weather", look up the forecast, give me a weather report, how is the weather, find out how warm it will be, show me the outlook]
     again: city
     returns:
       degrees: [2..34, temperature, temp]
@@ -51,11 +55,15 @@ tools:
       - text "{text}"
       - write "{text}" in a text
       - get a text out reading "{text}"
+      - message somebody "{text}"
+      - send off "{text}"
+      - write a message with the words "{text}"
+      - pass on "{text}"
     again: contact
     report: "I sent your message to {contact}."
   add_to_list:
     lacks: [item, "Which item?", "{}"]
-    opens: [add something to the shopping list, put an item on my list, I have something for the grocery list, add to my shopping list, note something that we need to buy, update the shopping list]
+    opens: [add something to the shopping list, put an item on my list, I have something for the grocery list, add to my shopping list, note something that we need to buy, update the shopping list, put something on the list, add a thing to the groceries, write something on my shopping list, my list needs one more item]
     again: item
     report: "I added {item} to your list."
   convert_money:
@@ -67,13 +75,17 @@ tools:
       - I want to convert {amount} {source}
       - convert my {amount} {source} for me
       - I have {amount} {source} to exchange
+      - work out what {amount} {source} is worth
+      - change my {amount} {source}
+      - do a conversion of {amount} {source}
+      - exchange {amount} {source} for another currency
     again: target
     returns:
       total: [4.10..950.00, result, converted]
     report: "{amount} {source} is {total} {target}."
   find_route:
     lacks: [place, "Where to?", "{}"]
-    opens: [find a route, give me directions, show me the way, start the navigation, I need directions, plan my trip]
+    opens: [find a route, give me directions, show me the way, start the navigation, I need directions, plan my trip, navigate for me, find me the way, guide me somewhere, map a route]
     again: place
     returns:
       minutes: [5..95, duration_minutes, eta_minutes]
@@ -87,6 +99,10 @@ tools:
       - translate the phrase "{text}"
       - can you translate "{text}"
       - find a translation for "{text}"
+      - put "{text}" into another language
+      - translate "{text}" for me
+      - tell me how to say "{text}"
+      - get "{text}" translated
     again: language
     returns:
       translation: [foreign, text, result]
@@ -100,6 +116,10 @@ tools:
       - get us a table at {restaurant}
       - we want dinner at {restaurant}
       - book {restaurant}
+      - hold some seats at {restaurant}
+      - ask {restaurant} for a table
+      - arrange a meal at {restaurant}
+      - reserve {restaurant} for us
     report: "Your table for {guests} at {restaurant} is booked."
 
 # They stand for translations, and are not those of any phrase here.

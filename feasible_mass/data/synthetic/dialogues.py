@@ -37,6 +37,9 @@ class Dialogue:
         self._report([self._ask(tool)])
         self._say(self._pick("thanks"), text=self._corpus["welcome"])
 
+    def asked(self, tool: ToolSpec) -> None:
+        self._ask(tool)
+
     def referred_to(self, tool: ToolSpec) -> None:
         self._report([call := self._request(tool)])
         key = self._own(tool).get("again")
@@ -46,7 +49,7 @@ class Dialogue:
 
     def two_at_once(self, tool: ToolSpec) -> None:
         both = [tool, self._rng.choice(self._tools)]
-        drawn = [self._drawn(each) for each in both]
+        drawn = [first := self._drawn(tool), self._drawn(both[1], unlike=first[0])]
         calls = [Call(each.name, values) for each, (values, _) in zip(both, drawn, strict=True)]
         self._say(self._framed(self._pick("joins").join(words for _, words in drawn)), calls)
         if self._rng.random() < 0.5:
@@ -99,8 +102,8 @@ class Dialogue:
         request = Message(role="user", content=words[0].upper() + words[1:])
         self.messages += [request, assistant_turn(calls or [], text)]
 
-    def _drawn(self, tool: ToolSpec) -> tuple[Json, str]:
-        draws = (tool.draw(self._rng) for _ in range(_TRIES))
+    def _drawn(self, tool: ToolSpec, unlike: Json | None = None) -> tuple[Json, str]:
+        draws = (each for _ in range(_TRIES) if (each := tool.draw(self._rng))[0] != unlike)
         return next(each for each in draws if each[0].get("source", 0) != each[0].get("target"))
 
     def _new_value(self, tool: ToolSpec, key: str, taken: Json) -> tuple[Any, str]:
@@ -123,6 +126,8 @@ _PLOTS = (
     Dialogue.two_at_once,
     Dialogue.asked_and_thanked,
     Dialogue.followed_by_another,
+    Dialogue.asked,
+    Dialogue.asked,  # twice, since it is short
 )
 
 
@@ -133,7 +138,7 @@ def dialogues(
     frames: list[str],
     share: Callable[[list[Any]], list[Any]],
 ) -> Iterator[Example]:
-    """Yield the turns of `count` conversations. Every tool meets every plot once in 60."""
+    """Yield the turns of `count` conversations. Every tool meets every plot once in 84."""
     rng, offered = random.Random(name), [tool.definition() for tool in tools]
     for number, plot, tool in zip(range(1, count + 1), cycle(_PLOTS), cycle(tools)):
         plot(dialogue := Dialogue(tools, frames, share, rng), tool)
