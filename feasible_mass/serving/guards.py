@@ -128,7 +128,9 @@ class Guards:
         example, output, syntax = answer.example, answer.output, answer.syntax
         if example.form and example.form.json_schema is not None:
             return None
-        if self._cannot_follow(example):
+        # After a result, the stock refusal would deny what may have been done.
+        declines = self._is_tuned and output.output.strip() == self.withheld_reply
+        if self._cannot_follow(example) or (declines and example.follows_a_result):
             return _Objection("after_result", results_in_words(example))
         text, names = output.output, {*example.schemas, *self.trained.learned_schemas}
         if not names or (output.finish_reason == "length" and text.startswith(syntax.opening)):

@@ -155,6 +155,7 @@ def test_the_server_withholds_a_false_reply_and_gives_the_result_instead():
     assert served("It is booked.", failed) == ("false_statement", "Here is the result: error: full")
     assert served("Sorry, it is full.", failed) == (None, "Sorry, it is full.")
     booked = *BOOKING, "OK", "It is booked."
+    assert served("No.", last(*booked)) == ("after_result", "Here is the result: OK")
     assert served("I cancelled it.", last(*booked, "Cancel it.", "")) == ("false_statement", "No.")
     assert served("You're all set. Bye!", last(*booked, "OK, bye", ""))[0] is None
     assert served("It is booked.", last(*booked, "Did that work?", ""))[0] is None

@@ -44,7 +44,7 @@ WITHHELD: dict[Withheld, str] = {
     "not_in_catalog": "the catalogue may lack what was asked for",
     "invalid_call": "the call is not valid",
     "repeated_call": "this call has been answered already",
-    "after_result": "the adapter was not trained on tools' results",
+    "after_result": "the adapter has not learned what to do with this result",
     "garbled_call": "the reply was an attempt at a call",
     "false_statement": "the reply stated something that the conversation does not hold",
     "partial_call": "the call does only a part of what was asked",
