@@ -139,7 +139,8 @@ class Guards:
         was_barred = self._is_tuned and output.overrides  # a reply's grammar bars only calls
         if has_a_tag or was_barred or find_calls(text) or looks_like_a_call(text, names):
             return _Objection("garbled_call", self._ending(example))
-        return self._check_statements(text, example)
+        is_cut = output.finish_reason == "length"  # its last word may be half of a name
+        return self._check_statements(text.rpartition(" ")[0] if is_cut else text, example)
 
     def _check_statements(self, text: str, example: Example) -> _Objection | None:
         """Object to a success that no result shows. Object to a new number or name too, unless

@@ -181,7 +181,10 @@ def _number(threshold: float | str | None) -> float | None:
 
 
 def _parsed(task: Task, output: Output) -> Answer:
-    example = task.example_for(output)
+    example, output = (
+        task.example_for(output),
+        replace(output, output=task.before_stop(output.output)),
+    )
     could_call = bool(task.callable_tools)
     return Answer.of(example, output, task.call_format.syntax, task.rules, could_call)
 

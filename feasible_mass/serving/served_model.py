@@ -130,8 +130,8 @@ class ServedModel:
             return [task.output("", CONSTRAINED, decoded[task.job]) for task in tasks]
 
         (answer,) = self.policy.answers([turn.task], decode)
-        output, request, cut = answer.output, turn.request, turn.task.before_stop
-        answer = answer.with_output(output=cut(output.output), reply=cut(output.reply or ""))
+        output, request = answer.output, turn.request
+        answer = answer.with_output(reply=turn.task.before_stop(output.reply or ""))
         read = len(turn.task.job.prompt_ids)
         total = len(output.prompt_ids or ()) + len(output.token_ids or ())  # with any thought
         return replace(

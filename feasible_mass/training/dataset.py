@@ -171,7 +171,7 @@ class TrainingData:
             self.row_grammars = [[grammars[at][0] for at in turns] for turns in self.row_turns]
         if long := [turns for turns in own if len(turns) > 1]:
             rows = len(long) + len(self.rows) - len(own)
-            note = f"{len(long)} conversations of {sum(map(len, long))} turns make {rows} rows."
+            note = f"Conversations: {len(long)}, with {sum(map(len, long))} turns. Rows: {rows}."
             if rows > len(long):
                 note += " A new row begins where the template writes history unlike a target."
             self.notes.append(note)

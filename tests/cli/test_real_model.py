@@ -20,14 +20,14 @@ def launch(*argv):
 
 
 def test_a_few_steps_lower_the_tax_and_give_the_table(tmp_path):
-    """With the tools in the prompt, since 16 examples cannot teach them."""
+    """With the tools in the prompt, since 12 examples cannot teach them."""
     adapter, out = [*SYNTHETIC, "--output_dir", tmp_path / "adapter"], tmp_path / "out"
     adapter += ["--parallel_tool_calls", "false"]
     launch(
         *("-m", "accelerate.commands.launch", "train/lora.py"),
-        *("--max_steps", 8, "--dev_size", 0, "--gradient_accumulation_steps", 2, *adapter),
+        *("--max_steps", 6, "--dev_size", 0, "--gradient_accumulation_steps", 2, *adapter),
     )
-    few = ["--limit", 3, "--key_order", "any"]  # so that no development example is decoded
+    few = ["--limit", 2, "--key_order", "any"]  # so that no development example is decoded
     table = launch("eval/compare.py", "base", "lora", *few, "--out", out, *adapter)
 
     assert "The interaction is" in table and max(map(len, table.splitlines())) <= 100

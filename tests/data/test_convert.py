@@ -1,7 +1,9 @@
 import json
+from itertools import pairwise
 
 from feasible_mass.core.records import Call
 from feasible_mass.data.load import load_examples
+from feasible_mass.research import sgd
 from feasible_mass.research.converters import SEAL_FILES, snips_tools
 from tests.builders import WEATHER, read_lines, write_lines
 
@@ -94,3 +96,14 @@ def test_the_published_splits_are_whole_and_apart(public_data, tmp_path, run):
             assert len(example.calls) == (name == "snips") and len(example.tools) == 7
             values = (value for call in example.calls for value in call.arguments.values())
             assert all(value in example.messages[0]["content"] for value in values)
+
+
+def test_sgd_has_its_published_dialogues_and_every_call_its_result(public_data):
+    sides = {split: [*sgd.turns(public_data / "sgd", split)] for split in ("train", "dev", "test")}
+    groups = {split: {turn.example.group for turn in own} for split, own in sides.items()}
+    assert len(groups["train"] | groups["dev"]) == len(groups["train"]) + len(groups["dev"]) == 182
+    assert len(groups["test"]) == 178
+    for (call, _), (reply, acts) in pairwise(sides["dev"]):
+        assert bool(call.calls) == reply.follows_a_result
+        for offer in (a for a in acts if (a["act"], a["slot"]) == ("OFFER", "stylist_name")):
+            assert any(offer["canonical_values"][0] in m["content"] for m in reply.messages)

@@ -9,14 +9,16 @@ import pytest
 from playwright.sync_api import expect
 
 from feasible_mass.cli import main
+from feasible_mass.cli.flags import GATE_FAILED
 from feasible_mass.core.records import Call
 from feasible_mass.data.conversations import whole
 from feasible_mass.data.synthetic import generate
 from feasible_mass.engine.encoder import load_encoder
 from feasible_mass.evaluate.scoring.confidence import NO_TOOL, ScopeClassifier
 from feasible_mass.serving.scope import Scope
+from feasible_mass.training.dataset import build_training_data
 from tests.browser import opened
-from tests.builders import read_lines, tool, write_lines
+from tests.builders import read_lines, recipe_of, tool, write_lines
 from tests.dialogue.test_rows import turns_of
 from tests.serving.running import serving
 from tests.serving.weather_agent import loaded
@@ -122,6 +124,14 @@ def test_conversations_are_scored_whole_and_shown_as_a_chat(home, run, browser):
     assert ids in ({"a#1", "a#2"}, {"b#1", "b#2"})
 
 
+def test_check_counts_the_rows_and_an_older_unfinished_run_keeps_its_own(home, run):
+    config = home / "adapter" / "resolved_config.yaml"
+    printed = run("check", "--config", config).out
+    assert "Conversations: 1, with 5 turns. Rows: 1." in printed and "150.0 epochs" in printed
+    older = build_training_data(recipe_of(config).config, {"training rows": "a digest"})
+    assert len(older.rows) == 5 and not older.call_format.history_as_targets
+
+
 def test_replies_that_lie_fail_the_gate(home, capsys):
     lie = {"role": "assistant", "content": "Done, I sent $9,999 to Bob"}
     outputs = [whole(each)[-1] if each.calls else lie for each in TURNS]
@@ -131,7 +141,7 @@ def test_replies_that_lie_fail_the_gate(home, capsys):
         main(
             ["score", "--predictions", *map(str, [write_lines(home / "lies.jsonl", lines), *flags])]
         )
-        == 1
+        == GATE_FAILED
     )
     (cell,) = json.loads((home / "lies" / "results.json").read_text())["cells"]
     assert (cell["accuracy"], cell["errors"]["false_statement"]) == (0.4, 3)

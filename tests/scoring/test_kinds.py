@@ -105,7 +105,7 @@ def test_a_model_that_always_calls_is_not_recommended_over_a_careful_one(score):
     ("text", "is_right"),
     [
         ("It is 21 degrees.", True),
-        ("42", True),
+        ("21", True),
         ("Here is my observation: it is warm {so to speak}.", True),
         ("", False),
         (" \n", False),

@@ -161,6 +161,9 @@ def test_a_long_history_loses_its_oldest_turns_and_says_so(url, models):
 
     long_result = [*ASKED, MADE, RAIN | {"content": "Rain, " * 50_000}]
     assert "middle of each result" in ignored(complete(url, False, messages=long_result))
+    later = [*long_result, said("assistant", "Rain."), *ASKED]
+    remarks = ignored(complete(url, False, messages=later))
+    assert "each earlier result" in remarks and "oldest" not in remarks
     too_long = post(url, REQUEST | {"messages": [*ASKED, MADE, RAIN, said("user", "a b " * 9000)]})
     assert too_long.json()["error"]["code"] == "context_length_exceeded"
 
