@@ -136,9 +136,10 @@ def fit_to_data(recipe: Recipe, data: TrainingData, arguments: SFTConfig) -> Jso
 
 
 def rows_drawn(data: TrainingData, arguments: SFTConfig) -> int:
+    epochs, rows = arguments.num_train_epochs, len(data.rows)
     if arguments.max_steps > 0:
-        return arguments.max_steps * global_batch(arguments)
-    return ceil(arguments.num_train_epochs * len(data.rows))
+        epochs = arguments.max_steps / ceil(rows / global_batch(arguments))
+    return max(1, round(epochs * rows))
 
 
 def _keep_turns_in_a_step(data: TrainingData, arguments: SFTConfig) -> None:
