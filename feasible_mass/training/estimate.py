@@ -13,7 +13,7 @@ from feasible_mass.training.packing import plan_groups
 
 _SAMPLED_STEPS = 20
 _TRIAL = 256, 768, 1536  # tokens, inputs and outputs of the matmul that is timed
-_SHARE_IN_MATMULS = 0.55  # of a step's time, as measured with SmolLM2-135M
+_SHARE_IN_MATMULS = 0.5  # of a step's time, as measured with SmolLM2-135M
 
 
 def training_seconds(data: TrainingData, drawn: int, batch: int) -> float:
