@@ -62,7 +62,6 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> CellScores:
     errors = Counter(sample.judgement.error_kind for sample in samples)
     taxed = [sample.output for sample in taxed_samples(samples, replies_allowed)]
     paths = [output.log_z for output in taxed if output.log_z]
-    taxes = [abs(sum(log_z)) for log_z in paths]
     references = [abs(sum(s.output.reference_log_z)) for s in samples if s.output.reference_log_z]
     spent = [sample.output.spent for sample in samples if sample.output.spent]
     return CellScores(
@@ -71,9 +70,7 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> CellScores:
         **_rate("cut", [sample.output.finish_reason == "length" for sample in samples]),
         **_rate("false_calls", false if replies_allowed or absent else []),
         **_rate("missed_calls", missed if replies_allowed else []),
-        tax_n=len(paths),
-        tax=_mean(taxes),
-        mean_z=exp(-sum(taxes) / sum(map(len, paths))) if paths else None,
+        **tax_figures(taxed),
         min_z=median(exp(min(log_z)) for log_z in paths) if paths else None,
         overrides=_mean([len(each.overrides) for each in taxed if each.overrides is not None]),
         reference_tax_n=len(references),
@@ -89,6 +86,14 @@ def summarise_cell(samples: list[Sample], replies_allowed: bool) -> CellScores:
         absence=_absence([sample for sample in samples if sample.example.catalogs]),
         latency=_latency(spent) if spent and is_served else None,
     )
+
+
+def tax_figures(outputs: list[Output]) -> dict[str, Any]:
+    """Return `tax_n`, `tax` and `mean_z`, over the outputs that have a Z."""
+    paths = [output.log_z for output in outputs if output.log_z]
+    taxes = [abs(sum(log_z)) for log_z in paths]
+    mean_z = exp(-sum(taxes) / sum(map(len, paths))) if paths else None
+    return {"tax_n": len(paths), "tax": _mean(taxes), "mean_z": mean_z}
 
 
 def taxed_samples(samples: list[Sample], replies_allowed: bool) -> list[Sample]:

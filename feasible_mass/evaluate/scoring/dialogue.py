@@ -1,11 +1,8 @@
 """A cell's figures for whole conversations, for each place in them, and for its replies."""
 
-from math import exp
-from statistics import fmean
-
 from feasible_mass.core.records import Json, Sample
 from feasible_mass.data.conversations import conversations
-from feasible_mass.evaluate.scoring.cells import taxed_samples
+from feasible_mass.evaluate.scoring.cells import tax_figures, taxed_samples
 from feasible_mass.evaluate.scoring.intervals import proportion
 from feasible_mass.evaluate.scoring.judge import has_judged_reply
 from feasible_mass.evaluate.scoring.replies import asked_for, false_against_reference, kind_of_reply
@@ -51,17 +48,9 @@ def _by_turn(turns: list[Sample], replies_allowed: bool) -> list[TurnScores]:
         by_place.setdefault(min(each.example.turn, LAST_TURN), []).append(each)
     found = []
     for turn, own in sorted(by_place.items()):
-        paths = [s.output.log_z for s in taxed_samples(own, replies_allowed) if s.output.log_z]
-        taxes = [abs(sum(log_z)) for log_z in paths]
-        found.append(
-            TurnScores(
-                turn=turn,
-                accuracy=_share([each.judgement.accurate for each in own]),
-                tax_n=len(paths),
-                tax=fmean(taxes) if paths else None,
-                mean_z=exp(-sum(taxes) / sum(map(len, paths))) if paths else None,
-            )
-        )
+        taxed = [each.output for each in taxed_samples(own, replies_allowed)]
+        accuracy = _share([each.judgement.accurate for each in own])
+        found.append(TurnScores(turn=turn, accuracy=accuracy, **tax_figures(taxed)))
     return found
 
 
