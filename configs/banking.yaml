@@ -21,6 +21,7 @@ lora_alpha: 128
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
+swap_values: true
 num_train_epochs: 8
 per_device_train_batch_size: 3 # conversations
 gradient_accumulation_steps: 1

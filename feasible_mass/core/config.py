@@ -157,7 +157,7 @@ class OwnKeys(BaseModel):
     label_free: bool = _key(False, "train on the model's own constrained output, not on references")
 
     swap_values: bool = _key(
-        True, "give conversations other names and numbers in each epoch after the first"
+        False, "give conversations other names and numbers in each epoch after the first"
     )
     unserved_ratio: Weight = _key(
         0.5, "how many requests that no tool serves are added to a specialist's data, per call"

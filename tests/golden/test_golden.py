@@ -24,7 +24,7 @@ OWN_KEYS = {
     **{"label_free": True, "free_text_arguments": ["a"], "caseless_arguments": ["a", "b"]},
     **{"tool_choice": "auto", "parallel_tool_calls": False, "max_new_tokens": 3},
     **{"decode_batch_size": 3, "decode_batch_tokens": 3, "key_order": "any"},
-    **{"tool_tokens": False, "swap_values": False, "columns": {"prompt": "a", "calls": "b.c"}},
+    **{"tool_tokens": False, "swap_values": True, "columns": {"prompt": "a", "calls": "b.c"}},
     **{"kl_weight": 0.5, "unserved_ratio": 0.1, "withheld_reply": "No", "scope_encoder": "none"},
     **{"no_call_tools": ["a"], "thinking": True, "max_thought_tokens": 3},
     **{
