@@ -160,7 +160,7 @@ class TrainingData:
             check_schemas_compile(self.kept)
             rules = self.requested.resolve(self.kept)
             self.row_grammars = [[self._grammar_for_loss(each, rules)] for each in self.kept]
-        openers = self._call_openers() if config.self_distillation else ()
+        openers = self._call_openers() if config.self_distillation or config.call_weight else ()
         self.loss = Loss(config.loss_weights, grammars, config.label_free, openers)
 
     def join_turns(self) -> None:

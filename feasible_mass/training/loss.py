@@ -10,6 +10,7 @@ tokens that the target's grammar allows, and q = p / Z the distribution over tho
     cross_entropy   −log p(token) = choice_loss + mass_loss
     choice_loss     −log q(token), or under `label_free` KL(the base's q ‖ q)
     mass_loss       −log Z
+    call_loss       −log p(token) in a call. In a reply, only −log p(no call) at its first token
     kl              KL(the base ‖ p)
     distillation    KL(the base, told whether to call ‖ p)
 """
@@ -127,7 +128,7 @@ class Loss:
     weights: dict[str, float]  # by the name under which a term is logged
     grammars: Grammars | None = None  # compiles the masks of the choice and mass terms
     label_free: bool = False
-    call_openers: tuple[int, ...] = ()  # the tokens that a call begins with, for distillation
+    call_openers: tuple[int, ...] = ()  # the tokens that a call begins with
     _compiling: Lock = field(default_factory=Lock)  # two packs may run side by side
 
     @property
@@ -154,6 +155,8 @@ class Loss:
         if self.weights.keys() - terms.keys():
             log_p = logits.log_softmax(-1)
             terms["cross_entropy"] = _negative_log_likelihood(log_p, row.tokens)
+            if "call_loss" in self.weights:
+                terms["call_loss"] = self._call_loss(row, log_p, terms["cross_entropy"])
             if base is not None and "kl" in self.weights:
                 terms["kl"] = _kl(base.float().log_softmax(-1), log_p)
             if base is not None and "distillation" in self.weights:
@@ -172,14 +175,27 @@ class Loss:
                     found.append((target, bitmask))
         return found
 
+    def _call_loss(self, row: Row, log_p: Tensor, cross_entropy: Tensor) -> Tensor:
+        """Return the loss of each token of a call, and of each choice to make no call."""
+        opens, in_calls, replies = self._opens_a_call(log_p), torch.zeros_like(cross_entropy), []
+        for target in row.targets:
+            if opens[row.tokens[target.start]]:
+                in_calls[target] = 1
+            else:
+                replies.append(target.start)
+        return torch.cat([cross_entropy * in_calls, -log_mass(log_p[replies], ~opens)])
+
     def _told_whether_to_call(self, logits: Tensor, row: Row) -> Tensor:
         """Return log p, given that each target's first token opens a call just if its own does."""
-        opens = torch.zeros(logits.shape[-1], dtype=torch.bool, device=logits.device)
-        opens[list(self.call_openers)] = True
-        firsts = [target.start for target in row.targets]
+        opens, firsts = self._opens_a_call(logits), [target.start for target in row.targets]
         allowed = torch.ones_like(logits, dtype=torch.bool)
         allowed[firsts] = opens == opens[row.tokens[firsts, None]]
         return _log_q(logits, allowed)
+
+    def _opens_a_call(self, logits: Tensor) -> Tensor:
+        opens = torch.zeros(logits.shape[-1], dtype=torch.bool, device=logits.device)
+        opens[list(self.call_openers)] = True
+        return opens
 
 
 def choice_loss(logits: Tensor, allowed: Tensor, tokens: Tensor) -> Tensor:

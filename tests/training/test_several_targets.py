@@ -31,7 +31,7 @@ CONVERSATIONS = [
     [turn([*TOOLS, 8, 9], "17", DIGITS), turn([6], "No!", None), turn([7], "rain", LETTERS)],
 ]
 OPENERS = (CONVERSATIONS[0][1][1][0], CONVERSATIONS[1][0][1][0])  # of the two numbers
-WEIGHTS = {"choice_loss": 0.5, "mass_loss": 2.0, "kl": 0.3, "distillation": 0.7}
+WEIGHTS = {"choice_loss": 0.5, "mass_loss": 2.0, "call_loss": 4.0, "kl": 0.3, "distillation": 0.7}
 
 
 def row_of(turns):
@@ -51,11 +51,13 @@ def terms_of(model, before, target, grammar):
         xgrammar.apply_token_bitmask_inplace(mask, GRAMMARS.bitmask_along(grammar, target))
     z, told = (p * mask.isfinite()).sum(-1), base.clone()
     told[0] *= torch.isin(torch.arange(p.shape[1]), torch.tensor(OPENERS)) == (target[0] in OPENERS)
+    decided = p[steps, target] if target[0] in OPENERS else 1 - p[0, list(OPENERS)].sum()
     told[0] /= told[0].sum()
     return {
         "cross_entropy": -p[steps, target].log().sum(),
         "choice_loss": -(p[steps, target] / z).log().sum(),
         "mass_loss": -z.log().sum(),
+        "call_loss": -decided.log().sum(),
         "kl": (base.xlogy(base) - base * p.log()).sum(),
         "distillation": (told.xlogy(told) - told * p.log()).sum(),
     }
