@@ -150,8 +150,10 @@ class OwnKeys(BaseModel):
         None, "the weight of -log q, the choice among allowed tokens"
     )
     mass_weight: Weight | None = _key(None, "the weight of -log Z, the mass on allowed tokens")
-    call_weight: Weight = _key(
-        0.0, "an added weight on calls, and on whether to call, over the wording of replies"
+    call_weight: Weight | None = _key(
+        None,
+        "an added weight on calls, and on whether to call. Unset: 4 for conversations in which "
+        "replies have more tokens than calls, else 0",
     )
     kl_weight: Weight = _key(0.0, "the weight of KL(base || tuned), which stays near the base")
     self_distillation: Share = _key(
@@ -337,12 +339,8 @@ class Config(OwnKeys):
             split = {"choice_loss": self.choice_weight, "mass_loss": self.mass_weight}
             weights = {name: 1.0 if each is None else each for name, each in split.items()}
         weights = {name: each * (1 - self.self_distillation) for name, each in weights.items()}
-        added = {
-            "call_loss": self.call_weight,
-            "kl": self.kl_weight,
-            "distillation": self.self_distillation,
-        }
-        return weights | {name: weight for name, weight in added.items() if weight}
+        to_the_base = {"kl": self.kl_weight, "distillation": self.self_distillation}
+        return weights | {name: weight for name, weight in to_the_base.items() if weight}
 
     def requested_rules(self, adapter: CallRules | None = None) -> RequestedRules:
         """Return the call rules. An adapter's `tool_choice` holds unless the config sets one."""

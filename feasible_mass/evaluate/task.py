@@ -136,6 +136,12 @@ class Task:
         choices = self.choices and self.choices._replace(form=None)
         return replace(self, rules=replace(self.rules, tool_choice="required"), choices=choices)
 
+    def made_to_reply(self) -> "Task":
+        """Return the task with a grammar that bars a call's first character."""
+        barred = ord(self.call_format.syntax.opening[0])
+        grammar = {"type": "regex", "pattern": rf"[^\s\x{barred:02x}][\s\S]*"}
+        return replace(self, grammar=grammar, choices=None, is_grounded=False, only=CONSTRAINED)
+
     def example_for(self, output: Output) -> Example:
         """Return the example by which the output is judged: as a call, or by a reply's form."""
         if not self.choices:

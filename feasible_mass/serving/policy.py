@@ -18,7 +18,11 @@ from feasible_mass.core.records import Example, Json, Output
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.sources import ModelSource, optional_file
 from feasible_mass.engine.weights import int8_obstacle
-from feasible_mass.evaluate.scoring.confidence import CAUTIOUS_THRESHOLD, Calibration
+from feasible_mass.evaluate.scoring.confidence import (
+    CAUTIOUS_THRESHOLD,
+    Calibration,
+    chance_of_a_call,
+)
 from feasible_mass.evaluate.task import Task, grounding_of
 from feasible_mass.evaluate.thresholds import DecodeTasks, decode_grounded
 from feasible_mass.formats.call_format import CallFormat
@@ -123,7 +127,8 @@ class ServingPolicy:
     def answers(self, tasks: list[Task], decode: DecodeTasks) -> list[Answer]:
         """Return what is served: decode, apply the guards, and try again where that may help."""
         answers = self.guarded(tasks, self.decoded(tasks, decode))
-        return self.with_second_tries(tasks, answers, decode)
+        answers = self.with_second_tries(tasks, answers, decode)
+        return self._with_own_replies(tasks, answers, decode)
 
     def decoded(self, tasks: list[Task], decode: DecodeTasks) -> list[Output]:
         return decode_grounded(tasks, decode, max_span_tax=_number(self.config.max_span_tax))
@@ -173,6 +178,31 @@ class ServingPolicy:
         beams = grounding.beams if task.is_grounded else 1
         held = replace(grounding, copy_arguments=copied, beams=beams)
         return replace(task, grounding=held, is_grounded=True)
+
+    def _with_own_replies(
+        self, tasks: list[Task], answers: list[Answer], decode: DecodeTasks
+    ) -> list[Answer]:
+        """Replace a guard's words by the model's own reply, where it held a reply likelier than
+        its withheld call. Greedy decoding favours calls: all of them begin with one token, while
+        the chance of a reply is spread over many first words."""
+        again = {
+            at: task.made_to_reply()
+            for at, (task, answer) in enumerate(zip(tasks, answers, strict=True))
+            if self.source.settings.history_as_targets and _would_rather_reply(task, answer)
+        }
+        answers = list(answers)
+        for at, output in zip(again, decode(list(again.values())) if again else (), strict=True):
+            # Its first token was forced on purpose, so that is no sign of a garbled call.
+            reply = self.guards.apply(_parsed(tasks[at], replace(output, overrides=None))).output
+            if reply.finish_reason == "stop" and not reply.withheld:
+                answers[at] = answers[at].with_output(reply=reply.output)
+        return answers
+
+
+def _would_rather_reply(task: Task, answer: Answer) -> bool:
+    is_free = task.rules.tool_choice == "auto" and not (task.choices and task.choices.form)
+    is_withheld = answer.output.abstained and bool(answer.output.candidate)
+    return is_free and is_withheld and chance_of_a_call(answer.output, answer.syntax) < 0.5
 
 
 def _number(threshold: float | str | None) -> float | None:

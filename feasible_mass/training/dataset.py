@@ -1,6 +1,7 @@
 """Builds the training set, and says why any example is not in it."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -60,6 +61,7 @@ from feasible_mass.training.tool_prompt import (
 
 FINDINGS_FILE = "data.findings.jsonl"
 AS_TARGETS = "history as targets"  # among a run's settings
+_CALL_WEIGHT = 4.0
 _LEFT_OUT = (  # the kinds of finding that keep an example out of training
     "no_reference",
     "invalid_reference",
@@ -160,8 +162,24 @@ class TrainingData:
             check_schemas_compile(self.kept)
             rules = self.requested.resolve(self.kept)
             self.row_grammars = [[self._grammar_for_loss(each, rules)] for each in self.kept]
-        openers = self._call_openers() if config.self_distillation or config.call_weight else ()
-        self.loss = Loss(config.loss_weights, grammars, config.label_free, openers)
+        weights = config.loss_weights
+        if call_weight := self._call_weight(config):
+            weights["call_loss"] = call_weight
+        openers = self._call_openers() if config.self_distillation or call_weight else ()
+        self.loss = Loss(weights, grammars, config.label_free, openers)
+
+    def _call_weight(self, config: Config) -> float:
+        """A reply has many right wordings, so its loss stays high and would drown the calls'."""
+        tokens = Counter[bool]()
+        for example, row in zip(self.kept, self.rows, strict=True):
+            tokens[bool(example.calls)] += int((row["labels"] != IGNORED).sum())
+        if config.call_weight is not None:
+            return config.call_weight if tokens[True] else 0.0
+        is_plain = config.loss_weights == {"cross_entropy": 1}
+        if is_plain and self.call_format.history_as_targets and 0 < tokens[True] < tokens[False]:
+            self.notes.append(f"Replies outweigh the calls, so call_weight is {_CALL_WEIGHT:g}.")
+            return _CALL_WEIGHT
+        return 0.0
 
     def join_turns(self) -> None:
         """Make each conversation one row. Until now every turn has had its own."""

@@ -110,6 +110,10 @@ class TargetTrainer(SFTTrainer):
             self._new_engine = engine_factory(self.model.eval())
 
     def _check_loss(self) -> None:
+        needs_trls_loss = self.aux_loss_enabled or self.args.n_gpu > 1
+        if needs_trls_loss and self._loss.weights.keys() == {"cross_entropy", "call_loss"}:
+            notice("`call_weight` is not applied with experts, or with several GPUs in a process.")
+            self._loss = Loss({"cross_entropy": 1.0})
         if self.aux_loss_enabled and not self._loss.is_cross_entropy:
             raise ValueError("only cross-entropy can be used with a mixture of experts")
         if self.args.n_gpu > 1 and not self._loss.is_cross_entropy:

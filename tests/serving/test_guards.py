@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from math import log
 
 import pytest
 
@@ -14,7 +15,10 @@ from feasible_mass.engine.call_formats import load_for_config
 from feasible_mass.engine.sources import find_model
 from feasible_mass.evaluate.scoring.confidence import Calibration, open_request
 from feasible_mass.evaluate.scoring.judge import judge
-from feasible_mass.formats.syntaxes import HERMES
+from feasible_mass.evaluate.task import Task
+from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
+from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.grounding.copies import Said, copied_arguments
 from feasible_mass.serving.guards import Guards
 from feasible_mass.serving.policy import ServingPolicy
@@ -22,6 +26,7 @@ from feasible_mass.serving.reply import Answer, reply_of
 from feasible_mass.serving.request import prompt_of
 from tests.builders import tool
 from tests.report.traces import call, traced
+from tests.tiny import tiny_tokenizer
 
 HEAT = tool(
     "heat",
@@ -176,6 +181,48 @@ def test_a_misspelled_value_is_taken_from_the_request_and_an_invented_one_is_not
     reply = reply_of(answer, "id")
     assert reply.calls == ([Call("heat", {"room": room, "degrees": 70})] if room else [])
     assert reply.withheld == (None if room else "invented_value")
+
+
+@pytest.mark.parametrize(
+    ("chance", "knows_dialogue", "second", "ending", "content"),
+    [
+        (0.3, True, "Sh«<»|all I?", "stop", "Shall I?"),
+        (0.6, True, "Sh«<»|all I?", "stop", NO),
+        (0.3, False, "Sh«<»|all I?", "stop", NO),
+        (0.3, True, "Sh«<»|all", "length", NO),
+        (0.3, True, "Done«<»|, I have booked it.", "stop", NO),
+    ],
+)
+def test_a_withheld_call_gives_way_to_a_true_reply_if_replies_were_likelier(
+    adapter, chance, knows_dialogue, second, ending, content
+):
+    source = find_model(str(adapter))
+    source = replace(source, settings=source.settings.replace(history_as_targets=knows_dialogue))
+    serving = ServingPolicy.of(source, Calibration.blank(None), {})
+    task = serving.task(prompt_of(ASKED, [HEAT]), load_for_config(source, Config()), 64)
+
+    def decode(tasks):
+        if tasks[0].grammar:
+            return [replace(traced(second), finish_reason=ending)]
+        output = traced(written())
+        return [replace(output, top_log_p=[log(chance), *output.top_log_p[1:]])]
+
+    reply = reply_of(*serving.answers([task], decode), "id")
+    assert (reply.message["content"], reply.withheld, reply.candidate) == (content, "doubt", DEN)
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES.values(), ids=SYNTAXES)
+def test_a_model_that_is_made_to_reply_cannot_begin_a_call(syntax):
+    call_format = CallFormat.of(tiny_tokenizer("smollm2"))
+    task = Task(prompt_of(ASKED, [HEAT]), replace(call_format, syntax=syntax), CallRules("auto"), 9)
+    compiled = Grammars(call_format, len(call_format.tokenizer))
+
+    def allows(text):
+        ids = call_format.tokenizer.encode(text, add_special_tokens=False)
+        return compiled.bitmask_along(task.made_to_reply().grammar, ids) is not None
+
+    assert allows("Which room?") and allows("Ótimo, 3 < 4\n{ok}")
+    assert not allows(syntax.opening[0]) and not allows(" " + syntax.opening)
 
 
 def test_the_scope_classifier_reads_an_answer_with_its_request_but_no_long_past():

@@ -187,7 +187,7 @@ def own_probability(output: Output, judgement: Judgement, syntax: Syntax | None)
     if not is_answer(output, judgement):
         return 0.0
     if syntax and not judgement.called:
-        return round(1 - _chance_of_a_call(output, syntax), 6)
+        return round(1 - chance_of_a_call(output, syntax), 6)
     return round(exp(sum(output.log_p or ())), 6)
 
 
@@ -210,7 +210,7 @@ def lowest_threshold(
 def _signals(output: Output, syntax: Syntax, rewording: float) -> list[float]:
     """Return the values of `_SIGNALS`."""
     if is_reply := not syntax.tries_to_call(output.output):
-        surprisal = -log1p(-(chance := _chance_of_a_call(output, syntax)))
+        surprisal = -log1p(-(chance := chance_of_a_call(output, syntax)))
         margin = -surprisal - log(chance)
     else:
         surprisal, margin = abs(sum(output.log_p or ())), _margin_between_tools(output, syntax)
@@ -242,8 +242,9 @@ def _steps_through_the_name(output: Output, syntax: Syntax) -> int:
     return 1 + sum(start < (names[0].end if names else 1) for start in starts)
 
 
-def _chance_of_a_call(output: Output, syntax: Syntax) -> float:
-    """A plain token begins every call, while a tool token begins only one tool's."""
+def chance_of_a_call(output: Output, syntax: Syntax) -> float:
+    """Return the first step's probability of any call. A plain token begins every call, while a
+    tool token begins only one tool's."""
     opening, rivals = syntax.before + syntax.head(""), _rivals(output, 0)
     plain = max(p for text, p in rivals if text is None or (text and opening.startswith(text)))
     named = [p for text, p in rivals if text and text.startswith(syntax.opening)]
