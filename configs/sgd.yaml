@@ -4,7 +4,7 @@
 # An assistant that asks in words, calls when it has everything, and reports the result. It learns
 # from two services of Schema-Guided Dialogue. docs/reference/data.md says how to fill public/.
 
-model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+model_name_or_path: ibm-granite/granite-4.0-350m
 output_dir: runs/sgd
 
 dataset_name: public/sgd-train.jsonl
@@ -13,17 +13,17 @@ eval_data: public/sgd-test.jsonl
 tool_prompt: none
 call_syntax: llama
 max_length: 4096
+dtype: float32 # trying int8 would add minutes to training, and a second pass to `compare`
 
 lora_r: 32
-lora_alpha: 128
+lora_alpha: 64
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-swap_values: true
-num_train_epochs: 2
-per_device_train_batch_size: 2 # conversations
+num_train_epochs: 1
+per_device_train_batch_size: 1 # conversation
 gradient_accumulation_steps: 1
-learning_rate: 7.0e-4
+learning_rate: 5.0e-4
 adam_beta2: 0.98
 warmup_steps: 10
 logging_steps: 20
