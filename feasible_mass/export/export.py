@@ -44,7 +44,8 @@ from feasible_mass.export.ollama import MODELFILE, modelfile
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars, check_schemas_compile, structural_tag
 from feasible_mass.serving.policy import calibration_of
-from feasible_mass.training.loss import target_logits, training_row
+from feasible_mass.training.loss import target_logits
+from feasible_mass.training.rows import training_row
 
 PROBES = 4
 _ROOM_IN_OLLAMA = 4096  # tokens for a conversation, after the tools

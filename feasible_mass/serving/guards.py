@@ -89,14 +89,9 @@ class Guards:
 
     def may_withhold_a_call(self, example: Example, rules: CallRules) -> bool:
         """If so, a stream must hold a call back until it is complete."""
-        doubts = self._is_tuned or self.min_confidence > 0
+        doubts = self.trained.is_tuned or self.min_confidence > 0
         may_doubt = doubts and rules.tool_choice == "auto"
         return bool(may_doubt or example.catalogs or example.earlier_calls())
-
-    @property
-    def may_replace_a_reply(self) -> bool:
-        """If so, a stream must hold a reply back. It always stops at a brace or a tag."""
-        return self._is_tuned
 
     def expects_a_call(self, example: Example, reply: str = "") -> bool:
         """Return whether the scope classifier expects that one of the tools serves the request.
@@ -106,10 +101,6 @@ class Guards:
         if self.trained.history_as_targets and kind_of_reply(reply, example) != "talk":
             return False
         return (self.scope.probability(example, []) or 0) < 0.5
-
-    @property
-    def _is_tuned(self) -> bool:
-        return self.trained.is_tuned
 
     def _cannot_follow(self, example: Example) -> bool:
         """Return whether the turn follows a tool's result, which training never showed."""
@@ -129,14 +120,14 @@ class Guards:
         if example.form and example.form.json_schema is not None:
             return None
         # After a result, the stock refusal would deny what may have been done.
-        declines = self._is_tuned and output.output.strip() == self.withheld_reply
+        declines = self.trained.is_tuned and output.output.strip() == self.withheld_reply
         if self._cannot_follow(example) or (declines and example.follows_a_result):
             return _Objection("after_result", results_in_words(example))
         text, names = output.output, {*example.schemas, *self.trained.learned_schemas}
         if not names or (output.finish_reason == "length" and text.startswith(syntax.opening)):
             return None  # a call that is cut is reported as such
         has_a_tag = syntax.open_tag and syntax.open_tag[:-1] in text
-        was_barred = self._is_tuned and output.overrides  # a reply's grammar bars only calls
+        was_barred = self.trained.is_tuned and output.overrides  # a reply's grammar bars only calls
         if has_a_tag or was_barred or find_calls(text) or looks_like_a_call(text, names):
             return _Objection("garbled_call", self._ending(example))
         is_cut = output.finish_reason == "length"  # its last word may be half of a name
@@ -145,7 +136,7 @@ class Guards:
     def _check_statements(self, text: str, example: Example) -> _Objection | None:
         """Object to a success that no result shows. Object to a new number or name too, unless
         training's own replies had those, as answers from general knowledge do."""
-        is_false = self._is_tuned and unshown_success(text, example)
+        is_false = self.trained.is_tuned and unshown_success(text, example)
         if is_false or (self.trained.grounded_replies and unheld_fact(text, example)):
             return _Objection("false_statement", self._ending(example))
         return None
@@ -166,7 +157,8 @@ class Guards:
         if not objection and self._is_partial(answer):
             return _Objection("partial_call", ONE_AT_A_TIME, first)
         objection = objection or self._check_values(answer)
-        if objection and self._is_tuned and tool_probability(answer.output, answer.syntax) < 0.5:
+        is_guess = objection and tool_probability(answer.output, answer.syntax) < 0.5
+        if objection and is_guess and self.trained.is_tuned:
             return objection._replace(reply=self.withheld_reply)  # asking for a value won't help
         return objection
 
@@ -214,7 +206,7 @@ class Guards:
 
     def _check_values(self, answer: Answer) -> _Objection | None:
         """Object to a value that the grammar forced, or that nobody in the conversation said."""
-        if not self._is_tuned:
+        if not self.trained.is_tuned:
             return None
         example, output, syntax, calls = answer.example, answer.output, answer.syntax, answer.calls
         said = Said.in_all_of(without_questions(example))

@@ -177,7 +177,7 @@ class ServedModel:
         ):
             return False, False
         if schema is None:
-            may_replace = guards.may_replace_a_reply
+            may_replace = guards.trained.is_tuned  # a stream always stops at a brace or a tag
         else:
             may_replace = bool(tools) and guards.expects_a_call(example)
         may_withhold = guards.may_withhold_a_call(example, task.rules)

@@ -1,9 +1,6 @@
 """Builds the training set, and says why any example is not in it."""
 
-import random
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -22,7 +19,6 @@ from feasible_mass.data.evaluation_set import with_no_call_tools
 from feasible_mass.data.findings import Finding, summary
 from feasible_mass.data.load import Loader
 from feasible_mass.data.sources import credit_for
-from feasible_mass.data.swaps import Swaps
 from feasible_mass.data.tools import check_names
 from feasible_mass.data.unserved import Unserved, draw_unserved
 from feasible_mass.engine.call_formats import load_call_format
@@ -40,13 +36,13 @@ from feasible_mass.grammar.grounding.names import catalogued
 from feasible_mass.grammar.schema.respelling import canonical_arguments, canonical_text
 from feasible_mass.grammar.tags import Grammar
 from feasible_mass.training.development import Development, divide, held_out_to_calibrate
-from feasible_mass.training.loss import (
-    IGNORED,
-    Loss,
-    TargetGrammars,
+from feasible_mass.training.loss import Loss, TargetGrammars
+from feasible_mass.training.loss_terms import choose_loss
+from feasible_mass.training.rows import (
     TrainingRow,
-    joined,
+    conversation_rows,
     labelled_row,
+    swapped_rows,
     training_row,
 )
 from feasible_mass.training.tool_prompt import (
@@ -61,7 +57,6 @@ from feasible_mass.training.tool_prompt import (
 
 FINDINGS_FILE = "data.findings.jsonl"
 AS_TARGETS = "history as targets"  # among a run's settings
-_CALL_WEIGHT = 4.0
 _LEFT_OUT = (  # the kinds of finding that keep an example out of training
     "no_reference",
     "invalid_reference",
@@ -162,29 +157,15 @@ class TrainingData:
             check_schemas_compile(self.kept)
             rules = self.requested.resolve(self.kept)
             self.row_grammars = [[self._grammar_for_loss(each, rules)] for each in self.kept]
-        weights = config.loss_weights
-        if call_weight := self._call_weight(config):
-            weights["call_loss"] = call_weight
-        openers = self._call_openers() if config.self_distillation or call_weight else ()
-        self.loss = Loss(weights, grammars, config.label_free, openers)
-
-    def _call_weight(self, config: Config) -> float:
-        """A reply has many right wordings, so its loss stays high and would drown the calls'."""
-        tokens = Counter[bool]()
-        for example, row in zip(self.kept, self.rows, strict=True):
-            tokens[bool(example.calls)] += int((row["labels"] != IGNORED).sum())
-        if config.call_weight is not None:
-            return config.call_weight if tokens[True] else 0.0
-        is_plain = config.loss_weights == {"cross_entropy": 1}
-        if is_plain and self.call_format.history_as_targets and 0 < tokens[True] < tokens[False]:
-            self.notes.append(f"Replies outweigh the calls, so call_weight is {_CALL_WEIGHT:g}.")
-            return _CALL_WEIGHT
-        return 0.0
+        has_conversations = self.call_format.history_as_targets
+        self.loss = choose_loss(config, self.kept, self.rows, grammars, has_conversations)
+        if config.call_weight is None and (weight := self.loss.weights.get("call_loss")):
+            self.notes.append(f"Replies have more tokens than calls, so call_weight is {weight:g}.")
 
     def join_turns(self) -> None:
         """Make each conversation one row. Until now every turn has had its own."""
         own = self._conversations()
-        self.rows, self.row_turns = _joined(self.rows, own)
+        self.rows, self.row_turns = conversation_rows(self.rows, own)
         if grammars := self.row_grammars:
             self.row_grammars = [[grammars[at][0] for at in turns] for turns in self.row_turns]
         if long := [turns for turns in own if len(turns) > 1]:
@@ -196,19 +177,9 @@ class TrainingData:
 
     def swap_values(self, epochs: int) -> None:
         """Add a version of each row, with other values, for each epoch after the first."""
-        swaps = Swaps([[self.kept[at] for at in turns] for turns in self.row_turns])
-        rng = random.Random(0)
-        for _ in range(epochs - 1):
-            for number, row in enumerate(self.rows):
-                turns = swaps.draw(number, rng)
-                self.swapped_rows.append((turns and self._as_one_row(turns)) or row)
-
-    def _as_one_row(self, turns: list[Example]) -> TrainingRow | None:
-        with suppress(InputError):
-            (row, _), *more = joined([training_row(each, self.call_format) for each in turns])
-            if not more and len(row["input_ids"]) <= (self.max_length or inf):
-                return row
-        return None
+        turns = [[self.kept[at] for at in own] for own in self.row_turns]
+        swapped = swapped_rows(turns, self.call_format, self.max_length)
+        self.swapped_rows = [next(swapped) or row for row in self.rows * (epochs - 1)]
 
     def _conversations(self) -> list[list[int]]:
         if self.call_format.history_as_targets and not self.room_to_decode:
@@ -234,7 +205,7 @@ class TrainingData:
                 f"no example of the development split can be used. {last.source}: {last.reason}. "
                 "Name other `dev_data`, or raise `dev_size`."
             )
-        rows, turns = _joined(rows, conversations(self.held_out))
+        rows, turns = conversation_rows(rows, conversations(self.held_out))
         own = [[grammars[at] for at in each] for each in turns]
         self.development = Development(rows, list(own), self._grammars)
 
@@ -289,29 +260,6 @@ class TrainingData:
             cause = "`parallel_tool_calls` is false"
         self.findings.append(Finding(example.source, example.id, "outside_rules", cause))
         return None
-
-    def _call_openers(self) -> tuple[int, ...]:
-        pairs = zip(self.kept, self.rows, strict=True)
-        calls = (row["labels"] for example, row in pairs if example.calls)
-        if not (openers := {int(labels[labels != IGNORED][0]) for labels in calls}):
-            raise InputError(
-                "`self_distillation` learns whether to call, but no example calls. "
-                "Add some that do."
-            )
-        return tuple(openers)
-
-
-def _joined(
-    rows: list[TrainingRow], conversations: list[list[int]]
-) -> tuple[list[TrainingRow], list[list[int]]]:
-    """Return the conversations' joined rows, and the indices of each one's turns."""
-    found, turns = [], []
-    for own in conversations:
-        for row, count in joined([rows[at] for at in own]):
-            found.append(row)
-            turns.append(own[:count])
-            own = own[count:]
-    return found, turns
 
 
 def _crowding(example: Example) -> str:

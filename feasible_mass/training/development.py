@@ -19,15 +19,9 @@ from feasible_mass.data.findings import notice_findings
 from feasible_mass.data.load import Loader
 from feasible_mass.data.split import Split
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.training.loss import (
-    Loss,
-    Row,
-    TargetGrammars,
-    TrainingRow,
-    in_float32,
-    target_logits,
-)
+from feasible_mass.training.loss import Loss, Row, TargetGrammars, in_float32, target_logits
 from feasible_mass.training.packing import PackedStep
+from feasible_mass.training.rows import TrainingRow
 
 _ROWS_AT_ONCE = 16
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.1, 100

@@ -1,8 +1,4 @@
-"""A training row, and the one loss that is computed on it.
-
-A row is token ids with labels. Labels are masked by position, because a pad token can also be the
-stop token. Each unbroken stretch of labels is a target, such as one assistant turn, and a row may
-hold several. Only the positions that predict a target are projected onto the vocabulary.
+"""The one loss. Only the positions that predict a target are projected onto the vocabulary.
 
 The loss is a weighted sum of these terms, where p is the model's distribution, Z its mass on the
 tokens that the target's grammar allows, and q = p / Z the distribution over those alone:
@@ -22,47 +18,15 @@ from functools import cached_property
 from threading import Lock
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from feasible_mass.core.records import Example
 from feasible_mass.engine.log_z import allowed_tokens, log_mass
-from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.tags import Grammar
+from feasible_mass.training.rows import IGNORED
 
-IGNORED = -100
-
-TrainingRow = dict[str, NDArray[np.int32]]  # `input_ids` and `labels`, as TRL takes them
 TargetGrammars = Sequence[Grammar | None]  # one for each target of a row; None allows any token
-
-
-def training_row(example: Example, call_format: CallFormat) -> TrainingRow:
-    call_format.check_can_write(example)
-    return labelled_row(call_format.prompt_ids(example), call_format.target_ids(example))
-
-
-def labelled_row(prompt: Sequence[int], target: Sequence[int]) -> TrainingRow:
-    row = {"input_ids": [*prompt, *target], "labels": [IGNORED] * len(prompt) + [*target]}
-    return {key: np.array(ids, np.int32) for key, ids in row.items()}
-
-
-def joined(rows: Sequence[TrainingRow]) -> Iterator[tuple[TrainingRow, int]]:
-    """Join a conversation's rows wherever a row begins with the one before it. Yield each joined
-    row with the number of its turns. Attention is causal, so no turn's gradient changes."""
-    row, turns = rows[0], 1
-    for later in rows[1:]:
-        length = len(row["input_ids"])
-        is_prompt = (later["labels"][: length + 1] == IGNORED).all()
-        if is_prompt and np.array_equal(later["input_ids"][:length], row["input_ids"]):
-            labels = np.concatenate([row["labels"], later["labels"][length:]])
-            row, turns = later | {"labels": labels}, turns + 1
-        else:
-            yield row, turns
-            row, turns = later, 1
-    yield row, turns
 
 
 def target_logits(model: torch.nn.Module, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,8 @@ from feasible_mass.core.errors import is_out_of_memory
 from feasible_mass.engine.engines import has_only_full_attention
 from feasible_mass.engine.hardware import lane_pool
 from feasible_mass.formats.token_text import shared_length
-from feasible_mass.training.loss import IGNORED, Row
+from feasible_mass.training.loss import Row
+from feasible_mass.training.rows import IGNORED
 
 PACK_TOKENS = 320  # enough for matmuls at full rate; attention grows with its square
 _LONG_PREFIX = 96  # tokens. A shorter one is cheaper to repeat in each pack than to run alone

@@ -87,8 +87,8 @@ def train(
     data = build_training_data(config, unfinished, begun_with)
     data.source = replace(data.source, quantization=quantization)
     resolved = recipe.chosen | machine._asdict() | fit_to_data(recipe, data, arguments)
-    _report(data, arguments)
     drawn = rows_drawn(data, arguments)
+    _report(data, arguments.max_steps, drawn)
     if config.swap_values and len(data.rows) < len(data.kept):
         data.swap_values(min(ceil(drawn / len(data.rows)), _MOST_VERSIONS))
     calibrates = arguments.should_save and not data.has_answers_alone
@@ -144,12 +144,11 @@ def _tool_tokens_so_far(unfinished: Path | None, arguments: SFTConfig) -> dict[s
     return AdapterSettings.of(Path(start)).tool_tokens if start else None
 
 
-def _report(data: TrainingData, arguments: SFTConfig) -> None:
+def _report(data: TrainingData, steps: int, drawn: int) -> None:
     notice("\n".join(data.report(SHOWN)))
-    if (steps := arguments.max_steps) > 0:
-        seen = steps * global_batch(arguments)
+    if steps > 0:
         notice(
-            f"max_steps, {steps}, draws up to {seen} rows ({seen / len(data.rows):.2f} epochs). "
+            f"max_steps, {steps}, draws {drawn} rows ({drawn / len(data.rows):.2f} epochs). "
             "To go by num_train_epochs instead, pass --max_steps -1."
         )
 

@@ -36,16 +36,9 @@ from feasible_mass.engine.products import Int8Product, PlainProduct, float32_pro
 from feasible_mass.engine.weights import attention_of
 from feasible_mass.training.cpu_layers import use_training_layers
 from feasible_mass.training.development import Development
-from feasible_mass.training.loss import (
-    IGNORED,
-    Loss,
-    Row,
-    TargetGrammars,
-    in_float32,
-    labelled_row,
-    target_logits,
-)
+from feasible_mass.training.loss import Loss, Row, TargetGrammars, in_float32, target_logits
 from feasible_mass.training.packing import PackedStep, can_pack
+from feasible_mass.training.rows import IGNORED, labelled_row
 
 _NUMBER = "row_number"  # the column that leads from a batch back to its rows' grammars
 # Fills an epoch that does not divide among the processes, where accelerate would repeat real rows.

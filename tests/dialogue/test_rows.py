@@ -9,15 +9,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from feasible_mass.core.config import Config
 from feasible_mass.core.records import Call, Example, schemas_of
 from feasible_mass.data.catalogs import read_catalogs
 from feasible_mass.data.conversations import conversations, whole
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.data.swaps import Swaps
 from feasible_mass.data.synthetic import generate
+from feasible_mass.evaluate.scoring.confidence import NO_TOOL
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import PromptStyle
-from feasible_mass.training.loss import IGNORED, joined, training_row
+from feasible_mass.training.calibration import _requests
+from feasible_mass.training.loss_terms import choose_loss
+from feasible_mass.training.rows import IGNORED, joined, training_row
 from feasible_mass.training.tool_prompt import with_tool_tokens
 from feasible_mass.training.trainer import _EpochOrder
 from tests.builders import WEATHER, tool
@@ -95,6 +99,33 @@ def test_the_gradient_is_that_of_a_row_for_each_turn(family, rows):
     together = [row for row, _ in joined(apart)]
     assert len(together) == rows
     torch.testing.assert_close(gradient(together), gradient(apart), rtol=1e-4, atol=1e-4)
+
+
+WORDY = turns_of("Lima?", Call("weather", {"city": "Lima"}), "fog", "There is fog. " * 20)
+
+
+@pytest.mark.parametrize(
+    ("turns", "keys", "weight"),
+    [
+        (WORDY, {}, 4),
+        (WORDY, {"call_weight": 0}, None),
+        (WORDY, {"kl_weight": 0.1}, None),
+        (WORDY[1:], {}, None),
+        (TURNS, {}, None),
+        (TURNS, {"call_weight": 2}, 2),
+    ],
+)
+def test_calls_get_more_weight_where_replies_have_more_tokens(turns, keys, weight):
+    loss = choose_loss(Config(**keys), turns, rows_of(turns, format_of("smollm2")), None, True)
+    assert loss.weights.get("call_loss") == weight
+
+
+def test_a_request_that_gets_a_question_is_for_the_tool_that_it_leads_to():
+    unanswered = turns_of("Hello", "Hi.", "Play a song", "Which one?")
+    found = _requests([*TURNS, *(replace(each, id=f"d{each.id}") for each in unanswered)])
+    served = {words: ["weather"] for words in ("The weather?", "3 days of Lima", "And Oslo?")}
+    labels = {turn.messages[-1]["content"]: tools for turn, tools in found}
+    assert labels == served | {"Hello": [NO_TOOL]}
 
 
 DIALOGUES = generate("dialogue-dev")

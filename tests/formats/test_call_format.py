@@ -19,7 +19,7 @@ from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.sources import find_model
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
-from feasible_mass.training.loss import training_row
+from feasible_mass.training.rows import training_row
 from tests.builders import LIMA, OSLO, example, tool
 from tests.tiny import FAMILIES, PADDING, tiny_tokenizer
 

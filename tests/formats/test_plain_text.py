@@ -8,7 +8,7 @@ import pytest
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.serving.request import prompt_of
-from feasible_mass.training.loss import training_row
+from feasible_mass.training.rows import training_row
 from tests.builders import OSLO, WEATHER
 from tests.tiny import tiny_tokenizer
 

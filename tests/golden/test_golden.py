@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 OWN_KEYS = {
     **{"dataset_name": ["a", "b"], "eval_data": ["a"], "dev_data": ["a"], "dev_size": 3},
     **{"data_credit": ["a"], "tools": "a", "replace_tools": True, "tool_prompt": "short"},
-    **{"call_syntax": "llama", "choice_weight": 0.5, "mass_weight": 2.0},
+    **{"call_syntax": "llama", "choice_weight": 0.5, "call_weight": 2.0, "mass_weight": 2.0},
     **{"label_free": True, "free_text_arguments": ["a"], "caseless_arguments": ["a", "b"]},
     **{"tool_choice": "auto", "parallel_tool_calls": False, "max_new_tokens": 3},
     **{"decode_batch_size": 3, "decode_batch_tokens": 3, "key_order": "any"},

@@ -7,7 +7,7 @@ from peft import AutoPeftModelForCausalLM
 from feasible_mass.data.load import load_examples
 from feasible_mass.engine.call_formats import load_call_format
 from feasible_mass.engine.sources import find_model
-from feasible_mass.training.loss import training_row
+from feasible_mass.training.rows import training_row
 from tests.builders import record, write_lines
 from tests.training.helpers import distinct_records, logged, training_flags, weights
 

@@ -7,8 +7,9 @@ from torch.nn.functional import cross_entropy
 
 from feasible_mass.engine import products
 from feasible_mass.training import cpu_layers
-from feasible_mass.training.loss import IGNORED, Row
+from feasible_mass.training.loss import Row
 from feasible_mass.training.packing import PACK_TOKENS, PackedStep, can_pack, plan_groups
+from feasible_mass.training.rows import IGNORED
 from tests.tiny import tiny_model, tiny_tokenizer
 
 TOOLS = list(range(100, 220))

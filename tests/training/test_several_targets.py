@@ -12,7 +12,8 @@ from trl import SFTConfig
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.training import trainer as trainer_module
-from feasible_mass.training.loss import IGNORED, Loss
+from feasible_mass.training.loss import Loss
+from feasible_mass.training.rows import IGNORED
 from feasible_mass.training.trainer import TargetTrainer
 from tests.tiny import PADDING, tiny_model, tiny_tokenizer
 

@@ -215,3 +215,12 @@ def test_a_dense_granite_4_is_not_taken_for_a_mixture_of_experts(train, tmp_path
     tiny_model("granitemoehybrid", tokenizer, **DENSE_GRANITE_4).save_pretrained(model)
     with patch.object(TargetTrainer, "compute_loss", side_effect=AssertionError("not packed")):
         assert logged(train("held", "--model_name_or_path", model, "--kl_weight", 1), "kl")[2] > 0
+
+
+def test_a_mixture_of_experts_trains_without_the_call_weight(flags, tmp_path, run):
+    (tokenizer := tiny_tokenizer("qwen2_5")).save_pretrained(model := tmp_path / "experts")
+    experts = DENSE_GRANITE_4 | {"num_local_experts": 2, "num_experts_per_tok": 1}
+    tiny_model("granitemoehybrid", tokenizer, **experts).save_pretrained(model)
+    more = ["--model_name_or_path", model, "--lora_target_modules", "q_proj", "--max_steps", 1]
+    printed = run("train", *flags, *more, "--call_weight", 4, "--output_dir", tmp_path / "out")
+    assert "`call_weight` is not applied" in printed.err and logged(tmp_path / "out", "loss")[1] > 0

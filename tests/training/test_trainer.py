@@ -9,7 +9,7 @@ from trl import SFTConfig, SFTTrainer
 from feasible_mass.data.synthetic import generate
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.training import trainer as trainer_module
-from feasible_mass.training.loss import training_row
+from feasible_mass.training.rows import training_row
 from feasible_mass.training.trainer import TargetTrainer
 from tests.tiny import tiny_model, tiny_tokenizer
 
