@@ -152,8 +152,8 @@ class OwnKeys(BaseModel):
     mass_weight: Weight | None = _key(None, "the weight of -log Z, the mass on allowed tokens")
     call_weight: Weight | None = _key(
         None,
-        "an added weight on calls, and on whether to call. Unset: 4 for conversations in which "
-        "replies have more tokens than calls, else 0",
+        "an added weight on calls, and on whether to call. Unset: 4 for conversations whose "
+        "replies have more tokens than their calls, unless another key changes the loss",
     )
     kl_weight: Weight = _key(0.0, "the weight of KL(base || tuned), which stays near the base")
     self_distillation: Share = _key(

@@ -192,17 +192,19 @@ class ServingPolicy:
         }
         answers = list(answers)
         for at, output in zip(again, decode(list(again.values())) if again else (), strict=True):
-            # Its first token was forced on purpose, so that is no sign of a garbled call.
-            reply = self.guards.apply(_parsed(tasks[at], replace(output, overrides=None))).output
+            later = [step for step in output.overrides or () if step]  # the first is meant
+            reply = self.guards.apply(_parsed(tasks[at], replace(output, overrides=later))).output
             if reply.finish_reason == "stop" and not reply.withheld:
                 answers[at] = answers[at].with_output(reply=reply.output)
         return answers
 
 
 def _would_rather_reply(task: Task, answer: Answer) -> bool:
-    is_free = task.rules.tool_choice == "auto" and not (task.choices and task.choices.form)
-    is_withheld = answer.output.abstained and bool(answer.output.candidate)
-    return is_free and is_withheld and chance_of_a_call(answer.output, answer.syntax) < 0.5
+    if not (answer.output.abstained and answer.output.candidate) or task.call_format.thought:
+        return False
+    has_a_set_form = task.example.match_rules.no_call or (task.choices and task.choices.form)
+    may_reply = task.rules.tool_choice == "auto" and not has_a_set_form
+    return may_reply and chance_of_a_call(answer.output, answer.syntax) < 0.5
 
 
 def _number(threshold: float | str | None) -> float | None:

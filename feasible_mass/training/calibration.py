@@ -10,7 +10,6 @@ from pathlib import Path
 from feasible_mass.core.config import GROUNDED_OPTIONS, Config
 from feasible_mass.core.errors import InputError, first_line, is_out_of_memory, notice
 from feasible_mass.core.records import CONSTRAINED, Decoded, Example, Json, Output
-from feasible_mass.data.conversations import conversations
 from feasible_mass.data.unserved import SOURCE
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
 from feasible_mass.engine.encoder import load_encoder
@@ -86,14 +85,18 @@ def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | No
     """Fit the classifier to a specialist's requests and the unserved ones, before training."""
     if config.scope_encoder.lower() == "none" or not data.unserved.training:
         return None
-    if len(requests := _requests(data.kept)) < _FEWEST_FOR_SCOPE:
+    own = [e for e in data.kept if e.messages[-1]["role"] == "user" and SOURCE not in e.source]
+    # A request that gets a question is for some tool, but its reference does not say for which.
+    own = [e for e in own if e.calls or kind_of_reply(e.text, e) != "question"]
+    if len(own) < _FEWEST_FOR_SCOPE:
         return None
     try:
         encoder = load_encoder(config.scope_encoder, None)
     except InputError as error:
         raise InputError(f"{error} To do without it, pass --scope_encoder none.") from None
     counts, pairs = Counter[str](), []
-    for example, names in random.Random(0).sample(requests, len(requests)):
+    for example in random.Random(0).sample(own, len(own)):
+        names = [call.name for call in example.calls] if example.kind == "call" else [NO_TOOL]
         for name in dict.fromkeys(names):
             counts[name] += 1
             if counts[name] <= _MOST_FOR_A_CLASS:
@@ -101,23 +104,7 @@ def scope_classifier(data: TrainingData, config: Config) -> ScopeClassifier | No
     pairs += [(open_request(each), NO_TOOL) for each in data.unserved.training]
     texts, labels = zip(*pairs, strict=True)
     fitted = ScopeClassifier.fit(encoder(texts), labels, encoder.name, encoder.revision)
-    return fitted.replace(part_limits=Scope(fitted, encoder).part_limits([e for e, _ in requests]))
-
-
-def _requests(turns: list[Example]) -> list[tuple[Example, list[str]]]:
-    """Return the user's own requests, each with its tools. One that gets a question is for the
-    tools of the call that the questions lead to, and is left out if none follows."""
-    found = []
-    for own in conversations(turns):
-        names: list[str] = []
-        for turn in (turns[at] for at in reversed(own)):
-            is_question = not turn.calls and kind_of_reply(turn.text, turn) == "question"
-            if not is_question:
-                names = [call.name for call in turn.calls] if turn.kind == "call" else []
-            is_asked = turn.messages[-1]["role"] == "user" and SOURCE not in turn.source
-            if is_asked and (names or not is_question):
-                found.append((turn, names or [NO_TOOL]))
-    return found
+    return fitted.replace(part_limits=Scope(fitted, encoder).part_limits(own))
 
 
 def store_calibration(

@@ -16,10 +16,8 @@ from feasible_mass.data.conversations import conversations, whole
 from feasible_mass.data.messages import assistant_turn
 from feasible_mass.data.swaps import Swaps
 from feasible_mass.data.synthetic import generate
-from feasible_mass.evaluate.scoring.confidence import NO_TOOL
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.formats.templates import PromptStyle
-from feasible_mass.training.calibration import _requests
 from feasible_mass.training.loss_terms import choose_loss
 from feasible_mass.training.rows import IGNORED, joined, training_row
 from feasible_mass.training.tool_prompt import with_tool_tokens
@@ -118,14 +116,6 @@ WORDY = turns_of("Lima?", Call("weather", {"city": "Lima"}), "fog", "There is fo
 def test_calls_get_more_weight_where_replies_have_more_tokens(turns, keys, weight):
     loss = choose_loss(Config(**keys), turns, rows_of(turns, format_of("smollm2")), None, True)
     assert loss.weights.get("call_loss") == weight
-
-
-def test_a_request_that_gets_a_question_is_for_the_tool_that_it_leads_to():
-    unanswered = turns_of("Hello", "Hi.", "Play a song", "Which one?")
-    found = _requests([*TURNS, *(replace(each, id=f"d{each.id}") for each in unanswered)])
-    served = {words: ["weather"] for words in ("The weather?", "3 days of Lima", "And Oslo?")}
-    labels = {turn.messages[-1]["content"]: tools for turn, tools in found}
-    assert labels == served | {"Hello": [NO_TOOL]}
 
 
 DIALOGUES = generate("dialogue-dev")

@@ -190,6 +190,7 @@ def test_a_misspelled_value_is_taken_from_the_request_and_an_invented_one_is_not
         (0.6, True, "Sh«<»|all I?", "stop", NO),
         (0.3, False, "Sh«<»|all I?", "stop", NO),
         (0.3, True, "Sh«<»|all", "length", NO),
+        (0.3, True, "Sure«<»|.| Wait«<tool_call>»", "stop", NO),
         (0.3, True, "Done«<»|, I have booked it.", "stop", NO),
     ],
 )
