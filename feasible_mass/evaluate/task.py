@@ -139,7 +139,7 @@ class Task:
     def made_to_reply(self) -> "Task":
         """Return the task with a grammar that bars a call's first character."""
         barred = ord(self.call_format.syntax.opening[0])
-        grammar = {"type": "regex", "pattern": rf"[^\s\x{barred:02x}][\s\S]*"}
+        grammar: Grammar = {"type": "regex", "pattern": rf"[^\s\x{barred:02x}][\s\S]*"}
         return replace(self, grammar=grammar, choices=None, is_grounded=False, only=CONSTRAINED)
 
     def example_for(self, output: Output) -> Example:

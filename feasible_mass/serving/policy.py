@@ -192,7 +192,7 @@ class ServingPolicy:
         }
         answers = list(answers)
         for at, output in zip(again, decode(list(again.values())) if again else (), strict=True):
-            later = [step for step in output.overrides or () if step]  # the first is meant
+            later = [step for step in output.overrides or () if step]  # step 0 is forced here
             reply = self.guards.apply(_parsed(tasks[at], replace(output, overrides=later))).output
             if reply.finish_reason == "stop" and not reply.withheld:
                 answers[at] = answers[at].with_output(reply=reply.output)

@@ -179,7 +179,8 @@ class TrainingData:
         """Add a version of each row, with other values, for each epoch after the first."""
         turns = [[self.kept[at] for at in own] for own in self.row_turns]
         swapped = swapped_rows(turns, self.call_format, self.max_length)
-        self.swapped_rows = [next(swapped) or row for row in self.rows * (epochs - 1)]
+        pairs = zip(self.rows * (epochs - 1), swapped, strict=False)
+        self.swapped_rows = [new or row for row, new in pairs]
 
     def _conversations(self) -> list[list[int]]:
         if self.call_format.history_as_targets and not self.room_to_decode:
