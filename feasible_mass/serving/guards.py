@@ -157,8 +157,9 @@ class Guards:
         if not objection and self._is_partial(answer):
             return _Objection("partial_call", ONE_AT_A_TIME, first)
         objection = objection or self._check_values(answer)
-        is_guess = objection and tool_probability(answer.output, answer.syntax) < 0.5
-        if objection and is_guess and self.trained.is_tuned:
+        if not (objection and self.trained.is_tuned):
+            return objection
+        if tool_probability(answer.output, answer.syntax) < 0.5:
             return objection._replace(reply=self.withheld_reply)  # asking for a value won't help
         return objection
 

@@ -178,9 +178,8 @@ class TrainingData:
     def swap_values(self, epochs: int) -> None:
         """Add a version of each row, with other values, for each epoch after the first."""
         turns = [[self.kept[at] for at in own] for own in self.row_turns]
-        swapped = swapped_rows(turns, self.call_format, self.max_length)
-        pairs = zip(self.rows * (epochs - 1), swapped, strict=False)
-        self.swapped_rows = [new or row for row, new in pairs]
+        swapped = swapped_rows(self.rows, turns, epochs - 1, self.call_format, self.max_length)
+        self.swapped_rows = list(swapped)
 
     def _conversations(self) -> list[list[int]]:
         if self.call_format.history_as_targets and not self.room_to_decode:

@@ -7,7 +7,6 @@ stop token. Each unbroken stretch of labels is a target, such as one assistant t
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import cycle
 from math import inf
 
 import numpy as np
@@ -63,10 +62,13 @@ def conversation_rows(
 
 
 def swapped_rows(
-    conversations: list[list[Example]], call_format: CallFormat, max_length: int | None
-) -> Iterator[TrainingRow | None]:
-    """Yield a row with other values for each conversation, round after round, without end. None
-    stands for a conversation that has no such row."""
+    rows: list[TrainingRow],
+    conversations: list[list[Example]],
+    rounds: int,
+    call_format: CallFormat,
+    max_length: int | None,
+) -> Iterator[TrainingRow]:
+    """Yield each conversation's row `rounds` times, with other values where that is possible."""
 
     def as_one_row(turns: list[Example]) -> TrainingRow | None:
         with suppress(InputError):
@@ -76,6 +78,7 @@ def swapped_rows(
         return None
 
     swaps, rng = Swaps(conversations), random.Random(0)
-    for number in cycle(range(len(conversations))):
-        turns = swaps.draw(number, rng)
-        yield as_one_row(turns) if turns else None
+    for _ in range(rounds):
+        for number, row in enumerate(rows):
+            turns = swaps.draw(number, rng)
+            yield (turns and as_one_row(turns)) or row
