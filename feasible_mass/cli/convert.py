@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
+from feasible_mass.cli.flags import above
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
@@ -24,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--split", choices=SPLITS, help="of snips, clinc, home-llm or sgd (default: train)"
     )
+    about = "for snips-seeds: how many to draw for each tool (default: %(default)s)"
+    parser.add_argument("--per_tool", type=above(0), default=20, metavar="N", help=about)
+    parser.add_argument("--seed", type=int, default=0, help="of that draw (default: %(default)s)")
     parser.add_argument("--out", type=Path, required=True, help=".jsonl, .jsonl.gz or .parquet")
 
 
@@ -35,6 +39,8 @@ def run(flags: argparse.Namespace) -> None:
     if split and name not in WITH_SPLITS:
         raise InputError(f"{name} has no splits here. Leave --split out.")
     options = {"split": split or "train"} if name in WITH_SPLITS else {}
+    if name == "snips-seeds":
+        options = {"per_tool": flags.per_tool, "seed": flags.seed}
     try:
         converted = list(CONVERTERS[name](folder, **options))
     except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:

@@ -11,6 +11,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
@@ -62,6 +64,7 @@ _GSM_KEY_ORDERS = {
     "answer-first": ("answer", "reasoning"),
 }
 
+_SNIPS_FILES = {"train": "train_{}_full.json", "pool": "train_{}.json", "test": "validate_{}.json"}
 _SNIPS_DEV_ONE_IN = 40
 _SNIPS_INSTRUCTION = (
     "Copy each value from the request word for word, and leave out what it does not state."
@@ -243,11 +246,30 @@ def snips(folder: Path, split: str) -> Converted:
             yield example.source, example
 
 
+def snips_seeds(folder: Path, per_tool: int, seed: int) -> Converted:
+    """Draws from the makers' few-shot pools. With one `seed`, a larger draw holds a smaller one.
+
+    The arguments lose their descriptions, since those quote other requests.
+    """
+    tested = {user_texts(example)[0] for example, _ in _snips_examples(folder, "test")}
+    pools: dict[str, dict[str, Example]] = defaultdict(dict)
+    for example, repeats_a_slot in _snips_examples(folder, "pool"):
+        if not repeats_a_slot and (request := user_texts(example)[0]) not in tested:
+            pools[example.calls[0].name].setdefault(request, example)
+    tools = deepcopy(snips_tools())
+    for schema in schemas_of(tools).values():
+        schema["properties"] = {key: {"type": "string"} for key in schema["properties"]}
+    for intent, pool in pools.items():
+        if len(pool) < per_tool:
+            raise InputError(f"{intent}'s pool has only {len(pool)} requests. Lower --per_tool.")
+        drawn = random.Random(f"{intent}/{seed}").sample(list(pool.values()), len(pool))
+        yield from ((each.source, replace(each, tools=tools)) for each in drawn[:per_tool])
+
+
 def _snips_examples(folder: Path, side: str) -> Iterator[tuple[Example, bool]]:
     """Yield each example, and whether it repeats a slot. No test request does."""
     for intent in (tool["function"]["name"] for tool in snips_tools()):
-        name = f"train_{intent}_full.json" if side == "train" else f"validate_{intent}.json"
-        if not (path := folder / intent / name).is_file():
+        if not (path := folder / intent / _SNIPS_FILES[side].format(intent)).is_file():
             raise InputError(f"{path} is missing. Name the folder 2017-06-custom-intent-engines.")
         # One file writes an emoji as two encoded surrogates, which UTF-16 joins again.
         text = path.read_bytes().decode("utf-8", "surrogatepass").encode("utf-16", "surrogatepass")
@@ -300,6 +322,7 @@ CONVERTERS: dict[str, Callable[..., Converted]] = {
     "acebench": acebench,
     **{f"gsm8k-{layout}": partial(gsm8k, layout=layout) for layout in ("plain", *_GSM_KEY_ORDERS)},
     "snips": snips,
+    "snips-seeds": snips_seeds,
     "clinc": clinc,
     "home-llm": home_llm.convert,
     "sgd": sgd.convert,
