@@ -1,6 +1,8 @@
 """Let a larger model write the references of bare prompts, and keep those that are valid."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +26,7 @@ from feasible_mass.formats.syntaxes import SYNTAXES
 from feasible_mass.grammar.grounding.names import with_ids
 
 if TYPE_CHECKING:
-    from feasible_mass.evaluate.remote import Complete
+    from feasible_mass.evaluate.remote import Asker, Complete
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from feasible_mass.evaluate.remote import MAX_TOKENS, Asker, RemoteModel
-
     name, files, out = flags.model, flags.files, flags.out.expanduser()
     config, keys = serving_config(flags, [name])
     outputs, journal = [out, beside(out, "findings")], Journal(beside(out, "unfinished"))
@@ -53,22 +53,10 @@ def run(flags: argparse.Namespace) -> None:
         raise InputError(f"every example of {some_of(files)} has a reference. Give bare prompts.")
     asked = keys.get("tool_choice"), keys.get("parallel_tool_calls")
     rules = RequestedRules(*asked, CallRules("auto", True)).resolve()
-    options: Json = {"temperature": 0, "max_tokens": keys.get("max_new_tokens")}
-    if endpoint := Endpoint.named(name):
-        options["max_tokens"] = options["max_tokens"] or MAX_TOKENS
-        model = RemoteModel(endpoint, dict(flags.remote_parameters))
-        asker = Asker(name, model, journal, options | model.parameters, flags.clients)
-    else:
-        complete = _local_model(name, config, keys)
-        asker = Asker(name, complete, journal, options, config.decode_batch_size)
-    try:
-        samples = asker.samples(bare, rules)
-    except BaseException:
-        if journal.path.exists():
-            notice(f"\nThe answers so far are kept in {journal.path}. The same command resumes.")
-        raise
+    with resumable(journal):
+        samples = asker_for(flags, config, keys, journal).samples(bare, rules)
 
-    author = endpoint.model if endpoint else Path(name).name if Path(name).is_dir() else name
+    author = author_of(name)
     results = {sample.example.id: _labelled(sample, author) for sample in samples}
     rows = [results.get(example.id, example) for example in examples]
     kept = [each for each in rows if isinstance(each, Example)]
@@ -87,6 +75,42 @@ def run(flags: argparse.Namespace) -> None:
         f"Wrote {len(kept)} examples to {out}. {len(bare) - len(refused)} of {len(bare)} prompts "
         f"are model-labelled, {calling} with calls. A valid label may be wrong, so read some."
     )
+
+
+def asker_for(
+    flags: argparse.Namespace,
+    config: Config,
+    keys: Json,
+    journal: Journal,
+    local_tokens: int | None = None,
+) -> "Asker":
+    """Return what sends requests to --model, be that behind a URL or local."""
+    from feasible_mass.evaluate.remote import MAX_TOKENS, Asker, RemoteModel
+
+    name, limit = flags.model, keys.get("max_new_tokens")
+    if endpoint := Endpoint.named(name):
+        model = RemoteModel(endpoint, dict(flags.remote_parameters))
+        options = {"temperature": 0, "max_tokens": limit or MAX_TOKENS}
+        return Asker(name, model, journal, options | model.parameters, flags.clients)
+    options = {"temperature": 0, "max_tokens": limit or local_tokens}
+    return Asker(name, _local_model(name, config, keys), journal, options, config.decode_batch_size)
+
+
+def author_of(name: str) -> str:
+    """Return the model's name without its URL or its path, which a data file should not hold."""
+    if endpoint := Endpoint.named(name):
+        return endpoint.model
+    return Path(name).name if Path(name).is_dir() else name
+
+
+@contextmanager
+def resumable(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if journal.path.exists():
+            notice(f"\nThe answers so far are kept in {journal.path}. The same command resumes.")
+        raise
 
 
 def _labelled(sample: Sample, author: str) -> Example | Finding:

@@ -146,6 +146,7 @@ class Example:
         default_factory=list
     )  # the reference, if it names what a catalogue lacks
     labelled_by: str | None = None  # the model that wrote the reference
+    written_by: str | None = None  # the model that wrote the user's words, or their template
     split: SplitName | None = field(default=None, compare=False)  # if its row says
 
     def without_reference(self) -> "Example":

@@ -46,7 +46,7 @@ HARMLESS_KEYS = frozenset(
 )
 _ROW_KEYS = {
     *("messages", "tools", "functions", "group", "answers", "marks", "synthetic", "labelled_by"),
-    *("tool_choice", "toolChoice", "function_call"),
+    *("written_by", "tool_choice", "toolChoice", "function_call"),
     *("response_format", "output_format", "output_config", "text", "format"),
     *(FORM_KEY, CATALOGS_KEY, *ID_KEYS, *ENDING_KEYS, *HARMLESS_KEYS),
 }
@@ -88,6 +88,7 @@ def read_chat(
         group=None if record.get("group") is None else str(record["group"]),
         synthetic=record.get("synthetic") is True,
         labelled_by=str(record["labelled_by"]) if record.get("labelled_by") else None,
+        written_by=str(record["written_by"]) if record.get("written_by") else None,
     )
     if record.get("answers") is not None:
         check_answers(record["answers"])
@@ -188,6 +189,7 @@ def as_record(example: Example) -> Json:
         "marks": _marks(example.match_rules),
         "synthetic": example.synthetic or None,
         "labelled_by": example.labelled_by,
+        "written_by": example.written_by,
         "split": example.split,
         FORM_KEY: example.form and form_record(example.form),
         CATALOGS_KEY: {name: each.entries() for name, each in example.catalogs.items()} or None,

@@ -72,8 +72,9 @@ class Loader:
         if self.replace_tools and not self.tools_file:
             raise InputError("`replace_tools` needs a list of tools. Pass them as --tools.")
         self.skipped: list[Finding] = []
+        self.marked_dev: list[Example] = []  # left out of a source that is read for training
         self._tools = read_tools_file(self.tools_file) if self.tools_file else []
-        self._catalogs = {key: read_catalog(name, key) for key, name in self.catalog_files.items()}
+        self.catalogs = {key: read_catalog(name, key) for key, name in self.catalog_files.items()}
         self._row_catalogs = RowCatalogs()
         self._remarks = RemarkTally()
         self._batches = BatchOutputs()
@@ -123,7 +124,7 @@ class Loader:
     def _read_source(self, name: str, labels: set[str]) -> Iterator[Example]:
         if name.startswith(synthetic.PREFIX):
             for example in synthetic.generate(name.removeprefix(synthetic.PREFIX)):
-                example = with_catalogs(example, self._catalogs)
+                example = with_catalogs(example, self.catalogs)
                 yield replace(example, tools=self._tools) if self.replace_tools else example
             return
         tools_path = Path(self.tools_file).expanduser().resolve() if self.tools_file else None
@@ -148,7 +149,9 @@ class Loader:
                 of_one_split(found, place, named, False, unmarked=named) if is_mixed else found
             )
         elif self.split:
-            yield from of_one_split(list(examples()), name, self.split, is_named=False)
+            found = list(examples())
+            self.marked_dev += (each for each in found if each.split == "dev" != self.split)
+            yield from of_one_split(found, name, self.split, is_named=False)
         else:
             yield from examples()
 
@@ -211,7 +214,7 @@ class Loader:
         form = {} if (own := record.get(FORM_KEY, self.form)) is None else {FORM_KEY: own}
         chat = as_chat(rest | form, fields, lambda tools: self._offer(read_tools(tools))) | form
         split = split or take_mark(chat)
-        catalogs = merged(self._catalogs, self._row_catalogs.read(chat.get(CATALOGS_KEY)))
+        catalogs = merged(self.catalogs, self._row_catalogs.read(chat.get(CATALOGS_KEY)))
         examples = read_chat(
             chat, record_id=record_id, source=source, offer=self._offer, from_arrow=from_arrow
         )

@@ -32,7 +32,7 @@ from feasible_mass.formats.openai_chat import request_for, with_plain_names
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
 MAX_TOKENS = 1024
-_MOST_REFUSED_AT_FIRST = 8
+MOST_REFUSED_AT_FIRST = 8
 _MOST_CHANGES = 64  # that are remembered
 Complete = Callable[[Example, Json], tuple[Json, float]]  # to a completion, and its seconds
 
@@ -118,7 +118,7 @@ class Asker:
         try:
             for refusal in tqdm(pool.map(ask, missing), self.name, len(missing), smoothing=0):
                 refused += [refusal] if refusal else []
-                is_hopeless = len(refused) >= min(len(missing), _MOST_REFUSED_AT_FIRST)
+                is_hopeless = len(refused) >= min(len(missing), MOST_REFUSED_AT_FIRST)
                 if is_hopeless and not answers:
                     raise InputError(f"{refused[0]} No other request got an answer either.")
         finally:

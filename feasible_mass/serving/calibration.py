@@ -69,7 +69,10 @@ def calibrate(
         for task, output in zip(tasks, outputs, strict=True)
         if any(map(is_unsure, output.values or ()))
     ]
-    found = Calibration.blank(scope).replace(max_unsure_tax=_rewording_limit(unsure))
+    found = Calibration.blank(scope).replace(
+        max_unsure_tax=_rewording_limit(unsure),
+        forgives_spans=isinstance(policy.config.max_span_tax, float),
+    )
 
     def samples(calibration: Calibration) -> list[Sample]:
         trial = replace(policy, calibration=calibration, min_confidence=0)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from feasible_mass.core.config import GROUNDED_OPTIONS, Config
-from feasible_mass.core.errors import InputError, first_line, is_out_of_memory, notice
+from feasible_mass.core.errors import InputError, first_line, is_out_of_memory, notice, some_of
 from feasible_mass.core.records import CONSTRAINED, Decoded, Example, Json, Output
 from feasible_mass.data.unserved import SOURCE
 from feasible_mass.engine.adapter_folder import CALIBRATION_FILE
@@ -28,7 +28,7 @@ from feasible_mass.evaluate.scoring.judge import has_judged_reply
 from feasible_mass.evaluate.scoring.replies import kind_of_reply
 from feasible_mass.evaluate.task import Task
 from feasible_mass.grammar.grounding.arguments import shapes_at, values_of
-from feasible_mass.grammar.grounding.copies import copied_arguments
+from feasible_mass.grammar.grounding.copies import copied_arguments, span_arguments
 from feasible_mass.grammar.schema.dates import is_short
 from feasible_mass.serving.calibration import calibrate
 from feasible_mass.serving.guards import is_among
@@ -41,6 +41,8 @@ _MOST_FOR_A_CLASS = 500  # the scope classifier sees at most so many requests of
 _FEWEST_FOR_SCOPE = 30
 _MOST_REPLIES = 500
 _MOST_UNHELD = 0.05  # the share of training's replies that the guard may take for false
+_MOST_CALLS_FOR_SPANS = 50  # real ones for each tool. Spans were not shown to help with far more
+_MISCOPY_TAX = 3.0  # nats. A span that costs more is likelier a value that nobody said
 _MACHINE_KEYS = ("use_cpu", "decode_batch_size", "decode_batch_tokens")
 
 
@@ -119,6 +121,7 @@ def store_calibration(
     `drawn` is the number of examples that training saw: a short run gets a short calibration."""
     keys, precision = _carried_over(earlier / CALIBRATION_FILE, config)
     keys |= config.model_dump(include={*GROUNDED_OPTIONS}, exclude_defaults=True)
+    defaults = {k: v for k, v in _span_keys(data, config).items() if k not in keys}
     source = find_model(str(staged))
     runner = Runner({"": source}, Config.of(config.given(_MACHINE_KEYS)))
     call_format = runner.formats[""]
@@ -131,7 +134,12 @@ def store_calibration(
     examples = examples if len(examples) >= FEWEST_EXAMPLES else []
     limit = round(HEADROOM * max((len(call_format.target_ids(e)) for e in examples), default=0))
     fit = partial(calibrate, source, call_format, partial(_decode, runner, {}))
-    options: Json = {"keys": keys, "max_new_tokens": limit, "scope": scope, "precision": precision}
+    options: Json = {
+        "keys": keys | defaults,
+        "max_new_tokens": limit,
+        "scope": scope,
+        "precision": precision,
+    }
     options["tries_int8"] = config.allows_int8 and gains_from_int8(source, runner.device)
     if examples:
         notice(f"Setting the thresholds, on {len(examples)} requests that it was not trained on.")
@@ -142,10 +150,26 @@ def store_calibration(
             raise
         notice(f"The thresholds stay at their cautious defaults: {first_line(error)}")
         found = fit([], files=[], **options)
-    found.write(staged / CALIBRATION_FILE)
+    if "copy_arguments" in defaults:
+        held = defaults["copy_arguments"]
+        notice(
+            f"With so few real examples, {len(held)} arguments are held to spans: {some_of(held)}."
+        )
+    found.replace(defaults=list(defaults)).write(staged / CALIBRATION_FILE)
     notice(f"A call is withheld below a confidence of {found.least_confidence:.3f}.")
     if source.settings.trained_on_results is False:
         notice("No example follows a tool's result, so after one it ends the turn with the result.")
+
+
+def _span_keys(data: TrainingData, config: Config) -> Json:
+    """With few real examples a specialist often miscopies a value, which spans repair."""
+    real = sum(len(each.calls) for each in data.usable if not each.synthetic)
+    is_small = 0 < real <= _MOST_CALLS_FOR_SPANS * len(data.learned_tools)
+    may_hold = (
+        data.call_format.syntax.writes_json and "copy_arguments" not in config.model_fields_set
+    )
+    held = span_arguments(data.usable) if is_small and may_hold else []
+    return {"copy_arguments": held, "max_span_tax": _MISCOPY_TAX} if held else {}
 
 
 def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
@@ -153,7 +177,7 @@ def _carried_over(path: Path, config: Config) -> tuple[Json, float | None]:
     with suppress(InputError, OSError):
         earlier = StoredCalibration.read(path)
         unset = Config().model_dump(include={*GROUNDED_OPTIONS})
-        asked = earlier.asked_settings.items()
+        asked = ((k, v) for k, v in earlier.asked_settings.items() if k not in earlier.defaults)
         keys = {k: v for k, v in asked if v != unset[k] and k not in config.model_fields_set}
         if named := [*keys, *(["precision"] if earlier.precision else [])]:
             notice(f"The earlier adapter's {', '.join(named)} hold for this one too.")

@@ -57,6 +57,7 @@ from feasible_mass.training.tool_prompt import (
 
 FINDINGS_FILE = "data.findings.jsonl"
 AS_TARGETS = "history as targets"  # among a run's settings
+_FEW = 0.1  # of the examples
 _LEFT_OUT = (  # the kinds of finding that keep an example out of training
     "no_reference",
     "invalid_reference",
@@ -122,8 +123,14 @@ class TrainingData:
             self.usable.append(example)
             self.findings += _outside_grammar(example)
 
-    def hold_out(self) -> None:
-        """Take some rows out of training, to set the thresholds on."""
+    def hold_out(self, marked: list[Example]) -> None:
+        """Choose the examples to set the thresholds on: those that the files mark for development,
+        or else some rows, which are taken out of training."""
+        check = DatasetCheck()
+        self.held_out = [e for e in marked if not _is_left_out(check.findings(e)) and self._row(e)]
+        if self.held_out:
+            self.notes.append(f"{len(self.held_out)} rows are marked dev, and set the thresholds.")
+            return
         is_held = held_out_to_calibrate(self.kept)
         self.held_out = [each for each, held in zip(self.kept, is_held, strict=True) if held]
         self.kept = [each for each, held in zip(self.kept, is_held, strict=True) if not held]
@@ -312,9 +319,10 @@ def build_training_data(
     room = (config.max_new_tokens or MIN_NEW_TOKENS) if config.label_free else None
 
     evaluation = list(_evaluation_examples(config))
-    examples, held = divide(examples, evaluation, config)
+    (examples, held), marked = divide(examples, evaluation, config), loader.marked_dev
     if config.no_call_tools:
-        examples, held = (with_no_call_tools(each, config) for each in (examples, held))
+        sides = examples, held, marked
+        examples, held, marked = (with_no_call_tools(each, config) for each in sides)
     if room:
         examples = [each.without_reference() for each in examples]
     check = DatasetCheck(evaluation)
@@ -330,8 +338,9 @@ def build_training_data(
     call_format = load_call_format(source, style)
     has_history = any(each.turn > 1 for each in usable) and (not begun or AS_TARGETS in begun)
     # With catalogues or spans, tool tokens have not been shown to cost nothing. And no text encodes
-    # to them, so other runtimes could not write a history in them.
-    suits_tool_tokens = has_plentiful_calls(usable) and not (grounds or has_history)
+    # to them, so other runtimes could not write earlier calls in them.
+    follows_calls = sum(bool(each.earlier_calls()) for each in usable) > _FEW * len(usable)
+    suits_tool_tokens = has_plentiful_calls(usable) and not (grounds or follows_calls)
     if wants_tool_tokens(config, call_format, begun_with, suits_tool_tokens):
         call_format = load_call_format(source, replace(style, is_bare=True))
         call_format, new_tokens = with_tool_tokens(call_format, usable, begun_with)
@@ -358,7 +367,7 @@ def build_training_data(
         raise InputError(f"no example can be trained on. {_why_none(data)}")
     if not room and data.digest != (begun or {}).get("training rows"):
         if not held and config.dev_size is None:
-            data.hold_out()
+            data.hold_out(marked)
         if learned:
             data.mix_in_unserved(config, [*held, *evaluation])
     requested = RequestedRules(config.tool_choice, config.parallel_tool_calls)

@@ -1,35 +1,29 @@
 """`draft`: generates training examples from tools alone, with no model.
 
 It draws valid arguments from each schema, and words a request from the tool's name or description.
-Of ten examples, eight make one call, one makes two, and one makes none. They are stilted, so never
-evaluate on them.
+Of ten examples, eight make one call, one makes two, and one makes none. No person wrote them, so
+never evaluate on them.
 """
 
 import random
 import re
 from functools import partial
-from typing import Any
 
 from feasible_mass.core import strict_json
 from feasible_mass.core.errors import InputError, located, notice_once
 from feasible_mass.core.records import Call, Example, Function, Tool
 from feasible_mass.data.synthetic import PREFIX
+from feasible_mass.data.synthetic.pools import words_of
+from feasible_mass.data.synthetic.requests import is_an_order, request_for
 from feasible_mass.data.synthetic.tool_specs import read_yaml
-from feasible_mass.data.synthetic.values import ValuePools, Values, words_of
+from feasible_mass.data.synthetic.values import ValuePools, Values
 from feasible_mass.grammar.schema.simple import simplified
 from feasible_mass.grammar.schema.validity import call_problem
 
 _CALL_COUNTS = (1, 1, 1, 1, 2, 1, 1, 1, 1, 0)  # cycled through for each tool
 _TRIES = 50
-_CLAUSES = (
-    "{name} {value}",
-    "the {name} set to {value}",
-    "{value} as the {name}",
-    "{name}: {value}",
-)
 _QUESTION = re.compile(r"(who|why|which|where|when|what|how)\b(?!.*\b(I|my|on)\b)")
 _CONTENT = re.compile(r"\b(?!wh|does|many)\w{4,}")
-_LINKS = (" with ", ", using ", " for ")
 
 
 def generate_examples(
@@ -73,15 +67,17 @@ def _example(
         offered = [tool, *rng.sample(others, min(len(others), rng.randrange(max_tools)))]
     count = _CALL_COUNTS[number % len(_CALL_COUNTS)] if others or not max_tools else 1
     asked = [tool, rng.choice(offered)] if count == 2 else [tool]
-    calls = [call for each in asked if (call := _call(each["function"], pools, rng))]
+    calls = [call for each in asked if (call := drawn_call(each["function"], pools, rng))]
     if len(calls) < len(asked):
         return None
     calls = calls[:1] if calls[0] == calls[-1] else calls
     if max_tools:
         offered = offered if count else offered[1:] or [rng.choice(others)]
         rng.shuffle(offered)
-    parts = [_request(each["function"], c, rng) for each, c in zip(asked, calls, strict=False)]
-    request = rng.choice(phrasings["frames"]).format(rng.choice(phrasings["joins"]).join(parts))
+    parts = [request_for(each["function"], c, rng) for each, c in zip(asked, calls, strict=False)]
+    request = rng.choice(phrasings["joins"]).join(parts)
+    if is_an_order(request):
+        request = rng.choice(phrasings["frames"]).format(request)
     if not (count or max_tools):  # every tool is offered, so ask for something unrelated
         request = rng.choice(_general_questions(tools))
     return Example(
@@ -107,7 +103,7 @@ def _general_questions(tools: list[Tool]) -> list[str]:
     return apart or ["who are you"]
 
 
-def _call(function: Function, pools: ValuePools, rng: random.Random) -> Call | None:
+def drawn_call(function: Function, pools: ValuePools, rng: random.Random) -> Call | None:
     """Draw a valid call. Retry if it breaks a rule that the simplified schema leaves out."""
     name, schema = function["name"], function["parameters"]
     if (simple := simplified(schema).schema) is None:
@@ -120,40 +116,3 @@ def _call(function: Function, pools: ValuePools, rng: random.Random) -> Call | N
         if not call_problem([call], {name: schema}):
             return call
     return None
-
-
-def _request(function: Function, call: Call, rng: random.Random) -> str:
-    task = words_of(call.name)
-    sentence = re.split(r"\.(?:\s|$)|\n", str(function.get("description", "")).strip())[0]
-    if sentence and len(sentence) < 120 and rng.random() < 0.6:
-        task = sentence[0].lower() + sentence[1:]
-    return task + (rng.choice(_LINKS) + _stated(call.arguments, rng) if call.arguments else "")
-
-
-def _stated(value: Any, rng: random.Random) -> str:
-    """Return the value in words. Strings and numbers are verbatim, to teach copying."""
-    if isinstance(value, dict) and value:
-        clauses = [_clause(key, child, rng) for key, child in value.items()]
-        return _listed(rng.sample(clauses, len(clauses)))
-    if isinstance(value, list) and value:
-        return _listed([_enclosed(item, rng) for item in value])
-    if isinstance(value, bool):
-        return rng.choice((("off", "on"), ("false", "true"), ("disabled", "enabled")))[value]
-    if isinstance(value, str):
-        return f'"{value}"' if rng.random() < 0.3 or value != value.strip() or not value else value
-    return strict_json.dumps(value)
-
-
-def _clause(key: str, value: Any, rng: random.Random) -> str:
-    return rng.choice(_CLAUSES).format(name=words_of(key), value=_enclosed(value, rng))
-
-
-def _enclosed(value: Any, rng: random.Random) -> str:
-    """Put an object, or a list of several items, in brackets."""
-    if (isinstance(value, dict) and value) or (isinstance(value, list) and len(value) > 1):
-        return f"({_stated(value, rng)})"
-    return _stated(value, rng)
-
-
-def _listed(parts: list[str]) -> str:
-    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]

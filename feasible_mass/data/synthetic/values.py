@@ -15,7 +15,7 @@ from feasible_mass.core.records import Json, Schema, Tool, schemas_of
 from feasible_mass.data.csv_records import CSV_SUFFIXES, read_table, without_last_total
 from feasible_mass.data.json_records import read_records
 from feasible_mass.data.load import Loader
-from feasible_mass.data.synthetic.tool_specs import read_yaml
+from feasible_mass.data.synthetic.pools import hinted, pool, words_of
 from feasible_mass.grammar.grounding.arguments import values_of
 from feasible_mass.grammar.schema.patterns import Chain, Chars, Choice, Node, strings
 from feasible_mass.grammar.schema.simple import resolved, simplified
@@ -24,14 +24,9 @@ from feasible_mass.grammar.schema.validity import validator_of
 ValuePools = dict[str, list[Any]]  # by `tool.argument`, with dots for deeper keys
 
 _MAX_DEPTH = 4  # nothing optional is drawn below this, so that a recursive schema ends
+_SAMPLED = 20  # of a pool's values, to find one that fits the schema
 _READABLE = [code for code in range(128) if chr(code).isalnum()]
 _SHOWN_IN_A_DESCRIPTION = re.compile(r"""(?<!\w)['"`]([^'"`\n]{1,40})['"`](?!\w)""")
-
-
-def words_of(name: str) -> str:
-    """Split a name into words: `getUserID` and `get_user.id` both give "get user id"."""
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name)
-    return " ".join(re.findall(r"[^\W_]+", spaced)).lower() or name
 
 
 class Values:
@@ -58,14 +53,14 @@ class Values:
             return self._object(shape, depth, path)
         if kind == "array":
             return self._array(shape, name, depth, path)
-        if self._rng.random() < 0.3 and (shown := self._fitting(_examples_in(shape), shape)):
+        if self._rng.random() < 0.3 and (shown := self._fitting(examples_in(shape), shape)):
             return self._rng.choice(shown)
         return self._string(shape, name) if kind == "string" else self._number(shape, name)
 
     def _object(self, shape: Schema, depth: int, path: str) -> Json:
         properties = shape["properties"]
         if not properties and depth and shape["additionalProperties"] is not False:
-            properties = {self._rng.choice(_pool("word")): shape["additionalProperties"]}
+            properties = {self._rng.choice(pool("word")): shape["additionalProperties"]}
         optional = [key for key in properties if key not in shape["required"]]
         fewest = shape.get("minProperties", int(depth > 0)) - len(shape["required"])
         wanted = max(fewest, self._rng.randint(0, 3) if depth < _MAX_DEPTH else 0)
@@ -90,8 +85,9 @@ class Values:
     def _string(self, shape: Schema, name: str) -> str:
         hints = [words_of(str(shape.get(key, ""))) for key in ("format", "description")]
         hints[0] = hints[0].replace("date time", "datetime")
-        pool = _pool(_hinted([hints[0], words_of(name), hints[1]], "strings") or "word")
-        if fitting := self._fitting(pool, shape):
+        kind = hinted([hints[0], words_of(name), hints[1]], "strings")
+        known = pool(kind or ("title" if "name" in words_of(name).split() else "word"))
+        if fitting := self._fitting(self._rng.choices(known, k=_SAMPLED), shape):
             return self._rng.choice(fitting)
         lengths = shape.get("minLength", 0), shape.get("maxLength", inf)
         tree, _ = strings(shape.get("pattern", ""), *lengths)
@@ -112,7 +108,7 @@ class Values:
 
     def _number(self, shape: Schema, name: str) -> float:
         least, most = shape.get("minimum", -inf), shape.get("maximum", inf)
-        usual = _hinted([words_of(name)], "numbers") or self._rng.choice(["1..20", "1..200"])
+        usual = hinted([words_of(name)], "numbers") or self._rng.choice(["1..20", "1..200"])
         start, end = map(int, usual.split(".."))
         low, high = max(start, least), min(end, most)
         if low >= high:
@@ -130,25 +126,11 @@ class Values:
         return list(filter(self._validator.evolve(schema=shape).is_valid, candidates))
 
 
-def _examples_in(shape: Schema) -> list[Any]:
+def examples_in(shape: Schema) -> list[Any]:
     """Return the schema's `examples`, and the values quoted in its description."""
     examples = shape.get("examples")
     quoted = _SHOWN_IN_A_DESCRIPTION.findall(str(shape.get("description", "")))
     return (examples if isinstance(examples, list) else []) + quoted
-
-
-def _hinted(texts: list[str], section: str) -> str | None:
-    """Return the hint for the last known word in the first text that has one."""
-    known = {w: key for key, words in read_yaml("hints")[section].items() for w in words.split()}
-    for text in texts:
-        for word in reversed(text.split()):
-            if hint := known.get(word) or known.get(word.removesuffix("s")):
-                return hint
-    return None
-
-
-def _pool(name: str) -> list[str]:
-    return (read_yaml("hints")["pools"].get(name) or read_yaml("values")[name]).split(" | ")
 
 
 def read_values(

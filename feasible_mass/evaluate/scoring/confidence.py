@@ -122,6 +122,8 @@ class Calibration(Stored):
     n: int
     settings: Json = {}  # of the decoding that it was fitted to
     chosen: IfAny[list[str]] = []  # the settings that were chosen on the development data
+    defaults: IfAny[list[str]] = []  # the settings that training added, since its data was small
+    forgives_spans: IfAny[bool] = False  # a span's tax repaired a miscopy, and is no sign of doubt
     scope: Omitted[ScopeClassifier] = None
     max_unsure_tax: Omitted[float] = None  # an unsure name with less tax counts as a rewording
     int8: IfAny[bool] = False  # int8 gave the same calls as float32, and the fit is to its outputs
@@ -145,7 +147,7 @@ class Calibration(Stored):
         usable = [s for s in samples if is_answer(s.output, s.judgement)]
         if len(usable) < FEWEST_EXAMPLES:
             return self
-        signals = np.array([_signals(s.output, syntax, self._rewording) for s in usable])
+        signals = np.array([self._signals(s.output, syntax) for s in usable])
         prior = np.array([self.intercept, *(self.weights.get(name, 0) for name in _SIGNALS)])
         intercept, *weights = _regression(signals, np.array(list(map(is_right, usable))), prior)
         return self.replace(intercept=intercept, weights=dict(zip(_SIGNALS, weights, strict=True)))
@@ -153,13 +155,19 @@ class Calibration(Stored):
     def confidence(self, output: Output, judgement: Judgement, syntax: Syntax) -> float:
         if not is_answer(output, judgement):
             return 0.0
-        signals = zip(_SIGNALS, _signals(output, syntax, self._rewording), strict=True)
+        signals = zip(_SIGNALS, self._signals(output, syntax), strict=True)
         score = self.intercept + sum(self.weights.get(name, 0) * value for name, value in signals)
         return round(float(expit(score)), 6)
 
-    @property
-    def _rewording(self) -> float:
-        return 0.0 if self.max_unsure_tax is None else _REWORDING
+    def _signals(self, output: Output, syntax: Syntax) -> list[float]:
+        """Some of a value's surprisal says only that the model would have spelled it otherwise."""
+        forgiven = 0.0
+        for value in output.values or ():
+            if value.source == "span":
+                forgiven += (value.tax or 0) if self.forgives_spans else 0
+            elif self.max_unsure_tax is not None:
+                forgiven += min(_REWORDING, -(value.log_p or 0))
+        return _signals(output, syntax, forgiven)
 
     @property
     def asked_settings(self) -> Json:
@@ -207,7 +215,7 @@ def lowest_threshold(
     return float(reaching[-1]) if len(reaching) else None
 
 
-def _signals(output: Output, syntax: Syntax, rewording: float) -> list[float]:
+def _signals(output: Output, syntax: Syntax, forgiven: float) -> list[float]:
     """Return the values of `_SIGNALS`."""
     if is_reply := not syntax.tries_to_call(output.output):
         surprisal = -log1p(-(chance := chance_of_a_call(output, syntax)))
@@ -219,7 +227,7 @@ def _signals(output: Output, syntax: Syntax, rewording: float) -> list[float]:
     names = [value for value in output.values or () if value.source == "catalog"]
     named = max((name.tax or 0 for name in names), default=0)
     scope = 0 if output.scope is None else logit(np.clip(output.scope, _FLOOR, 1 - _FLOOR))
-    own = max(0, surprisal - sum(min(rewording, -(name.log_p or 0)) for name in names))
+    own = max(0, surprisal - forgiven)
     odds = max(-_MOST_MARGIN, -own - log(-expm1(-own - _FLOOR)))
     logs = log(surprisal + _FLOOR), log(tax + _FLOOR)
     return [is_reply, *logs, margin, log1p(named), odds, scope]

@@ -87,6 +87,18 @@ def _free_values(calls: list[Call], example: Example) -> list[tuple[Place, Any]]
     return [(at, value) for at, value in values_of(calls) if not at.entry_in(example.catalogs)]
 
 
+def span_arguments(examples: Iterable[Example]) -> list[str]:
+    """Return the strings, as `tool.path`, whose references are always spans, in their very case."""
+    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    for example in examples:
+        grounding = Grounding(example, [EVERY_ARGUMENT])
+        for place, value in _free_values(example.calls, example):
+            outcome = _outcome(value, place, grounding) if isinstance(value, str) else "ruled"
+            tallies[str(place)][outcome] += 1
+    frequent = (name for name, own in tallies.items() if own.total() >= _FEWEST_VALUES)
+    return sorted(n for n in frequent if tallies[n]["span"] >= SUPPORTED * tallies[n].total())
+
+
 def _report_line(place: Place, outcomes: Counter[str], first_lost: str | None) -> str:
     if outcomes["ruled"]:
         return f"  {place}: not copied, since its schema has an enum, a pattern or a length"

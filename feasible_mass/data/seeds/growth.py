@@ -1,0 +1,189 @@
+"""Grows seeds into examples. Each starts from one seed's template, may gain or lose a clause or
+take another seed's ending, and then gets other values and another wording."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, product
+from typing import Any
+
+from feasible_mass.core.errors import InputError
+from feasible_mass.core.records import Example, Message
+from feasible_mass.data.checks import reference_problem
+from feasible_mass.data.seeds.templates import Clause, Mention, Template
+from feasible_mass.data.seeds.values import SeedValues, ids_of
+from feasible_mass.data.seeds.wording import Wording, bare
+from feasible_mass.data.synthetic.draft import drawn_call
+from feasible_mass.data.synthetic.pools import hinted, words_of
+from feasible_mass.data.synthetic.requests import clause_for, request_for
+from feasible_mass.data.synthetic.values import ValuePools
+from feasible_mass.grammar.grounding.arguments import Place, shapes_at, values_of, with_values
+from feasible_mass.grammar.grounding.names import typed, with_names
+
+_TRIES = 20  # to draw a request that is new and valid
+_CHANCES = 0.3, 0.2, 0.35, 0.1  # that a template is crossed, and loses, gains or moves a clause
+_FROM_A_DEFINITION = 60  # templates for a tool that has no seed
+
+
+def is_one_request(example: Example) -> bool:
+    return [each["role"] for each in example.messages if each["role"] != "system"] == ["user"]
+
+
+class Growth:
+    """Draws new templates from some seeds, and from nothing else of the user's."""
+
+    def __init__(
+        self, seeds: list[Example], given: ValuePools, rng: random.Random, like: Example | None
+    ) -> None:
+        """Each tool of `like` that no seed calls gets requests from its definition."""
+        self.rng, self._given = rng, given
+        own = [Template.of(each) for each in seeds if is_one_request(each)]
+        self.by_tool: dict[str, list[Template]] = defaultdict(list)
+        self.add(own)
+        self.wording = Wording(own, rng)
+        defined = list(self._from_definitions(like)) if like else []
+        called = {call.name for each in seeds for call in each.calls}
+        self.unseeded = list(dict.fromkeys(t.calls[0].name for t in defined).keys() - called)
+        self.unseeded.sort()
+        self.values = SeedValues(own, defined, given, rng)
+        self.frozen = [each.seed for each in own if each.mentions and self.values.is_frozen(each)]
+        self._clauses: dict[Place, list[Clause]] = defaultdict(list)
+        for template in own:
+            for clause in filter(None, map(template.clause, template.mentions)):
+                self._clauses[clause.mention.place].append(clause)
+        self.add(defined)
+        if like and not any(self.by_tool):
+            raise InputError("no valid call could be drawn. Simplify the schemas, or add seeds.")
+
+    def add(self, templates: list[Template]) -> None:
+        """Start from these too. They do not change which values or clauses are drawn."""
+        for template in templates:
+            self.by_tool[template.calls[0].name if template.calls else ""].append(template)
+        self._turns = {tool: cycle(each) for tool, each in self.by_tool.items()}
+
+    def template(self, tool: str) -> Template:
+        """Return the tool's next seed, with another structure and other values."""
+        rng, start = self.rng, next(self._turns[tool])
+        for _ in range(_TRIES):
+            template = start
+            if len(start.calls) == 1 and not self.values.is_frozen(start):
+                changes = self._crossed, self._dropped, self._added, self._moved
+                for change, chance in zip(changes, _CHANCES, strict=True):
+                    template = (rng.random() < chance and change(template)) or template
+            template = self.with_other_values(template)
+            texts = [each.text.casefold() for each in template.mentions]
+            if len({*texts}) == len(texts) and not reference_problem(as_example(template)):
+                return template
+        return start
+
+    def with_other_values(self, template: Template) -> Template:
+        for mention in template.mentions:
+            new = self.values.other(mention, template)
+            if new.value not in [value for _, value in values_of(template.calls)]:
+                template = template.swapped(mention, new)
+        return template
+
+    def _crossed(self, template: Template) -> Template | None:
+        """Go on as another seed does after the same argument."""
+        other = self.rng.choice(self.by_tool[template.calls[0].name])
+        pairs = [
+            (own, theirs)
+            for own, theirs in product(template.mentions, other.mentions)
+            if own.place == theirs.place and template.role_of(own) == other.role_of(theirs)
+        ]
+        if not (pairs and _is_simple(template) and _is_simple(other)):
+            return None
+        own, theirs = self.rng.choice(pairs)
+        head = template.parts[: template.parts.index(own) + 1]
+        parts = (*head, *other.parts[other.parts.index(theirs) + 1 :])
+        places = [part.place for part in parts if isinstance(part, Mention)]
+        # The words before the first value say which tool is meant.
+        has_a_cue = all(len(str(bare(each).parts[0]).strip()) > 2 for each in (template, other))
+        return template.spliced(parts) if has_a_cue and len({*places}) == len(places) else None
+
+    def _dropped(self, template: Template) -> Template | None:
+        if len(template.mentions) < 2 or template.unplaced:
+            return None
+        return template.without(self.rng.choice(template.mentions))
+
+    def _added(self, template: Template) -> Template | None:
+        """Add an argument in the words of another seed, or else of its definition."""
+        (call,), rng = template.calls, self.rng
+        schema = template.seed.schemas[call.name]
+        keys = [key for key in schema.get("properties", ()) if key not in call.arguments]
+        if not keys or not self.wording.is_english:
+            return None
+        place = Place(call.name, (key := rng.choice(keys),))
+        borrowed = [c for at, own in self._clauses.items() if at.keys == place.keys for c in own]
+        is_open = not any("enum" in each for each in shapes_at(place, template.seed.schemas))
+        if clauses := self._clauses.get(place) or (borrowed if is_open else []):
+            clause = rng.choice(clauses)
+            if re.match(" (to|by|from) ", clause.lead) and clause.lead[:4] in template.request:
+                return None
+            return template.with_clause(
+                clause._replace(mention=clause.mention._replace(place=place))
+            )
+        is_shown = any(key in each.calls[0].arguments for each in self.by_tool[call.name])
+        if is_shown or place.entry_in(template.seed.catalogs):
+            return None
+        function = next(
+            t["function"] for t in template.seed.tools if t["function"]["name"] == call.name
+        )
+        needed = function | {"parameters": schema | {"required": [key]}}
+        drawn = drawn_call(needed, self._given, rng)
+        value = drawn.arguments.get(key) if drawn else None
+        shape = schema["properties"][key]
+        is_known = isinstance(shape, dict) and (
+            "enum" in shape or hinted([words_of(key)], "strings")
+        )
+        if type(value) not in (str, int, float) or (isinstance(value, str) and not is_known):
+            return None
+        lead, _, trail = f" {clause_for(key, value, rng)}".partition("{}")
+        return template.with_clause(Clause(lead, Mention(place, value, str(value)), trail))
+
+    def _moved(self, template: Template) -> Template | None:
+        """Open with a clause, as in "In Oslo, is it raining?"."""
+        clauses = [each for each in map(template.clause, template.mentions) if each]
+        clauses = [c for c in clauses if re.match(r",? (in|at|on|for|from) ", c.lead)]
+        if not (clauses and self.wording.is_english):
+            return None
+        lead, mention, trail = self.rng.choice(clauses)
+        if not (rest := template.without(mention)):
+            return None
+        first, *others = bare(rest).parts
+        comma = self.rng.choice((", ", " "))
+        parts = (lead.lstrip(", "), mention, f"{trail}{comma}{first}", *others)
+        return replace(template, parts=parts)
+
+    def _from_definitions(self, like: Example) -> Iterator[Template]:
+        plain = replace(like, text="", labelled_by=None, group=None, synthetic=True)
+        for function in (t["function"] for t in like.tools):
+            for _ in range(0 if function["name"] in self.by_tool else _FROM_A_DEFINITION):
+                if call := drawn_call(function, self._given, self.rng):
+                    call = with_values(call, partial(self._from_its_catalog, like))
+                    (spoken,) = with_names([call], like)
+                    seed = with_request(plain, request_for(function, spoken, self.rng))
+                    yield Template.of(replace(seed, id=call.name, calls=[call]))
+
+    def _from_its_catalog(self, like: Example, place: Place, value: Any) -> Any:
+        catalog = place.entry_in(like.catalogs)
+        return typed(self.rng.choice(ids_of(catalog)), place, like) if catalog else value
+
+
+def _is_simple(template: Template) -> bool:
+    is_whole = len(template.calls) == 1 and all(map(template.is_whole_argument, template.mentions))
+    return is_whole and not template.unplaced
+
+
+def with_request(example: Example, request: str) -> Example:
+    """Return the example with only its system text, and then this request."""
+    system = [each for each in example.messages[:1] if each["role"] == "system"]
+    return replace(example, messages=[*system, Message(role="user", content=request)])
+
+
+def as_example(template: Template) -> Example:
+    example = with_request(template.seed, template.request)
+    return replace(example, calls=template.calls, synthetic=True, answers=None)
