@@ -14,7 +14,7 @@ from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError, is_out_of_memory, notices_on_stderr
 
 _NAMES = ["train", "compare", "score", "report", "study", "explore", "serve", "push", "export"]
-_NAMES += ["prepare", "check", "draft", "label", "convert", "mix"]
+_NAMES += ["prepare", "check", "draft", "label", "review", "convert", "mix"]
 _COMMANDS = {name: import_module(f"{__name__}.{name}") for name in _NAMES}
 # In seconds. If the first process has the same error, the launcher ends the others by then.
 _WAIT_FOR_THE_FIRST_PROCESS = 15

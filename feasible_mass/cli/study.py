@@ -12,6 +12,7 @@ from feasible_mass.core.staging import locked
 _EXPERIMENTS = {  # what it asks, its models, and how few and how many of them
     "interaction": ("is tuning plus constraining super-additive?", "BASE CHECKPOINT ...", 2, 99),
     "sizes": ("do smaller models have lower Z?", "SMALL SMALL_TUNED LARGE LARGE_TUNED ...", 4, 99),
+    "seeds": ("what do more seeds add?", "BASE ADAPTER ... [UNTUNED_RIVAL]", 2, 99),
     "impulse": ("does one forced token raise the later tax?", "MODEL ...", 1, 99),
     "dose": ("does accuracy drop at a critical Z?", "MODEL", 1, 1),
     "geometry": ("how far do the mask and tuning move a model?", "BASE TUNED", 2, 2),

@@ -63,13 +63,15 @@ def staged_folder(folder: Path, last: str) -> Iterator[Staged]:
 
 
 @contextmanager
-def staged_files(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
+def staged_files(
+    paths: Sequence[Path], overwrite: bool, is_a_table: bool = False
+) -> Iterator[list[Path]]:
     """Lock the files, and yield a temporary path for each. A file left unwritten is removed."""
     with ExitStack() as stack:
         homes = []
         for path in paths:
             stack.enter_context(locked(path.parent, "--out", path.name))
-            check_output_file(path, overwrite)
+            check_output_file(path, overwrite, is_a_table)
             homes.append(stack.enter_context(_temporary(path.with_name(f".{path.name}.partial"))))
         places = [home / path.name for home, path in zip(homes, paths, strict=True)]
         with explained_writing(paths[0]):
@@ -119,10 +121,10 @@ def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} already exists. Write somewhere else, or pass --overwrite.")
 
 
-def check_output_file(path: Path, overwrite: bool) -> None:
+def check_output_file(path: Path, overwrite: bool, is_a_table: bool = False) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in (".csv", ".tsv") and not is_a_table:
         raise InputError(f"{path}: a table cannot hold this. Name a .jsonl, .jsonl.gz or .parquet.")
     refuse_to_overwrite(path, overwrite)
 

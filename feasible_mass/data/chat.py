@@ -42,7 +42,8 @@ HARMLESS_KEYS = frozenset(
     keep_alive user metadata store include service_tier prompt_cache_key anthropic_version
     object type method url status status_code headers timestamp time created created_at createdAt
     startTime endTime latency latency_ms duration duration_ms usage usageMetadata modelVersion cost
-    system_fingerprint input_token_count output_token_count traceId trace_id session_id""".split()  # noqa: SIM905
+    system_fingerprint input_token_count output_token_count traceId trace_id session_id
+    withheld confidence times""".split()  # noqa: SIM905
 )
 _ROW_KEYS = {
     *("messages", "tools", "functions", "group", "answers", "marks", "synthetic", "labelled_by"),

@@ -37,6 +37,7 @@ CALLS = (
 _TOTAL = re.compile(
     r"((grand |sub-?)?totals?|sum|summe|gesamt)\b[\d\W]*(\d+ \w+\)?)?", re.IGNORECASE
 )
+_FORMULA = re.compile(r"'*\s*[=+@-]")
 _RENAMED = {"system_prompt": "system", "system_message": "system"}
 Row = tuple[str, dict[str, str]]  # ("file:line", the non-empty cells by heading)
 
@@ -148,6 +149,8 @@ def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str,
     for source, row in without_last_total(rows) if len(keys) > 1 else rows:
         # In these columns an empty cell means something else than an absent one.
         blank = dict.fromkeys(sorted({*keys} & {*ARGUMENTS, *CALLS, *wanted}), "")
+        if "withheld" in keys:  # `review` wrote it, with `no_formula`
+            row = {k: v.removeprefix("'") if _FORMULA.match(v) else v for k, v in row.items()}
         cells, is_empty = blank | {heading_key(key): value for key, value in row.items()}, False
         names = {old: new for old, new in _RENAMED.items() if old not in wanted}
         prompt = next((name for name in REQUESTS if name in keys), "")
@@ -159,6 +162,11 @@ def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str,
         yield source, {names.get(key, key): value for key, value in cells.items()}
     if is_empty:
         raise InputError(f"{path}: there are no rows below the header. Add some.")
+
+
+def no_formula(cell: str) -> str:
+    """Quote a cell that begins like a formula, which a spreadsheet would run."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def heading_key(heading: str) -> str:

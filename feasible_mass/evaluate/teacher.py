@@ -1,4 +1,4 @@
-"""Sends a teacher its assignments, within a budget of tokens, and keeps its answers in a journal."""
+"""Sends a teacher its assignments, within a budget of tokens, and journals its answers."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

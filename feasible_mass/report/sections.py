@@ -10,7 +10,7 @@ from feasible_mass.evaluate.scoring.gate import (
     ThresholdCheck,
 )
 from feasible_mass.evaluate.scoring.results import Cell, Coverage, DataSummary, ModelRecord, Scores
-from feasible_mass.evaluate.scoring.verdict import calls_sentence, served_sentences, weakest_tool
+from feasible_mass.evaluate.scoring.verdict import calls_sentence, served_sentences, what_to_add
 from feasible_mass.formats.templates import UNSUPPORTED
 from feasible_mass.report import tables
 from feasible_mass.report.table import Entry, Number, Part, Section, Table, estimate, number, points
@@ -56,7 +56,7 @@ def console_section(results: Results, data: DataSummary) -> Section:
     ]
     sentences = [sentence for each in scores.verdicts for sentence in each.sentences]
     last = scores.cells[-1]
-    sentences += served_sentences(last) if last.decoding == SERVED else weakest_tool(last)
+    sentences += served_sentences(last) if last.decoding == SERVED else what_to_add(last)
     return Section(data.name, [*parts, *dict.fromkeys(sentences)])
 
 

@@ -17,6 +17,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from feasible_mass.core.errors import printable
+from feasible_mass.data.csv_records import no_formula
 from feasible_mass.evaluate.scoring.intervals import Estimate
 from feasible_mass.evaluate.scoring.results import RateName, Rates
 
@@ -195,9 +196,7 @@ def _exact(entry: Entry) -> list[str]:
 
 
 def _no_formula(cell: str) -> str:
-    """Quote a cell that begins like a formula, which a spreadsheet would run."""
-    cell = printable(cell)
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return no_formula(printable(cell))
 
 
 def as_latex(table: Table) -> str:

@@ -87,6 +87,17 @@ def test_snips_slots_become_arguments_and_test_requests_stay_out_of_training(tmp
     assert calls == [[Call("GetWeather", {"city": city})] for city in ("Oslo 🍕", "Lima")]
 
 
+def test_snips_seeds_are_nested_draws_that_quote_no_other_request(public_data, tmp_path, run):
+    def drawn(*flags):
+        run("convert", *flags, public_data / "snips", "--out", tmp_path / "o", "--overwrite")
+        assert "e.g." not in (tmp_path / "o").read_text() or "snips" in flags
+        return {each.messages[0]["content"].lower() for each in load_examples(str(tmp_path / "o"))}
+
+    few, many = (drawn("--per_tool", n, "snips-seeds") for n in (10, 270))
+    assert len(few) == 70 and few < many and not many & drawn("--split", "test", "snips")
+    assert len(few & drawn("--per_tool", 10, "--seed", 1, "snips-seeds")) < 15
+
+
 def test_the_published_splits_are_whole_and_apart(public_data, tmp_path, run):
     for name, size in (("snips", 700), ("clinc", 1000)):
         found = converted(run, name, public_data / name, tmp_path / name)

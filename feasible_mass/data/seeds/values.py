@@ -169,6 +169,12 @@ class SeedValues:
         is_mixed = (0 < sum(map(str.islower, a.texts)) < len(a.texts) for a in self._own.values())
         return any(is_mixed) and 20 * recased <= len(mentions)
 
+    @cached_property
+    def _said_with_spaces(self) -> set[Place]:
+        """The arguments whose labels have underscores that their requests lack."""
+        mentions = (each for template in self._templates for each in template.mentions)
+        return {each.place for each in mentions if "_" in str(each.value) and "_" not in each.text}
+
     def is_free_text(self, place: Place) -> bool:
         return bool((own := self._argument(place)).texts) and not (own.listed or own.numbers)
 
@@ -326,7 +332,8 @@ class SeedValues:
         if any(spelling == "alias" for spelling, _ in names):
             wanted = "alias"
         elif wanted == "verbatim" and isinstance(value, str) and "_" in value:
-            wanted = "verbatim" if "_" in old.text or self.is_free_text(old.place) else "spaced"
+            is_a_name = self.is_free_text(old.place) and old.place not in self._said_with_spaces
+            wanted = "verbatim" if "_" in old.text or is_a_name else "spaced"
         elif wanted in ("verbatim", "words") and not isinstance(value, str):
             wanted = "words" if in_words(value) and self._rng.random() < 0.15 else "verbatim"
         if not (texts := [text for spelling, text in names if spelling == wanted]):

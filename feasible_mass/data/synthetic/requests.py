@@ -14,7 +14,8 @@ from feasible_mass.data.synthetic.pools import hinted, words_of
 from feasible_mass.data.synthetic.tool_specs import read_yaml
 
 _ABOUT_THE_TOOL = re.compile(
-    r"^(?:(?:use|call)(?: this(?: \w+)?)? (?:to|when|if)|(?:this|a) (?:tool|function)(?: to| that)?)?"
+    r"^(?:(?:use|call)(?: this(?: \w+)?)? (?:to|when|if)"
+    r"|(?:this|a) (?:tool|function)(?: to| that)?)?"
     r"\s*(?:(?:the )?user (?:wants|asks|needs|would like) to )?",
     re.IGNORECASE,
 )
@@ -72,9 +73,11 @@ def clause_for(key: str, value: Any, rng: random.Random) -> str:
 def _order(function: Function, rng: random.Random) -> str:
     words, name = read_yaml("wording"), words_of(function["name"])
     for names, requests in words["moves"].items():
-        if {*names.split()} & {*name.split()} and not function["parameters"].get("required"):
-            if not is_an_order(name) or "human" in names:
-                return str(rng.choice(requests))
+        is_a_move = {*names.split()} & {*name.split()} and (
+            "human" in names or not is_an_order(name)
+        )
+        if is_a_move and not function["parameters"].get("required"):
+            return str(rng.choice(requests))
     sentence = re.split(r"[.;(](?:\s|$)|\n| \(", str(function.get("description", "")).strip())[0]
     verb, _, rest = _ABOUT_THE_TOOL.sub("", sentence).partition(" ")
     stems = (verb.lower(), verb.lower()[:-1], verb.lower()[:-2])

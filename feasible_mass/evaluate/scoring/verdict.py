@@ -20,6 +20,7 @@ from feasible_mass.evaluate.scoring.results import (
 
 _CUT_SHARE = 0.1  # if this share of a cell's outputs is cut, the token limit shapes the result
 _FEWEST_TURNS = 3  # that a tool needs to be named as the weakest
+_MOST_NAMED = 3
 _ADDITIVITY = {
     "super-additive": "together, tuning and the grammar gain more than",
     "sub-additive": "together, tuning and the grammar gain less than",
@@ -62,7 +63,7 @@ def verdict(
     sentences = [finding, advice]
     if data.tool_choice == "auto" and due + replies and not served:
         sentences.append(f"{calls_sentence(base)} {calls_sentence(tuned)}")
-    sentences += served_sentences(served) if served else weakest_tool(tuned)
+    sentences += served_sentences(served) if served else what_to_add(tuned)
     if relation != "other":
         sentences.append(_additivity(in_points["accuracy"], pair.call_interaction))
         sentences += _floors_and_ceilings(cells, in_points["lenient_accuracy"])
@@ -93,15 +94,15 @@ def served_sentences(cell: Cell) -> list[str]:
     """Say what a client of the model gets, and which data would help most."""
     reasons = "; ".join(f"{count} because {WITHHELD[why]}" for why, count in cell.withheld.items())
     withheld = f" Withheld: {reasons}." if reasons else ""
-    return [calls_sentence(cell) + withheld, *weakest_tool(cell)]
+    return [calls_sentence(cell) + withheld, *what_to_add(cell)]
 
 
-def weakest_tool(cell: Cell) -> list[str]:
-    """Name the tool with the lowest accuracy, and the training data that would help it."""
+def what_to_add(cell: Cell) -> list[str]:
+    """Name the tools and the arguments that most need examples, and which examples."""
     tools = {t: own for t, own in cell.by_tool.items() if own.right < own.n >= _FEWEST_TURNS}
     if not tools:
         return []
-    name, own = min(tools.items(), key=lambda pair: pair[1].right / pair[1].n)
+    (name, own), *others = sorted(tools.items(), key=lambda pair: pair[1].right / pair[1].n)
     kinds = Counter[str]()
     for kind, count in own.errors.items():
         kinds["arguments" if kind.endswith("_argument") else kind] += count
@@ -112,10 +113,25 @@ def weakest_tool(cell: Cell) -> list[str]:
         remedy = "that distinguish it from the other tools"
     elif commonest == "arguments" and worst:
         remedy = f"that give its `{worst.argument}` in other words, and with other values"
-    return [
+    sentences = [
         f"The weakest tool is {name}, right {own.right} of {own.n} times. "
         f"Add training examples {remedy}."
     ]
+    if next_tools := [f"{t} ({each.right} of {each.n})" for t, each in others[: _MOST_NAMED - 1]]:
+        sentences.append(f"After it: {', '.join(next_tools)}.")
+    return sentences + _weakest_arguments(cell)
+
+
+def _weakest_arguments(cell: Cell) -> list[str]:
+    """Rank by the number of errors, since mending a frequent argument gains most."""
+    ranked = sorted(cell.arguments.by_argument, key=lambda each: -each.missed - each.spurious)
+    named = [
+        f"{each.tool}.{each.argument} (right {each.right} of {each.right + each.missed} times"
+        + (f", and given wrongly {each.spurious})" if each.spurious else ")")
+        for each in ranked[:_MOST_NAMED]
+        if each.missed + each.spurious >= _FEWEST_TURNS
+    ]
+    return [f"The arguments that most need examples: {'; '.join(named)}."] if named else []
 
 
 def _right(cell: Cell) -> int:
