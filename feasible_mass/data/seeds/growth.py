@@ -127,7 +127,7 @@ class Growth:
                 clause._replace(mention=clause.mention._replace(place=place))
             )
         is_shown = any(key in each.calls[0].arguments for each in self.by_tool[call.name])
-        if is_shown or place.entry_in(template.seed.catalogs):
+        if is_shown or place.entry_in(template.seed.catalogs) is not None:
             return None
         function = next(
             t["function"] for t in template.seed.tools if t["function"]["name"] == call.name

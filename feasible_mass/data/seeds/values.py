@@ -62,7 +62,7 @@ class _Argument:
     @cached_property
     def numbers(self) -> list[float]:
         """The values as numbers, if nearly all are. A label may hold one as text."""
-        found = [NUMBER_WORDS.get(v, v) if isinstance(v, str) else v for v in self.seen]
+        found: list[Any] = [NUMBER_WORDS.get(v, v) if isinstance(v, str) else v for v in self.seen]
         found = [int(v) if re.fullmatch(r"0|[1-9][0-9]{0,3}", str(v)) else v for v in found]
         numbers = [each for each in found if type(each) in (int, float)]
         return numbers if 2 * len(numbers) > len(found) else []
@@ -289,8 +289,8 @@ class SeedValues:
             return like
         if isinstance(like, str):
             spread = max(1, (high - low) // 4)
-            number = rng.randint(int(max(low - spread, min(low, 1))), int(high + spread))
-            return (in_words(number) if like.isalpha() else None) or str(number)
+            whole = rng.randint(int(max(low - spread, min(low, 1))), int(high + spread))
+            return (in_words(whole) if like.isalpha() else None) or str(whole)
         if {"minimum", "maximum"} <= shape.keys() and rng.random() < 0.5:
             low, high = shape["minimum"], shape["maximum"]
         elif not 1900 < low <= high < 2100:  # a year

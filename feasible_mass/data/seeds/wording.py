@@ -112,7 +112,7 @@ class Wording:
             return text
         start, end = self._rng.choice(words).span()
         at = self._rng.randrange(start + 1, end - 1)
-        a, b = text[at : at + 2]
+        a, b = text[at], text[at + 1]
         return text[:at] + self._rng.choice((b + a, b, a + a + b)) + text[at + 2 :]
 
     def _typed(self, template: Template) -> Template:

@@ -34,7 +34,7 @@ from feasible_mass.evaluate.shots import with_shots
 from feasible_mass.grammar.grounding.names import request_of
 from feasible_mass.grammar.grounding.sources import EVERY_ARGUMENT
 from feasible_mass.report.figures import estimate_series
-from feasible_mass.report.plot import Plot
+from feasible_mass.report.plot import Plot, Series
 from feasible_mass.report.table import Rows, Table, estimate, points, quantity, rate
 from feasible_mass.research.study.experiment import Experiment, ExperimentResult
 
@@ -136,7 +136,7 @@ def _cells(
     arms = {FREE: tasks, CONSTRAINED: tasks, GROUNDED: held}
     cells = {}
     for decoding in [GROUNDED] if only_spans else arms:
-        in_order = sorted(arms[decoding], key=lambda task: task.job.prompt_ids)
+        in_order = sorted(arms[decoding], key=lambda task: list(task.job.prompt_ids))
         decoded = runner.decoded(name, in_order, experiment.stored, decoding)
         path = FREE if decoding == FREE else CONSTRAINED
         outputs = (task.output(name, path, decoded[task.key]) for task in arms[decoding])
@@ -196,7 +196,7 @@ def _table(found: list[Point]) -> Table:
 
 def _plot(found: list[Point], measure: str, title: str, scale: int) -> str:
     """Draw each recipe that has every size, by its first model of each."""
-    sizes, series = sorted({each.seeds for each in found}), []
+    sizes, series = sorted({each.seeds for each in found}), list[Series]()
     for recipe in (_GROWN, _ALONE, _NEAREST_SEEDS):
         for arm, grammar in _GRAMMARS.items():
             own = [each for each in found[::-1] if (each.recipe, each.decoding) == (recipe, arm)]
