@@ -48,7 +48,8 @@ def decode_grounded(
 
 def with_history(final: Output, earlier: list[Output], paid: list[Output]) -> Output:
     """Return the final output with the texts that led to it, and the total cost of `paid`."""
-    spent = {key: sum((each.spent or {})[key] for each in paid) for key in SPENT}
+    costs = [each.spent for each in paid if each.spent]  # a calibration's outputs are not timed
+    spent = {key: sum(each[key] for each in costs) for key in SPENT} if costs else None
     return replace(final, earlier_outputs=[each.output for each in earlier], spent=spent)
 
 
