@@ -12,6 +12,7 @@ from feasible_mass.core.errors import InputError, located, notice, some_of
 from feasible_mass.core.records import Example, Json, Tool, schemas_of
 from feasible_mass.core.staging import check_output_file, staged_files
 from feasible_mass.data.chat import as_record
+from feasible_mass.data.conversations import conversations
 from feasible_mass.data.files import beside, write_data
 from feasible_mass.data.findings import notice_findings, write_findings
 from feasible_mass.data.load import Loader
@@ -90,13 +91,17 @@ def _grow(flags: argparse.Namespace, config: Config, tools: list[Tool], given: V
     if flags.seeds and not seeds:
         raise InputError(f"no row of {some_of(flags.seeds)} can be a seed. Correct the rows above.")
     kept, held = training_set.divided(seeds, rng)
+    if held and not kept:
+        raise InputError(
+            f"every seed of {some_of(flags.seeds)} is marked dev. Unmark most of them."
+        )
     blank = replace(Example("", [], tools, []), catalogs=loader.catalogs)
     with located(flags.tools):
         growth = Growth(kept, given, rng, like=kept[0] if kept else blank)
     _notice_gaps(growth, tools, held)
 
     # Teach
-    taught, is_finished = list[list[Example]](), True
+    taught, is_finished = list[list[Example]](), False
     if flags.model:
         teaching = Teaching(growth, seeds, author_of(flags.model), config.withheld_reply)
         is_finished = _teach(flags, config, teaching, journal, round(_TAUGHT_SHARE * per_tool))
@@ -106,9 +111,8 @@ def _grow(flags: argparse.Namespace, config: Config, tools: list[Tool], given: V
     rows = list(training_set.training_rows(kept, taught, held, growth, per_tool))
     rng.shuffle(rows)
     training = list(training_set.numbered(rows, "draft", None))
-    development = list(
-        training_set.numbered(training_set.development_rows(held, rng), "dev", "dev")
-    )
+    rows = list(training_set.development_rows(held, training, rng))
+    development = list(training_set.numbered(rows, "dev", "dev"))
     with staged_files([flags.out, findings_file], flags.overwrite) as places:
         write_data(places[0], map(as_record, training + development))
         if findings:
@@ -116,23 +120,24 @@ def _grow(flags: argparse.Namespace, config: Config, tools: list[Tool], given: V
     if is_finished:
         journal.path.unlink(missing_ok=True)
     print(
-        f"Wrote {len(training)} training examples from {len(kept)} seeds to {flags.out}, and "
-        f"{len(development)} development examples from {len(held)} others."
+        f"Wrote {len(training)} training examples from {len(conversations(kept))} seeds to "
+        f"{flags.out}, and {len(development)} development examples from "
+        f"{len(conversations(held))} others."
     )
 
 
 def _notice_gaps(growth: Growth, tools: list[Tool], held: list[Example]) -> None:
     if growth.unseeded:
         notice(
-            f"No seed calls {some_of(growth.unseeded, 8)}, so those requests are worded from the "
+            f"No seed is a request for {some_of(growth.unseeded, 8)}, so those are worded from the "
             "tools' definitions. A model learns much more from ten real ones for each."
         )
     if lacking := [name for name in schemas_of(tools) if name not in growth.by_tool]:
         notice(f"No valid call could be drawn for {some_of(lacking)}. Add seeds.")
-    if frozen := [each.source for each in growth.frozen]:
+    if tied := [each.source for each in growth.tied]:
         notice(
-            f"{len(frozen)} seeds have a value that their request does not spell out, so only "
-            f"their wording is varied: {some_of(frozen)}."
+            f"{len(tied)} seeds have a value that their request does not spell out. Their other "
+            f"values may imply it, and get no new ones: {some_of(tied)}."
         )
     if not growth.wording.is_english:
         notice("The seeds do not look English, so no wording or dialogue is added by rule.")
@@ -148,8 +153,12 @@ def _teach(
 
     asker = asker_for(flags, config, {}, journal, _LOCAL_TOKENS)
     lessons = Lessons(asker, flags.budget)
+    if not (assignments := list(teaching.assignments(max(per_tool, 1)))):
+        raise InputError(
+            "no seed spells out all its values, so no text could be checked. Add some."
+        )
     with resumable(journal):
-        is_finished = lessons.give(teaching, list(teaching.assignments(max(per_tool, 1))))
+        is_finished = lessons.give(teaching, assignments)
     reasons = [f"{count} because it {why}" for why, count in teaching.rejected.most_common()]
     notice(
         f"{flags.model} wrote {len(teaching.kept)} usable texts, for {lessons.spent} tokens."
@@ -158,6 +167,7 @@ def _teach(
     if not (teaching.kept or reasons):
         raise InputError(f"--budget {flags.budget} does not cover one request. Raise it.")
     if not teaching.kept:
+        journal.path.unlink(missing_ok=True)
         raise InputError(f"no text of {flags.model} is usable. Use another model, or none.")
     notice("They are marked as model-written. A usable text may still be wrong, so read some.")
     if not is_finished:

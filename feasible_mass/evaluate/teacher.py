@@ -11,8 +11,9 @@ from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import Example, Json
 from feasible_mass.data.messages import without_thought
 from feasible_mass.data.seeds.teacher import Assignment, Teaching
+from feasible_mass.evaluate.adaptation import CAPS
 from feasible_mass.evaluate.endpoint import Refused
-from feasible_mass.evaluate.remote import MOST_REFUSED_AT_FIRST, Asker
+from feasible_mass.evaluate.remote import MAX_TOKENS, MOST_REFUSED_AT_FIRST, Asker
 
 _TEMPERATURE = 0.8
 _BYTES_A_TOKEN = 3  # fewer than any usual tokenizer has, so that the estimate is high
@@ -62,12 +63,16 @@ class Lessons:
         while True:
             room, end = self.budget - self.spent, start
             for request in requests[start : start + self.asker.clients]:
-                room -= _estimate(request["messages"]) + (request.get("max_tokens") or 0)
+                room -= _estimate(request["messages"]) + _most_written(request)
                 end += room >= 0
             if end == start:
                 return
             yield range(start, end)
             start = end
+
+
+def _most_written(request: Json) -> int:
+    return max((request[key] for key in CAPS if type(request.get(key)) is int), default=MAX_TOKENS)
 
 
 def _text(completion: Json) -> str | None:

@@ -30,7 +30,7 @@ def test_it_writes_requests_dialogues_and_near_misses_which_are_marked(command, 
     examples = load_examples(str(tmp_path / "o.jsonl"))
     taught = [each for each in examples if each.written_by]
     assert {(each.written_by, each.synthetic) for each in taught} == {("big", True)}
-    assert all(each.written_by for each in examples if said(each).startswith("zz"))
+    assert all(each.written_by for each in examples if re.search(r"\bzz", said(each)))
     assert {each.text for each in taught} >= {"", "I cannot do that.", "How many minutes?"}
     assert all(c.arguments.get("city", "") in said(e) for e in taught for c in e.calls)
     assert len(seen) == 20 and "20 usable texts, for 240 tokens" in printed.err

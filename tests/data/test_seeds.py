@@ -3,6 +3,8 @@
 import csv
 import json
 import re
+import subprocess
+import sys
 from collections import Counter
 
 import jsonschema
@@ -164,6 +166,20 @@ def clock(text):
             lambda text, value: value in text and re.fullmatch(r"ORD-\d{4}", value),
         ),
         (
+            "zip",
+            {"Ship to 58213": "58213", "Is 10115 covered": "10115", "Deliver to 0093": "0093"},
+            lambda text, value: value in text and re.fullmatch(r"\d{4,5}", value),
+        ),
+        (
+            "time",
+            {
+                "Wake me at 10:30 in the morning": "10:30",
+                "Alarm for 11:15 a.m.": "11:15",
+                "At 6pm": "18:00",
+            },
+            lambda text, value: (value < "12") == bool(re.search(r"\d ?a\.?m|10:30 in", text)),
+        ),
+        (
             "date",
             {"Book for 2026-03-04": "2026-03-04", "Is 2026-11-20 free": "2026-11-20"},
             lambda text, value: (
@@ -190,7 +206,55 @@ def test_a_value_that_may_imply_an_unstated_one_is_not_swapped(grow):
     ]
     found = {tuple(call.arguments.values()) for each in grow(seeds, tools) for call in each.calls}
     assert found == set(known.items())
-    assert "2 seeds have a value that their request does not spell out" in grow.printed.err
+    assert "5 seeds have a value that their request does not spell out" in grow.printed.err
+
+
+@pytest.mark.parametrize(
+    ("text", "state"),
+    [
+        ("Is the light on the stairs lit? Light it", "on"),
+        ("It's too dark, lights on", "on"),
+        ("Don't leave the light on", "off"),
+        ("Cool it down", "cool"),
+        ("I lost my card", "lost"),
+    ],
+)
+def test_a_choice_that_other_words_imply_is_never_swapped(grow, text, state):
+    tools = [tool("t", {"state": {"enum": ["on", "off", "cool", "heat", "lost", "stolen"]}})]
+    found = pairs(grow([(text, "t", {"state": state})], tools))
+    assert len(found) > 5 and {own["state"] for _, own in found} == {state}
+
+
+def test_nulls_defaults_ordinals_and_the_order_of_times_are_kept(grow):
+    day = {"type": ["string", "null"]}
+    tools = [tool("sky", {"city": TEXT, "day": day}, ["city", "day"])]
+    tools += [tool("meet", {"start": TEXT, "end": TEXT, "floor": {"type": "integer"}})]
+    seeds = [
+        ("Weather in Oslo", "sky", {"city": "Oslo", "day": None}),
+        ("Forecast for Lima on Monday", "sky", {"city": "Lima", "day": "Monday"}),
+        ("What is the weather", "sky", {"city": "Oslo", "day": None}),
+        ("Meet from 9am to 2pm", "meet", {"start": "09:00", "end": "14:00"}),
+        ("Meet on the 3rd floor", "meet", {"floor": 3}),
+        ("Meet on the 12th floor", "meet", {"floor": 12}),
+    ]
+    examples = grow(seeds, tools)
+    assert all(each.calls for each in examples)  # the city has a default, and the day may be null
+    for text, own in pairs(examples):
+        assert ("day" in own) == ("city" in own) and own.get("start", "") < own.get("end", "z")
+        assert own.get("day") is not None or not re.search("[a-z]day", text)
+        if floor := own.get("floor"):
+            suffix = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd"}.get(floor, "th")
+            assert f"{floor}{suffix}" in text
+
+
+def test_another_process_draws_the_same_rows(grow, tmp_path):
+    names = ("Golden Dragon Palace", "Maria Garden Kitchen", "Old Smith House")
+    grow([(f"Eat at {each}", "t", {"venue": each}) for each in names], [tool("t", {"venue": TEXT})])
+    command = "draft --tools tools.json --seeds seeds.csv --per_tool 150 --out again"
+    subprocess.run(
+        [sys.executable, "-m", "feasible_mass", *command.split()], cwd=tmp_path, check=True
+    )
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "out").read_bytes()
 
 
 def test_the_users_values_and_catalogues_are_drawn(grow, tmp_path):
@@ -211,7 +275,7 @@ def test_a_tool_without_seeds_gets_natural_requests_and_a_notice(grow):
     book = tool("book_table", {"guests": {"type": "integer"}, "city": TEXT}, ["guests", "city"])
     book["function"]["description"] = "Books a table. Needs a login."
     examples = grow(SEEDS, [*TOOLS, book, tool("goodbye", {})])
-    assert "No seed calls book_table, goodbye" in grow.printed.err
+    assert "No seed is a request for book_table, goodbye" in grow.printed.err
     texts = [(text, own) for text, own in pairs(examples) if "guests" in own]
     natural = [t for t, own in texts if "table" in t and f"n {own['city']}" in t and "guests" in t]
     assert len(natural) > 50 and not any("_" in text or "login" in text for text, _ in texts)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from feasible_mass.core.records import Example, Message
 from feasible_mass.data.conversations import whole
 from feasible_mass.data.messages import assistant_turn
-from feasible_mass.data.seeds.growth import Growth, as_example
+from feasible_mass.data.seeds.growth import Growth, as_example, with_author
 from feasible_mass.data.seeds.templates import Mention, Template
 from feasible_mass.data.seeds.wording import bare
 from feasible_mass.data.synthetic.pools import words_of
@@ -18,6 +18,7 @@ def asked(template: Template, growth: Growth) -> list[Example]:
     """Leave a required argument out, ask for it, and call once the user has answered."""
     required = template.seed.schemas[template.calls[0].name].get("required", ())
     mentions = [each for each in template.mentions if each.place.keys[0] in required]
+    mentions = [each for each in mentions if each.place not in growth.never_asked]
     if not mentions or growth.values.is_frozen(template):
         return []
     mention = growth.rng.choice(mentions)
@@ -60,7 +61,7 @@ def joined(template: Template, growth: Growth) -> list[Example]:
         return []
     request = bare(template).request + _pick("joins", growth) + bare(other).request
     both = replace(template, parts=(request,), calls=template.calls + other.calls)
-    return [as_example(both)]
+    return [with_author(as_example(both), other.seed)]
 
 
 def moved_on(template: Template, growth: Growth) -> list[Example]:
@@ -88,13 +89,14 @@ def followed(first: Example, words: str, then: Example, growth: Growth | None = 
         result, reply = growth.rng.choice(results) if growth else results[0]
         messages += [Message(role="tool", content=result) for _ in first.calls]
         messages.append(assistant_turn([], reply))
-    return replace(then, messages=[*messages, Message(role="user", content=words)])
+    return replace(
+        with_author(then, first), messages=[*messages, Message(role="user", content=words)]
+    )
 
 
 def _with_something(template: Template, mention: Mention, growth: Growth) -> Template | None:
     """Turn "play Low Tide" into "play something"."""
-    at = template.parts.index(mention)
-    before, after = str(template.parts[at - 1]), str(template.parts[at + 1])
+    at, (before, after) = template.parts.index(mention), template.around(mention)
     is_object = before.endswith(" ") and not before.endswith((" the ", " a ", " an ", " my "))
     if not (is_object and growth.values.is_free_text(mention.place)):
         return None

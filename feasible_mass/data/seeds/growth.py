@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, product
+from itertools import combinations, cycle, product
 from typing import Any
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Example, Message
+from feasible_mass.core.records import Call, Example, Message
 from feasible_mass.data.checks import reference_problem
 from feasible_mass.data.seeds.templates import Clause, Mention, Template
 from feasible_mass.data.seeds.values import SeedValues, ids_of
@@ -24,7 +24,9 @@ from feasible_mass.grammar.grounding.arguments import Place, shapes_at, values_o
 from feasible_mass.grammar.grounding.names import typed, with_names
 
 _TRIES = 20  # to draw a request that is new and valid
-_CHANCES = 0.3, 0.2, 0.35, 0.1  # that a template is crossed, and loses, gains or moves a clause
+_CHANCES = 0.3, 0.2, 0.35  # that a template is crossed, loses a clause, and gains one
+_DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d")
+_LIMIT = re.compile(r"\b(min|max|low|high|start|end|from|to)")
 _FROM_A_DEFINITION = 60  # templates for a tool that has no seed
 
 
@@ -45,11 +47,19 @@ class Growth:
         self.add(own)
         self.wording = Wording(own, rng)
         defined = list(self._from_definitions(like)) if like else []
-        called = {call.name for each in seeds for call in each.calls}
-        self.unseeded = list(dict.fromkeys(t.calls[0].name for t in defined).keys() - called)
-        self.unseeded.sort()
+        self.unseeded = list(dict.fromkeys(each.calls[0].name for each in defined))
         self.values = SeedValues(own, defined, given, rng)
-        self.frozen = [each.seed for each in own if each.mentions and self.values.is_frozen(each)]
+        self.tied = [each.seed for each in own if self.values.is_tied(each)]
+        calls = [call for each in own for call in each.calls]
+        nulls = (
+            Place(c.name, (key,)) for c in calls for key, v in c.arguments.items() if v is None
+        )
+        self._nulls = list(dict.fromkeys(nulls))
+        unsaid = (
+            at for t in own for at, v in t.unplaced if str(v).lower() not in t.request.lower()
+        )
+        # The seeds fill these from the context or by default, so nobody is asked for them.
+        self.never_asked = {*self._nulls, *filter(self.values.is_free_text, unsaid)}
         self._clauses: dict[Place, list[Clause]] = defaultdict(list)
         for template in own:
             for clause in filter(None, map(template.clause, template.mentions)):
@@ -70,10 +80,10 @@ class Growth:
         for _ in range(_TRIES):
             template = start
             if len(start.calls) == 1 and not self.values.is_frozen(start):
-                changes = self._crossed, self._dropped, self._added, self._moved
+                changes = self._crossed, self._dropped, self._added
                 for change, chance in zip(changes, _CHANCES, strict=True):
                     template = (rng.random() < chance and change(template)) or template
-            template = self.with_other_values(template)
+            template = self._with_nulls(self.with_other_values(template))
             texts = [each.text.casefold() for each in template.mentions]
             if len({*texts}) == len(texts) and not reference_problem(as_example(template)):
                 return template
@@ -82,9 +92,29 @@ class Growth:
     def with_other_values(self, template: Template) -> Template:
         for mention in template.mentions:
             new = self.values.other(mention, template)
-            if new.value not in [value for _, value in values_of(template.calls)]:
-                template = template.swapped(mention, new)
+            is_taken = new.value in [value for _, value in values_of(template.calls)]
+            keeps_the_order = _order(template.swapped(mention, new)) == _order(template)
+            # A swap for the same value still mends the article and the suffix around it.
+            template = template.swapped(
+                mention, new if keeps_the_order and not is_taken else mention
+            )
         return template
+
+    def _with_nulls(self, template: Template) -> Template:
+        """Write null for an absent argument, where the seeds do."""
+        calls = [
+            Call(
+                c.name,
+                c.arguments
+                | {
+                    at.keys[0]: None
+                    for at in self._nulls
+                    if at.tool == c.name and at.keys[0] not in c.arguments
+                },
+            )
+            for c in template.calls
+        ]
+        return replace(template, calls=calls)
 
     def _crossed(self, template: Template) -> Template | None:
         """Go on as another seed does after the same argument."""
@@ -102,7 +132,9 @@ class Growth:
         places = [part.place for part in parts if isinstance(part, Mention)]
         # The words before the first value say which tool is meant.
         has_a_cue = all(len(str(bare(each).parts[0]).strip()) > 2 for each in (template, other))
-        return template.spliced(parts) if has_a_cue and len({*places}) == len(places) else None
+        if not has_a_cue or len({*places}) < len(places):
+            return None
+        return replace(template.spliced(parts), seed=with_author(template.seed, other.seed))
 
     def _dropped(self, template: Template) -> Template | None:
         if len(template.mentions) < 2 or template.unplaced:
@@ -113,8 +145,8 @@ class Growth:
         """Add an argument in the words of another seed, or else of its definition."""
         (call,), rng = template.calls, self.rng
         schema = template.seed.schemas[call.name]
-        keys = [key for key in schema.get("properties", ()) if key not in call.arguments]
-        if not keys or not self.wording.is_english:
+        keys = [key for key in schema.get("properties", ()) if call.arguments.get(key) is None]
+        if not (keys and self.wording.is_english) or template.unplaced or template.is_negated:
             return None
         place = Place(call.name, (key := rng.choice(keys),))
         borrowed = [c for at, own in self._clauses.items() if at.keys == place.keys for c in own]
@@ -144,11 +176,11 @@ class Growth:
         lead, _, trail = f" {clause_for(key, value, rng)}".partition("{}")
         return template.with_clause(Clause(lead, Mention(place, value, str(value)), trail))
 
-    def _moved(self, template: Template) -> Template | None:
+    def fronted(self, template: Template) -> Template | None:
         """Open with a clause, as in "In Oslo, is it raining?"."""
         clauses = [each for each in map(template.clause, template.mentions) if each]
         clauses = [c for c in clauses if re.match(r",? (in|at|on|for|from) ", c.lead)]
-        if not (clauses and self.wording.is_english):
+        if not (clauses and self.wording.is_english) or template.is_negated:
             return None
         lead, mention, trail = self.rng.choice(clauses)
         if not (rest := template.without(mention)):
@@ -173,6 +205,17 @@ class Growth:
         return typed(self.rng.choice(ids_of(catalog)), place, like) if catalog else value
 
 
+def _order(template: Template) -> list[bool]:
+    """Return how its dates, times and limits compare, since an end must not precede its start."""
+    ends = [
+        value
+        for place, value in values_of(template.calls)
+        if _DATE_OR_TIME.match(str(value))
+        or (not isinstance(value, str) and _LIMIT.search(words_of(place.keys[-1])))
+    ]
+    return [a < b for a, b in combinations(ends, 2) if isinstance(a, str) == isinstance(b, str)]
+
+
 def _is_simple(template: Template) -> bool:
     is_whole = len(template.calls) == 1 and all(map(template.is_whole_argument, template.mentions))
     return is_whole and not template.unplaced
@@ -182,6 +225,11 @@ def with_request(example: Example, request: str) -> Example:
     """Return the example with only its system text, and then this request."""
     system = [each for each in example.messages[:1] if each["role"] == "system"]
     return replace(example, messages=[*system, Message(role="user", content=request)])
+
+
+def with_author(example: Example, other: Example) -> Example:
+    """Mark the example as model-written if it takes words from one that is."""
+    return replace(example, written_by=example.written_by or other.written_by)
 
 
 def as_example(template: Template) -> Example:

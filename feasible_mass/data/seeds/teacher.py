@@ -22,7 +22,7 @@ from feasible_mass.data.synthetic.pools import words_of
 from feasible_mass.data.synthetic.tool_specs import read_yaml
 
 _KINDS = ("request",) * 4 + ("conversation",) + ("request",) * 4 + ("near miss",)
-_SHOTS = 3
+_SHOTS, _TRIES = 3, 10
 _MOST_CHARACTERS = 400
 _ROLE = (
     "You write what a user types or says to an assistant. Reply with the user's words alone, on "
@@ -54,7 +54,9 @@ class Teaching:
         """Yield them for one tool after another, so that a small budget covers every tool."""
         for _, kind in zip(range(per_tool), cycle(_KINDS)):
             for tool in filter(None, self._growth.by_tool):
-                template = self._growth.template(tool)
+                drawn = (self._growth.template(tool) for _ in range(_TRIES))
+                if not (template := next((each for each in drawn if not each.unplaced), None)):
+                    continue  # no text could be checked against such a call
                 special = {"conversation": self._conversation, "near miss": self._near_miss}
                 yield (kind in special and special[kind](template)) or self._request(template)
 
@@ -82,7 +84,8 @@ class Teaching:
         required = template.seed.schemas[template.calls[0].name].get("required", ())
         lacking = [m for m in template.mentions if template.is_whole_argument(m)]
         lacking = [each for each in lacking if each.place.keys[0] in required]
-        if not lacking or template.unplaced:
+        lacking = [each for each in lacking if each.place not in self._growth.never_asked]
+        if not lacking:
             return None
         mention = self._rng.choice(lacking)
         opening = template.spliced(tuple(part for part in template.parts if part != mention))
@@ -128,7 +131,7 @@ class Teaching:
     def _read_request(self, asked: Template, text: str) -> list[Example]:
         example = replace(with_request(asked.seed, text), calls=asked.calls, text="")
         written = Template.of(example)
-        if any(pair not in asked.unplaced for pair in written.unplaced):
+        if written.unplaced:
             raise Unusable("does not state each value exactly once")
         if self._growth.values.copies_case and any(
             each.text != each.value and each.spelling == "verbatim" and isinstance(each.value, str)
@@ -139,9 +142,7 @@ class Teaching:
         rest = _around_its_values(written)
         usual = " ".join(map(_around_its_values, own))
         others = (m.text for each in own for m in each.mentions if not any(find(m.text, usual)))
-        if any(any(find(value, rest)) for value in others) or (
-            re.search(r"\d", rest) and not written.unplaced
-        ):
+        if any(any(find(value, rest)) for value in others) or re.search(r"\d", rest):
             raise Unusable("states a value that the call lacks")
         return [example]
 
@@ -149,9 +150,7 @@ class Teaching:
         line = re.sub(r"^(user|request|message): ", "", text.strip(), flags=re.IGNORECASE)
         if re.fullmatch(r'["\u201c][^"\u201c]*["\u201d]', line):
             line = line[1:-1]
-        is_a_reply = re.match(
-            r"(sure|certainly|of course|here('s| is)|i('ve| have| will|'ll))\b", line, re.I
-        )
+        is_a_reply = re.match(r"(sure|certainly|of course|here('s| is))\b", line, re.I)
         is_our_prompt = re.search(r"\n|[{}]|\b(the user|style:|values:)", line, re.IGNORECASE)
         if not 0 < len(line) <= _MOST_CHARACTERS or is_a_reply or is_our_prompt:
             raise Unusable("is not one message of a user's")

@@ -11,17 +11,26 @@ from typing import Any, NamedTuple
 
 from feasible_mass.core.records import Call, Example
 from feasible_mass.data.synthetic.pools import words_of
-from feasible_mass.grammar.grounding.arguments import Place, values_of, with_values
+from feasible_mass.grammar.grounding.arguments import Place, shapes_at, values_of, with_values
 from feasible_mass.grammar.grounding.copies import NUMBER_WORDS
 
 PREPOSITIONS = "in|at|on|for|to|from|by|with|near|into|about|around|using|until|out of"
+COURTESY = re.compile(
+    r"^(?:(?:hey|hi|hello|ok|okay),? )?(?:(?:can|could|would|will) you )?(?:please,? )?", re.I
+)
 _LEAD = re.compile(
     rf"(?:,?\s+(?:{PREPOSITIONS})(?:\s+(?:an?|the|my))?(?:\s+\w+ of)?|\s+(?:called|named|titled)"
     r"|\s+that \w+s|\s+(?:serving|saying))\s+[\"\u201c$£€]?$",
     re.IGNORECASE,
 )
-_BOUNDARY = re.compile(rf"\s*$|[,.?!;]|\s+(?:{PREPOSITIONS}|and|please|that)\b", re.IGNORECASE)
+_BOUNDARY = re.compile(
+    rf"\s*$|[,.?!;]|\s+(?:{PREPOSITIONS}|and|but|or|so|if|then|now|because|please|that)\b",
+    re.IGNORECASE,
+)
 _PARTICLE_VERBS = re.compile(r"\b(turn|switch|put|look|search|listen|want|like|need|ask)\w*$", re.I)
+_NEGATION = re.compile(r"n['\u2019]t\b|\b(not|no|never|dont|except|instead)\b", re.IGNORECASE)
+_DAYTIME = re.compile(r"morning|noon|evening|night|\b[ap]\.?m\b", re.IGNORECASE)
+_ORDINALS = {1: "st", 2: "nd", 3: "rd"}
 _CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::00)?")
 _WORDS = {number: word for word, number in NUMBER_WORDS.items() if word not in ("dozen", "hundred")}
 
@@ -66,6 +75,7 @@ SPELLINGS: dict[str, Callable[[Any], str | None]] = {
     "words": in_words,
     "7pm": _clock("{}{}"),
     "7 pm": _clock("{} {}"),
+    "7 p.m.": _clock("{} {[0]}.m."),
 }
 
 
@@ -101,7 +111,11 @@ class Template:
         for place, value in sorted(values, key=lambda pair: -len(str(pair[1]))):
             found = dict(reversed(list(_mentions(place, value, hidden, seed))))
             is_shared = any(str(v) == str(value) and at != place for at, v in values)
-            if len(found) == 1 and not is_shared:
+            if (
+                len(found) == 1
+                and not is_shared
+                and _stands_alone(*next(iter(found.items())), seed)
+            ):
                 taken |= found
                 ((start, end),) = found
                 hidden = hidden[:start] + "\0" * (end - start) + hidden[end:]
@@ -124,17 +138,28 @@ class Template:
         placed = [(each.place, each.value) for each in self.mentions]
         return [pair for pair in values_of(self.calls) if pair not in placed]
 
+    @property
+    def is_negated(self) -> bool:
+        return any(_NEGATION.search(part) for part in self.parts if isinstance(part, str))
+
+    def around(self, mention: Mention) -> tuple[str, str]:
+        at = self.parts.index(mention)
+        return str(self.parts[at - 1]), str(self.parts[at + 1])
+
     def swapped(self, old: Mention, new: Mention) -> "Template":
         def value(place: Place, each: Any) -> Any:
             return new.value if (place, each) == (old.place, old.value) else each
 
-        at = self.parts.index(old)
-        before = str(self.parts[at - 1])
+        at, (before, after) = self.parts.index(old), self.around(old)
         if re.match(rf"(?:{PREPOSITIONS}) ", new.text):  # not "at in an hour"
             before = re.sub(r"\b(in|at|on) $", "", before)
         article = "n " if new.text.lower().startswith((*"aeio", "8")) else " "
         before = re.sub(r"(?<!\S)(a)n? $", rf"\1{article}", before)
-        parts = (*self.parts[: at - 1], before, new, *self.parts[at + 1 :])
+        if re.match("(?i)(an?|the) ", new.text):
+            before = re.sub(r"(?<!\S)(an?|the) $", "", before)
+        ordinal = re.search(r"(?<!1)[123]$", new.text)
+        after = re.sub(r"^(st|nd|rd|th)\b", _ORDINALS[int(ordinal[0])] if ordinal else "th", after)
+        parts = (*self.parts[: at - 1], before, new, after, *self.parts[at + 2 :])
         return replace(self, parts=parts, calls=[with_values(call, value) for call in self.calls])
 
     def is_whole_argument(self, mention: Mention) -> bool:
@@ -151,8 +176,7 @@ class Template:
 
     def clause(self, mention: Mention) -> Clause | None:
         """Return the mention's clause, if the request is whole without it."""
-        at = self.parts.index(mention)
-        before, after = str(self.parts[at - 1]), str(self.parts[at + 1])
+        at, (before, after) = self.parts.index(mention), self.around(mention)
         lead = _LEAD.search(before)
         if not (lead and self.is_whole_argument(mention)):
             return None
@@ -171,8 +195,7 @@ class Template:
 
     def without(self, mention: Mention) -> "Template | None":
         """Return the template without this argument, or None if no rule leaves whole words."""
-        at = self.parts.index(mention)
-        before, after = str(self.parts[at - 1]), str(self.parts[at + 1])
+        at, (before, after) = self.parts.index(mention), self.around(mention)
         if clause := self.clause(mention):
             rest = before.removesuffix(clause.lead) + after.removeprefix(clause.trail)
         elif not self.is_whole_argument(mention) or _BOUNDARY.match(after):
@@ -201,7 +224,7 @@ class Template:
         kept = {
             key: value
             for key, value in call.arguments.items()
-            if key not in old or isinstance(value, list | dict)
+            if (key not in old and value is not None) or isinstance(value, list | dict)
         }
         stated = {m.place.keys[0]: m.value for m in parts if isinstance(m, Mention)}
         return replace(self, parts=parts, calls=[Call(call.name, stated | kept)])
@@ -222,6 +245,25 @@ def find(text: str, request: str) -> Iterator[re.Match[str]]:
     """Find whole words in any case. A number may have a unit after it, but no more digits."""
     end = r"(?!\d|[.,:/-]\d|[^\W\d]{4})" if re.fullmatch(r"-?[\d.,]+", text) else r"(?!\w|[.:]\d)"
     return re.finditer(rf"(?<!\w)(?<!\d[.,:/-]){re.escape(text)}{end}", request, re.IGNORECASE)
+
+
+def _stands_alone(span: tuple[int, int], mention: Mention, seed: Example) -> bool:
+    """Return whether no other word of the request says the same as the mention."""
+    request = seed.messages[-1]["content"]
+    before, after = request[: span[0]], request[span[1] :]
+    if _CLOCK.fullmatch(str(mention.value)):
+        return not _DAYTIME.search(f"{before} {after}")
+    if not any("enum" in each for each in shapes_at(mention.place, seed.schemas)):
+        return not (mention.spelling == "words" and mention.value == 1)  # as in "the other one"
+    # A choice may be a verb or a preposition, and another clause may give the reason for it.
+    opening = COURTESY.sub("", before)
+    has_clauses = re.search(r"[,.?!;] (?!please|thank)\w", opening + mention.text + after)
+    if has_clauses or _NEGATION.search(request):
+        return False
+    if mention.text.lower() in ("on", "off", "up", "down", "in", "out"):
+        return bool(re.match("(?i)turn|switch|put|flip", opening)) or not re.search(r"\w", after)
+    is_a_verb = not opening or re.search(r"(?i)\b(i|we|want to|like to|need to) $", opening)
+    return not (is_a_verb and re.match(r" (it|the|my|an?|this|all)\b", after))
 
 
 def _mentions(

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from math import ceil
 
 from feasible_mass.core.records import Example, SplitName
@@ -14,8 +15,8 @@ from feasible_mass.data.findings import Finding
 from feasible_mass.data.seeds.dialogues import PLOTS
 from feasible_mass.data.seeds.growth import Growth, as_example, is_one_request
 from feasible_mass.data.seeds.templates import Mention, Template
-from feasible_mass.data.seeds.wording import bare
 from feasible_mass.data.swaps import Swaps
+from feasible_mass.data.synthetic.tool_specs import read_yaml
 
 _HELD_OUT = 0.1
 _MOST_EXAMPLES = 2800  # by default, so that training takes minutes
@@ -23,6 +24,7 @@ _FEWEST_A_TOOL, _MOST_A_TOOL = 250, 400  # enough for tool tokens
 _FOR_DEVELOPMENT = 100  # examples that the held-out seeds grow into
 _MOST_FROM_A_REPLY = 8  # its wording alone can vary
 _MOST_SWAPS = 8  # of a conversation
+_FRONTED = 0.1  # of the requests open with a clause, if they have one
 _TRIES = 5
 
 
@@ -45,19 +47,20 @@ def usable(examples: list[Example]) -> tuple[list[Example], list[Finding]]:
         if reason:
             findings.append(Finding(example.source, example.id, "skipped", reason))
         else:
-            seeds.append(example)
+            seeds.append(replace(example, text="") if example.calls else example)
     return seeds, findings
 
 
 def divided(seeds: list[Example], rng: random.Random) -> tuple[list[Example], list[Example]]:
     """Return the seeds to train on, and those for development: the ones that are marked so, or
     else a tenth of each tool's. Seeds that differ only in values or courtesies stay together."""
+    if marked := [each for each in seeds if each.split == "dev"]:
+        return [each for each in seeds if each.split != "dev"], marked
     groups: dict[str, list[Example]] = defaultdict(list)
     for turns in conversations(seeds):
         groups[_pattern(seeds[turns[0]])] += (seeds[at] for at in turns)
-    held = {key for key, own in groups.items() if any(each.split == "dev" for each in own)}
-    counts, taken = Counter(map(_tool, seeds)), Counter[str]()
-    for key in [] if held else rng.sample(list(groups), len(groups)):
+    held, counts, taken = set[str](), Counter(map(_tool, seeds)), Counter[str]()
+    for key in rng.sample(list(groups), len(groups)):
         own = Counter(map(_tool, groups[key]))
         room = (round(_HELD_OUT * counts[tool] + 0.01) - taken[tool] - n for tool, n in own.items())
         if min(room) >= 0:
@@ -81,19 +84,18 @@ def training_rows(
     own = [[seeds[at] for at in turns] for turns in conversations(seeds)]
     yield from own + taught
     seen = {tuple(user_texts(turns[-1])) for turns in own + taught}
-    barred = {_words(each) for each in held}
+    barred = {_core(_opening(each)) for each in held}
 
     def is_new(turns: list[Example]) -> bool:
-        return tuple(user_texts(turns[-1])) not in seen and _words(turns[0]) not in barred
+        return tuple(user_texts(turns[-1])) not in seen and _core(_opening(turns[0])) not in barred
 
     growth.add([Template.of(first) for first, *more in taught if first.calls and not more])
     made = Counter(_tool(turns[-1]) for turns in own + taught)
     for tool, templates in growth.by_tool.items():
         wanted = per_tool if tool else min(per_tool, _MOST_FROM_A_REPLY * len(templates))
         for _ in range(wanted - made[tool]):
-            if turns := next(
-                filter(is_new, (_conversation(tool, growth) for _ in range(_TRIES))), []
-            ):
+            drawn = (_conversation(tool, growth) for _ in range(_TRIES))
+            if turns := next(filter(is_new, drawn), []):
                 seen.add(tuple(user_texts(turns[-1])))
                 yield turns
     long = [turns for turns in own if not is_one_request(turns[-1])]
@@ -104,16 +106,18 @@ def training_rows(
             yield [replace(each, synthetic=True) for each in swapped]
 
 
-def development_rows(seeds: list[Example], rng: random.Random) -> Iterator[list[Example]]:
+def development_rows(
+    seeds: list[Example], training: list[Example], rng: random.Random
+) -> Iterator[list[Example]]:
     """Yield the held-out seeds, and each again with other values, so that there are enough."""
     yield from ([seeds[at] for at in turns] for turns in conversations(seeds))
-    seen, growth = {each.messages[-1]["content"] for each in seeds}, Growth(seeds, {}, rng, None)
+    trained, seen = {_core(_opening(each)) for each in training}, set(map(_opening, seeds))
+    growth = Growth(seeds, {}, rng, None)
     templates = [each for own in growth.by_tool.values() for each in own]
     for template in templates * (ceil(_FOR_DEVELOPMENT / max(len(seeds), 1)) - 1):
         example = as_example(growth.wording.varied(growth.with_other_values(template)))
-        if (request := example.messages[-1]["content"]) not in seen and not reference_problem(
-            example
-        ):
+        is_new = (request := _opening(example)) not in seen and _core(request) not in trained
+        if is_new and not reference_problem(example):
             seen.add(request)
             yield [example]
 
@@ -135,11 +139,26 @@ def _conversation(tool: str, growth: Growth) -> list[Example]:
         (plot,) = growth.rng.choices(plots, [*PLOTS.values(), 1 - sum(PLOTS.values())])
         if plot and (turns := plot(template, growth)) and not any(map(reference_problem, turns)):
             return turns
+    template = (growth.rng.random() < _FRONTED and growth.fronted(template)) or template
     return [as_example(growth.wording.varied(template))]
 
 
-def _words(example: Example) -> tuple[str, ...]:
-    return tuple(re.findall(r"\w+", " ".join(user_texts(example)[:1])))
+def _opening(example: Example) -> str:
+    return " ".join(user_texts(example)[:1])
+
+
+def _core(request: str) -> str:
+    """Return the request without its case, its punctuation and the words of any courtesy."""
+    return " ".join(
+        word for word in re.findall(r"\w+", request.lower()) if word not in _courtesies()
+    )
+
+
+@cache
+def _courtesies() -> set[str]:
+    wording = read_yaml("wording")
+    frames = [each for key in ("orders", "wishes", "openings", "closings") for each in wording[key]]
+    return {*re.findall(r"\w+", " ".join(frames).lower()), "is", "s", "the", "a"}
 
 
 def _tool(seed: Example) -> str:
@@ -147,7 +166,5 @@ def _tool(seed: Example) -> str:
 
 
 def _pattern(seed: Example) -> str:
-    if not is_one_request(seed):
-        return repr(user_texts(seed)[:1])
-    parts = bare(Template.of(seed)).parts
-    return "".join("\0" if isinstance(part, Mention) else part.casefold() for part in parts)
+    parts = Template.of(seed).parts if is_one_request(seed) else [_opening(seed)]
+    return _core("".join("_" if isinstance(part, Mention) else part for part in parts))

@@ -6,135 +6,29 @@ chance that the next one is new (Good and Turing). That is how often a new one i
 
 import random
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections import defaultdict
 from functools import cache, cached_property
 from typing import Any
 
 from feasible_mass.core.catalog import Catalog
-from feasible_mass.core.records import Example, Schema
+from feasible_mass.core.records import Schema
+from feasible_mass.data.seeds.arguments import SMALL_WORDS, WORD, Argument, stems
 from feasible_mass.data.seeds.templates import (
-    PREPOSITIONS,
     SPELLINGS,
     Mention,
     Template,
     in_words,
     names_of,
 )
-from feasible_mass.data.synthetic.pools import hinted, kinds, pool, words_of
-from feasible_mass.data.synthetic.values import ValuePools, examples_in
+from feasible_mass.data.synthetic.pools import pool
+from feasible_mass.data.synthetic.values import ValuePools
 from feasible_mass.grammar.grounding.arguments import Place, shapes_at, values_of
-from feasible_mass.grammar.grounding.copies import NUMBER_WORDS
 from feasible_mass.grammar.grounding.names import typed
 
-_MOST_NEW = 0.9  # the seeds' own values are still drawn
-_RECOGNISED = 0.5  # the share of the seeds' words that a pool must hold, with a hint's bonus
-_HINT = 0.2
-_FORMATS = ("date", "time", "instant", "email", "url", "file")
-_PROPER_NAMES = ("person", "city", "venue", "landmark", "company", "street", "title")
-_WORD_POOLS = ("first", "last", "noun", "adjective")
+_LEAST_NEW, _MOST_NEW = 0.4, 0.9  # the chance of a new number, or of a new value of a known kind
+_MONEY = "[$€£¥]|dollar|euro|pound|bucks|yen"
 _FEWEST_FOR_A_RULE = 3  # values, to conclude that all of an argument's are alike
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?:\d\d.*")
-_SMALL_WORDS = re.compile(rf"{PREPOSITIONS}|an?|the|of|and|my|me|i|is|it|s", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d_]+|\d+")
-
-
-@dataclass
-class _Argument:
-    name: str
-    shapes: list[Schema]
-    seen: list[Any]  # in the seeds, with repeats
-    is_among_cased: bool  # some label of the seeds has a capital
-
-    @cached_property
-    def listed(self) -> list[Any]:
-        return [v for shape in self.shapes for v in shape.get("enum", ()) if v is not None]
-
-    @cached_property
-    def texts(self) -> list[str]:
-        return [each for each in self.seen if isinstance(each, str)]
-
-    @cached_property
-    def novelty(self) -> float:
-        counts = Counter(str(each).casefold() for each in self.seen)
-        return sum(count == 1 for count in counts.values()) / max(len(self.seen), 1)
-
-    @cached_property
-    def numbers(self) -> list[float]:
-        """The values as numbers, if nearly all are. A label may hold one as text."""
-        found: list[Any] = [NUMBER_WORDS.get(v, v) if isinstance(v, str) else v for v in self.seen]
-        found = [int(v) if re.fullmatch(r"0|[1-9][0-9]{0,3}", str(v)) else v for v in found]
-        numbers = [each for each in found if type(each) in (int, float)]
-        return numbers if 2 * len(numbers) > len(found) else []
-
-    @cached_property
-    def kind(self) -> str | None:
-        """The model-written pool that the values resemble most."""
-        if not self.texts or self.listed or self.numbers:
-            return None
-        name = words_of(self.name)
-        hint = None if name.endswith(("type", "kind")) else hinted([name], "strings")
-        if all(re.fullmatch(r"\S*[\d_@]\S*", each) for each in self.texts):
-            alike = (k for k in _FORMATS if _outline(self.texts[0]) in map(_outline, pool(k)))
-            if found := next(alike, None):
-                return found
-            return "when" if self.share("when") > _RECOGNISED else None
-        fitting = [kind for kind in kinds() if kind not in _FORMATS and self._may_be(kind)]
-        scores = {kind: self.share(kind) + _HINT * (kind == hint) for kind in fitting}
-        best = max(scores, key=lambda kind: (scores[kind], -len(_vocabulary(kind))))
-        if scores[best] >= _RECOGNISED and (best == hint or len({*self.texts}) > 1):
-            return best
-        if self.novelty <= 0.5 or (hint == "sentence" and len(name.split()) > 2):
-            return None  # a `party_size_description` is no sentence
-        return hint if hint in scores else "title" if self.are_names else None
-
-    def _may_be(self, kind: str) -> bool:
-        """Labels in lower case are no proper names, if other labels have capitals."""
-        is_lower = self.is_among_cased and all(map(str.islower, self.texts))
-        return not (kind in _PROPER_NAMES and (is_lower or self.novelty < 0.3))
-
-    @cached_property
-    def are_names(self) -> bool:
-        return 3 * sum(each[:1].isupper() for each in self.texts) >= max(len(self.texts), 1)
-
-    def share(self, kind: str) -> float:
-        """Return how much of the values the pool knows: mostly by their words."""
-        words, whole, shares = _vocabulary(kind), _whole_values(kind), []
-        for text in set(self.texts):
-            own = _words(text)
-            known = sum(each in words for each in own) / max(len(own), 1)
-            shares.append((3 * known + (text.casefold() in whole)) / 4)
-        return sum(shares) / len(shares)
-
-    @cached_property
-    def pool(self) -> list[str]:
-        """Its kind's values. One opens with a preposition only if a seed's label does."""
-        openings = {each.partition(" ")[0] for each in self.texts}
-        shown = [v for shape in self.shapes for v in examples_in(shape) if isinstance(v, str)]
-        return shown + [
-            each
-            for each in (pool(self.kind) if self.kind else ())
-            if not re.match(rf"(?:{PREPOSITIONS}) ", each) or each.partition(" ")[0] in openings
-        ]
-
-    @cached_property
-    def unlike_its_pool(self) -> float:
-        """The chance that a seed's own value is varied, in place of a draw from the pool."""
-        if self.kind not in (None, "sentence", "task", "topic", *_PROPER_NAMES):
-            return 0.0
-        return 1.0 if self.kind is None else max(0.2, 0.6 - self.share(self.kind))
-
-    @cached_property
-    def word_pools(self) -> list[str]:
-        """A pool for each of the values' words that one holds, and some for any word."""
-        words = [word for text in {*self.texts} for word in _words(text)]
-        known = [name for word in words for name in _WORD_POOLS if word in _vocabulary(name)]
-        return [*known, *(["made_up", "noun"] if self.are_names else ["noun"])]
-
-    @cached_property
-    def common_words(self) -> set[str]:
-        counts = Counter(word for text in {*self.texts} for word in {*_words(text)})
-        return {word for word, count in counts.items() if count > 1}
 
 
 class SeedValues:
@@ -158,7 +52,7 @@ class SeedValues:
         texts = (each for own in seen.values() for each in own if isinstance(each, str))
         self._is_cased = any(map(str.istitle, texts))
         self._own = {place: self._described(place, seen[place]) for place in seen}
-        self._merged: dict[Place, _Argument] = {}
+        self._merged: dict[Place, Argument] = {}
         self._peers: dict[tuple[Place, str], list[Any] | None] = {}
 
     @cached_property
@@ -192,7 +86,7 @@ class SeedValues:
             value = rng.choice(given)
         else:
             value = self._drawn(self._argument(place), may_be_new=not given)
-        return (value is not None and self._spelled(mention, value, seed)) or mention
+        return (value is not None and self._spelled(mention, value, template)) or mention
 
     def is_frozen(self, template: Template) -> bool:
         """Return whether an unstated value may follow from another, as a country from a city."""
@@ -200,6 +94,10 @@ class SeedValues:
             not (self._is_closed(place, value) or self._is_independent(place, value, template))
             for place, value in template.unplaced
         )
+
+    def is_tied(self, template: Template) -> bool:
+        """Return whether an unstated value keeps some other value from being drawn freely."""
+        return any(self._tied_to(each.place, template) is not None for each in template.mentions)
 
     def _is_closed(self, place: Place, value: Any) -> bool:
         return isinstance(value, bool) or bool(self._argument(place).listed)
@@ -209,7 +107,8 @@ class SeedValues:
         seen = self._argument(place).seen
         is_constant = len(seen) >= _FEWEST_FOR_A_RULE and all(each == value for each in seen)
         texts = " ".join(part for part in template.parts if isinstance(part, str))
-        is_said = {*_WORD.findall(str(value).casefold())} <= {*_WORD.findall(texts.casefold())}
+        is_said = {*WORD.findall(str(value).casefold())} <= {*WORD.findall(texts.casefold())}
+        is_said |= value in pool("currency") and bool(re.search(_MONEY, texts))
         return is_constant or is_said or bool(_DATE_OR_TIME.fullmatch(str(value)))
 
     def _tied_to(self, place: Place, template: Template) -> list[Any] | None:
@@ -228,16 +127,16 @@ class SeedValues:
         if (key := (place, repr(choices))) not in self._peers:
             calls = [values_of([call]) for each in self._templates for call in each.calls]
             for choice, _ in list(choices):
-                made = {(v, c) for own in calls for at, v in own for a, c in own
-                        if (at, a) == (place, choice)}  # fmt: skip
+                own = (dict(each) for each in calls)
+                made = {(d[place], d[choice]) for d in own if place in d and choice in d}
                 if len(made) > len(dict(made)):
                     choices = [each for each in choices if each[0] != choice]
-            alike = (own for own in calls if all(each in own for each in choices))
-            peers = [value for own in alike for at, value in own if at == place]
+            alike = (pairs for pairs in calls if all(each in pairs for each in choices))
+            peers = [value for pairs in alike for at, value in pairs if at == place]
             self._peers[key] = peers if choices else None
         return self._peers[key]
 
-    def _argument(self, place: Place) -> _Argument:
+    def _argument(self, place: Place) -> Argument:
         """Return what the seeds show of it, also in other tools that use it in the same way."""
         if place not in self._merged:
             own = self._own.get(place)
@@ -255,18 +154,16 @@ class SeedValues:
             self._merged[place] = self._described(place, seen)
         return self._merged[place]
 
-    def _described(self, place: Place, seen: list[Any]) -> _Argument:
-        return _Argument(place.keys[-1], shapes_at(place, self._schemas), seen, self._is_cased)
+    def _described(self, place: Place, seen: list[Any]) -> Argument:
+        return Argument(place.keys[-1], shapes_at(place, self._schemas), seen, self._is_cased)
 
-    def _drawn(self, argument: _Argument, may_be_new: bool) -> Any:
+    def _drawn(self, argument: Argument, may_be_new: bool) -> Any:
         rng = self._rng
         if argument.listed or not argument.seen:
             return rng.choice(argument.listed or [None])
         value = rng.choice(rng.choice((argument.seen, list(dict.fromkeys(argument.seen)))))
-        is_open = argument.kind or argument.numbers
-        if not may_be_new or rng.random() >= min(
-            max(argument.novelty, 0.4 * bool(is_open)), _MOST_NEW
-        ):
+        least = _LEAST_NEW if argument.kind or argument.numbers else 0
+        if not may_be_new or rng.random() >= min(max(argument.novelty, least), _MOST_NEW):
             return value
         if argument.numbers:
             return self._number(argument, value)
@@ -281,7 +178,7 @@ class SeedValues:
             return value
         return self._like_the_labels(rng.choice(argument.pool), argument)
 
-    def _number(self, argument: _Argument, like: Any) -> Any:
+    def _number(self, argument: Argument, like: Any) -> Any:
         """Draw near the seeds' numbers, or anywhere within the schema's bounds."""
         rng, numbers, shape = self._rng, argument.numbers, next(iter(argument.shapes), {})
         low, high = min(numbers), max(numbers)
@@ -300,20 +197,20 @@ class SeedValues:
             return type(like)(round(number) or like)
         return round(number, len(f"{like:f}".rstrip("0").partition(".")[2]))
 
-    def _varied(self, value: str, argument: _Argument) -> str:
+    def _varied(self, value: str, argument: Argument) -> str:
         """Replace the words that no other seed's value has, so "Malt Street Inn" keeps "Inn"."""
 
         def another(found: re.Match[str]) -> str:
             word, rng = found[0], self._rng
-            is_kept = _words(word)[0] in argument.common_words or _SMALL_WORDS.fullmatch(word)
+            is_kept = stems(word)[0] in argument.common_words or SMALL_WORDS.fullmatch(word)
             if is_kept or len(word) < 3 or word.isdecimal() or rng.random() < 0.25:
                 return word
             new = rng.choice(pool(rng.choice(argument.word_pools)))
             return new.lower() if word.islower() else new[0].upper() + new[1:]
 
-        return _WORD.sub(another, value)
+        return WORD.sub(another, value)
 
-    def _like_the_labels(self, value: str, argument: _Argument) -> str:
+    def _like_the_labels(self, value: str, argument: Argument) -> str:
         model = self._rng.choice(argument.texts)
         if not any(" " in each for each in argument.texts) and "_" in "".join(argument.texts):
             value = value.replace(" ", "_")
@@ -325,9 +222,9 @@ class SeedValues:
         is_upper = all(map(str.isupper, argument.texts))
         return value.upper() if is_upper else value[0].upper() + value[1:]
 
-    def _spelled(self, old: Mention, value: Any, seed: Example) -> Mention | None:
+    def _spelled(self, old: Mention, value: Any, template: Template) -> Mention | None:
         """Write the value as the old one was written. People also spell small numbers out."""
-        names = list(names_of(old.place, value, seed))
+        names = list(names_of(old.place, value, template.seed))
         wanted = old.spelling
         if any(spelling == "alias" for spelling, _ in names):
             wanted = "alias"
@@ -335,7 +232,10 @@ class SeedValues:
             is_a_name = self.is_free_text(old.place) and old.place not in self._said_with_spaces
             wanted = "verbatim" if "_" in old.text or is_a_name else "spaced"
         elif wanted in ("verbatim", "words") and not isinstance(value, str):
-            wanted = "words" if in_words(value) and self._rng.random() < 0.15 else "verbatim"
+            before, after = template.around(old)
+            is_apart = not (re.search(r"\S$", before) or re.match(r"[\w%°]", after))
+            is_spelled = is_apart and in_words(value) and self._rng.random() < 0.15
+            wanted = "words" if is_spelled else "verbatim"
         if not (texts := [text for spelling, text in names if spelling == wanted]):
             return None
         text = self._rng.choice(texts)
@@ -343,27 +243,6 @@ class SeedValues:
             text = text.lower()
         is_whole = isinstance(value, float) and wanted == "verbatim" and "." not in old.text
         return Mention(old.place, value, (is_whole and SPELLINGS["grouped"](value)) or text, wanted)
-
-
-def _words(text: str) -> list[str]:
-    words = _WORD.findall(re.sub(r"\d+", "0", text.casefold()))
-    words = [each for each in words if not _SMALL_WORDS.fullmatch(each)] or words
-    return [each.removesuffix("s") if len(each) > 3 else each for each in words]
-
-
-def _outline(text: str) -> str:
-    """Return the text's punctuation and digits, such as "0000-00-00" for a date."""
-    return re.sub(r"[\w.]*@.*", "@", re.sub(r"[^\W\d]+", "a", re.sub(r"\d", "0", text)))
-
-
-@cache
-def _vocabulary(kind: str) -> set[str]:
-    return {word for each in pool(kind) for word in _words(each)}
-
-
-@cache
-def _whole_values(kind: str) -> set[str]:
-    return set(map(str.casefold, pool(kind)))
 
 
 @cache

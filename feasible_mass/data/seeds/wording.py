@@ -5,27 +5,30 @@ import random
 import re
 from dataclasses import replace
 
-from feasible_mass.data.seeds.templates import Mention, Template
+from feasible_mass.data.seeds.templates import COURTESY, Mention, Template
 from feasible_mass.data.synthetic.tool_specs import read_yaml
 
-_COURTESY = re.compile(
-    r"^(?:(?:hey|hi|hello|ok|okay),? )?(?:(?:can|could|would|will) you )?(?:please,? )?", re.I
-)
 _ENDING = re.compile(r"(?:,? (?:please|thanks|thank you))?[\s.?!]*$", re.IGNORECASE)
-_ENGLISH = re.compile(
-    r"\b(the|to|my|for|is|what|and|of|on|at|please|you|it|from|this|how|set|get)\b", re.IGNORECASE
+_ENGLISH = re.compile(r"\b(the|to|my|for|is|what|and|of|at|please|you|it|from|this|how)\b", re.I)
+_FOREIGN = re.compile(
+    r"[^\W\x00-\x7f]|\b(der|das|ist|ein|eine|und|wie|bitte|le|la|les|est|une?|du|de|el|los|que|por"
+    r"|para|il|di|het|een|och|jag|jest)\b",
+    re.IGNORECASE,
 )
 
 
-def are_english(requests: list[str]) -> bool:
-    return 3 * sum(bool(_ENGLISH.search(each)) for each in requests) >= len(requests)
+def are_english(templates: list[Template]) -> bool:
+    """Judge by the words around the values, since a name may be in any language."""
+    texts = [" ".join(p for p in each.parts if isinstance(p, str)) for each in templates]
+    english, foreign = (sum(bool(words.search(t)) for t in texts) for words in (_ENGLISH, _FOREIGN))
+    return english >= foreign
 
 
 def bare(template: Template) -> Template:
     """Return the template without its courtesies, its last punctuation and its first capital."""
     parts = list(template.parts)
     parts[-1] = _ENDING.sub("", str(parts[-1]))
-    first = _COURTESY.sub("", str(parts[0]))
+    first = COURTESY.sub("", str(parts[0]))
     is_capitalised = re.match(r"(?!I\b)\w(?![A-Z])", first)
     parts[0] = first[0].lower() + first[1:] if is_capitalised else first
     stripped = replace(template, parts=tuple(parts))
@@ -42,7 +45,7 @@ def framed(template: Template, frame: str) -> Template:
 class Wording:
     def __init__(self, templates: list[Template], rng: random.Random) -> None:
         self._rng, self._words = rng, read_yaml("wording")
-        self.is_english = are_english([each.request for each in templates])
+        self.is_english = are_english(templates)
         self._verbs = set(self._words["verbs"].split())
         self._openings = [(str(bare(t).parts[0]).lower(), _tools(t)) for t in templates]
 

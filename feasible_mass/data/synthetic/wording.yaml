@@ -22,7 +22,7 @@ synonyms:
   - [book, reserve]
   - [play, put on, let me hear]
   - [turn, switch]
-  - [create, make, set up]
+  - [create, set up]
   - [delete, remove]
   - [start, begin]
   - [what is, "what's", whats, tell me]

@@ -1,8 +1,8 @@
 """How do accuracy, Z and the interaction change with the number of seeds?
 
 Each adapter gets a 2×2 under the schema's grammar, and one under spans. Its untuned half is the
-base with seeds in its prompt: those of the first adapter that has equally many. A further untuned
-model is a rival, which gets the same prompts and is decoded only under spans.
+base, with the nearest of the smallest adapter's seeds in its prompt. A further untuned model is a
+rival. It gets the seeds of each size in turn, and is decoded only under spans.
 """
 
 from collections import defaultdict
@@ -73,10 +73,12 @@ def run(experiment: Experiment) -> ExperimentResult:
         by_size[round(len(seeds) / len(tools))].append((name, recipe, seeds))
 
     found: list[Point] = []
+    untuned: Cells = {}
     for size, own in sorted(by_size.items()):
         shots = nearest_seeds(own[0][2], experiment.data.examples)
-        untuned = _cells(experiment, base, shots)
-        found += (_point(size, _NEAREST_SEEDS, cell) for cell in untuned.values())
+        if not untuned:
+            untuned = _cells(experiment, base, shots)
+            found += (_point(size, _NEAREST_SEEDS, cell) for cell in untuned.values())
         for name, recipe, _ in own:
             tuned = _cells(experiment, name, None)
             found.append(_point(size, recipe, tuned[FREE]))
@@ -100,11 +102,10 @@ def nearest_seeds(seeds: list[Example], examples: list[Example]) -> list[list[Ex
     own, asked = (encoder(list(map(request_of, each))) for each in (seeds, examples))
     ranks = np.argsort(-(asked @ own.T) / np.linalg.norm(own, axis=1), axis=1, kind="stable")
     shots = []
-    for example, ranked in zip(examples, ranks, strict=True):
+    for ranked in ranks:
         nearest = [seeds[at] for at in ranked[:_NEAREST]]
         alike = [each for each in seeds if each.calls[0].name == nearest[0].calls[0].name]
-        chosen = [*alike[:_OF_ITS_TOOL], *nearest[::-1]]
-        shots.append([replace(each, tools=example.tools) for each in chosen])
+        shots.append([*alike[:_OF_ITS_TOOL], *nearest[::-1]])
     return shots
 
 
@@ -129,8 +130,11 @@ def _cells(
     runner = Runner({name: experiment.sources[name]}, experiment.config, grounds=True)
     plain = experiment.tasks(runner)[name]
     tasks = plain
-    if shots:
-        tasks = [t.showing(with_shots(t.example, own)) for t, own in zip(plain, shots, strict=True)]
+    if shots:  # it is shown the tools as the seeds define them
+        tasks = [
+            task.showing(with_shots(replace(task.example, tools=own[0].tools), own))
+            for task, own in zip(plain, shots, strict=True)
+        ]
         runner.check_fit(name, tasks)
     held = [replace(task, only=CONSTRAINED, is_grounded=True) for task in tasks]
     arms = {FREE: tasks, CONSTRAINED: tasks, GROUNDED: held}
@@ -197,7 +201,7 @@ def _table(found: list[Point]) -> Table:
 def _plot(found: list[Point], measure: str, title: str, scale: int) -> str:
     """Draw each recipe that has every size, by its first model of each."""
     sizes, series = sorted({each.seeds for each in found}), list[Series]()
-    for recipe in (_GROWN, _ALONE, _NEAREST_SEEDS):
+    for recipe in (_GROWN, _ALONE):
         for arm, grammar in _GRAMMARS.items():
             own = [each for each in found[::-1] if (each.recipe, each.decoding) == (recipe, arm)]
             by_size = {each.seeds: getattr(each, measure) for each in own}
