@@ -74,8 +74,9 @@ class Argument:
         best = max(scores, key=lambda kind: (scores[kind], -len(_vocabulary(kind))))
         if scores[best] >= _RECOGNISED and (best == hint or len({*self.texts}) > 1):
             return best
-        if self.novelty <= 0.5 or (hint == "sentence" and len(name.split()) > 2):
-            return None  # a `party_size_description` is no sentence
+        # No pool knows the values. A `music_item` is no product, so a longer name says too little.
+        if self.novelty <= 0.5 or (" " in name and not self.are_names):
+            return None
         return hint if hint in scores else "title" if self.are_names else None
 
     def _may_be(self, kind: str) -> bool:
