@@ -158,6 +158,13 @@ class Growth:
             return template.with_clause(
                 clause._replace(mention=clause.mention._replace(place=place))
             )
+        return self._added_by_definition(template, place, is_open)
+
+    def _added_by_definition(
+        self, template: Template, place: Place, is_open: bool
+    ) -> Template | None:
+        (call,), (key,), rng = template.calls, place.keys, self.rng
+        schema = template.seed.schemas[call.name]
         is_shown = any(key in each.calls[0].arguments for each in self.by_tool[call.name])
         if is_shown or place.entry_in(template.seed.catalogs) is not None:
             return None
@@ -167,10 +174,8 @@ class Growth:
         needed = function | {"parameters": schema | {"required": [key]}}
         drawn = drawn_call(needed, self._given, rng)
         value = drawn.arguments.get(key) if drawn else None
-        shape = schema["properties"][key]
-        is_known = isinstance(shape, dict) and (
-            "enum" in shape or hinted([words_of(key)], "strings")
-        )
+        name = words_of(key).removesuffix(" name")  # a longer name says too little of its kind
+        is_known = not is_open or (" " not in name and hinted([name], "strings"))
         if type(value) not in (str, int, float) or (isinstance(value, str) and not is_known):
             return None
         lead, _, trail = f" {clause_for(key, value, rng)}".partition("{}")

@@ -140,8 +140,7 @@ def _cells(
     arms = {FREE: tasks, CONSTRAINED: tasks, GROUNDED: held}
     cells = {}
     for decoding in [GROUNDED] if only_spans else arms:
-        in_order = sorted(arms[decoding], key=lambda task: list(task.job.prompt_ids))
-        decoded = runner.decoded(name, in_order, experiment.stored, decoding)
+        decoded = runner.decoded(name, arms[decoding], experiment.stored, decoding)
         path = FREE if decoding == FREE else CONSTRAINED
         outputs = (task.output(name, path, decoded[task.key]) for task in arms[decoding])
         pairs = zip(plain, outputs, strict=True)
