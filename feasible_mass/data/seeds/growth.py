@@ -148,7 +148,7 @@ class Growth:
         keys = [key for key in schema.get("properties", ()) if call.arguments.get(key) is None]
         if not (keys and self.wording.is_english) or template.unplaced or template.is_negated:
             return None
-        place = Place(call.name, (key := rng.choice(keys),))
+        place = Place(call.name, (rng.choice(keys),))
         borrowed = [c for at, own in self._clauses.items() if at.keys == place.keys for c in own]
         is_open = not any("enum" in each for each in shapes_at(place, template.seed.schemas))
         if clauses := self._clauses.get(place) or (borrowed if is_open else []):
