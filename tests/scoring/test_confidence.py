@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
-from feasible_mass.core.records import Judgement, Output, Sample
+from feasible_mass.core.records import GroundedValue, Judgement, Output, Sample
 from feasible_mass.evaluate.scoring.cells import coverage_of
 from feasible_mass.evaluate.scoring.confidence import Calibration, lowest_threshold, own_probability
 from feasible_mass.formats.syntaxes import HERMES
@@ -100,3 +100,14 @@ def test_a_replys_own_probability_is_that_of_not_calling():
     replied, called = Judgement(True, None, None, False), sample(True)
     assert own_probability(output, replied, HERMES) == pytest.approx(0.8)
     assert own_probability(called.output, called.judgement, HERMES) == pytest.approx(exp(-0.11))
+
+
+def test_a_spans_tax_is_forgiven_only_where_the_calibration_says_so():
+    copied = sample(True, surprisal=2.1)
+    output = replace(copied.output, values=[GroundedValue("weather.city", "Oslo", "span", (), 2.0)])
+    strict = Calibration.blank(None)
+    found = [
+        each.confidence(output, copied.judgement, HERMES)
+        for each in (strict, strict.replace(forgives_spans=True))
+    ]
+    assert found == pytest.approx([exp(-2.11), exp(-0.11)], abs=1e-3)

@@ -4,13 +4,17 @@ from math import asin, exp, sqrt
 from statistics import fmean
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
-from feasible_mass.core.records import Call
+from feasible_mass.core.records import Call, Output, Sample
+from feasible_mass.evaluate.scoring.judge import judge
 from feasible_mass.formats.call_format import CallFormat
+from feasible_mass.formats.syntaxes import HERMES
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.research.study import toy
 from feasible_mass.research.study.dose import Dosed, restored
+from feasible_mass.research.study.seeds import argument_f1
 from tests.builders import LIMA, OSLO, WEATHER, example, read_lines, record, tool, write_lines
 from tests.tiny import tiny_tokenizer
 
@@ -105,3 +109,38 @@ def test_a_full_dose_takes_the_odd_delimiters_alone_and_spares_strings(family):
 
 def test_the_wrong_number_of_models_is_refused(refused):
     assert "BASE TUNED" in refused("study", "geometry", "base")
+
+
+def test_seeds_gives_the_adapter_the_cells_of_compare(study, compared):
+    points = study("seeds", "base", "lora")["points"]
+    cells = {(each["model"], each["decoding"]): each for each in points}
+    assert len(cells) == 6 and {each["seeds"] for each in points} == {1}
+    own, usual = cells["lora", "constrained"], compared["cells"][3]
+    assert own["argument_f1"]["estimate"] == pytest.approx(usual["arguments"]["f1"])
+    assert own["scores"]["tax"] == pytest.approx(usual["tax"], abs=1e-3)
+    for arm in ("constrained", "grounded"):
+        base, tuned = (
+            cells[model, arm]["scores"]["accuracy"] - cells[model, "free"]["scores"]["accuracy"]
+            for model in ("base", "lora")
+        )
+        assert cells["lora", arm]["interaction"]["estimate"] == pytest.approx(tuned - base)
+    # The request names no city, so a span must override the one that was learned by heart.
+    assert cells["lora", "grounded"]["whole_z"]["estimate"] < own["whole_z"]["estimate"] / 2
+
+
+def test_the_interval_of_f1_is_that_of_a_bootstrap():
+    rng = np.random.default_rng(0)
+    answers = [[LIMA], [Call("weather", {"city": "Lima"})], [OSLO], []]
+    counts = np.array([[2, 2], [1, 1.5], [0, 1.5], [0, 1]])  # right, and (given + due) / 2
+    drawn, cell = rng.integers(4, size=400), []
+    for number, at in enumerate(drawn):
+        asked, output = (
+            replace(example(LIMA), id=str(number)),
+            Output("", "", HERMES.write(answers[at])),
+        )
+        cell.append(Sample(asked, output, judge(asked, output, HERMES, "auto")))
+    right, total = counts[rng.choice(drawn, (2000, 400))].sum(1).T
+    found = argument_f1(cell)
+    assert [found.low, found.high] == pytest.approx(
+        np.percentile(right / total, [2.5, 97.5]), abs=0.006
+    )
