@@ -152,9 +152,7 @@ def store_calibration(
         found = fit([], files=[], **options)
     if "copy_arguments" in defaults:
         held = defaults["copy_arguments"]
-        notice(
-            f"With so few real examples, {len(held)} arguments are held to spans: {some_of(held)}."
-        )
+        notice(f"There are few real examples, so it is served with spans for {some_of(held)}.")
     found.replace(defaults=list(defaults)).write(staged / CALIBRATION_FILE)
     notice(f"A call is withheld below a confidence of {found.least_confidence:.3f}.")
     if source.settings.trained_on_results is False:

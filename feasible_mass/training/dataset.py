@@ -57,6 +57,7 @@ from feasible_mass.training.tool_prompt import (
 
 FINDINGS_FILE = "data.findings.jsonl"
 AS_TARGETS = "history as targets"  # among a run's settings
+_MOST_FOR_A_SEED = 30  # grown rows that count as calls of their own
 _FEW = 0.1  # of the examples
 _LEFT_OUT = (  # the kinds of finding that keep an example out of training
     "no_reference",
@@ -146,7 +147,10 @@ class TrainingData:
         if config.tool_choice == "required" and "tool_choice" in config.model_fields_set:
             return
         calling = (any(self.kept[at].kind == "call" for at in own) for own in self._conversations())
-        count = round(config.unserved_ratio * sum(calling))
+        real = sum(each.kind == "call" and not each.synthetic for each in self.kept)
+        # Rows that grew from a few seeds repeat their wordings. Beside many varied refusals, they
+        # would teach the model to refuse every new wording.
+        count = round(config.unserved_ratio * min(sum(calling), _MOST_FOR_A_SEED * real or inf))
         before = len(self.rows)
         for example in self.unserved.training[:count]:
             if row := self._row(example):

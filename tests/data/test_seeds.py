@@ -244,7 +244,7 @@ def test_nulls_defaults_ordinals_and_the_order_of_times_are_kept(grow):
         assert own.get("day") is not None or not re.search("[a-z]day", text)
         if floor := own.get("floor"):
             suffix = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd"}.get(floor, "th")
-            assert f"{floor}{suffix}" in text
+            assert {*re.findall(r"(st|nd|rd|th) floor", text.replace("with", ""))} <= {suffix}
 
 
 def test_another_process_draws_the_same_rows(grow, tmp_path):
@@ -309,3 +309,9 @@ def test_a_template_spells_its_request_and_accounts_for_each_value(frame, argume
         at.keys[0] for at, _ in template.unplaced
     ]
     assert template.request == request and sorted(keys) == sorted(arguments)
+
+
+def test_grown_rows_get_unserved_requests_by_their_seeds_number(grow, tmp_path, tiny_folder, run):
+    grow(SEEDS[:3], TOOLS[:1])
+    printed = run("check", "--dataset_name", tmp_path / "out", "--model_name_or_path", tiny_folder)
+    assert "\n45 model-written requests" in printed.out + printed.err

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, cycle, product
+from itertools import combinations, cycle, islice, product
 from typing import Any
 
 from feasible_mass.core.errors import InputError
@@ -27,6 +27,7 @@ _TRIES = 20  # to draw a request that is new and valid
 _CHANCES = 0.3, 0.2, 0.35  # that a template is crossed, loses a clause, and gains one
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d")
 _LIMIT = re.compile(r"\b(min|max|low|high|start|end|from|to)")
+_FEWEST_SEEDS = 9  # with fewer, a tool's definition adds wordings
 _FROM_A_DEFINITION = 60  # templates for a tool that has no seed
 
 
@@ -64,7 +65,7 @@ class Growth:
         for template in own:
             for clause in filter(None, map(template.clause, template.mentions)):
                 self._clauses[clause.mention.place].append(clause)
-        self.add(defined)
+        self.add(defined + (list(self._reworded()) if like and self.wording.is_english else []))
         if like and not any(self.by_tool):
             raise InputError("no valid call could be drawn. Simplify the schemas, or add seeds.")
 
@@ -204,6 +205,21 @@ class Growth:
                     (spoken,) = with_names([call], like)
                     seed = with_request(plain, request_for(function, spoken, self.rng))
                     yield Template.of(replace(seed, id=call.name, calls=[call]))
+
+    def _reworded(self) -> Iterator[Template]:
+        """Word the calls of a tool with very few seeds from its definition too."""
+        for tool, templates in self.by_tool.items():
+            count = min(len(templates), max(0, _FEWEST_SEEDS - len(templates)))
+            for own in islice(cycle(filter(_is_simple, templates)), count):
+                seed, mentions = own.seed, {each.place: each for each in own.mentions}
+                function = next(t["function"] for t in seed.tools if t["function"]["name"] == tool)
+                stated = {place.keys[0]: each.value for place, each in mentions.items()}
+                request = request_for(function, Call(tool, stated), self.rng)
+                template = Template.of(with_request(seed, request))
+                for mention in template.mentions:  # spelled as the seed spells it
+                    template = template.swapped(mention, mentions[mention.place])
+                if not template.unplaced:
+                    yield template
 
     def _from_its_catalog(self, like: Example, place: Place, value: Any) -> Any:
         catalog = place.entry_in(like.catalogs)

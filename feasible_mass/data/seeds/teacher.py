@@ -151,7 +151,9 @@ class Teaching:
         if re.fullmatch(r'["\u201c][^"\u201c]*["\u201d]', line):
             line = line[1:-1]
         is_a_reply = re.match(r"(sure|certainly|of course|here('s| is))\b", line, re.I)
-        is_our_prompt = re.search(r"\n|[{}]|\b(the user|style:|values:)", line, re.IGNORECASE)
+        is_our_prompt = re.search(
+            r"\n|[{}]|\b(the user|style:|values:|casual|polite)", line, re.IGNORECASE
+        )
         if not 0 < len(line) <= _MOST_CHARACTERS or is_a_reply or is_our_prompt:
             raise Unusable("is not one message of a user's")
         return line

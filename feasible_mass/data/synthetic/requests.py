@@ -35,7 +35,12 @@ def request_for(function: Function, call: Call, rng: random.Random) -> str:
     for key in rng.sample(keys, len(keys)):
         value, name = call.arguments[key], re.escape(words_of(key).removesuffix(" name"))
         slot = re.search(rf"\b(?:an?|the) (?:given |specific |specified )?{name}\b(?! of)", order)
-        if slot and isinstance(value, str) and hinted([words_of(key)], "strings") and value:
+        choice = re.search(
+            rf"\b({re.escape(str(value))} or \w+|\w+ or {re.escape(str(value))})\b", order
+        )
+        if choice and isinstance(value, str):  # "turn a light on or off"
+            order = order[: choice.start()] + value + order[choice.end() :]
+        elif slot and isinstance(value, str) and hinted([words_of(key)], "strings") and value:
             order = order[: slot.start()] + _stated(value, rng) + order[slot.end() :]
         else:
             clauses.append(clause_for(key, value, rng).replace("{}", _enclosed(value, rng)))
