@@ -151,12 +151,11 @@ def _teach(
     """Return whether the budget was enough."""
     from feasible_mass.evaluate.teacher import Lessons
 
-    asker = asker_for(flags, config, {}, journal, _LOCAL_TOKENS)
-    lessons = Lessons(asker, flags.budget)
     if not (assignments := list(teaching.assignments(max(per_tool, 1)))):
         raise InputError(
             "no seed spells out all its values, so no text could be checked. Add some."
         )
+    lessons = Lessons(asker_for(flags, config, {}, journal, _LOCAL_TOKENS), flags.budget)
     with resumable(journal):
         is_finished = lessons.give(teaching, assignments)
     reasons = [f"{count} because it {why}" for why, count in teaching.rejected.most_common()]

@@ -16,9 +16,7 @@ from feasible_mass.data.synthetic.tool_specs import read_yaml
 
 def asked(template: Template, growth: Growth) -> list[Example]:
     """Leave a required argument out, ask for it, and call once the user has answered."""
-    required = template.seed.schemas[template.calls[0].name].get("required", ())
-    mentions = [each for each in template.mentions if each.place.keys[0] in required]
-    mentions = [each for each in mentions if each.place not in growth.never_asked]
+    mentions = askable(template, growth)
     if not mentions or growth.values.is_frozen(template):
         return []
     mention = growth.rng.choice(mentions)
@@ -29,7 +27,14 @@ def asked(template: Template, growth: Growth) -> list[Example]:
     answer = _pick("answers", growth).format(mention.text)
     if clause and growth.rng.random() < 0.5:
         answer = (clause.lead + mention.text + clause.trail).strip(", ")
-    return [first, followed(first, answer, as_example(template))]
+    return [first, followed(first, answer, as_example(template), growth)]
+
+
+def askable(template: Template, growth: Growth) -> list[Mention]:
+    """Return the mentions that a user would be asked for, if the request lacked them."""
+    required = template.seed.schemas[template.calls[0].name].get("required", ())
+    mentions = (each for each in template.mentions if each.place.keys[0] in required)
+    return [each for each in mentions if each.place not in growth.never_asked]
 
 
 def question_for(mention: Mention) -> str:
@@ -80,13 +85,12 @@ PLOTS: dict[Callable[[Template, Growth], list[Example]], float] = {  # with each
 }
 
 
-def followed(first: Example, words: str, then: Example, growth: Growth | None = None) -> Example:
+def followed(first: Example, words: str, then: Example, growth: Growth) -> Example:
     """Return the turn in which the user says `words` after `first`, and `then`'s calls are due.
     The results are made up, so the replies to them are only history."""
     messages = whole(first)
     if first.calls:
-        results = read_yaml("wording")["results"]
-        result, reply = growth.rng.choice(results) if growth else results[0]
+        result, reply = growth.rng.choice(read_yaml("wording")["results"])
         messages += [Message(role="tool", content=result) for _ in first.calls]
         messages.append(assistant_turn([], reply))
     return replace(

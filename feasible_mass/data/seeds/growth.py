@@ -11,7 +11,7 @@ from itertools import combinations, cycle, islice, product
 from typing import Any
 
 from feasible_mass.core.errors import InputError
-from feasible_mass.core.records import Call, Example, Message
+from feasible_mass.core.records import Call, Example, Function, Message
 from feasible_mass.data.checks import reference_problem
 from feasible_mass.data.seeds.templates import Clause, Mention, Template
 from feasible_mass.data.seeds.values import SeedValues, ids_of
@@ -169,9 +169,7 @@ class Growth:
         is_shown = any(key in each.calls[0].arguments for each in self.by_tool[call.name])
         if is_shown or place.entry_in(template.seed.catalogs) is not None:
             return None
-        function = next(
-            t["function"] for t in template.seed.tools if t["function"]["name"] == call.name
-        )
+        function = function_of(template.seed, call.name)
         needed = function | {"parameters": schema | {"required": [key]}}
         drawn = drawn_call(needed, self._given, rng)
         value = drawn.arguments.get(key) if drawn else None
@@ -212,7 +210,7 @@ class Growth:
             count = min(len(templates), max(0, _FEWEST_SEEDS - len(templates)))
             for own in islice(cycle(filter(_is_simple, templates)), count):
                 seed, mentions = own.seed, {each.place: each for each in own.mentions}
-                function = next(t["function"] for t in seed.tools if t["function"]["name"] == tool)
+                function = function_of(seed, tool)
                 stated = {place.keys[0]: each.value for place, each in mentions.items()}
                 request = request_for(function, Call(tool, stated), self.rng)
                 template = Template.of(with_request(seed, request))
@@ -240,6 +238,10 @@ def _order(template: Template) -> list[bool]:
 def _is_simple(template: Template) -> bool:
     is_whole = len(template.calls) == 1 and all(map(template.is_whole_argument, template.mentions))
     return is_whole and not template.unplaced
+
+
+def function_of(example: Example, tool: str) -> Function:
+    return next(each["function"] for each in example.tools if each["function"]["name"] == tool)
 
 
 def with_request(example: Example, request: str) -> Example:

@@ -15,8 +15,8 @@ from itertools import cycle
 from feasible_mass.core import strict_json
 from feasible_mass.core.records import Example, Message
 from feasible_mass.data.checks import reference_problem
-from feasible_mass.data.seeds.dialogues import followed, question_for
-from feasible_mass.data.seeds.growth import Growth, as_example, with_request
+from feasible_mass.data.seeds.dialogues import askable, followed, question_for
+from feasible_mass.data.seeds.growth import Growth, as_example, function_of, with_request
 from feasible_mass.data.seeds.templates import Mention, Template, find, names_of
 from feasible_mass.data.synthetic.pools import words_of
 from feasible_mass.data.synthetic.tool_specs import read_yaml
@@ -81,10 +81,7 @@ class Teaching:
 
     def _conversation(self, template: Template) -> Assignment | None:
         """The teacher writes a request that lacks a required value, which the user then gives."""
-        required = template.seed.schemas[template.calls[0].name].get("required", ())
-        lacking = [m for m in template.mentions if template.is_whole_argument(m)]
-        lacking = [each for each in lacking if each.place.keys[0] in required]
-        lacking = [each for each in lacking if each.place not in self._growth.never_asked]
+        lacking = list(filter(template.is_whole_argument, askable(template, self._growth)))
         if not lacking:
             return None
         mention = self._rng.choice(lacking)
@@ -96,7 +93,7 @@ class Teaching:
             if _may_state(mention, Template.of(first)):
                 raise Unusable("states a value that was to be left out")
             first = replace(first, calls=[], text=question_for(mention))
-            return [first, followed(first, answer, as_example(template))]
+            return [first, followed(first, answer, as_example(template), self._growth)]
 
         name = words_of(mention.place.keys[0])
         return Assignment(self._prompt(opening, f"Do not say the {name}."), read)
@@ -160,8 +157,8 @@ class Teaching:
 
 
 def _task(template: Template) -> str:
-    functions = {tool["function"]["name"]: tool["function"] for tool in template.seed.tools}
-    wishes = [functions[c.name].get("description") or words_of(c.name) for c in template.calls]
+    functions = (function_of(template.seed, call.name) for call in template.calls)
+    wishes = [each.get("description") or words_of(each["name"]) for each in functions]
     lines = [f"The user wants: {' Also: '.join(map(str, wishes))}"]
     if template.mentions:
         listed = (f"{words_of(m.place.keys[-1])}: {m.text}" for m in template.mentions)
@@ -181,7 +178,7 @@ def _may_state(mention: Mention, written: Template) -> bool:
 
 
 def _around_its_values(template: Template) -> str:
-    return "\0".join(part for part in template.parts if isinstance(part, str))
+    return "\0".join(template.texts)
 
 
 def _folded(text: str) -> str:

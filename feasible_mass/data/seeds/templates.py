@@ -134,13 +134,18 @@ class Template:
         return [part for part in self.parts if isinstance(part, Mention)]
 
     @property
+    def texts(self) -> list[str]:
+        """The words around the mentions."""
+        return [part for part in self.parts if isinstance(part, str)]
+
+    @property
     def unplaced(self) -> list[tuple[Place, Any]]:
         placed = [(each.place, each.value) for each in self.mentions]
         return [pair for pair in values_of(self.calls) if pair not in placed]
 
     @property
     def is_negated(self) -> bool:
-        return any(_NEGATION.search(part) for part in self.parts if isinstance(part, str))
+        return any(map(_NEGATION.search, self.texts))
 
     def around(self, mention: Mention) -> tuple[str, str]:
         at = self.parts.index(mention)
@@ -170,9 +175,8 @@ class Template:
     def role_of(self, mention: Mention) -> str:
         """Return the word before a mention that stands within a phrase, as "a" in "a 5 minute
         timer". Where a phrase ends with it, any ending may follow, and the role is empty."""
-        at = self.parts.index(mention)
-        before = str(self.parts[at - 1]).lower().split() or ["^"]
-        return "" if _BOUNDARY.match(str(self.parts[at + 1])) else before[-1]
+        before, after = self.around(mention)
+        return "" if _BOUNDARY.match(after) else (before.lower().split() or ["^"])[-1]
 
     def clause(self, mention: Mention) -> Clause | None:
         """Return the mention's clause, if the request is whole without it."""

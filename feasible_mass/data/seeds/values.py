@@ -106,7 +106,7 @@ class SeedValues:
         """A date, a constant or an ambiguous mention does not depend on the other values."""
         seen = self._argument(place).seen
         is_constant = len(seen) >= _FEWEST_FOR_A_RULE and all(each == value for each in seen)
-        texts = " ".join(part for part in template.parts if isinstance(part, str))
+        texts = " ".join(template.texts)
         is_said = {*WORD.findall(str(value).casefold())} <= {*WORD.findall(texts.casefold())}
         is_said |= value in pool("currency") and bool(re.search(_MONEY, texts))
         return is_constant or is_said or bool(_DATE_OR_TIME.fullmatch(str(value)))

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from feasible_mass.data.seeds.templates import COURTESY, Mention, Template
+from feasible_mass.data.synthetic.requests import is_an_order
 from feasible_mass.data.synthetic.tool_specs import read_yaml
 
 _ENDING = re.compile(r"(?:,? (?:please|thanks|thank you))?[\s.?!]*$", re.IGNORECASE)
@@ -19,7 +20,7 @@ _FOREIGN = re.compile(
 
 def are_english(templates: list[Template]) -> bool:
     """Judge by the words around the values, since a name may be in any language."""
-    texts = [" ".join(p for p in each.parts if isinstance(p, str)) for each in templates]
+    texts = [" ".join(each.texts) for each in templates]
     english, foreign = (sum(bool(words.search(t)) for t in texts) for words in (_ENGLISH, _FOREIGN))
     return english >= foreign
 
@@ -46,7 +47,6 @@ class Wording:
     def __init__(self, templates: list[Template], rng: random.Random) -> None:
         self._rng, self._words = rng, read_yaml("wording")
         self.is_english = are_english(templates)
-        self._verbs = set(self._words["verbs"].split())
         self._openings = [(str(bare(t).parts[0]).lower(), _tools(t)) for t in templates]
 
     def varied(self, template: Template) -> Template:
@@ -73,7 +73,7 @@ class Wording:
         new = self._rng.choice(group)
         users = [own for text, own in self._openings if text.startswith(f"{new} ")]
         is_doubled = re.match(r" (me|any|up|to)\b", first[len(old) :])
-        if is_doubled or (users and tools not in users and old.split()[0] in self._verbs):
+        if is_doubled or (users and tools not in users and is_an_order(old)):
             return template
         opening = re.sub(r"^i\b", "I", new) + first[len(old) :]
         return replace(template, parts=(opening, *template.parts[1:]))
@@ -83,7 +83,7 @@ class Wording:
         first, second, *_ = [*template.request.lower().split(), "", ""]
         if rng.random() < 0.12 and (terse := self._terse(template)):
             return terse
-        if first in self._verbs and template.parts[0]:
+        if is_an_order(first) and template.parts[0]:
             is_for_the_user = second in ("me", "us")
             template = framed(
                 template, rng.choice(words["orders"] + ([] if is_for_the_user else words["wishes"]))

@@ -67,14 +67,22 @@ class Said:
 
 def copied_arguments(examples: Iterable[Example]) -> list[str]:
     """Return the arguments, as `tool.path`, whose references are always in the conversation."""
-    values, copies = Counter[str](), Counter[str]()
-    for example in examples:
-        said = Said.in_all_of(example)
-        for place, value in _free_values(example.calls, example):
-            values[str(place)] += 1
-            copies[str(place)] += value in said
+    copied = ((example, Said.in_all_of(example)) for example in examples)
+    return _nearly_always(
+        (place, value in said)
+        for example, said in copied
+        for place, value in _free_values(example.calls, example)
+    )
+
+
+def _nearly_always(outcomes: Iterable[tuple[Place, bool]]) -> list[str]:
+    """Return the arguments that have enough values, and whose outcome is nearly always true."""
+    values, passed = Counter[str](), Counter[str]()
+    for place, outcome in outcomes:
+        values[str(place)] += 1
+        passed[str(place)] += outcome
     frequent = (name for name, count in values.items() if count >= _FEWEST_VALUES)
-    return sorted(name for name in frequent if copies[name] >= SUPPORTED * values[name])
+    return sorted(name for name in frequent if passed[name] >= SUPPORTED * values[name])
 
 
 def invented(call: Call, example: Example, copied: list[str], said: Said) -> list[Place]:
@@ -89,14 +97,12 @@ def _free_values(calls: list[Call], example: Example) -> list[tuple[Place, Any]]
 
 def span_arguments(examples: Iterable[Example]) -> list[str]:
     """Return the strings, as `tool.path`, whose references are always spans, in their very case."""
-    tallies: dict[str, Counter[str]] = defaultdict(Counter)
-    for example in examples:
-        grounding = Grounding(example, [EVERY_ARGUMENT])
-        for place, value in _free_values(example.calls, example):
-            outcome = _outcome(value, place, grounding) if isinstance(value, str) else "ruled"
-            tallies[str(place)][outcome] += 1
-    frequent = (name for name, own in tallies.items() if own.total() >= _FEWEST_VALUES)
-    return sorted(n for n in frequent if tallies[n]["span"] >= SUPPORTED * tallies[n].total())
+    groundings = (Grounding(example, [EVERY_ARGUMENT]) for example in examples)
+    return _nearly_always(
+        (place, isinstance(value, str) and _outcome(value, place, each) == "span")
+        for each in groundings
+        for place, value in _free_values(each.example.calls, each.example)
+    )
 
 
 def _report_line(place: Place, outcomes: Counter[str], first_lost: str | None) -> str:
