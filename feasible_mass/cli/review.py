@@ -30,7 +30,6 @@ def run(flags: argparse.Namespace) -> None:
             listed = write_table(file, exchanges)
     withheld = sum(bool(each.withheld) for each in listed)
     print(
-        f"Wrote {len(listed)} requests to {out}, the {withheld} withheld ones first. Its answers "
-        "are the model's own guesses. Correct them, delete the rows that you have not read, and "
-        "add the file to `draft --seeds`."
+        f"Wrote {len(listed)} requests to {out}, the {withheld} withheld ones first. Correct a "
+        "row, write yes under `checked`, and add the file to `draft --seeds`."
     )

@@ -43,7 +43,7 @@ HARMLESS_KEYS = frozenset(
     object type method url status status_code headers timestamp time created created_at createdAt
     startTime endTime latency latency_ms duration duration_ms usage usageMetadata modelVersion cost
     system_fingerprint input_token_count output_token_count traceId trace_id session_id
-    withheld confidence times""".split()  # noqa: SIM905
+    checked withheld confidence times""".split()  # noqa: SIM905
 )
 _ROW_KEYS = {
     *("messages", "tools", "functions", "group", "answers", "marks", "synthetic", "labelled_by"),

@@ -146,11 +146,11 @@ def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str,
 
     wanted_heading = 'a heading such as "prompt", or one that --columns names,'
     rows = list(read_table(path, is_header, wanted_heading))
+    if rows and {"checked", "withheld"} <= {*keys}:
+        rows = _reviewed(path, rows)
     for source, row in without_last_total(rows) if len(keys) > 1 else rows:
         # In these columns an empty cell means something else than an absent one.
         blank = dict.fromkeys(sorted({*keys} & {*ARGUMENTS, *CALLS, *wanted}), "")
-        if "withheld" in keys:  # `review` wrote it, with `no_formula`
-            row = {k: v.removeprefix("'") if _FORMULA.match(v) else v for k, v in row.items()}
         cells, is_empty = blank | {heading_key(key): value for key, value in row.items()}, False
         names = {old: new for old, new in _RENAMED.items() if old not in wanted}
         prompt = next((name for name in REQUESTS if name in keys), "")
@@ -162,6 +162,24 @@ def read_prompts(path: Path, named: Collection[str] = ()) -> Iterator[tuple[str,
         yield source, {names.get(key, key): value for key, value in cells.items()}
     if is_empty:
         raise InputError(f"{path}: there are no rows below the header. Add some.")
+
+
+def _reviewed(path: Path, rows: list[Row]) -> list[Row]:
+    """Return the rows of a table from `review` that are marked as checked, without the quotes of
+    `no_formula`. The others hold only the model's own guess."""
+    kept = []
+    for source, row in rows:
+        mark = next((cell for key, cell in row.items() if heading_key(key) == "checked"), "no")
+        if mark.lower() not in ("no", "n", "false", "0"):
+            cells = {k: v.removeprefix("'") if _FORMULA.match(v) else v for k, v in row.items()}
+            kept.append((source, cells))
+    if not kept:
+        raise InputError(
+            f"{path}: no row is checked. Write yes under `checked` where one is right."
+        )
+    if unchecked := len(rows) - len(kept):
+        notice_once(f"{path}: {unchecked} rows are not marked as checked, and are not read.")
+    return kept
 
 
 def no_formula(cell: str) -> str:

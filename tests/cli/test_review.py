@@ -37,6 +37,8 @@ def test_the_doubtful_come_first_and_a_corrected_table_is_read_as_seeds(tmp_path
     assert (rows[0]["withheld"], rows[4]["request"][:2], rows[5]["times"]) == ("doubt", "'=", "2")
 
     rows[0]["arguments"] = json.dumps({"city": "Bodø"})
+    unread = rows[0] | {"request": "Nobody has read this"}
+    rows = [*(row | {"checked": "yes"} for row in rows), unread]
     with table.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
     tools = write_lines(tmp_path / "tools.json", [WEATHER])
@@ -44,6 +46,7 @@ def test_the_doubtful_come_first_and_a_corrected_table_is_read_as_seeds(tmp_path
         "draft", "--tools", tools, "--seeds", table, "--out", tmp_path / "o", "--per_tool", 9
     )
     assert "Not read" not in printed.err and "Skipped" not in printed.err
+    assert "1 rows are not marked as checked" in printed.err
     seeds = [each for each in load_examples(str(tmp_path / "o")) if not each.synthetic]
     assert {tuple(m["content"] for m in e.messages): e.calls or e.text for e in seeds} == {
         ("Is Bodø cold",): [Call("weather", {"city": "Bodø"})],

@@ -81,6 +81,7 @@ def _row(exchange: Exchange, times: int) -> dict[str, Any]:
     arguments = [call.arguments for call in exchange.calls]
     is_a_refusal = exchange.reply.strip() == Config().withheld_reply
     cells = {
+        "checked": "",
         "request": request["content"],
         "tool": ", ".join(call.name for call in exchange.calls) or "none",
         "arguments": strict_json.dumps(arguments if arguments[1:] else arguments[0])
