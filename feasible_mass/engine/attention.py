@@ -23,65 +23,86 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from feasible_mass.engine.kv_cache import KVStore, Query, TreeCache
+from feasible_mass.engine.products import Floats, array_of
 
 NAME = "feasible_mass_tree"
 PAGED_BLOCK = 32  # caches with up to so many new tokens are one batch, up to 4 times more the next
 MOST_GATHERED = 2**16  # pages in a pass. Otherwise one long prompt would widen every block
 _ALIGNMENT = 16  # torch's fused kernels copy a mask whose width is not a multiple of this
 _IN_PLACE_BLOCK = 96
-_MORE_THAN_ANY_DEPTH = 10_000  # layers
+_MOST_LOOPED = 1000  # pairs of a token and a slot. Beyond that, torch's attention is faster
 
 
 class InPlaceLayout:
     """One attention call for each block, on its cache's own tensors."""
 
     def __init__(
-        self, queries: list[Query], earlier: "InPlaceLayout | None", in_float64: bool = False
+        self, queries: list[Query], earlier: "InPlaceLayout | None", is_int8: bool = False
     ) -> None:
         """The `earlier` pass may still be running. This one then follows it layer by layer.
 
-        The last bits of attention's sums depend on how the pass is laid out, and rounding to int8
-        would magnify them. `in_float64` keeps them out of the float32 result.
+        The last bits of torch's attention depend on how the pass is laid out, and rounding to int8
+        would magnify them. So with `is_int8`, even a large block gets our own loop.
         """
-        self._in_float64 = in_float64
         self._layer, self._written = -1, Semaphore(0)
-        self._earlier_written = earlier._written if earlier else None
-        self._caches: list[TreeCache] = []
-        self._visible: list[Tensor] = []  # for each block: `(its tokens, its slots in use)`
-        for (cache, _), group in groupby(queries, _in_place_block):
-            self._caches.append(cache)
-            self._visible.append(torch.from_numpy(_visible_slots(list(group))))
-        self._sizes = [len(visible) for visible in self._visible]
-        self._slots = torch.tensor([query.slots[-1] for query in queries]).split(self._sizes)
-        self._masks: dict[int, list[Tensor]] = {}
+        self._earlier, self._has_ended = earlier, False
+        self._blocks: list[_Block] = []
+        for _, group in groupby(queries, _in_place_block):
+            start = self._blocks[-1].tokens.stop if self._blocks else 0
+            self._blocks.append(_Block(list(group), start, is_int8))
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Take `(1, heads, tokens, dim)` and return `(1, tokens, heads, dim)`, once a layer."""
+        query_, key_, value_ = (array_of(each[0].transpose(0, 1)) for each in (query, key, value))
+        scale = scale or query.shape[-1] ** -0.5
+        return torch.from_numpy(self.attend_rows(query_, key_, value_, scale))[None]
+
+    def attend_rows(self, query: Floats, key: Floats, value: Floats, scale: float) -> Floats:
+        """The same, on `(tokens, heads, dim)` arrays."""
         self._layer += 1
-        if self._earlier_written:
-            self._earlier_written.acquire()
-        dtype = query.dtype
-        if self._in_float64:
-            query, key, value = query.double(), key.double(), value.double()
-        # The heads that share a key head become rows of one query, so the cache is read once.
-        group = query.shape[1] // key.shape[1]
-        query = query.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3)
-        new = self._slots, key.split(self._sizes, dim=2), value.split(self._sizes, dim=2)
-        stored = [c.write(self._layer, *each) for c, *each in zip(self._caches, *new, strict=True)]
+        if self._earlier and not self._earlier._has_ended:
+            self._earlier._written.acquire()
+        blocks, layer = self._blocks, self._layer
+        stored = [b.cache.write(layer, b.slots, key[b.tokens], value[b.tokens]) for b in blocks]
         self._written.release()
-        if group not in self._masks:
-            self._masks[group] = [_mask(each, group, query.dtype) for each in self._visible]
-        blocks, outputs = query.split([group * size for size in self._sizes], dim=2), []
-        for queries, (keys, values), mask in zip(blocks, stored, self._masks[group], strict=True):
-            keys, values = keys.narrow(2, 0, mask.shape[1]), values.narrow(2, 0, mask.shape[1])
-            outputs.append(scaled_dot_product_attention(queries, keys, values, mask, scale=scale))
-        output = torch.cat(outputs, dim=2).to(dtype).unflatten(2, (-1, group))
-        return output.transpose(1, 2).flatten(2, 3).contiguous()
+        pairs = zip(blocks, stored, strict=True)
+        outputs = [b.attend(query[b.tokens], keys, values, scale) for b, (keys, values) in pairs]
+        return np.concatenate(outputs) if outputs[1:] else outputs[0]
 
     def end(self) -> None:
         """Free the masks, and release the next pass, which a failure would leave waiting."""
-        self._written.release(_MORE_THAN_ANY_DEPTH)
-        self._masks.clear()
+        self._has_ended = True
+        self._written.release()
+        self._blocks.clear()
+
+
+class _Block:
+    """Some tokens of one cache."""
+
+    def __init__(self, queries: list[Query], start: int, is_int8: bool) -> None:
+        from feasible_mass.engine.cpu_kernels import attend
+
+        self.cache, self.tokens = queries[0].cache, slice(start, start + len(queries))
+        self.slots = np.array([query.slots[-1] for query in queries])
+        self._queries, self._mask = queries, torch.empty(0)
+        self._ends = np.cumsum([0, *(len(query.slots) for query in queries)])
+        self._loop = attend if is_int8 or self._ends[-1] <= _MOST_LOOPED else None
+        if self._loop:
+            self._seen = np.concatenate([query.slots for query in queries])
+
+    def attend(self, query: Floats, keys: Floats, values: Floats, scale: float) -> Floats:
+        if self._loop:
+            return self._loop(query, keys, values, self._seen, self._ends, scale)
+        # The heads that share a key head become rows of one query, so the cache is read once.
+        group = query.shape[1] // len(keys)
+        if len(self._mask) != group * len(query):
+            self._mask = _mask(torch.from_numpy(_visible_slots(self._queries)), group, torch.float)
+        rows = torch.from_numpy(query).unflatten(1, (-1, group)).transpose(0, 1).flatten(1, 2)
+        keys_, values_ = (
+            torch.from_numpy(x[None, :, : self._mask.shape[1]]) for x in (keys, values)
+        )
+        output = scaled_dot_product_attention(rows[None], keys_, values_, self._mask, scale=scale)
+        return array_of(output[0].unflatten(1, (-1, group)).transpose(0, 1).flatten(1, 2))
 
 
 def _in_place_block(query: Query) -> tuple[TreeCache, int]:

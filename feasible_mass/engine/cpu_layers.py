@@ -1,22 +1,24 @@
 """Faster layers for decoding on CPU. Each computes the function of the layer that it replaces.
 
 Fusing needs a Llama, Mistral, Qwen or dense Granite. It joins the products that share an input,
-and gives them the kernels of `products.py`. It also calls fewer operations, since in a server's
-passes of 4 to 100 tokens the calls take about as long as their arithmetic.
+and gives them the kernels of `products.py`. What lies between them runs in `cpu_kernels.py`.
 """
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Linear
 from transformers import PreTrainedModel
 
-from feasible_mass.engine.attention import Layout
+from feasible_mass.engine.attention import InPlaceLayout
 from feasible_mass.engine.products import (
+    Floats,
     Int8Product,
     NewProduct,
     Product,
+    array_of,
     float32_product,
     plain_product,
 )
@@ -57,74 +59,61 @@ def _joined(new: NewProduct, *layers: Linear) -> Product:
 
 class _FusedLayer(torch.nn.Module):
     def __init__(self, layer: Any, new: NewProduct, epsilon: float, is_last: bool) -> None:
+        from feasible_mass.engine import cpu_kernels
+
         super().__init__()
-        self._is_last = is_last
+        self._kernels, self._epsilon, self._is_last = cpu_kernels, epsilon, is_last
         attention = layer.self_attn
         projections = attention.q_proj, attention.k_proj, attention.v_proj
         self._size, self._scale = attention.head_dim, attention.scaling
         self._heads = [each.out_features // self._size for each in projections]
         self._residual = getattr(layer, "residual_multiplier", 1.0)
         norms = layer.input_layernorm, layer.post_attention_layernorm
-        self._norms = [_RmsNorm(each.weight.data, epsilon) for each in norms]
-        self._head_norms = None
-        if hasattr(attention, "q_norm"):
-            pairs = zip((attention.q_norm, attention.k_norm), self._heads, strict=False)
-            weight = torch.cat([each.weight.data.expand(n, -1) for each, n in pairs])
-            self._head_norms = _RmsNorm(weight, epsilon)
+        self._norms = [array_of(each.weight) for each in norms]
+        names = ("q_norm", "k_norm") if hasattr(attention, "q_norm") else ()
+        self._head_norms = [array_of(getattr(attention, name).weight) for name in names]
         if mlp := getattr(layer, "shared_mlp", None):
             gate_up, down = [mlp.input_linear], mlp.output_linear
         else:
             gate_up, down = [layer.mlp.gate_proj, layer.mlp.up_proj], layer.mlp.down_proj
         groups = projections, [attention.o_proj], gate_up, [down]
-        self._products = [_joined(new, *group).forward for group in groups]
+        self._products = [_joined(new, *group).of_rows for group in groups]
 
     def forward(
         self,
         hidden: Tensor,
         position_embeddings: tuple[Tensor, Tensor],
-        tree_layout: Layout,
+        tree_layout: InPlaceLayout,
         read_rows: Tensor,
         **_: Any,
     ) -> Tensor:
-        qkv, (queries, keys, values) = self._products[0], self._heads
-        heads = qkv(self._norms[0](hidden)).unflatten(-1, (-1, self._size))
-        query_key, value = heads.split([queries + keys, values], 2)
-        if self._head_norms is not None:
-            query_key = self._head_norms(query_key)
-        rotated = _rotated(query_key.transpose(1, 2), *position_embeddings)
-        query, key = rotated.split([queries, keys], 1)
-        attended = tree_layout.attend(query, key, value.transpose(1, 2), self._scale)
+        """Update `hidden`, `(1, tokens, width)`, in place."""
+        kernels, states, (queries, keys, _values) = self._kernels, hidden.numpy()[0], self._heads
+        heads = self._products[0](kernels.rms_norm(states, self._norms[0], self._epsilon))
+        heads = heads.reshape(len(states), -1, self._size)
+        parts = heads[:, :queries], heads[:, queries : queries + keys]
+        for own, weight in zip(parts, self._head_norms, strict=False):
+            rows = np.ascontiguousarray(own).reshape(-1, self._size)
+            own[:] = kernels.rms_norm(rows, weight, self._epsilon).reshape(own.shape)
+        cos, sin = (each.numpy()[0] for each in position_embeddings)
+        query = kernels.with_positions(heads, 0, queries, cos, sin)
+        key = kernels.with_positions(heads, queries, keys, cos, sin)
+        attended = tree_layout.attend_rows(query, key, heads[:, queries + keys :], self._scale)
+        attended = attended.reshape(len(states), -1)
         if not self._is_last:
-            return self._after_attention(hidden, attended)
-        # The last layer runs its MLP only for the tokens whose logits are read.
-        read = self._after_attention(hidden[:, read_rows], attended[:, read_rows])
-        return hidden.index_copy(1, read_rows, read)
+            self._after_attention(states, attended)
+        else:  # it runs its MLP only for the tokens whose logits are read
+            read = read_rows.numpy()
+            states[read] = self._after_attention(states[read], attended[read])
+        return hidden
 
-    def _after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
-        _, out, gate_up, down = self._products
-        hidden = hidden.add(out(attended.flatten(2)), alpha=self._residual)
-        gate, up = gate_up(self._norms[1](hidden)).chunk(2, -1)
-        return hidden.add_(down(torch.nn.functional.silu(gate).mul_(up)), alpha=self._residual)
-
-
-class _RmsNorm:
-    """x · w / √(mean(x²) + ε), in five operations. A Python number would cost another two."""
-
-    def __init__(self, weight: Tensor, epsilon: float) -> None:
-        width = weight.shape[-1]
-        self._weight, self._epsilon = weight * width**0.5, torch.tensor(epsilon * width)
-
-    def __call__(self, states: Tensor) -> Tensor:
-        length = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
-        return states.mul(self._epsilon.addcmul(length, length).rsqrt_()).mul_(self._weight)
-
-
-def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    (first, second), sin = heads.chunk(2, -1), sin[..., : heads.shape[-1] // 2]
-    low, high = (rotated := heads * cos).chunk(2, -1)
-    low.addcmul_(second, sin, value=-1)
-    high.addcmul_(first, sin)
-    return rotated
+    def _after_attention(self, states: Floats, attended: Floats) -> Floats:
+        kernels, (_, out, gate_up, down) = self._kernels, self._products
+        kernels.add_scaled(states, out(attended), self._residual)
+        both = gate_up(kernels.rms_norm(states, self._norms[1], self._epsilon))
+        gated = kernels.gated(both, both, both.shape[1] // 2)
+        kernels.add_scaled(states, down(gated), self._residual)
+        return states
 
 
 def use_int8_products(model: torch.nn.Module) -> None:

@@ -3,7 +3,7 @@
 A prompt is prefilled once for all of its paths. They branch inside its `TreeCache`, so a fork
 copies nothing. A new prompt takes its longest prefix from any cache in the store, be that prompt
 running or finished. A finished one also gives its output, with which a conversation's next prompt
-goes on. On CPU each cache has tensors of its own, and the prefix is copied into them.
+goes on. On CPU each cache has arrays of its own, and the prefix is copied into them.
 On a GPU all caches lie in one pool of one-token pages, and share the prefix's pages.
 """
 
@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from feasible_mass.engine.job import Continuation, Prompt
+from feasible_mass.engine.products import Floats
 
 KEPT_PROMPTS = 16  # the most finished prompts that are kept for their prefixes
 _WORTH_KEEPING = 64  # a prompt is dropped if a newer one has all but this many of its tokens
@@ -43,7 +44,7 @@ class TreeCache:
         self.is_finished = self.is_superseded = False
         self._root = len(prompt.token_ids) - 1  # every path starts from the prompt's last token
         self._children: dict[tuple[int, int], int] = {}  # (slot, next token): that token's slot
-        self._layers: list[list[Tensor]] = []  # on CPU, each layer's keys and values
+        self._layers: list[list[Floats]] = []  # on CPU, each layer's keys and values
         self.prefix: tuple[TreeCache, Indices] | None = None  # slots that `write` has yet to copy
 
     def shared_with(self, other: "TreeCache") -> Indices:
@@ -96,34 +97,34 @@ class TreeCache:
             placed.append([Query(self, tokens[t], slots[: self._root + t + 1]) for t in steps])
         return placed
 
-    def write(self, layer: int, slots: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
-        """On CPU, store `(1, heads, tokens, dim)` keys and values. Return all of the layer's."""
+    def write(self, layer: int, slots: Indices, keys: Floats, values: Floats) -> list[Floats]:
+        """On CPU, store `(tokens, heads, dim)` keys and values. Return all of the layer's, as
+        `(heads, slots, dim)`."""
         if layer == len(self._layers):
             self._add_layer(keys, values)
         stored = self._layers[layer]
-        if (more := self._slots_used - stored[0].shape[2]) > 0:
-            stored[:] = [pad(each, (0, 0, 0, max(more, self._spare))) for each in stored]
-        stored[0].index_copy_(2, slots, keys)
-        stored[1].index_copy_(2, slots, values)
+        if (more := self._slots_used - stored[0].shape[1]) > 0:
+            stored[:] = [np.pad(x, ((0, 0), (0, max(more, self._spare)), (0, 0))) for x in stored]
+        stored[0][:, slots], stored[1][:, slots] = keys.swapaxes(0, 1), values.swapaxes(0, 1)
         return stored
 
     @property
     def _spare(self) -> int:
-        """Most outputs end far below their limit, so the tensors grow as they are needed."""
+        """Most outputs end far below their limit, so the arrays grow as they are needed."""
         return min(max(_LEAST_SPARE, self._slots_used - self._root), self.capacity - self._root)
 
-    def _add_layer(self, *states: Tensor) -> None:
+    def _add_layer(self, *states: Floats) -> None:
         # Slots are taken lowest first, so no query reaches past one that was never written.
         size = min(self.capacity, max(self._slots_used, len(self.token_ids)) + self._spare)
-        stored = [each.new_empty(*each.shape[:2], size, each.shape[3]) for each in states]
+        stored = [np.empty((each.shape[1], size, each.shape[2]), each.dtype) for each in states]
         # The copy is made layer by layer, because the source may be computed in this very pass.
         if self.prefix:
             source, slots = self.prefix
             in_order = min(len(slots), len(source.token_ids))  # a slice is faster to copy
             for own, given in zip(stored, source._layers[len(self._layers)], strict=True):
-                own[:, :, :in_order] = given[:, :, :in_order]
+                own[:, :in_order] = given[:, :in_order]
                 if len(slots) > in_order:
-                    own[:, :, in_order : len(slots)] = given[:, :, slots[in_order:]]
+                    own[:, in_order : len(slots)] = given[:, slots[in_order:]]
         self._layers.append(stored)
 
 

@@ -28,7 +28,6 @@ PAGED_PASS_TOKENS = 4096
 PIECE, PAGED_PIECE = 128, 2048  # tokens of a long prompt that a server reads in one step
 # Each pass reads all the weights, so fewer tokens than this are not split into two passes.
 _WORTH_SPLITTING, _WORTH_SPLITTING_PACKED = 128, 48  # with plain weights, and with packed ones
-_WORTH_ALL_THREADS = 16  # in a smaller int8 pass, waking a thread takes longer than its share
 _CACHE_COST = 2  # attending to one more cache takes about as long as this many tokens
 # Not cuDNN's kernel, which builds a plan for every new length.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -110,8 +109,7 @@ class PackedEngine:
             passes.append((own, layout, [row for row, at in enumerate(part) if at in read]))
         with sdpa_kernel(_KERNELS):
             results: Iterator[Tensor] = (self._forward(*each) for each in passes)
-            is_small = self._is_int8 and len(queries) < _WORTH_ALL_THREADS
-            if self._lanes > 1 and (len(passes) > 1 or is_small):
+            if self._lanes > 1 and len(passes) > 1:
                 with suppress(RuntimeError):  # Python closes the pool when the main thread ends
                     results = self._threads.map(lambda each: self._forward(*each), passes)
             logits = list(results)

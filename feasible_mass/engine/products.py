@@ -12,7 +12,9 @@ from collections.abc import Callable
 from functools import cache
 from math import gcd
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.linalg import hadamard
 from torch import Tensor
 from torch.nn import Module
@@ -23,8 +25,16 @@ _BLOCK = 32  # columns that are rotated together
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits. Larger weights overflow.
 _LARGEST_WEIGHT, _LARGEST_INPUT, _ZERO = 64, 127, 128
 
+Floats = NDArray[np.float32]
 
-class PlainProduct(Module):
+
+class Product(Module):
+    def of_rows(self, rows: Floats) -> Floats:
+        """Do `forward` on a contiguous `(rows, columns)` array."""
+        return self.forward(torch.from_numpy(rows)).numpy()
+
+
+class PlainProduct(Product):
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
         self._weight, self._bias = weight, bias
@@ -48,7 +58,7 @@ def prefers_onednn() -> bool:
     return "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
 
 
-class PackedProduct(Module):
+class PackedProduct(Product):
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
         if prefers_onednn():
@@ -68,7 +78,7 @@ class PackedProduct(Module):
         return torch.ops.mkl._mkl_linear.default(input, self._packed, self._shape, self._bias, rows)
 
 
-class Int8Product(Module):
+class Int8Product(Product):
     """Each row of the weight and of the input has its own scale, so no row affects another.
 
     A few columns of a model's activations are far larger than the rest, and would set the scale.
@@ -77,26 +87,31 @@ class Int8Product(Module):
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        from feasible_mass.engine import cpu_kernels
+
         super().__init__()
-        self._bias, self._width = bias, len(weight)
-        self._block = gcd(weight.shape[1], _BLOCK)
-        self._rotation = torch.tensor(hadamard(self._block), dtype=torch.float32)
-        rotated = (weight.reshape(-1, self._block) @ self._rotation).view(weight.shape)
-        scales = _largest(rotated) / _LARGEST_WEIGHT
-        whole = rotated.div_(scales).round_().to(torch.int8)
-        self._packed = _packed_int8(whole, scales[:, 0] / self._block)  # H·Hᵀ = block · I
+        self._rotated, self._rescale = cpu_kernels.rotated, cpu_kernels.rescale
+        self._bias = (torch.zeros(len(weight)) if bias is None else bias).numpy()
+        self._stages = (block := gcd(weight.shape[1], _BLOCK)).bit_length() - 1
+        rows, scales = map(torch.from_numpy, self._rotated(array_of(weight), self._stages))
+        whole = rows.mul_(_LARGEST_WEIGHT).round_().to(torch.int8)
+        self._packed = _packed_int8(whole, scales / (_LARGEST_WEIGHT * block))  # H·Hᵀ = block · I
 
     def forward(self, input: Tensor) -> Tensor:
-        if not input.numel():
-            return input.new_empty(*input.shape[:-1], self._width)
-        rotated = torch.mm(input.reshape(-1, self._block), self._rotation).view(input.shape)
-        scales = _largest(rotated)
-        output = _int8_product(rotated.div_(scales), self._packed).mul_(scales)
-        return output if self._bias is None else output.add_(self._bias)
+        product = self.of_rows(array_of(input).reshape(-1, input.shape[-1]))
+        return torch.from_numpy(product.reshape(*input.shape[:-1], len(self._bias)))
+
+    def of_rows(self, rows: Floats) -> Floats:
+        if not len(rows):
+            return np.empty((0, len(self._bias)), np.float32)
+        rotated, scales = self._rotated(rows, self._stages)
+        product = _int8_product(torch.from_numpy(rotated), self._packed).numpy()
+        self._rescale(product, scales, self._bias)
+        return product
 
 
-def _largest(rows: Tensor) -> Tensor:
-    return rows.abs().amax(-1, keepdim=True).clamp_min_(1e-30)
+def array_of(tensor: Tensor) -> Floats:
+    return tensor.detach().contiguous().numpy()
 
 
 def _packed_int8(whole: Tensor, scales: Tensor) -> torch.ScriptObject:
@@ -125,7 +140,6 @@ def int8_is_exact() -> bool:
     return torch.allclose(found, signs @ signs.T * _LARGEST_WEIGHT, rtol=1e-6, atol=0)
 
 
-Product = PlainProduct | PackedProduct | Int8Product
 NewProduct = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
 
 

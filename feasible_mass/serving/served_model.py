@@ -85,8 +85,8 @@ class ServedModel:
         size, tokens = self._config.decode_batch_size, self._config.decode_batch_tokens
         if "decode_batch_tokens" not in self._config.model_fields_set:
             # With the prompts that are kept, the cache then takes at most half of what is free.
-            each = cache_bytes_per_token(model) * (2 if self.int8 else 1)  # see `InPlaceLayout`
-            tokens = min(tokens, hardware.free_bytes(self._device) // 3 // each)
+            room = hardware.free_bytes(self._device) // 3
+            tokens = min(tokens, room // cache_bytes_per_token(model))
         self.scheduler = Scheduler(partial(new_engine, size, tokens, tokens // 2), self._grammars)
         hardware.release_freed_memory()
         return self

@@ -6,7 +6,7 @@ own code.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -17,8 +17,17 @@ from torch.nn import Embedding, Linear
 from torch.nn.functional import linear
 from transformers import PreTrainedModel
 
+from feasible_mass.engine import cpu_kernels
+from feasible_mass.engine.cpu_layers import can_fuse
 from feasible_mass.engine.hardware import free_bytes
-from feasible_mass.engine.products import Int8Product, NewProduct, PlainProduct, float32_product
+from feasible_mass.engine.products import (
+    Floats,
+    Int8Product,
+    NewProduct,
+    PlainProduct,
+    array_of,
+    float32_product,
+)
 
 
 def use_training_layers(model: PreTrainedModel, new: NewProduct = float32_product) -> None:
@@ -27,10 +36,9 @@ def use_training_layers(model: PreTrainedModel, new: NewProduct = float32_produc
     frozen = [m for m in model.modules() if type(m) in kinds and not m.weight.requires_grad]
     if new is float32_product and 4 * sum(m.weight.nbytes for m in frozen) > free_bytes("cpu"):
         new = PlainProduct  # two packed copies would not leave room for the activations
-    head = [*model.get_output_embeddings().modules()]
     for layer in frozen:
         # The softmax's gradient is mostly a tail of small values, which int8 would round to 0.
-        own = float32_product if new is Int8Product and layer in head else new
+        own = float32_product if new is Int8Product and layer in _heads(model) else new
         layer.__class__, layer.products = _FrozenLinear, _Products(layer.weight.data, own)
     for module in model.modules():
         if type(module) is lora.Linear and _is_plain(module):
@@ -40,6 +48,26 @@ def use_training_layers(model: PreTrainedModel, new: NewProduct = float32_produc
             Embedding,
         ):
             module.__class__ = _TokenRows
+    if can_fuse(model) and model.dtype == torch.float32:
+        for module in model.modules():
+            kind = type(module).__name__
+            if kind.endswith("RMSNorm") and not module.weight.requires_grad:
+                module.forward = partial(_Norm.apply, module)  # type: ignore[method-assign]
+            elif kind.endswith("MLP") and hasattr(module, "up_proj"):
+                module.forward = partial(_mlp, module)  # type: ignore[method-assign]
+
+
+def drop_unpacked_weights(model: PreTrainedModel) -> None:
+    """Free the frozen weights that only their products read. The layers cannot be swapped again."""
+    for module in model.modules():
+        if type(module) is _LoraLinear and module.base_layer not in _heads(model):
+            module.base_layer.products.pack()
+            weight = module.base_layer.weight
+            weight.data = torch.tensor(torch.nan).expand(weight.shape)
+
+
+def _heads(model: PreTrainedModel) -> list[torch.nn.Module]:
+    return [*model.get_output_embeddings().modules()]
 
 
 class _Products:
@@ -55,6 +83,10 @@ class _Products:
     @cached_property
     def backward(self) -> Callable[[Tensor], Tensor]:
         return self._new(self._weight.T, None).forward
+
+    def pack(self) -> None:
+        _ = self.forward, self.backward
+        del self._weight
 
 
 def _is_plain(layer: lora.Linear) -> bool:
@@ -129,3 +161,42 @@ class _FrozenProduct(torch.autograd.Function):
         to_hidden = (gradient @ b).mul_(ctx.scale)
         to_x = None if to_x is None else to_x.addmm_(to_hidden, a)
         return to_x, None, to_hidden.T @ x, gradient.T @ hidden, None
+
+
+def _rows(tensor: Tensor) -> Floats:
+    return array_of(tensor).reshape(-1, tensor.shape[-1])
+
+
+class _Norm(torch.autograd.Function):
+    """RMSNorm with a frozen weight. It keeps only its input for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, norm: Any, x: Tensor) -> Tensor:
+        ctx.constants = array_of(norm.weight), norm.variance_epsilon
+        ctx.save_for_backward(x)
+        return torch.from_numpy(cpu_kernels.rms_norm(_rows(x), *ctx.constants).reshape(x.shape))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        (x,), (weight, epsilon) = ctx.saved_tensors, ctx.constants
+        to_x = cpu_kernels.rms_norm_gradient(_rows(x), weight, epsilon, _rows(gradients[0]))
+        return None, torch.from_numpy(to_x.reshape(x.shape))
+
+
+def _mlp(mlp: Any, x: Tensor) -> Tensor:
+    return mlp.down_proj(_Gated.apply(mlp.gate_proj(x), mlp.up_proj(x)))
+
+
+class _Gated(torch.autograd.Function):
+    """SiLU(gate) · up. It keeps only its inputs for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, gate: Tensor, up: Tensor) -> Tensor:
+        ctx.save_for_backward(gate, up)
+        gated = cpu_kernels.gated(_rows(gate), _rows(up), up.shape[-1])
+        return torch.from_numpy(gated.reshape(up.shape))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        found = cpu_kernels.gated_gradients(*map(_rows, (*ctx.saved_tensors, *gradients)))
+        return tuple(torch.from_numpy(each.reshape(gradients[0].shape)) for each in found)

@@ -34,7 +34,6 @@ from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.products import Int8Product, PlainProduct, float32_product
 from feasible_mass.engine.weights import attention_of
-from feasible_mass.training.cpu_layers import use_training_layers
 from feasible_mass.training.development import Development
 from feasible_mass.training.loss import Loss, Row, TargetGrammars, in_float32, target_logits
 from feasible_mass.training.packing import PackedStep, can_pack
@@ -95,10 +94,10 @@ class TargetTrainer(SFTTrainer):
             filler = Dataset.from_list([_FILLER])
             self.train_dataset = concatenate_datasets([self._dataset, filler])
         self._step_batches: list[Batch] = []
-        self._packed = self._packed_step()
+        self._packed: PackedStep | None = None
+        # Under DDP each pass talks to the other processes, so all must make as many passes.
         if self._runs_unpadded and self.args.world_size == 1:
-            int8 = may_use_int8 and self._packed and self._int8_agrees(self._packed)
-            use_training_layers(self.model, Int8Product if int8 else float32_product)
+            self._speed_up_on_cpu(may_use_int8)
         if decoding:
             self._new_engine = engine_factory(self.model.eval())
 
@@ -121,41 +120,37 @@ class TargetTrainer(SFTTrainer):
     def _runs_unpadded(self) -> bool:
         return self.args.device.type == "cpu"
 
-    def _packed_step(self) -> PackedStep | None:
-        # Under DDP each pass talks to the other processes, so all must make as many passes.
-        if not self._runs_unpadded or self.args.world_size > 1:
-            return None
+    def _speed_up_on_cpu(self, may_use_int8: bool) -> None:
+        from feasible_mass.training.cpu_layers import drop_unpacked_weights, use_training_layers
+
         keep_freed_memory()
         use_training_layers(self.model, PlainProduct)
         is_reentrant = (self.args.activation_checkpointing_kwargs or {}).get("use_reentrant")
-        if self.aux_loss_enabled or self.args.neftune_noise_alpha or is_reentrant:
-            return None
-        if not can_pack(self.model):
-            return None
-        return PackedStep(self.model, self.args.activation_checkpointing)
+        needs_trls_step = self.aux_loss_enabled or self.args.neftune_noise_alpha or is_reentrant
+        if not needs_trls_step and can_pack(self.model):
+            self._packed = PackedStep(self.model, self.args.activation_checkpointing)
+        if may_use_int8 and self._packed:
+            exact = self._gradient_of_a_few(self._packed)
+            use_training_layers(self.model, Int8Product)
+            cosine = torch.cosine_similarity(exact, self._gradient_of_a_few(self._packed), 0)
+            agrees = cosine >= _LEAST_COSINE
+            notice(
+                f"The gradients in int8 and in float32 have a cosine of {cosine:.3f}, so the "
+                f"frozen base runs in {'int8' if agrees else 'float32'}."
+            )
+            if agrees:
+                return drop_unpacked_weights(self.model)
+        use_training_layers(self.model, float32_product)
 
-    def _int8_agrees(self, packed: PackedStep) -> bool:
-        """Return whether a frozen base in int8 hardly turns the gradient of a few rows."""
+    def _gradient_of_a_few(self, packed: PackedStep) -> Tensor:
         count = min(len(self._dataset), _ROWS_TO_TRY_INT8)
         drawn = np.linspace(0, len(self._dataset) - 1, count, dtype=int).tolist()
         rows = self._rows(self.data_collator([self._dataset[number] for number in drawn]))
-
-        def gradient() -> Tensor:
-            packed.backward(rows, self._loss.sums, self._weights)
-            found = [p.grad.flatten() for p in self.model.parameters() if p.grad is not None]
-            self.model.zero_grad()
-            return torch.cat(found)
-
         self.model.eval()
-        exact = gradient()
-        use_training_layers(self.model, Int8Product)
-        cosine = float(torch.cosine_similarity(exact, gradient(), 0))
-        agrees = cosine >= _LEAST_COSINE
-        notice(
-            f"The gradients in int8 and in float32 have a cosine of {cosine:.3f}, so the frozen "
-            f"base runs in {'int8' if agrees else 'float32'}."
-        )
-        return agrees
+        packed.backward(rows, self._loss.sums, self._weights)
+        found = [p.grad.flatten() for p in self.model.parameters() if p.grad is not None]
+        self.model.zero_grad()
+        return torch.cat(found)
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
