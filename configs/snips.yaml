@@ -1,7 +1,7 @@
 # accelerate launch train/lora.py --config configs/snips.yaml
 # python eval/compare.py lora --config configs/snips.yaml
 #
-# A specialist on SNIPS's seven tools, in about 15 minutes on two CPU cores. docs/results.md has the
+# A specialist on SNIPS's seven tools, in about 12 minutes on two CPU cores. docs/results.md has the
 # figures, and docs/reference/data.md says how to fill public/.
 
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -18,7 +18,7 @@ lora_alpha: 128
 lora_dropout: 0.0
 lora_target_modules: all-linear
 
-max_steps: 300 # 4,800 of the 17,135 examples
+max_steps: 600 # 9,600 of the 17,135 examples
 per_device_train_batch_size: 16
 gradient_accumulation_steps: 1
 learning_rate: 1.0e-3

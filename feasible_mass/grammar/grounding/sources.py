@@ -6,7 +6,7 @@ Both are walked like a trie over the texts' JSON-escaped bytes, but no trie is b
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, Protocol
 from unicodedata import category
@@ -130,6 +130,7 @@ def _is_a_boundary(before: str, after: str) -> bool:
     return not (_is_in_a_word(before) and _is_in_a_word(after))
 
 
+@lru_cache(4096)
 def _is_in_a_word(character: str) -> bool:
     is_unspaced = any(low <= ord(character) <= high for low, high in _UNSPACED)
     return category(character)[0] in "LMN" and not is_unspaced
