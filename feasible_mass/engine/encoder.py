@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
 from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.engine.hardware import end_own_threads
 from feasible_mass.engine.sources import absolute_if_local, hub_commit
 
 _BATCH, _MOST_TOKENS = 64, 128
@@ -50,6 +51,7 @@ class Encoder:
                 batch["attention_mask"][..., None],
             )
             parts.append(((states * mask).sum(1) / mask.sum(1)).double().numpy())
+        end_own_threads()  # each request of a server has a thread of its own
         return np.concatenate(parts)[np.argsort(order)]
 
 

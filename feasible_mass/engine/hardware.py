@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import torch
@@ -13,6 +14,7 @@ from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+_OMP_PAUSE_SOFT = 1
 
 
 def best_device(use_cpu: bool) -> str:
@@ -54,6 +56,14 @@ def lane_pool(lanes: int) -> ThreadPoolExecutor:
     """Return a pool that runs `lanes` passes side by side, each on its share of the threads."""
     threads = torch.get_num_threads() // lanes
     return ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads,))
+
+
+def end_own_threads() -> None:
+    """End the OpenMP threads that have worked for this one. While there are more such threads than
+    cores, GNU's OpenMP lets them sleep between two products, and waking them takes longer."""
+    if platform.libc_ver()[0] == "glibc":
+        with suppress(AttributeError):  # another OpenMP
+            ctypes.CDLL(None).omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 def release_freed_memory() -> None:

@@ -9,7 +9,8 @@ Tests hold it to five laws:
 - The grammar accepts the target's tokens, and then the stop token that training ends on.
 - With `history_as_targets`, the next turn's prompt begins with this turn's prompt and target, so a
   conversation is one training row and one cache. Some templates break this law, such as those that
-  drop an earlier turn's empty thought.
+  drop an earlier turn's empty thought. So does a call in tool tokens, which history has in plain
+  ones, as every other runtime would.
 """
 
 import re
@@ -54,7 +55,6 @@ if TYPE_CHECKING:
 
 MOST_CHARACTERS = 2**20  # a tokenizer needs several hundred bytes of memory for each
 _SLICE = 2**14  # characters
-_EARLIER_CALLS = f"calls{CUT[::-1]}"  # holds their place in a prompt, if they are in tool tokens
 
 
 class CallFormatRecord(Stored):
@@ -158,15 +158,12 @@ class CallFormat:
 
     def prompt_ids(self, example: Example) -> list[int]:
         """Render and encode the prompt. A control token spelled in a message is encoded as text."""
-        (first, *rest), earlier = self._prompt_pieces(example)
+        first, *rest = self._prompt_pieces(example)
         ids = self.tokenizer.encode(first, add_special_tokens=False, verbose=False)
-        for piece in rest:
-            ids += earlier.pop(0) if piece == _EARLIER_CALLS else self.encode_continuation(piece)
-        return ids
+        return ids + [token for piece in rest for token in self.encode_continuation(piece)]
 
     def prompt(self, example: Example) -> str:
-        pieces, earlier = self._prompt_pieces(example)
-        return "".join(self.text(earlier.pop(0)) if p == _EARLIER_CALLS else p for p in pieces)
+        return "".join(self._prompt_pieces(example))
 
     def has_more_tokens(self, example: Example, most: int) -> bool:
         """Return whether the conversation is far over `most` tokens, without rendering it.
@@ -181,10 +178,10 @@ class CallFormat:
                 return True
         return False
 
-    def _history(self, example: Example) -> tuple[list[Message], list[list[int]]]:
-        """Return the messages as the prompt shows them, and the calls that are in tool tokens."""
+    def _history(self, example: Example) -> list[Message]:
+        """Return the messages as the prompt shows them."""
         example = with_learned_schemas(example, self.learned)
-        messages, in_tool_tokens = list(example.messages), []
+        messages = list(example.messages)
         for at, message in enumerate(example.messages if self.history_as_targets else ()):
             if not (sent := message.get("tool_calls")):
                 if message["role"] == "assistant" and message["content"].strip():
@@ -192,19 +189,14 @@ class CallFormat:
                 continue
             calls = [Call(**each["function"]) for each in sent]
             turn = replace(example, messages=example.messages[:at], calls=calls)
-            if self.tool_tokens:
-                in_tool_tokens.append(self.target_ids(turn)[:-1])
-                messages[at] = {"role": "assistant", "content": CUT + _EARLIER_CALLS + CUT}
-            else:
-                pairs = zip(sent, _as_written(turn), strict=True)
-                written: Any = [each | {"function": vars(call)} for each, call in pairs]
-                messages[at] = message | {"content": "", "tool_calls": written}
-        return messages, in_tool_tokens
+            pairs = zip(sent, self._calls(turn), strict=True)
+            written: Any = [each | {"function": vars(call)} for each, call in pairs]
+            messages[at] = message | {"content": "", "tool_calls": written}
+        return messages
 
-    def _prompt_pieces(self, example: Example) -> tuple[list[str], list[list[int]]]:
-        """Return the prompt's text in pieces, and the tokens of each that is earlier calls."""
-        history, earlier = self._history(example)
-        shown = history, self._listed(example.tools)
+    def _prompt_pieces(self, example: Example) -> list[str]:
+        """Return the prompt's text, split inside each control token that a message spells."""
+        shown = self._history(example), self._listed(example.tools)
         messages, tools, arguments = with_cuts([*shown, self.template_arguments], self._markers)
         try:
             text = self.tokenizer.apply_chat_template(
@@ -234,7 +226,7 @@ class CallFormat:
             )
         if self.thought and not self.thought.is_open_in(text):
             text += self.thought.opening
-        return text.split(CUT), earlier
+        return text.split(CUT)
 
     def closed_thought(self, token_ids: list[int]) -> list[int]:
         """Return a thought's tokens up to the start of the answer, closing it if it is
@@ -261,8 +253,7 @@ class CallFormat:
 
     def pieces(self, example: Example, has_a_token: Callable[[Piece], bool]) -> Iterator[Piece]:
         """Yield the reference's calls in pieces, as a model with tool tokens writes them."""
-        calls = [in_order_of_mention(call, example) for call in self._calls(example)]
-        known = learned_schemas(example.tools, self.learned)
+        calls, known = self._calls(example), learned_schemas(example.tools, self.learned)
         return pieces_of(calls, self.syntax, known, self.control_tokens.values(), has_a_token)
 
     def grammar(self, example: Example, rules: CallRules, named: Iterable[str] = ()) -> Grammar:
@@ -333,19 +324,16 @@ class CallFormat:
         return ids[len(line_break) :]
 
     def _calls(self, example: Example) -> list[Call]:
-        """Return the reference's calls as they are written."""
+        """Return the reference's calls as they are written: with their keys in order, and with
+        names in place of ids."""
         learned = with_learned_schemas(replace(example, messages=[]), self.learned)
-        return _as_written(replace(learned, messages=example.messages))
-
-
-def _as_written(example: Example) -> list[Call]:
-    """Return the reference's calls with keys in the schema's order, and names in place of ids."""
-    schemas = example.schemas
-    calls = [
-        Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
-        for c in example.calls
-    ]
-    return with_names(calls, example)
+        example, schemas = replace(learned, messages=example.messages), learned.schemas
+        calls = [
+            Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
+            for c in example.calls
+        ]
+        calls = with_names(calls, example)
+        return [in_order_of_mention(c, example) for c in calls] if self.tool_tokens else calls
 
 
 def rendering_fault(example: Example, error: InputError) -> tuple[str, str]:

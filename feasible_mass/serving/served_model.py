@@ -88,6 +88,7 @@ class ServedModel:
             room = hardware.free_bytes(self._device) // 3
             tokens = min(tokens, room // cache_bytes_per_token(model))
         self.scheduler = Scheduler(partial(new_engine, size, tokens, tokens // 2), self._grammars)
+        hardware.end_own_threads()
         hardware.release_freed_memory()
         return self
 
