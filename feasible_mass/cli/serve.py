@@ -54,6 +54,7 @@ def run(flags: argparse.Namespace) -> None:
     from feasible_mass.serving.server import app_of, bound_socket, run_until_stopped, server_of
     from feasible_mass.serving.service import RequestLog, Service
 
+    hardware.map_large_blocks()
     models = {
         name: ServedModel(source, keys, min_confidence=flags.min_confidence)
         for name, source in find_models(flags.models, config).items()

@@ -116,11 +116,11 @@ class _FusedLayer(torch.nn.Module):
         return states
 
 
-def use_int8_products(model: torch.nn.Module) -> None:
-    """Run the linear layers of a model that is not fused in int8."""
+def use_products(model: torch.nn.Module, new: NewProduct) -> None:
+    """Run the linear layers of a model that is not fused on these products."""
     for module in list(model.modules()):
         if isinstance(module, Linear):
-            module.product = product = _joined(Int8Product, module)
+            module.product = product = _joined(new, module)
             module.forward = product.forward  # type: ignore[method-assign]
 
 

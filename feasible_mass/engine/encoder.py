@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
 from feasible_mass.core.errors import InputError, first_line
+from feasible_mass.engine.cpu_layers import use_products
 from feasible_mass.engine.hardware import end_own_threads
+from feasible_mass.engine.products import float32_product
 from feasible_mass.engine.sources import absolute_if_local, hub_commit
 
 _BATCH, _MOST_TOKENS = 64, 128
@@ -26,6 +28,7 @@ class Encoder:
             self._model = AutoModel.from_pretrained(
                 self.name, dtype=torch.float32, use_safetensors=True, **options
             ).eval()
+            use_products(self._model, float32_product)
             self.revision = hub_commit(self.name, "config.json", revision)
         except (OSError, ValueError) as error:
             remedy = "Restore it" if Path(name).is_absolute() else "Download it once, on a network"
@@ -51,7 +54,7 @@ class Encoder:
                 batch["attention_mask"][..., None],
             )
             parts.append(((states * mask).sum(1) / mask.sum(1)).double().numpy())
-        end_own_threads()  # each request of a server has a thread of its own
+        end_own_threads()  # they would keep the model's threads from staying awake
         return np.concatenate(parts)[np.argsort(order)]
 
 

@@ -17,9 +17,10 @@ from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 from feasible_mass.core.errors import InputError, is_out_of_memory, notice
-from feasible_mass.engine.cpu_layers import can_fuse, fuse_layers, use_int8_products
+from feasible_mass.engine.cpu_layers import can_fuse, fuse_layers, use_products
 from feasible_mass.engine.job import Continuation, Prompt
 from feasible_mass.engine.packed import PackedEngine
+from feasible_mass.engine.products import Int8Product
 from feasible_mass.engine.weights import attention_of
 
 
@@ -134,7 +135,7 @@ def engine_factory(
     if can_pack and may_fuse and can_fuse(model):
         fuse_layers(model, int8)
     elif int8:
-        use_int8_products(model)
+        use_products(model, Int8Product)
     if can_pack:
         return partial(PackedEngine, model)
     notice(f"A {model.config.model_type} model is decoded in padded batches, which is slower.")

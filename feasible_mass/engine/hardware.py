@@ -13,7 +13,8 @@ import torch
 from feasible_mass.core import processes
 from feasible_mass.core.errors import InputError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+# From glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 _OMP_PAUSE_SOFT = 1
 
 
@@ -54,8 +55,12 @@ def free_bytes(device: str) -> int:
 
 def lane_pool(lanes: int) -> ThreadPoolExecutor:
     """Return a pool that runs `lanes` passes side by side, each on its share of the threads."""
-    threads = torch.get_num_threads() // lanes
-    return ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads,))
+    return thread_pool(lanes, torch.get_num_threads() // lanes)
+
+
+def thread_pool(workers: int, threads: int) -> ThreadPoolExecutor:
+    """Return a pool in which each worker's torch uses so many `threads`."""
+    return ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads,))
 
 
 def end_own_threads() -> None:
@@ -71,6 +76,16 @@ def release_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def map_large_blocks() -> None:
+    """Keep large blocks out of glibc's heap. Weights that are freed once they are packed would
+    leave holes there, which later passes would touch page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 2**16)
+        mallopt(_M_MMAP_THRESHOLD, 2**17)
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def keep_freed_memory() -> None:

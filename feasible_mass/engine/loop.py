@@ -20,8 +20,9 @@ from feasible_mass.core.records import Decoded
 from feasible_mass.engine.choice import choose, top_k, with_noise
 from feasible_mass.engine.engines import Engine
 from feasible_mass.engine.job import DecodePath, Job, Step
+from feasible_mass.engine.output_history import OutputHistory
 from feasible_mass.engine.search import Probe, ValueSearch, set_branches
-from feasible_mass.engine.speculation import OutputHistory, speculated
+from feasible_mass.engine.speculation import speculated
 from feasible_mass.grammar.grammars import Grammars, Walk, accepted_part
 from feasible_mass.grammar.matcher import Matcher
 

@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 
 from feasible_mass.engine import attention
 from feasible_mass.engine.attention import InPlaceLayout, Layout, PagedLayout, paged_passes
-from feasible_mass.engine.hardware import lane_pool
+from feasible_mass.engine.hardware import end_own_threads, lane_pool
 from feasible_mass.engine.job import Continuation, Prompt
 from feasible_mass.engine.kv_cache import KVStore, Query
 from feasible_mass.engine.products import Int8Product, PackedProduct
@@ -110,6 +110,7 @@ class PackedEngine:
         with sdpa_kernel(_KERNELS):
             results: Iterator[Tensor] = (self._forward(*each) for each in passes)
             if self._lanes > 1 and len(passes) > 1:
+                end_own_threads()  # they would spin on the lanes' cores
                 with suppress(RuntimeError):  # Python closes the pool when the main thread ends
                     results = self._threads.map(lambda each: self._forward(*each), passes)
             logits = list(results)

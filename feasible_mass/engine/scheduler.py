@@ -12,7 +12,7 @@ from feasible_mass.core.records import Decoded
 from feasible_mass.engine.engines import Engine
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import Batch
-from feasible_mass.engine.speculation import OutputHistory
+from feasible_mass.engine.output_history import OutputHistory
 from feasible_mass.grammar.grammars import Grammars
 from feasible_mass.grammar.matcher import Matcher
 

@@ -23,8 +23,8 @@ from transformers import (
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Quantization
-from feasible_mass.engine.cpu_layers import FAMILIES, use_weight_first_products
-from feasible_mass.engine.products import int8_is_exact
+from feasible_mass.engine.cpu_layers import FAMILIES, use_products, use_weight_first_products
+from feasible_mass.engine.products import Int8Product, int8_is_exact
 from feasible_mass.engine.sources import ModelSource, explained_loading
 
 _NARROWEST_FOR_INT8 = 256  # in a narrower model, rounding the inputs costs more time than it saves
@@ -100,6 +100,14 @@ def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTraine
     if device == "cpu":
         use_weight_first_products(model)
     return (model if quantized else model.to(device)).eval()
+
+
+def load_unfused(source: ModelSource, dtype: str, device: str) -> PreTrainedModel:
+    """Load a model whose own `forward` will be called, in int8 if its name says so."""
+    model = load_for_decoding(source, dtype, device)
+    if source.int8:
+        use_products(model, Int8Product)
+    return model
 
 
 def _merge_tool_tokens(model: PeftModel) -> None:

@@ -22,9 +22,8 @@ from feasible_mass.data.catalog_files import read_catalog
 from feasible_mass.data.tools import read_tools, read_tools_file
 from feasible_mass.engine import hardware
 from feasible_mass.engine.call_formats import load_call_formats
-from feasible_mass.engine.cpu_layers import use_int8_products
 from feasible_mass.engine.sources import ModelSource
-from feasible_mass.engine.weights import load_for_decoding
+from feasible_mass.engine.weights import load_unfused
 from feasible_mass.evaluate.model_names import requested_rules
 from feasible_mass.explore.explorer import MOST_NEW_TOKENS, MOST_SAMPLES, Explorer, read_request
 from feasible_mass.report.page import render_page
@@ -57,9 +56,7 @@ def serve_explorer(sources: dict[str, ModelSource], config: Config, port: int) -
     with bound_socket(_LOOPBACK, port) as bound:
         explorers = {}
         for name, source in sources.items():
-            model = load_for_decoding(source, dtype, device)
-            if source.int8:
-                use_int8_products(model)
+            model = load_unfused(source, dtype, device)
             explorers[name] = Explorer(
                 name, model, formats[name], rules, catalogs, config.copy_arguments
             )

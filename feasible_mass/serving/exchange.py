@@ -4,7 +4,6 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from fastapi import Request, Response
@@ -13,6 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.requests import ClientDisconnect
 
 from feasible_mass.core.records import Json
+from feasible_mass.engine.hardware import thread_pool
 from feasible_mass.engine.scheduler import Cancelled, Ticket
 from feasible_mass.serving.completions import ChatApi
 from feasible_mass.serving.errors import HUNG_UP, ApiError
@@ -54,7 +54,7 @@ class Exchanges:
     def __init__(self, service: Service, limits: Limits) -> None:
         self._service, self._limits, self._open = service, limits, 0
         self._arriving = 0  # bytes, of the bodies that are not whole yet
-        self._threads = ThreadPoolExecutor(limits.max_requests)
+        self._threads = thread_pool(limits.max_requests, 1)  # the other cores are the model's
         self._watchers: set[asyncio.Task[None]] = set()
         models = service.models.values()
         self.metrics = Metrics(lambda: self._open, lambda: sum(m.scheduler.passes for m in models))

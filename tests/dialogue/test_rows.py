@@ -64,15 +64,18 @@ def test_a_conversation_is_one_row_only_if_history_is_written_as_targets(family)
     assert len([*joined(rows_of(TURNS, replace(call_format, history_as_targets=False)))]) > 1
 
 
-def test_history_has_a_catalogues_names_and_tool_tokens():
+def test_history_has_a_catalogues_names_in_plain_tokens_as_another_runtime_writes_it():
     catalogs = read_catalogs({"city": [{"value": "NO-03", "aliases": ["Oslo"]}]})
     call = Call("weather", {"city": "NO-03"})
     turns = turns_of("Is it cold in Oslo?", call, "-3", "Yes.", catalogs=catalogs)
     call_format = format_of("smollm2", learned={"weather": [schemas_of([WEATHER])["weather"]]})
     call_format, _ = with_tool_tokens(call_format, turns, None)
-    assert [count for _, count in joined(rows_of(turns, call_format))] == [2]
+    assert [count for _, count in joined(rows_of(turns, call_format))] == [1, 1]
+    assert call_format.tool_tokens['"city": "'] in call_format.target_ids(turns[0])
     prompt = call_format.prompt_ids(turns[1])
-    assert call_format.tool_tokens['"city": "'] in prompt
+    assert prompt == call_format.tokenizer.encode(
+        call_format.prompt(turns[1]), add_special_tokens=False
+    )
     assert call_format.tokenizer.decode(prompt) == call_format.prompt(turns[1])
     assert '{"city": "Oslo"}' in call_format.prompt(turns[1])
 

@@ -1,12 +1,13 @@
+from itertools import product
 from types import SimpleNamespace
 
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.records import Call, Example
-from feasible_mass.engine import speculation
-from feasible_mass.engine.speculation import OutputHistory
+from feasible_mass.engine import output_history
+from feasible_mass.engine.output_history import OutputHistory
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
-from tests.builders import WEATHER
+from tests.builders import WEATHER, tool
 from tests.tiny import tiny_tokenizer
 
 FORMAT = CallFormat.of(tiny_tokenizer("smollm2"))
@@ -37,10 +38,25 @@ def test_a_new_value_is_copied_to_its_end_and_the_usual_keys_follow():
     assert guess_after(known, asked("Zyxwq"), '"Z') == 'yxwq", "days": 1}}\n</tool_call>'
 
 
+def test_the_words_of_a_new_request_give_its_tool_and_where_its_value_begins():
+    wordings = {"quake": "Has it shaken in {} now", "xray": "Scan me at {} please"}
+    tools = [tool(name, {"city": {"type": "string"}}) for name in wordings]
+
+    def example(name, city):
+        messages = [{"role": "user", "content": wordings[name].format(city)}]
+        return Example("", messages, tools, [Call(name, {"city": city})])
+
+    known = OutputHistory(GRAMMARS)
+    for city, name in product(("Qwerz", "Xqzv", "Jzzkq", "Vqxz") * 4, ("quake", "quake", "xray")):
+        known.learn(FORMAT.prompt_ids(each := example(name, city)), FORMAT.target_ids(each))
+    for new in (example(name, "Zyxwq") for name in wordings):
+        assert guess_after(known, new, "") == FORMAT.text(FORMAT.target_ids(new))
+
+
 def test_the_history_is_bounded(monkeypatch):
-    monkeypatch.setattr(speculation, "MOST_CONTEXTS", 50)
+    monkeypatch.setattr(output_history, "MOST_CONTEXTS", 50)
     known = OutputHistory(GRAMMARS)
     for token in range(5, 500):
         known.learn([1], [token, token + 1, 4])
     assert len(known._counts) == 50
-    assert max(map(len, known._counts.values())) == speculation.MOST_SYMBOLS
+    assert max(map(len, known._counts.values())) == output_history.MOST_SYMBOLS

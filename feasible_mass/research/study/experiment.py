@@ -15,10 +15,9 @@ from feasible_mass.core.errors import notice
 from feasible_mass.core.files import Stored, write_object, write_text
 from feasible_mass.core.staging import staged_folder
 from feasible_mass.data.evaluation_set import EvaluationSet
-from feasible_mass.engine.cpu_layers import use_int8_products
 from feasible_mass.engine.log_z import allowed_tokens
 from feasible_mass.engine.sources import ModelSource
-from feasible_mass.engine.weights import load_for_decoding
+from feasible_mass.engine.weights import load_unfused
 from feasible_mass.evaluate.comparison import Comparison
 from feasible_mass.evaluate.plan import DecodingPlan
 from feasible_mass.evaluate.render import render
@@ -116,9 +115,7 @@ class TeacherForcer:
     @classmethod
     def of(cls, runner: Runner, name: str) -> "TeacherForcer":
         runner.unload()
-        model = load_for_decoding(runner.sources[name], runner.dtype, runner.device)
-        if runner.sources[name].int8:
-            use_int8_products(model)
+        model = load_unfused(runner.sources[name], runner.dtype, runner.device)
         return cls(runner.grammars(name), model)
 
     @torch.inference_mode()
