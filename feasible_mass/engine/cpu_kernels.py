@@ -154,29 +154,78 @@ def with_positions(heads: Floats, start: int, count: int, cos: Floats, sin: Floa
 
 
 @_compiled
+def _softmax(query: Floats, keys: Floats, slots: Indices, scale: float, weights: Floats) -> None:
+    """Write the query's attention to each of the `slots` into the start of `weights`."""
+    top, total = _f32(-np.inf), _f32(0)
+    for number in range(len(slots)):
+        slot, score = _at(slots[number]), _f32(0)
+        for at in range(len(query)):
+            score += query[at] * keys[slot, at]
+        weights[number], top = score, max(top, score)
+    for number in range(len(slots)):
+        weights[number] = _exp((weights[number] - top) * _f32(scale))
+        total += weights[number]
+    for number in range(len(slots)):
+        weights[number] /= total
+
+
+@_compiled
 def attend(
     queries: Floats, keys: Floats, values: Floats, seen: Indices, ends: Indices, scale: float
 ) -> Floats:
     """Take `(tokens, heads, dim)` queries, and `(key heads, slots, dim)` keys and values. Token t
     attends to the slots `seen[ends[t]:ends[t + 1]]`, and sums over them in that order."""
-    count, heads, size = queries.shape
+    count, heads, _ = queries.shape
     result = np.zeros((count, heads, values.shape[2]), np.float32)
     weights, group = np.empty(keys.shape[1], np.float32), heads // len(keys)
     for head in range(heads):
         own_keys, own_values = keys[head // group], values[head // group]
         for token in range(count):
-            slots, query = seen[ends[token] : ends[token + 1]], queries[token, head]
-            top, total, output = _f32(-np.inf), _f32(0), result[token, head]
+            slots, output = seen[ends[token] : ends[token + 1]], result[token, head]
+            _softmax(queries[token, head], own_keys, slots, scale, weights)
             for number in range(len(slots)):
-                slot, score = _at(slots[number]), _f32(0)
-                for at in range(size):
-                    score += query[at] * own_keys[slot, at]
-                weights[number], top = score, max(top, score)
-            for number in range(len(slots)):
-                weights[number] = _exp((weights[number] - top) * _f32(scale))
-                total += weights[number]
-            for number in range(len(slots)):
-                slot, weight = _at(slots[number]), weights[number] / total
+                slot, weight = _at(slots[number]), weights[number]
                 for at in range(len(output)):
                     output[at] += weight * own_values[slot, at]
     return result
+
+
+@_compiled
+def attention_gradients(
+    queries: Floats,
+    keys: Floats,
+    values: Floats,
+    seen: Indices,
+    ends: Indices,
+    scale: float,
+    gradient: Floats,
+) -> tuple[Floats, Floats, Floats]:
+    """Return the gradients of `attend`'s queries, keys and values, from that of its result."""
+    count, heads, size = queries.shape
+    to_queries, to_keys, to_values = (
+        np.zeros_like(queries),
+        np.zeros_like(keys),
+        np.zeros_like(values),
+    )
+    weights, pulls = np.empty(keys.shape[1], np.float32), np.empty(keys.shape[1], np.float32)
+    for head in range(heads):
+        shared = head // (heads // len(keys))
+        for token in range(count):
+            slots, mean = seen[ends[token] : ends[token + 1]], _f32(0)
+            query, given = queries[token, head], gradient[token, head]
+            _softmax(query, keys[shared], slots, scale, weights)
+            for number in range(len(slots)):
+                slot, weight, pull = _at(slots[number]), weights[number], _f32(0)
+                for at in range(len(given)):
+                    pull += given[at] * values[shared, slot, at]
+                for at in range(len(given)):
+                    to_values[shared, slot, at] += weight * given[at]
+                pulls[number], mean = pull, mean + weight * pull
+            for number in range(len(slots)):
+                slot = _at(slots[number])
+                to_score = weights[number] * (pulls[number] - mean) * _f32(scale)
+                for at in range(size):
+                    to_queries[token, head, at] += to_score * keys[shared, slot, at]
+                for at in range(size):
+                    to_keys[shared, slot, at] += to_score * query[at]
+    return to_queries, to_keys, to_values

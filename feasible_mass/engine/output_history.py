@@ -142,12 +142,14 @@ class OutputHistory:
         guess: list[int] = []
         chance, least = 1.0, 1 / (2 + PASS_COST / jobs)
         while len(guess) < LONGEST_GUESS:
-            for share, token, start in sorted(self._options(pattern), key=lambda each: -each[0]):
-                is_worth_it = chance * share >= least and token not in path.job.stop_ids
-                if is_worth_it and path.matcher.accept_token(token):
-                    break
-            else:
+            likely = (
+                (share, token, start)
+                for share, token, start in sorted(self._options(pattern), key=lambda each: -each[0])
+                if chance * share >= least and token not in path.job.stop_ids
+            )
+            if not (taken := next((e for e in likely if path.matcher.accept_token(e[1])), None)):
                 break
+            share, token, start = taken
             guess.append(token)
             pattern.take(token, start)
             chance *= share

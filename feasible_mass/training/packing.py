@@ -22,9 +22,10 @@ from transformers import DynamicCache, PreTrainedModel
 
 from feasible_mass.core.errors import is_out_of_memory
 from feasible_mass.engine.engines import has_only_full_attention
-from feasible_mass.engine.hardware import lane_pool
+from feasible_mass.engine.hardware import end_own_threads, lane_pool
 from feasible_mass.formats.token_text import shared_length
 from feasible_mass.training.loss import Row
+from feasible_mass.training.pack_attention import Seen, pack_attention
 from feasible_mass.training.rows import IGNORED
 
 PACK_TOKENS = 320  # enough for matmuls at full rate; attention grows with its square
@@ -59,7 +60,8 @@ class Pack:
         logits = model(
             input_ids=torch.tensor([self.token_ids]),
             position_ids=torch.tensor([self._positions]),
-            attention_mask=self._mask(),
+            attention_mask=(mask := self._mask()),
+            seen=Seen.of(mask),
             logits_to_keep=torch.tensor(read, dtype=torch.long),
             cache=DynamicCache(zip(states[::2], states[1::2], strict=True)) if states else None,
             use_cache=bool(states),
@@ -147,7 +149,7 @@ class PackedStep:
         """
         trained = [each for each in self._model.parameters() if each.requires_grad]
         sums = []
-        for group in plan_groups(rows, self._lanes, self._prefixes_alone):
+        for group in self._groups(rows, self._prefixes_alone):
             states = _prefix_states(self._model, group.prefix)
             leaves = [each.detach().requires_grad_(each.requires_grad) for each in states]
             inputs = trained + [leaf for leaf in leaves if leaf.requires_grad]
@@ -165,15 +167,20 @@ class PackedStep:
     def logits(self, rows: list[Row]) -> dict[Row, Tensor]:
         """Return each row's logits `(steps, vocab)`, with no gradient."""
         found: dict[Row, Tensor] = {}
-        for group in plan_groups(rows, self._lanes):
+        for group in self._groups(rows, True):
             states = _prefix_states(self._model, group.prefix)
             run = partial(Pack.logits, model=self._model, states=states)
             for logits in self._map(torch.no_grad()(run), group):  # each thread has its own mode
                 found |= logits
         return found
 
+    def _groups(self, rows: list[Row], prefixes_alone: bool) -> Iterator[Group]:
+        with pack_attention(self._model):
+            yield from plan_groups(rows, self._lanes, prefixes_alone)
+
     def _map(self, run: Callable[[Pack], Result], group: Group) -> Iterator[Result]:
         """Yield results in the packs' order, so that sums do not depend on the lanes' timing."""
+        end_own_threads()  # they would spin on the lanes' cores
         longest = max(len(pack.token_ids) for pack in group.packs)
         side_by_side = self._lanes > 1 and len(group.packs) > 1 and longest <= _MOST_LANE_TOKENS
         return self._pool.map(run, group.packs) if side_by_side else map(run, group.packs)
@@ -221,7 +228,8 @@ def can_pack(model: PreTrainedModel) -> bool:
     was_training = model.training
     try:
         expected = model.eval()(input_ids=ids, use_cache=False).logits[:, 2:-1]
-        logits = Pack(rows, start=2).logits(model, _prefix_states(model, [11, 12]))
+        with pack_attention(model):
+            logits = Pack(rows, start=2).logits(model, _prefix_states(model, [11, 12]))
         found = torch.stack(list(logits.values()))
         return bool((found - expected).norm() < 1e-4 * expected.norm())
     except (TypeError, ValueError, RuntimeError, AttributeError) as failure:

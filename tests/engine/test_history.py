@@ -39,7 +39,7 @@ def test_a_new_value_is_copied_to_its_end_and_the_usual_keys_follow():
 
 
 def test_the_words_of_a_new_request_give_its_tool_and_where_its_value_begins():
-    wordings = {"quake": "Has it shaken in {} now", "xray": "Scan me at {} please"}
+    wordings = {"jolt": "Has it shaken in {} now", "xray": "Scan me at {} please"}
     tools = [tool(name, {"city": {"type": "string"}}) for name in wordings]
 
     def example(name, city):
@@ -47,7 +47,7 @@ def test_the_words_of_a_new_request_give_its_tool_and_where_its_value_begins():
         return Example("", messages, tools, [Call(name, {"city": city})])
 
     known = OutputHistory(GRAMMARS)
-    for city, name in product(("Qwerz", "Xqzv", "Jzzkq", "Vqxz") * 4, ("quake", "quake", "xray")):
+    for city, name in product(("Qwerz", "Xqzv", "Jzzkq", "Vqxz") * 4, ("jolt", "jolt", "xray")):
         known.learn(FORMAT.prompt_ids(each := example(name, city)), FORMAT.target_ids(each))
     for new in (example(name, "Zyxwq") for name in wordings):
         assert guess_after(known, new, "") == FORMAT.text(FORMAT.target_ids(new))
