@@ -84,7 +84,7 @@ class _Pattern:
         """Return the token's symbol. Only a value's second and later tokens give `_COPY`. `start`
         is where in the request the token begins a value, if that is known."""
         text, symbol = self._texts[token], token
-        if text and self._value and self._value + text in self._request:
+        if self._value and text and b'"' not in text and self._value + text in self._request:
             self._value, symbol = self._value + text, _COPY
             start = self.start if self._request.startswith(self._value, self.start) else None
         else:

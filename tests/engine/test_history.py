@@ -38,9 +38,11 @@ def test_a_new_value_is_copied_to_its_end_and_the_usual_keys_follow():
     assert guess_after(known, asked("Zyxwq"), '"Z') == 'yxwq", "days": 1}}\n</tool_call>'
 
 
-def test_the_words_of_a_new_request_give_its_tool_and_where_its_value_begins():
+def test_the_words_of_a_new_request_give_its_tool_and_where_its_value_begins(monkeypatch):
     wordings = {"jolt": "Has it shaken in {} now", "xray": "Scan me at {} please"}
     tools = [tool(name, {"city": {"type": "string"}}) for name in wordings]
+
+    monkeypatch.setattr(output_history, "_REQUEST_TOKENS", 40)  # as if the tools were learned
 
     def example(name, city):
         messages = [{"role": "user", "content": wordings[name].format(city)}]
