@@ -16,6 +16,7 @@ from feasible_mass.core.errors import InputError
 # From glibc's malloc.h
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 _OMP_PAUSE_SOFT = 1
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
 
 
 def best_device(use_cpu: bool) -> str:
@@ -66,22 +67,22 @@ def thread_pool(workers: int, threads: int) -> ThreadPoolExecutor:
 def end_own_threads() -> None:
     """End the OpenMP threads that have worked for this one. While there are more such threads than
     cores, GNU's OpenMP lets them sleep between two products, and waking them takes longer."""
-    if platform.libc_ver()[0] == "glibc":
+    if _IS_GLIBC:
         with suppress(AttributeError):  # another OpenMP
             ctypes.CDLL(None).omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 def release_freed_memory() -> None:
     """Hand back what glibc holds of freed blocks, such as the weights before they were packed."""
-    if platform.libc_ver()[0] == "glibc":
-        gc.collect()
+    gc.collect()
+    if _IS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def map_large_blocks() -> None:
     """Keep large blocks out of glibc's heap. Weights that are freed once they are packed would
     leave holes there, which later passes would touch page by page."""
-    if platform.libc_ver()[0] == "glibc":
+    if _IS_GLIBC:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 2**16)
         mallopt(_M_MMAP_THRESHOLD, 2**17)
@@ -90,7 +91,7 @@ def map_large_blocks() -> None:
 
 def keep_freed_memory() -> None:
     """Make glibc keep large freed blocks, or each pass would fault their pages in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if _IS_GLIBC:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -18,8 +18,10 @@ from numpy.typing import NDArray
 from scipy.linalg import hadamard
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.functional import pad
 
 _USUAL_ROWS = 128  # the number of rows that weights are packed for
+_ROW_STEP = 8
 _WEIGHT_FIRST_ROWS = range(8, 49)
 _BLOCK = 32  # columns that are rotated together
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits. Larger weights overflow.
@@ -73,8 +75,12 @@ class PackedProduct(Product):
         if not (rows := input.numel() // input.shape[-1]):
             return input.new_empty(*input.shape[:-1], len(self._shape))
         if prefers_onednn():
+            # It builds and keeps a kernel, of about 1 MiB, for each number of rows that it meets.
+            flat, spare = input.reshape(rows, -1), -rows % _ROW_STEP if rows > _ROW_STEP else 0
+            padded = pad(flat, (0, 0, 0, spare)) if spare else flat
             product = torch.ops.mkldnn._linear_pointwise.default
-            return product(input, self._packed, self._bias, "none", [], "")
+            output = product(padded, self._packed, self._bias, "none", [], "")
+            return output[:rows].view(*input.shape[:-1], -1)
         return torch.ops.mkl._mkl_linear.default(input, self._packed, self._shape, self._bias, rows)
 
 

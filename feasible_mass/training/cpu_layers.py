@@ -144,7 +144,7 @@ class _FrozenProduct(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, products: _Products, a: Tensor | None, b: Tensor | None, scale: float
     ) -> Tensor:
-        ctx.products, ctx.scale, output = products, scale, products.forward(x)
+        ctx.products, ctx.scale, output = products, scale, products.forward(x).detach()
         if a is None or b is None:
             return output
         hidden = (x @ a.T).mul_(scale)

@@ -1,6 +1,5 @@
 """One training run, from a recipe to an adapter's folder. `train` reads top to bottom."""
 
-import gc
 import shutil
 import time
 from collections.abc import Callable
@@ -39,6 +38,7 @@ from feasible_mass.engine.adapter_folder import (
     CatalogPaths,
     shippable_files,
 )
+from feasible_mass.engine.hardware import release_freed_memory
 from feasible_mass.engine.weights import (
     check_installed,
     gains_from_int8,
@@ -123,7 +123,7 @@ def train(
 
         staged = _save(trainer, folder, saving)
         del trainer
-        gc.collect()  # frees the model, since the calibration loads its own, as a server does
+        release_freed_memory()  # the calibration loads its own model, as a server does
         if staged:
             write_findings(staged / FINDINGS_FILE, data.findings)
             describe(staged, folder)
