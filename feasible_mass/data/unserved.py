@@ -15,6 +15,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from feasible_mass.core.records import Example, Json, Message, Tool
+from feasible_mass.data.synthetic.pools import words_of
 from feasible_mass.grammar.grounding.arguments import values_of
 from feasible_mass.grammar.grounding.names import with_names
 from feasible_mass.grammar.schema.structure import parts_with_paths
@@ -79,7 +80,7 @@ def draw_unserved(examples: list[Example], others: Iterable[Example], reply: Exa
         near.append(list(log.filled(topic.rule, rest, rng)))
     drawn = _interleaved([trained[::2], _interleaved(near)[: len(trained) // 2], trained[1::2]])
 
-    seen = {_words(each.messages[-1]["content"]) for each in (*examples, *others)}
+    seen = {words_of(each.messages[-1]["content"]) for each in (*examples, *others)}
 
     # A request takes over its model's history, which it would be slow to train on again if long.
     # After a question, it would teach the model to decline the answer.
@@ -90,8 +91,8 @@ def draw_unserved(examples: list[Example], others: Iterable[Example], reply: Exa
         for number, request in enumerate(requests, 1):
             model = rng.choice(models)
             text = log.restyled(request, model.messages[-1]["content"])
-            if seen.isdisjoint((_words(request), _words(text))):
-                seen.add(_words(request))
+            if seen.isdisjoint((words_of(request), words_of(text))):
+                seen.add(words_of(request))
                 yield replace(
                     reply,
                     id=f"unserved-{side}-{number}",
@@ -145,7 +146,7 @@ class _Log:
         self._courtesies = {frame for frame, names in users.items() if len(names) > 1}
         for tool in self._tools.values():
             tool.requests = list(map(self._bare, tool.requests))
-        self._words = {name: list(map(_words, t.requests)) for name, t in self._tools.items()}
+        self._words = {name: list(map(words_of, t.requests)) for name, t in self._tools.items()}
 
     def serves(self, rule: list[list[str]]) -> bool:
         """Return whether some tool's definition, or enough of its requests, match the rule."""
@@ -213,16 +214,11 @@ def _frame(request: str) -> tuple[str, str]:
 def _described(tool: Tool) -> _ToolUse:
     function = tool["function"]
     parts = [part for _, part in parts_with_paths(function["parameters"])]
-    arguments = _words(" ".join(key for part in parts for key in part.get("properties", ())))
+    arguments = words_of(" ".join(key for part in parts for key in part.get("properties", ())))
     listed = (str(value) for part in parts for value in part.get("enum", ()))
     about = " ".join([function["name"], str(function.get("description", "")), *listed])
-    name = _words(function["name"]).split() or [function["name"]]
-    return _ToolUse(name, arguments.split(), f"{_words(about)} {arguments}", [], [])
-
-
-def _words(text: str) -> str:
-    """Return the words in lower case, splitting snake_case and camelCase."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()))
+    name = words_of(function["name"]).split()
+    return _ToolUse(name, arguments.split(), f"{words_of(about)} {arguments}", [], [])
 
 
 def _any_of(words: list[str]) -> re.Pattern[str]:

@@ -11,6 +11,9 @@ calls nor the waits for the device grow with the batch.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
 from itertools import groupby
 from threading import Semaphore
 from typing import Any
@@ -22,7 +25,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from feasible_mass.engine.kv_cache import KVStore, Query, TreeCache
+from feasible_mass.engine.kv_cache import Indices, KVStore, Query, TreeCache
 from feasible_mass.engine.products import Floats, array_of
 
 NAME = "feasible_mass_tree"
@@ -31,10 +34,11 @@ MOST_GATHERED = 2**16  # pages in a pass. Otherwise one long prompt would widen 
 _ALIGNMENT = 16  # torch's fused kernels copy a mask whose width is not a multiple of this
 _IN_PLACE_BLOCK = 96
 _MOST_LOOPED = 1000  # pairs of a token and a slot. Beyond that, torch's attention is faster
+_WORTH_A_THREAD = 20_000  # pairs
 
 
 class InPlaceLayout:
-    """One attention call for each block, on its cache's own tensors."""
+    """One attention call for each block, on its cache's own arrays."""
 
     def __init__(
         self, queries: list[Query], earlier: "InPlaceLayout | None", is_int8: bool = False
@@ -84,24 +88,37 @@ class _Block:
 
         self.cache, self.tokens = queries[0].cache, slice(start, start + len(queries))
         self.slots = np.array([query.slots[-1] for query in queries])
-        self._queries, self._mask = queries, torch.empty(0)
+        self._queries, self._loop, self._mask = queries, attend, torch.empty(0)
         self._ends = np.cumsum([0, *(len(query.slots) for query in queries)])
-        self._loop = attend if is_int8 or self._ends[-1] <= _MOST_LOOPED else None
-        if self._loop:
-            self._seen = np.concatenate([query.slots for query in queries])
+        self._is_looped = is_int8 or self._ends[-1] <= _MOST_LOOPED
 
     def attend(self, query: Floats, keys: Floats, values: Floats, scale: float) -> Floats:
-        if self._loop:
-            return self._loop(query, keys, values, self._seen, self._ends, scale)
+        return (self._looped if self._is_looped else self._by_torch)(query, keys, values, scale)
+
+    @cached_property
+    def _seen(self) -> Indices:
+        return np.concatenate([query.slots for query in self._queries])
+
+    def _looped(self, query: Floats, keys: Floats, values: Floats, scale: float) -> Floats:
+        def some(start: int, stop: int) -> Floats:
+            ends = self._ends[start : stop + 1]
+            return self._loop(query[start:stop], keys, values, self._seen, ends, scale)
+
+        if (threads := min(int(self._ends[-1]) // _WORTH_A_THREAD, torch.get_num_threads())) > 1:
+            cuts = [len(query) * each // threads for each in range(threads + 1)]
+            # Python allows no new pool once the main thread has ended.
+            with suppress(RuntimeError), ThreadPoolExecutor(threads) as pool:
+                return np.concatenate(list(pool.map(some, cuts, cuts[1:])))
+        return some(0, len(query))
+
+    def _by_torch(self, query: Floats, keys: Floats, values: Floats, scale: float) -> Floats:
         # The heads that share a key head become rows of one query, so the cache is read once.
         group = query.shape[1] // len(keys)
         if len(self._mask) != group * len(query):
             self._mask = _mask(torch.from_numpy(_visible_slots(self._queries)), group, torch.float)
         rows = torch.from_numpy(query).unflatten(1, (-1, group)).transpose(0, 1).flatten(1, 2)
-        keys_, values_ = (
-            torch.from_numpy(x[None, :, : self._mask.shape[1]]) for x in (keys, values)
-        )
-        output = scaled_dot_product_attention(rows[None], keys_, values_, self._mask, scale=scale)
+        key, value = (torch.from_numpy(x[None, :, : self._mask.shape[1]]) for x in (keys, values))
+        output = scaled_dot_product_attention(rows[None], key, value, self._mask, scale=scale)
         return array_of(output[0].unflatten(1, (-1, group)).transpose(0, 1).flatten(1, 2))
 
 

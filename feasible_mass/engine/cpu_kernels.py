@@ -12,11 +12,10 @@ from typing import TypeVar, cast
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
+from feasible_mass.engine.kv_cache import Indices
 from feasible_mass.engine.products import Floats
 
-Indices = NDArray[np.int64]
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _f32 = np.float32
 _at = np.uint64  # an index that cannot be negative needs no check, so its loop is vectorised

@@ -20,7 +20,6 @@ from feasible_mass.engine.products import (
     Product,
     array_of,
     float32_product,
-    plain_product,
 )
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid")
@@ -119,17 +118,6 @@ class _FusedLayer(torch.nn.Module):
 def use_products(model: torch.nn.Module, new: NewProduct) -> None:
     """Run the linear layers of a model that is not fused on these products."""
     for module in list(model.modules()):
-        if isinstance(module, Linear):
+        if type(module) is Linear:  # a quantised layer is a subclass
             module.product = product = _joined(new, module)
             module.forward = product.forward  # type: ignore[method-assign]
-
-
-def use_weight_first_products(model: torch.nn.Module) -> None:
-    for module in model.modules():
-        if type(module) is Linear:
-            module.__class__ = _WeightFirstLinear
-
-
-class _WeightFirstLinear(Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return plain_product(input, self.weight, self.bias)

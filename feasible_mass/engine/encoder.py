@@ -54,7 +54,7 @@ class Encoder:
                 batch["attention_mask"][..., None],
             )
             parts.append(((states * mask).sum(1) / mask.sum(1)).double().numpy())
-        end_own_threads()  # they would keep the model's threads from staying awake
+        end_own_threads()  # or the model's would sleep between its products
         return np.concatenate(parts)[np.argsort(order)]
 
 

@@ -61,13 +61,19 @@ def lane_pool(lanes: int) -> ThreadPoolExecutor:
 
 def thread_pool(workers: int, threads: int) -> ThreadPoolExecutor:
     """Return a pool in which each worker's torch uses so many `threads`."""
-    return ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads,))
+    return ThreadPoolExecutor(workers, initializer=use_threads, initargs=(threads,))
+
+
+def use_threads(count: int) -> None:
+    """Set the number of torch's threads that work for this one."""
+    torch.get_num_threads()  # or a new thread would later take the count that any other set last
+    torch.set_num_threads(count)
 
 
 def end_own_threads() -> None:
     """End the OpenMP threads that have worked for this one. While there are more such threads than
     cores, GNU's OpenMP lets them sleep between two products, and waking them takes longer."""
-    if _IS_GLIBC:
+    if _IS_GLIBC and torch.get_num_threads() > 1:  # a forked process must use 1, or it hangs
         with suppress(AttributeError):  # another OpenMP
             ctypes.CDLL(None).omp_pause_resource_all(_OMP_PAUSE_SOFT)
 

@@ -39,7 +39,7 @@ class _Pattern:
         self._request = b"".join(texts[token] or b"\0" for token in prompt_ids[-_REQUEST_TOKENS:])
         words = [*re.finditer(rb"[^\s\0]{1,24}", self._request)][-_HINTING_WORDS:]
         self._words = [(each.start(), each[0]) for each in words]
-        self._symbols: tuple[int, ...] = ()
+        self._symbols: tuple[int, ...] = ()  # the first, which may name the tool, and the latest
         self._written = self._value = b""
         self.start, self._end = -1, 0  # of the latest value, in the request
 
@@ -69,9 +69,9 @@ class _Pattern:
     def starts(self) -> Iterator[tuple[int, bytes, list[Hashable]]]:
         """If a value is due, yield each word that may begin it, with its place and its contexts."""
         later = [at for at, (start, _) in enumerate(self._words) if start >= self._end]
-        key = tuple(_KEY.findall(self._written)[-1:])
+        key = b"".join(_KEY.findall(self._written)[-1:])
         for gap, at in enumerate(later if self._awaits_a_value else ()):
-            (start, word), before = self._words[at], self._words[at - 1][1].lower()
+            (start, word), before = self._words[at], self._words[at - 1][1].lower() if at else b""
             shape = word[:1].isupper(), word[:1].isdigit()
             distance = min(gap, 4), bool(self._end)
             yield start, word, [(key, word), (key, before, shape), (key, distance, shape)]
@@ -90,7 +90,8 @@ class _Pattern:
         else:
             is_value = text.strip(b' "') and _BEFORE_A_VALUE.search(self._written)
             self._value = text if is_value and self._begins_a_word(text) else b""
-            self._symbols = (*self._symbols, _COPY if self._value else token)
+            symbols = (*self._symbols, _COPY if self._value else token)
+            self._symbols = (symbols[0], *symbols[1:][-_PATTERN_LENGTHS[0] :])
         if self._value:
             self.start = self._find() if start is None else start
             self._end = self.start + len(self._value)
@@ -98,7 +99,7 @@ class _Pattern:
         return symbol
 
     def _begins_a_word(self, text: bytes) -> bool:
-        return any(not each[-1:].isalnum() for each in self._request.split(text)[:-1])
+        return bool(re.search(rb"(?<![^\W_])" + re.escape(text), self._request))
 
     def _find(self) -> int:
         """Return where the value lies: best at the start of a word, and after the one before."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy.linalg import hadamard
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import pad
+from torch.nn.functional import linear, pad
 
 _USUAL_ROWS = 128  # the number of rows that weights are packed for
 _ROW_STEP = 8
@@ -42,16 +42,12 @@ class PlainProduct(Product):
         self._weight, self._bias = weight, bias
 
     def forward(self, input: Tensor) -> Tensor:
-        return plain_product(input, self._weight, self._bias)
-
-
-def plain_product(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For a few rows, W·xᵀ is faster than x·Wᵀ."""
-    rows = input.reshape(-1, input.shape[-1])
-    if len(rows) not in _WEIGHT_FIRST_ROWS:
-        return torch.nn.functional.linear(input, weight, bias)
-    product = (weight @ rows.T).T.contiguous().view(*input.shape[:-1], -1)
-    return product if bias is None else product + bias
+        """For a few rows, W·xᵀ is faster than x·Wᵀ."""
+        rows = input.reshape(-1, input.shape[-1])
+        if len(rows) not in _WEIGHT_FIRST_ROWS:
+            return linear(input, self._weight, self._bias)
+        product = (self._weight @ rows.T).T.contiguous().view(*input.shape[:-1], -1)
+        return product if self._bias is None else product + self._bias
 
 
 @cache

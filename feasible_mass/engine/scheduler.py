@@ -10,6 +10,7 @@ import torch
 
 from feasible_mass.core.records import Decoded
 from feasible_mass.engine.engines import Engine
+from feasible_mass.engine.hardware import use_threads
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import Batch
 from feasible_mass.engine.output_history import OutputHistory
@@ -66,7 +67,7 @@ class Scheduler:
 
     def _run(self) -> None:
         """Step until no job is left. An idle scheduler has no thread, so a process may fork."""
-        torch.set_num_threads(self._threads)
+        use_threads(self._threads)
         is_busy = True
         while is_busy:
             try:

@@ -23,8 +23,8 @@ from transformers import (
 from feasible_mass.core.config import Config
 from feasible_mass.core.errors import InputError
 from feasible_mass.core.records import Quantization
-from feasible_mass.engine.cpu_layers import FAMILIES, use_products, use_weight_first_products
-from feasible_mass.engine.products import Int8Product, int8_is_exact
+from feasible_mass.engine.cpu_layers import FAMILIES, use_products
+from feasible_mass.engine.products import Int8Product, PlainProduct, int8_is_exact
 from feasible_mass.engine.sources import ModelSource, explained_loading
 
 _NARROWEST_FOR_INT8 = 256  # in a narrower model, rounding the inputs costs more time than it saves
@@ -98,7 +98,7 @@ def load_for_decoding(source: ModelSource, dtype: str, device: str) -> PreTraine
             _merge_tool_tokens(model)
             keep_logits_in_float32(model)
     if device == "cpu":
-        use_weight_first_products(model)
+        use_products(model, PlainProduct)
     return (model if quantized else model.to(device)).eval()
 
 

@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from pydantic import BaseModel, ValidationError
 from tqdm.auto import tqdm
@@ -32,7 +33,7 @@ from feasible_mass.formats.openai_chat import request_for, with_plain_names
 from feasible_mass.formats.syntaxes import HERMES, SYNTAXES
 
 MAX_TOKENS = 1024
-MOST_REFUSED_AT_FIRST = 8
+_MOST_REFUSED_AT_FIRST = 8
 _MOST_CHANGES = 64  # that are remembered
 Complete = Callable[[Example, Json], tuple[Json, float]]  # to a completion, and its seconds
 
@@ -86,6 +87,7 @@ class Asker:
     journal: Journal
     options: Json  # for every request
     clients: int
+    refusals: list[str] = field(default_factory=list)
 
     def samples(self, examples: list[Example], rules: CallRules) -> list[Sample]:
         """Ask for what the journal lacks. A request that is refused has no prediction."""
@@ -94,37 +96,51 @@ class Asker:
             strict_json.digest([self.name, request, [c.digest for c in example.catalogs.values()]])
             for example, request in zip(examples, requests, strict=True)
         ]
-        answers = dict(self.journal.items())
         asked = dict(zip(keys, zip(examples, requests, strict=True), strict=True))
-        missing = {key: pair for key, pair in asked.items() if key not in answers}
-        if done := len(asked) - len(missing):
-            notice(f"{self.name}: {done} of {len(asked)} requests are already answered.")
-        if missing:
-            self._ask(missing, answers)
-        pairs = zip(examples, map(answers.get, keys), strict=True)
+        missing = self.unanswered(list(asked))
+        with tqdm(None, self.name, len(missing), smoothing=0, disable=not missing) as bar:
+            for _ in self.ask({key: asked[key] for key in missing}, len(missing)):
+                bar.update()
+        if refused := self.refusals:
+            notice(f"{len(refused)} requests got no answer: {some_of(refused, 2)}")
+        pairs = zip(examples, map(self.answers.get, keys), strict=True)
         return [self._sample(example, answer, rules) for example, answer in pairs]
 
-    def _ask(self, missing: dict[str, tuple[Example, Json]], answers: dict[str, Json]) -> None:
-        def ask(key: str) -> str | None:
-            try:
-                completion, seconds = self.complete(*missing[key])
-            except Refused as error:
-                return f"{missing[key][0].source}: {error}"
-            answers[key] = {"response": completion, "seconds": seconds}
-            self.journal.add(key, answers[key])
-            return None
+    @cached_property
+    def answers(self) -> dict[str, Json]:
+        return dict(self.journal.items())
 
-        refused, pool = [], ThreadPoolExecutor(self.clients)
+    def unanswered(self, keys: list[str]) -> list[str]:
+        """Begin a round of requests, and return those that the journal lacks."""
+        self.refusals.clear()
+        missing = [key for key in keys if key not in self.answers]
+        if done := len(keys) - len(missing):
+            notice(f"{self.name}: {done} of {len(keys)} requests are already answered.")
+        return missing
+
+    def ask(self, asked: dict[str, tuple[Example, Json]], in_all: int) -> Iterator[Json | None]:
+        """Yield each completion, from the journal or the model, or None if it is refused. These
+        requests are some of `in_all`."""
+
+        def completion(key: str) -> Json | None:
+            if key not in self.answers:
+                try:
+                    response, seconds = self.complete(*asked[key])
+                except Refused as error:
+                    self.refusals.append(f"{asked[key][0].source}: {error}")
+                    return None
+                self.answers[key] = {"response": response, "seconds": seconds}
+                self.journal.add(key, self.answers[key])
+            return dict(self.answers[key]["response"])
+
+        pool = ThreadPoolExecutor(self.clients)
         try:
-            for refusal in tqdm(pool.map(ask, missing), self.name, len(missing), smoothing=0):
-                refused += [refusal] if refusal else []
-                is_hopeless = len(refused) >= min(len(missing), MOST_REFUSED_AT_FIRST)
-                if is_hopeless and not answers:
-                    raise InputError(f"{refused[0]} No other request got an answer either.")
+            for each in pool.map(completion, asked):
+                if len(self.refusals) >= min(in_all, _MOST_REFUSED_AT_FIRST) and not self.answers:
+                    raise InputError(f"{self.refusals[0]} No other request got an answer either.")
+                yield each
         finally:
             pool.shutdown(cancel_futures=True)
-        if refused:
-            notice(f"{len(refused)} requests got no answer: {some_of(refused, 2)}")
 
     def _sample(self, example: Example, answer: Json | None, rules: CallRules) -> Sample:
         verdict = judge_missing(example)

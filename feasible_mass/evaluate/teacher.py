@@ -1,19 +1,16 @@
 """Sends a teacher its assignments, within a budget of tokens, and journals its answers."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tqdm.auto import tqdm
 
 from feasible_mass.core import strict_json
-from feasible_mass.core.errors import InputError, notice
 from feasible_mass.core.records import Example, Json
 from feasible_mass.data.messages import without_thought
 from feasible_mass.data.seeds.teacher import Assignment, Teaching
 from feasible_mass.evaluate.adaptation import CAPS
-from feasible_mass.evaluate.endpoint import Refused
-from feasible_mass.evaluate.remote import MAX_TOKENS, MOST_REFUSED_AT_FIRST, Asker
+from feasible_mass.evaluate.remote import MAX_TOKENS, Asker
 
 _TEMPERATURE = 0.8
 _BYTES_A_TOKEN = 3  # fewer than any usual tokenizer has, so that the estimate is high
@@ -27,32 +24,19 @@ class Lessons:
 
     def give(self, teaching: Teaching, assignments: list[Assignment]) -> bool:
         """Return whether the budget covered all of them."""
-        asker, answers, refusals = self.asker, dict(self.asker.journal.items()), list[str]()
+        asker, blank = self.asker, Example("", [], [], [], source="a teacher's request")
         options = asker.options | {"temperature": asker.options.get("temperature") or _TEMPERATURE}
         requests = [
             {"messages": each.messages, "seed": at} | options for at, each in enumerate(assignments)
         ]
         keys = [strict_json.digest([asker.name, request]) for request in requests]
-        if done := sum(key in answers for key in keys):
-            notice(f"{asker.name}: {done} of {len(keys)} requests are already answered.")
-
-        def ask(at: int) -> Json | None:
-            if keys[at] not in answers:
-                try:
-                    completion, _ = asker.complete(Example("", [], [], []), requests[at])
-                except Refused as error:
-                    refusals.append(str(error))
-                    return None
-                asker.journal.add(keys[at], answers.setdefault(keys[at], {"response": completion}))
-            return dict(answers[keys[at]]["response"])
-
-        with ThreadPoolExecutor(asker.clients) as pool, tqdm(None, asker.name, len(keys)) as bar:
+        asker.unanswered(keys)
+        with tqdm(None, asker.name, len(keys)) as bar:
             for wave in self._waves(requests):
-                for at, completion in zip(wave, pool.map(ask, wave), strict=True):
+                completions = asker.ask({keys[at]: (blank, requests[at]) for at in wave}, len(keys))
+                for at, completion in zip(wave, completions, strict=True):
                     self.spent += _tokens(requests[at], completion) if completion else 0
                     teaching.take(assignments[at], _text(completion) if completion else None)
-                if len(refusals) >= min(len(keys), MOST_REFUSED_AT_FIRST) and not self.spent:
-                    raise InputError(f"{refusals[0]} No other request got an answer either.")
                 bar.set_postfix_str(f"{len(teaching.kept)} kept, {self.spent} tokens", False)
                 bar.update(len(wave))
         return len(teaching.kept) + teaching.rejected.total() == len(keys)

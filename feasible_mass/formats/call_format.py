@@ -77,7 +77,7 @@ class CallFormat:
     learned: dict[str, Schema] = field(default_factory=dict)  # a specialist's tools
     # By their text. With them, a target has its arguments in the order of mention.
     tool_tokens: dict[str, int] = field(default_factory=dict)
-    history_as_targets: bool = False  # earlier turns are written as the model would write them
+    history_as_targets: bool = False  # earlier turns have the text that the model would write
 
     @classmethod
     def of(

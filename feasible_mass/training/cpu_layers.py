@@ -6,7 +6,7 @@ own code.
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -52,9 +52,9 @@ def use_training_layers(model: PreTrainedModel, new: NewProduct = float32_produc
         for module in model.modules():
             kind = type(module).__name__
             if kind.endswith("RMSNorm") and not module.weight.requires_grad:
-                module.forward = partial(_Norm.apply, module)  # type: ignore[method-assign]
+                module.__class__ = _FrozenNorm
             elif kind.endswith("MLP") and hasattr(module, "up_proj"):
-                module.forward = partial(_mlp, module)  # type: ignore[method-assign]
+                module.__class__ = _Mlp
 
 
 def drop_unpacked_weights(model: PreTrainedModel) -> None:
@@ -167,6 +167,11 @@ def _rows(tensor: Tensor) -> Floats:
     return array_of(tensor).reshape(-1, tensor.shape[-1])
 
 
+class _FrozenNorm(torch.nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return _Norm.apply(self, x)
+
+
 class _Norm(torch.autograd.Function):
     """RMSNorm with a frozen weight. It keeps only its input for the backward pass."""
 
@@ -183,8 +188,13 @@ class _Norm(torch.autograd.Function):
         return None, torch.from_numpy(to_x.reshape(x.shape))
 
 
-def _mlp(mlp: Any, x: Tensor) -> Tensor:
-    return mlp.down_proj(_Gated.apply(mlp.gate_proj(x), mlp.up_proj(x)))
+class _Mlp(torch.nn.Module):
+    gate_proj: Linear
+    up_proj: Linear
+    down_proj: Linear
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down_proj(_Gated.apply(self.gate_proj(x), self.up_proj(x)))
 
 
 class _Gated(torch.autograd.Function):

@@ -183,7 +183,7 @@ class TrainingData:
             rows = len(long) + len(self.rows) - len(own)
             note = f"Conversations: {len(long)}, with {sum(map(len, long))} turns. Rows: {rows}."
             if rows > len(long):
-                note += " A new row begins where the template writes history unlike a target."
+                note += " A new row begins where history is written unlike a target."
             self.notes.append(note)
 
     def swap_values(self, epochs: int) -> None:
@@ -341,8 +341,8 @@ def build_training_data(
     new_tokens: dict[int, list[int]] = {}
     call_format = load_call_format(source, style)
     has_history = any(each.turn > 1 for each in usable) and (not begun or AS_TARGETS in begun)
-    # With catalogues or spans, tool tokens have not been shown to cost nothing. And no text encodes
-    # to them, so other runtimes could not write earlier calls in them.
+    # With catalogues or spans, tool tokens have not been shown to cost nothing. And a history has
+    # calls in plain tokens, so each call in tool tokens ends its conversation's row.
     follows_calls = sum(bool(each.earlier_calls()) for each in usable) > _FEW * len(usable)
     suits_tool_tokens = has_plentiful_calls(usable) and not (grounds or follows_calls)
     if wants_tool_tokens(config, call_format, begun_with, suits_tool_tokens):

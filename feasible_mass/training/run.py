@@ -89,7 +89,7 @@ def train(
     resolved = recipe.chosen | machine._asdict() | fit_to_data(recipe, data, arguments)
     drawn = rows_drawn(data, arguments)
     _report(data, arguments.max_steps, drawn)
-    if config.swap_values and len(data.rows) < len(data.kept):
+    if config.swap_values and data.call_format.history_as_targets and not config.label_free:
         data.swap_values(min(ceil(drawn / len(data.rows)), _MOST_VERSIONS))
     calibrates = arguments.should_save and not data.has_answers_alone
     scope = scope_classifier(data, config) if calibrates else None

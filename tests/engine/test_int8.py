@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feasible_mass.engine import products
+from feasible_mass.engine import attention, products
 from feasible_mass.engine.cpu_layers import FAMILIES
 from feasible_mass.engine.engines import engine_factory
 from feasible_mass.engine.job import Continuation, Prompt
@@ -53,13 +53,15 @@ def test_logits_are_near_float32(family):
 
 
 @torch.inference_mode()
-def test_neither_the_batch_nor_a_cached_prefix_nor_a_guess_changes_a_logit():
+def test_neither_the_batch_nor_a_cached_prefix_nor_a_guess_changes_a_logit(monkeypatch):
     """Rounding to int8 would blow the last bit of a float32 sum up to a percent."""
     shape = {"hidden_size": 288, "intermediate_size": 768, "head_dim": 64, "num_hidden_layers": 6}
     model = tiny_model("llama", tiny_tokenizer("smollm2"), initializer_range=0.05, **shape)
     new_engine, tokens = engine_factory(model, may_fuse=True, int8=True), list(range(5, 155))
     alone, _ = new_engine(8, 9999).logits([Continuation(Prompt(tokens))])
 
+    monkeypatch.setattr(attention, "_WORTH_A_THREAD", 100)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     others = [Continuation(Prompt([*tokens[:70], *range(n, 3 * n)])) for n in (9, 40)]
     own = Continuation(Prompt(tokens[:-5], 5), speculated=tokens[-5:])
     logits, rows = new_engine(8, 9999).logits([*others, own])

@@ -11,11 +11,12 @@ import xgrammar
 from feasible_mass.core.call_rules import CallRules
 from feasible_mass.core.errors import InputError
 from feasible_mass.data.synthetic import generate
-from feasible_mass.engine.cpu_layers import use_weight_first_products
+from feasible_mass.engine.cpu_layers import use_products
 from feasible_mass.engine.engines import PlainEngine, engine_for
 from feasible_mass.engine.job import Job
 from feasible_mass.engine.loop import decode
 from feasible_mass.engine.packed import PackedEngine
+from feasible_mass.engine.products import PlainProduct
 from feasible_mass.formats.call_format import CallFormat
 from feasible_mass.grammar.grammars import Grammars
 from tests.engine.helpers import outputs
@@ -50,7 +51,7 @@ def model_of(name):
 @cache
 def decoded(name, rules, size=4):
     model = deepcopy(model_of(name))
-    use_weight_first_products(model)
+    use_products(model, PlainProduct)
     return outputs(model, FORMAT, EXAMPLES, rules, LIMIT, size=size)
 
 

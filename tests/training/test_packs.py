@@ -1,11 +1,14 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from torch.nn.functional import cross_entropy
+from transformers import AutoModelForCausalLM
 
-from feasible_mass.engine import products
+from feasible_mass.engine import cpu_kernels, products
 from feasible_mass.training import cpu_layers
 from feasible_mass.training.loss import Row
 from feasible_mass.training.packing import PACK_TOKENS, PackedStep, can_pack, plan_groups
@@ -93,9 +96,31 @@ def test_each_kind_of_adapter_gets_its_own_gradients(monkeypatch, onednn, option
     assert_equal_to_float64_rows(fast, adapted(**options).double(), rows)
 
 
+def test_the_compiled_norm_outlasts_a_change_of_mode(tiny_folder):
+    """`train` makes transformers choose its kernels again, which resets a layer's own `forward`."""
+    model = AutoModelForCausalLM.from_pretrained(tiny_folder, dtype="float32")
+    cpu_layers.use_training_layers(model := get_peft_model(model, LoraConfig()))
+    with patch.object(cpu_kernels, "rms_norm", wraps=cpu_kernels.rms_norm) as norm:
+        model.train()(input_ids=torch.tensor([[5, 6]]))
+    assert norm.call_count == 2 * model.config.num_hidden_layers + 1
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "granite", "phi3"])
+def test_many_short_rows_attend_in_our_loop_and_get_their_own_gradients(family):
+    rows = [row([5, 6, *range(10 + n, 13 + 2 * n)], [8, 9 + n]) for n in range(14)]
+    cpu_layers.use_training_layers(fast := adapted(family))
+    with patch.object(
+        cpu_kernels, "attention_gradients", wraps=cpu_kernels.attention_gradients
+    ) as f:
+        assert_equal_to_float64_rows(fast, adapted(family).double(), rows)
+    assert f.called
+
+
 @pytest.mark.skipif(not products.int8_is_exact(), reason="this processor has no int8 kernel")
 def test_an_int8_base_gives_nearly_the_float64_gradient():
     cpu_layers.use_training_layers(fast := adapted(), products.Int8Product)
+    cpu_layers.drop_unpacked_weights(fast)
+    assert fast.base_model.model.model.layers[0].mlp.up_proj.weight.untyped_storage().nbytes() == 4
     truth, rows = adapted().double(), [row([*TOOLS[:9], 5 + n], [8, 9 + n]) for n in range(3)]
     PackedStep(fast).backward(rows, loss, torch.ones(1))
     for each in rows:

@@ -18,7 +18,7 @@ from feasible_mass.evaluate.runs.journal import Journal
 
 # Raise it when a task would decode differently, or when a task's key or its stored value changes.
 # The outputs of any other version are decoded again.
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 
 _STORE_NAME = re.compile(r"[0-9a-f]{64}\.jsonl")
 _ARRAYS = {"token_ids": "i", "overrides": "i", "top_ids": "i", "top_allowed": "b"}
