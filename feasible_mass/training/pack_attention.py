@@ -62,13 +62,14 @@ class _Looped(torch.autograd.Function):
 
         ctx.constants = *seen, scale
         ctx.save_for_backward(query, key, value)
-        return torch.from_numpy(attend(*map(array_of, (query, key, value)), *seen, scale))
+        arrays = array_of(query), array_of(key), array_of(value)
+        return torch.from_numpy(attend(*arrays, *seen, scale))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         from feasible_mass.engine.cpu_kernels import attention_gradients
 
-        given = *map(array_of, ctx.saved_tensors), *ctx.constants, array_of(gradients[0])
+        given: Any = *map(array_of, ctx.saved_tensors), *ctx.constants, array_of(gradients[0])
         return *map(torch.from_numpy, attention_gradients(*given)), None, None
 
 
