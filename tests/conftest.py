@@ -1,13 +1,16 @@
 import gc
 import os
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import torch
+from huggingface_hub import constants
 from hypothesis import settings
 
 from feasible_mass.cli import main
 from tests.builders import OSLO, SYNTHETIC, record, write_lines
+from tests.serving.hub_stand_in import TOKEN, Hub
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported, which TRL does
@@ -122,3 +125,21 @@ def browser():
 
     with chromium() as launched:
         yield launched
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING_FACE_"))]:
+        monkeypatch.delenv(name)
+    with Hub() as hub:
+        settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": TOKEN}
+        for name, value in (
+            settings | {"HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
+        ).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
+        Thread(target=hub.serve_forever, args=[0.01]).start()
+        yield hub
+        hub.shutdown()

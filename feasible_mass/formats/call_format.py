@@ -253,7 +253,8 @@ class CallFormat:
 
     def pieces(self, example: Example, has_a_token: Callable[[Piece], bool]) -> Iterator[Piece]:
         """Yield the reference's calls in pieces, as a model with tool tokens writes them."""
-        calls, known = self._calls(example), learned_schemas(example.tools, self.learned)
+        calls = self._calls(example, as_mentioned=True)  # also before it has its tokens
+        known = learned_schemas(example.tools, self.learned)
         return pieces_of(calls, self.syntax, known, self.control_tokens.values(), has_a_token)
 
     def grammar(self, example: Example, rules: CallRules, named: Iterable[str] = ()) -> Grammar:
@@ -323,7 +324,7 @@ class CallFormat:
         ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, verbose=False, **options)
         return ids[len(line_break) :]
 
-    def _calls(self, example: Example) -> list[Call]:
+    def _calls(self, example: Example, as_mentioned: bool = False) -> list[Call]:
         """Return the reference's calls as they are written: with their keys in order, and with
         names in place of ids."""
         learned = with_learned_schemas(replace(example, messages=[]), self.learned)
@@ -333,7 +334,9 @@ class CallFormat:
             for c in example.calls
         ]
         calls = with_names(calls, example)
-        return [in_order_of_mention(c, example) for c in calls] if self.tool_tokens else calls
+        if as_mentioned or self.tool_tokens:
+            return [in_order_of_mention(call, example) for call in calls]
+        return calls
 
 
 def rendering_fault(example: Example, error: InputError) -> tuple[str, str]:

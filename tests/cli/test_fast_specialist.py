@@ -129,6 +129,16 @@ def test_an_export_is_merged_and_llama_cpp_makes_the_same_calls(home, run, tmp_p
             assert json.loads(call["function"]["arguments"]) == arguments
 
 
+def test_what_the_hub_gets_makes_the_same_calls(home, hub, run, tmp_path):
+    run("push", home / "adapter", "--hub_model_id", "me/trips")
+    (copy := tmp_path / "copy").mkdir()
+    for name, content in hub.files["me/trips"].items():
+        (copy / name).write_bytes(content)
+    ask = ToolCaller(copy, min_confidence=0)
+    for text, arguments in ASKED.items():
+        assert ask([user(text)], [TRIP]).calls == [Call("trip", arguments)]
+
+
 def test_a_padded_batch_trains_the_tokens_rows_as_a_pack_does(home, run, tmp_path, monkeypatch):
     """A GPU takes that path, through TRL's loss or through ours."""
 

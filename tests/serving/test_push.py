@@ -1,44 +1,24 @@
 """Uploads through the real client, to a stand-in on loopback."""
 
 import json
-import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from threading import Thread
 
 import pytest
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import ModelCard
 
 from tests.builders import OSLO, SYNTHETIC, record, write_lines
-from tests.serving.hub_stand_in import TOKEN, Hub
+from tests.serving.hub_stand_in import TOKEN
 from tests.training.helpers import training_flags
 
 SHIPPED = {
     *("README.md", "adapter_config.json", "adapter_model.safetensors", "call_format.json"),
     *("chat_template.jinja", "tokenizer.json", "tokenizer_config.json", "calibration.json"),
 }
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING_FACE_"))]:
-        monkeypatch.delenv(name)
-    with Hub() as hub:
-        settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": TOKEN}
-        for name, value in (
-            settings | {"HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
-        ).items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
-        Thread(target=hub.serve_forever, args=[0.01]).start()
-        yield hub
-        hub.shutdown()
 
 
 @pytest.fixture
