@@ -68,17 +68,15 @@ class _Pattern:
 
     def starts(self) -> Iterator[tuple[int, bytes, list[Hashable]]]:
         """If a value is due, yield each word that may begin it, with its place and its contexts."""
+        if self._value or not _BEFORE_A_VALUE.search(self._written):
+            return
         later = [at for at, (start, _) in enumerate(self._words) if start >= self._end]
         key = b"".join(_KEY.findall(self._written)[-1:])
-        for gap, at in enumerate(later if self._awaits_a_value else ()):
+        for gap, at in enumerate(later):
             (start, word), before = self._words[at], self._words[at - 1][1].lower() if at else b""
             shape = word[:1].isupper(), word[:1].isdigit()
             distance = min(gap, 4), bool(self._end)
             yield start, word, [(key, word), (key, before, shape), (key, distance, shape)]
-
-    @property
-    def _awaits_a_value(self) -> bool:
-        return not self._value and bool(_BEFORE_A_VALUE.search(self._written))
 
     def take(self, token: int, start: int | None = None) -> int:
         """Return the token's symbol. Only a value's second and later tokens give `_COPY`. `start`

@@ -189,7 +189,10 @@ class CallFormat:
                 continue
             calls = [Call(**each["function"]) for each in sent]
             turn = replace(example, messages=example.messages[:at], calls=calls)
-            pairs = zip(sent, self._calls(turn), strict=True)
+            calls = _as_written(turn)
+            if self.tool_tokens:
+                calls = [in_order_of_mention(call, turn) for call in calls]
+            pairs = zip(sent, calls, strict=True)
             written: Any = [each | {"function": vars(call)} for each, call in pairs]
             messages[at] = message | {"content": "", "tool_calls": written}
         return messages
@@ -253,7 +256,7 @@ class CallFormat:
 
     def pieces(self, example: Example, has_a_token: Callable[[Piece], bool]) -> Iterator[Piece]:
         """Yield the reference's calls in pieces, as a model with tool tokens writes them."""
-        calls = self._calls(example, as_mentioned=True)  # also before it has its tokens
+        calls = [in_order_of_mention(call, example) for call in self._calls(example)]
         known = learned_schemas(example.tools, self.learned)
         return pieces_of(calls, self.syntax, known, self.control_tokens.values(), has_a_token)
 
@@ -324,19 +327,20 @@ class CallFormat:
         ids = self.tokenizer.encode("\n" + text, add_special_tokens=False, verbose=False, **options)
         return ids[len(line_break) :]
 
-    def _calls(self, example: Example, as_mentioned: bool = False) -> list[Call]:
-        """Return the reference's calls as they are written: with their keys in order, and with
-        names in place of ids."""
+    def _calls(self, example: Example) -> list[Call]:
+        """Return the reference's calls as they are written."""
         learned = with_learned_schemas(replace(example, messages=[]), self.learned)
-        example, schemas = replace(learned, messages=example.messages), learned.schemas
-        calls = [
-            Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
-            for c in example.calls
-        ]
-        calls = with_names(calls, example)
-        if as_mentioned or self.tool_tokens:
-            return [in_order_of_mention(call, example) for call in calls]
-        return calls
+        return _as_written(replace(learned, messages=example.messages))
+
+
+def _as_written(example: Example) -> list[Call]:
+    """Return the reference's calls with keys in the schema's order, and names in place of ids."""
+    schemas = example.schemas
+    calls = [
+        Call(c.name, canonical_arguments(c.arguments, schemas.get(c.name, {})))
+        for c in example.calls
+    ]
+    return with_names(calls, example)
 
 
 def rendering_fault(example: Example, error: InputError) -> tuple[str, str]:

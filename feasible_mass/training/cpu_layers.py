@@ -36,9 +36,10 @@ def use_training_layers(model: PreTrainedModel, new: NewProduct = float32_produc
     frozen = [m for m in model.modules() if type(m) in kinds and not m.weight.requires_grad]
     if new is float32_product and 4 * sum(m.weight.nbytes for m in frozen) > free_bytes("cpu"):
         new = PlainProduct  # two packed copies would not leave room for the activations
+    head = [*model.get_output_embeddings().modules()]
     for layer in frozen:
         # The softmax's gradient is mostly a tail of small values, which int8 would round to 0.
-        own = float32_product if new is Int8Product and layer in _heads(model) else new
+        own = float32_product if new is Int8Product and layer in head else new
         layer.__class__, layer.products = _FrozenLinear, _Products(layer.weight.data, own)
     for module in model.modules():
         if type(module) is lora.Linear and _is_plain(module):
@@ -59,15 +60,12 @@ def use_training_layers(model: PreTrainedModel, new: NewProduct = float32_produc
 
 def drop_unpacked_weights(model: PreTrainedModel) -> None:
     """Free the frozen weights that only their products read. The layers cannot be swapped again."""
+    head = [*model.get_output_embeddings().modules()]
     for module in model.modules():
-        if type(module) is _LoraLinear and module.base_layer not in _heads(model):
+        if type(module) is _LoraLinear and module.base_layer not in head:
             module.base_layer.products.pack()
             weight = module.base_layer.weight
             weight.data = torch.tensor(torch.nan).expand(weight.shape)
-
-
-def _heads(model: PreTrainedModel) -> list[torch.nn.Module]:
-    return [*model.get_output_embeddings().modules()]
 
 
 class _Products:

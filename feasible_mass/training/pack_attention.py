@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from feasible_mass.engine.kv_cache import Indices
 from feasible_mass.engine.products import array_of
 from feasible_mass.engine.weights import attention_of
 
@@ -22,8 +22,8 @@ _MOST_SEEN = 0.3  # the share of all pairs, above which torch's attention is fas
 class Seen(NamedTuple):
     """Token t sees the positions `slots[ends[t]:ends[t + 1]]`."""
 
-    slots: NDArray[np.int64]
-    ends: NDArray[np.int64]
+    slots: Indices
+    ends: Indices
 
     @classmethod
     def of(cls, mask: Tensor | None) -> "Seen | None":

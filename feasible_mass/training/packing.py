@@ -180,10 +180,11 @@ class PackedStep:
 
     def _map(self, run: Callable[[Pack], Result], group: Group) -> Iterator[Result]:
         """Yield results in the packs' order, so that sums do not depend on the lanes' timing."""
-        end_own_threads()  # they would spin on the lanes' cores
         longest = max(len(pack.token_ids) for pack in group.packs)
-        side_by_side = self._lanes > 1 and len(group.packs) > 1 and longest <= _MOST_LANE_TOKENS
-        return self._pool.map(run, group.packs) if side_by_side else map(run, group.packs)
+        if self._lanes > 1 and len(group.packs) > 1 and longest <= _MOST_LANE_TOKENS:
+            end_own_threads()  # they would spin on the lanes' cores
+            return self._pool.map(run, group.packs)
+        return map(run, group.packs)
 
     def _pack(
         self, loss: RowLoss, weights: Tensor, states: list[Tensor], inputs: list[Tensor], pack: Pack
